@@ -5,6 +5,7 @@ usage: conda.py [--cuda VERSION] SPEC...
 
 import asyncio
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -30,6 +31,17 @@ async def install(specs: "list[str]") -> None:
         client=client,
         show_progress=False,
     )
+    if any(record.name.normalized == "pytorch" for record in records):
+        leave_bytecode()
+
+
+def leave_bytecode() -> None:
+    """The packages bring none, and every new container would compile what it imports again.
+
+    torch.optim imports torch._dynamo. A torch that does not import is reported by the check.
+    """
+    python = Path(os.environ["PREFIX"], "bin", "python")
+    subprocess.run([python, "-c", "import torch, torch._dynamo"], capture_output=True)
 
 
 if __name__ == "__main__":

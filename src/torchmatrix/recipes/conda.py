@@ -8,10 +8,7 @@ from torchmatrix.recipes.keys import key_of
 def recipe(resolved: Resolved, base_image: str) -> Recipe:
     build = resolved.build
     cuda = ("--cuda", resolved.cuda) if resolved.cuda else ()
-    steps = (
-        Step("Python and PyTorch.", "conda.py", (*cuda, *resolved.conda_specs)),
-        Step("Bytecode, which the packages do not bring.", "bytecode.sh"),
-    )
+    steps = (Step("Python and PyTorch.", "conda.py", (*cuda, *resolved.conda_specs)),)
     side = f"CUDA {resolved.cuda}" if resolved.cuda else "CPU"
     return Recipe(
         key=key_of(steps, base_image, build.system_packages),

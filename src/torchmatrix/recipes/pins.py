@@ -45,7 +45,6 @@ def pinned(recipe: Recipe, resolved: Resolved, found: Fingerprint) -> Recipe:
     if build.compiled:  # it installs its conda packages anew, so they are pinned there too
         [last] = recipe.steps
         steps.append(replace(last, args=(last.args[0], *cuda, *conda)))
-    steps += [step for step in recipe.steps if step.script == "bytecode.sh"]
     return replace(recipe, steps=tuple(steps))
 
 

@@ -14,6 +14,7 @@ COPY ca-certificates.crt step.sh apt.sh tools.sh ./
 RUN ["sh", "step.sh", "tools.sh"]
 
 FROM tools
+ENV PATH=$PREFIX/bin:$PATH
 ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR
 COPY conda.py wheels.sh ./
 # Python, as the conda builds have it.
@@ -22,7 +23,7 @@ RUN ["sh", "step.sh", "conda.py", "python 3.12.*"]
 RUN ["sh", "step.sh", "wheels.sh", "--index", "https://download.pytorch.org/whl/cpu", \
      "torch==2.5.1", "intel-extension-for-pytorch==2.5.*", "intel-openmp", "setuptools", \
      "numpy"]
-ENV PATH=$PREFIX/bin:$PATH \
+ENV \
     LD_PRELOAD=$PREFIX/lib/libiomp5.so \
     KMP_AFFINITY=granularity=fine,compact,1,0 \
     KMP_BLOCKTIME=1

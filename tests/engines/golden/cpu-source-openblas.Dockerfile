@@ -37,10 +37,11 @@ RUN ["sh", "step.sh", "compile.sh", "torch", "", "USE_CUDA=0", "BLAS=OpenBLAS", 
      "PYTORCH_BUILD_NUMBER=1"]
 
 FROM tools
+ENV PATH=$PREFIX/bin:$PATH
 ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR
 COPY compiled.sh conda.py wheels.sh ./
 COPY --from=compile /work/out/ wheels/
 # The wheels.
 RUN ["sh", "step.sh", "compiled.sh", "numpy", "python 3.12.*"]
-ENV PATH=$PREFIX/bin:$PATH \
+ENV \
     LD_LIBRARY_PATH=$PREFIX/lib/python3.12/site-packages/torch/lib:$PREFIX/lib

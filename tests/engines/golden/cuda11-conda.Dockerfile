@@ -14,11 +14,9 @@ COPY ca-certificates.crt step.sh apt.sh tools.sh ./
 RUN ["sh", "step.sh", "tools.sh"]
 
 FROM tools
+ENV PATH=$PREFIX/bin:$PATH
 ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR
-COPY bytecode.sh conda.py ./
+COPY conda.py ./
 # Python and PyTorch.
 RUN ["sh", "step.sh", "conda.py", "--cuda", "11", "python 3.12.*", "pytorch ==2.5.1 cuda11*", \
      "libblas * *mkl", "numpy"]
-# Bytecode, which the packages do not bring.
-RUN ["sh", "step.sh", "bytecode.sh"]
-ENV PATH=$PREFIX/bin:$PATH

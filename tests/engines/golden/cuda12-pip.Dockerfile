@@ -14,6 +14,7 @@ COPY ca-certificates.crt step.sh apt.sh tools.sh ./
 RUN ["sh", "step.sh", "tools.sh"]
 
 FROM tools
+ENV PATH=$PREFIX/bin:$PATH
 ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR
 COPY conda.py wheels.sh ./
 # Python, as the conda builds have it.
@@ -21,4 +22,3 @@ RUN ["sh", "step.sh", "conda.py", "python 3.12.*"]
 # PyTorch.
 RUN ["sh", "step.sh", "wheels.sh", "--index", "https://download.pytorch.org/whl/cu124", \
      "torch==2.5.1", "numpy"]
-ENV PATH=$PREFIX/bin:$PATH

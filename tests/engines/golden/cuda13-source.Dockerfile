@@ -51,10 +51,11 @@ RUN ["sh", "step.sh", "compile.sh", "torch", "", "USE_CUDA=1", \
      "PYTORCH_BUILD_NUMBER=1"]
 
 FROM tools
+ENV PATH=$PREFIX/bin:$PATH
 ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR
 COPY compiled.sh conda.py wheels.sh ./
 COPY --from=compile /work/out/ wheels/
 # The wheels.
 RUN ["sh", "step.sh", "compiled.sh", "numpy", "--cuda", "13.2", "python 3.12.*"]
-ENV PATH=$PREFIX/bin:$PATH \
+ENV \
     LD_LIBRARY_PATH=$PREFIX/lib/python3.12/site-packages/torch/lib:$PREFIX/lib
