@@ -6,11 +6,10 @@ import os
 import re
 import sys
 import traceback
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable
 
-from . import libtorch, machine, profiling
+from . import cores, libtorch, profiling
 from .case import Case
 from .fingerprint import fingerprint
 from .outputs import first_outputs
@@ -54,25 +53,11 @@ def serve(pipe: Pipe) -> None:
             if stream and not stream.closed:
                 stream.flush()
         try:
-            with _on_first_core():
+            with cores.parked():
                 pipe.send(reply)
                 request = pipe.receive()
         except EOFError:
             return
-
-
-@contextmanager
-def _on_first_core() -> Iterator[None]:
-    """Waiting there, every build starts its turn on the same core, and is then free to move.
-
-    A thread tends to stay where it is, and a virtual machine's cores can differ in speed by half.
-    """
-    cores = os.sched_getaffinity(0) if machine.AFFINITY else None
-    if cores:
-        os.sched_setaffinity(0, [min(cores)])
-    yield
-    if cores:
-        os.sched_setaffinity(0, cores)
 
 
 def _failure(error: BaseException) -> Message:

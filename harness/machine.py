@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,16 @@ def pressure() -> dict[str, float]:
         "stolen": int(ticks[0]) / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1),
         "overheated": sum(int(_read(str(path)) or 0) for path in thermal),
     }
+
+
+def others_running() -> int:
+    """Threads on the machine that want a core. The least of three looks skips passing ones."""
+    counts = []
+    for _ in range(3):
+        time.sleep(0.002)
+        running = re.search(r"(\d+)/", _read("/proc/loadavg"))
+        counts.append(int(running[1]) - 1 if running else 0)
+    return max(min(counts), 0)
 
 
 def describe() -> dict[str, Any]:

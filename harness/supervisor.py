@@ -158,6 +158,8 @@ def main() -> None:
                 host.send({"ok": {}})
             elif request["op"] == "pressure":
                 host.send({"ok": machine.pressure()})
+            elif request["op"] == "others":
+                host.send({"ok": {"running": machine.others_running()}})
             elif request["op"] == "renew":
                 _renew(host)
             else:

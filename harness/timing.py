@@ -10,6 +10,7 @@ from time import perf_counter_ns
 
 import torch
 
+from . import cores
 from .case import Case
 from .pipe import Message, Misuse
 
@@ -25,7 +26,7 @@ def turn(case: Case, request: Message) -> Message:
     for _ in range(request["warm"]):
         step()
     case.synchronise()
-    faults = _faults()
+    waited, faults = cores.waited(), _faults()
     marks = [perf_counter_ns()]
     mark = marks.append
     if request.get("each"):  # a GPU step's own latency, which is not its throughput
@@ -39,12 +40,14 @@ def turn(case: Case, request: Message) -> Message:
             mark(perf_counter_ns())
     case.synchronise()
     ended = perf_counter_ns()
+    faults, waited = _faults() - faults, cores.waited() - waited
 
     laps = (max(later - earlier, 1) for earlier, later in zip(marks, marks[1:_MOST_LAPS]))
     peak = max(resource.getrusage(who).ru_maxrss for who in _WHO)
     return {
         "seconds": (ended - marks[0]) / 1e9 / steps,
-        "faults": (_faults() - faults) / steps,
+        "faults": faults / steps,
+        "waited": waited,
         "latencies": Counter(round(math.log(lap) / _LOG_BIN) for lap in laps),
         "peak_memory": peak if sys.platform == "darwin" else peak * 1024,
         "peak_gpu_memory": _gpu_memory(case),

@@ -1,9 +1,11 @@
 // AE1d, Discriminator and AE2d on libtorch, layer for layer as in harness/workloads.
 // harness/libtorch.py starts this with the Python nets' weights and inputs as raw float32.
 // usage: nets NET PHASE BATCH SIZE DEVICE THREADS CUDNN REQUEST_FD REPLY_FD DATA_FD FIRST_REPLY
+#include <dirent.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <torch/torch.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cmath>
@@ -101,6 +103,28 @@ int64_t peak_memory() {
   return 0;
 }
 
+std::vector<pid_t> threads() {
+  std::vector<pid_t> found;
+  if (DIR* tasks = opendir("/proc/self/task")) {
+    while (const dirent* entry = readdir(tasks)) {
+      if (const pid_t thread = std::atoi(entry->d_name)) found.push_back(thread);
+    }
+    closedir(tasks);
+  }
+  return found;
+}
+
+// As in harness/cores.py: seconds that the threads have been ready to run and without a core.
+double waited() {
+  double total = 0;
+  for (const pid_t thread : threads()) {
+    int64_t ran = 0, queued = 0;
+    std::ifstream("/proc/self/task/" + std::to_string(thread) + "/schedstat") >> ran >> queued;
+    total += queued / 1e9;
+  }
+  return total;
+}
+
 std::string turn(const std::function<Tensor()>& step, bool cuda, const std::string& request) {
   const auto synchronise = [cuda] {
     if (cuda) torch::cuda::synchronize();
@@ -110,6 +134,7 @@ std::string turn(const std::function<Tensor()>& step, bool cuda, const std::stri
   for (int64_t i = field(request, "warm"); i > 0; --i) step();
   synchronise();
   std::vector<int64_t> marks(steps + 1);
+  const double waited_before = waited();
   const int64_t faults_before = faults();
   marks[0] = now();
   for (int64_t i = 1; i <= steps; ++i) {
@@ -128,6 +153,7 @@ std::string turn(const std::function<Tensor()>& step, bool cuda, const std::stri
   reply.precision(12);
   reply << R"({"ok": {"seconds": )" << (ended - marks[0]) / 1e9 / steps
         << R"(, "faults": )" << double(faults() - faults_before) / steps
+        << R"(, "waited": )" << waited() - waited_before
         << R"(, "peak_memory": )" << peak_memory() << R"(, "peak_gpu_memory": null, "latencies": {)";
   const char* comma = "";
   for (const auto& bin : bins) {
@@ -178,18 +204,27 @@ std::string outputs(const std::function<Tensor()>& step, nn::Sequential& net) {
   return R"({"ok": {"inputs": null, "random": false, "tensors": [)" + tensors + "]}}";
 }
 
-// As in harness/child.py: every build starts its turn on the same core.
-bool on_first_core(const std::function<bool()>& wait) {
+// As in harness/cores.py: the main thread waits on the first core, and the others off it.
+bool parked(const std::function<bool()>& wait) {
 #ifdef __linux__
-  cpu_set_t cores, first;
+  cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0) {
-    int core = 0;
-    while (!CPU_ISSET(core, &cores)) ++core;
-    CPU_ZERO(&first);
-    CPU_SET(core, &first);
-    sched_setaffinity(0, sizeof first, &first);
+    int first = 0;
+    while (!CPU_ISSET(first, &cores)) ++first;
+    std::map<pid_t, cpu_set_t> usual;
+    for (const pid_t thread : threads()) {
+      if (sched_getaffinity(thread, sizeof cores, &cores) != 0) continue;
+      usual[thread] = cores;
+      if (thread == getpid()) {
+        CPU_ZERO(&cores);
+        CPU_SET(first, &cores);
+      } else {
+        CPU_CLR(first, &cores);
+      }
+      if (CPU_COUNT(&cores)) sched_setaffinity(thread, sizeof cores, &cores);
+    }
     const bool result = wait();
-    sched_setaffinity(0, sizeof cores, &cores);
+    for (const auto& each : usual) sched_setaffinity(each.first, sizeof cores, &each.second);
     return result;
   }
 #endif
@@ -240,7 +275,7 @@ int main(int, char** argv) {
 
   std::string reply = argv[11];
   char line[1024];
-  while (on_first_core([&] {
+  while (parked([&] {
     return fprintf(replies, "%s\n", reply.c_str()) > 0 && fflush(replies) == 0 &&
            fgets(line, sizeof line, requests);
   })) {

@@ -1,5 +1,7 @@
 import random
 
+import pytest
+
 from torchmatrix.measure.turns import Turns
 from torchmatrix.measure.worker import Contender
 from torchmatrix.model.case import Case, Workload
@@ -23,14 +25,31 @@ class Scripted:
         if op == "turn":
             self.journal.append((self.name, fields["steps"], fields["warm"]))
         memory = {"peak_memory": 1, "peak_gpu_memory": None}
-        return {"seconds": self.seconds, "faults": 0, "latencies": {}, **memory}
+        return {"seconds": self.seconds, "faults": 0, "waited": 0, "latencies": {}, **memory}
+
+
+class Preempted(Scripted):
+    """It waits for a core, and takes twice as long, in the turns with these numbers."""
+
+    def __init__(self, name, numbers, others):
+        super().__init__(name, 0.001, [])
+        self.numbers, self.others = numbers, others
+
+    def ask(self, op, limit, **fields):
+        reply = {**super().ask(op, limit, **fields), "running": self.others}
+        is_hit = sum(warm > 0 for *_, warm in self.journal) in self.numbers
+        return reply | {"seconds": 0.002, "waited": 0.03} if is_hit else reply
+
+
+def turns_of(workers):
+    case = Case(Workload("w", "matmul"), {}, {"device": "cpu"})
+    return Turns(case, workers, Plan(1, 0, turns=10), random.Random(0), 1)
 
 
 def schedule(**seconds):
     journal = []
     workers = [Scripted(name, each, journal) for name, each in seconds.items()]
-    case = Case(Workload("w", "matmul"), {}, {"device": "cpu"})
-    samples = Turns(case, workers, Plan(1, 0, turns=10), random.Random(0), 1).take()
+    samples = turns_of(workers).take()
     return samples, journal[-len(samples[0].turns) * len(workers) :]
 
 
@@ -49,3 +68,23 @@ def test_long_steps_get_fewer_turns_and_no_rewarming():
     samples, turns = schedule(a=0.4, b=0.5)
     assert len(samples[0].turns) == 2
     assert {(steps, warm) for _, steps, warm in turns} == {(1, 0)}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "others", "slow"),
+    [
+        pytest.param(range(4, 10), range(4, 10), 1, [0, 0], id="a neighbour's are taken again"),
+        pytest.param(range(4, 10), (), 1, [6, 0], id="one build's own count"),
+        pytest.param(range(4, 10), range(4, 10), 0, [6, 6], id="so do both's, with no neighbour"),
+    ],
+)
+def test_preempted_turns(a, b, others, slow):
+    samples = turns_of([Preempted("a", a, others), Preempted("b", b, others)]).take()
+    turns = [sample.turns for sample in sorted(samples, key=lambda sample: sample.build)]
+    assert [(len(each), each.count(0.002)) for each in turns] == [(10, n) for n in slow]
+
+
+def test_a_machine_that_is_always_crowded_still_gives_samples():
+    turns = turns_of([Preempted(name, range(1, 99), 1) for name in "ab"])
+    assert [sample.turns for sample in turns.take(is_patient=False)] == [(0.002,) * 10] * 2
+    assert not turns.found_calm

@@ -83,10 +83,16 @@ def test_durations_keep_three_digits_across_units():
     assert list(map(duration, times)) == ["1.00 ms", "12.3 ms", "1.50 s", "10.0 min", "200 ns"]
 
 
-def test_a_quota_throttling_stolen_time_and_heat_are_warned_of():
+def test_a_quota_throttling_stolen_time_a_crowd_and_heat_are_warned_of():
     run = simulated({"a": 1})
     threaded = replace(run.builds[0], fingerprint=Fingerprint("2.8.0", "3.12.1", threads=8))
     run = replace(run, host=replace(run.host, quota=2), builds=(threaded,))
-    run = with_first_round(run, pressure=Pressure(throttled=6, stolen=3, overheated=2))
-    words = ("8 threads under a CPU quota of 2", "for 50% of the run", "25% of the CPU", "heat 2")
+    run = with_first_round(run, pressure=Pressure(throttled=6, stolen=3, overheated=2, crowded=4))
+    words = (
+        "8 threads under a CPU quota of 2",
+        "for 50% of the run",
+        "25% of the CPU",
+        "took 33% of the run",
+        "heat 2",
+    )
     assert all(w in text for w, text in zip(words, findings(run, analyse(run)), strict=True))

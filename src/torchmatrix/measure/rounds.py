@@ -28,6 +28,7 @@ class Rounds:
         self._workers = [Worker(contender) for contender in contenders]
         self._cases, self._plan, self._baselines = cases, run.plan, run.baselines
         self._room = room
+        self._is_patient = True  # not on a machine that is crowded all the time
         self._steps = {s.case: s.steps for finished in run.rounds for s in finished.samples}
         self._outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
 
@@ -67,15 +68,17 @@ class Rounds:
         plan = replace(self._plan, turns=turn_count)
         samples: list[Sample] = []
         checked: list[Agreement] = []
+        crowded = 0.0
         for case in cases:
             turns = Turns(
                 case, self._able(group, case), plan, shuffler, self._steps.get(case.name, 1)
             )
-            for sample in sorted(turns.take(), key=lambda sample: sample.build):
+            for sample in sorted(turns.take(is_patient=self._is_patient), key=lambda s: s.build):
                 self._room.note(sample.peak_memory, sample.peak_gpu_memory)
                 latencies = sample.latencies if number <= _LATENCY_ROUNDS else {}
                 samples.append(replace(sample, group=index, latencies=latencies))
-            self._steps[case.name] = turns.steps
+            self._steps[case.name], self._is_patient = turns.steps, turns.found_calm
+            crowded += turns.crowded_seconds
             self._record(*turns.outcomes)
             for phase, seconds in turns.phases.items():
                 phases[phase] += seconds
@@ -83,7 +86,7 @@ class Rounds:
                 checking = time.monotonic()
                 checked += check(case, self._able(group, case), self._baselines[case.device])
                 phases["outputs"] += time.monotonic() - checking
-        pressure = _growth(before, _pressure(group))
+        pressure = replace(_growth(before, _pressure(group)), crowded=round(crowded, 3))
         return Round(number, 0, tuple(samples), (), tuple(checked), imports, pressure, phases)
 
     def _size_up(self, cases: Sequence[Case]) -> None:
@@ -97,7 +100,8 @@ class Rounds:
                 try:
                     send_open(worker, case, checking=False)
                     worker.reply()
-                    turn = worker.ask("turn", case.time_limit, steps=1, warm=0, each=0)
+                    limit = case.with_defaults(worker.contender.options).time_limit
+                    turn = worker.ask("turn", limit, steps=1, warm=0, each=0)
                     self._room.note(turn["peak_memory"], turn["peak_gpu_memory"])
                     worker.ask("close", case.time_limit)
                 except Failure as failure:

@@ -15,6 +15,10 @@ from torchmatrix.model.run import Outcome, Plan, Sample, Work
 
 SETUP_LIMIT = 600.0
 _MOST_STEPS = 200_000
+_PREEMPTED = 0.1  # of a turn spent waiting for a core
+_PATIENCE = 2.0  # seconds of crowded turns to sit out: about what a round's start costs
+
+Lap = dict[str, dict[str, Any]]  # one turn of each build
 
 
 def send_open(worker: Worker, case: Case, *, checking: bool, **options: str) -> None:
@@ -38,6 +42,7 @@ class _Tally:
     work: Work
     first_call: float = 0.0
     turns: list[dict[str, Any]] = field(default_factory=list)
+    peaks: list[int] = field(default_factory=list)  # of memory, in dropped turns too
     latencies: Counter[int] = field(default_factory=Counter)
 
 
@@ -52,8 +57,10 @@ class Turns:
         self.steps = steps
         self.outcomes: list[Outcome] = []
         self.phases: dict[str, float] = {}
+        self.crowded_seconds = 0.0
+        self.found_calm = False
 
-    def take(self) -> list[Sample]:
+    def take(self, *, is_patient: bool = True) -> list[Sample]:
         started = time.monotonic()
         for worker in self._workers:
             send_open(worker, self._case, checking=False)
@@ -71,13 +78,8 @@ class Turns:
         # After a thaw the caches are cold and the threads asleep. A long step does not notice.
         warm = max(1, self.steps // 10) if step_seconds < self._plan.turn_seconds else 0
         on_gpu = self._case.device == "cuda"
-        for index in range(self._turn_count(step_seconds)):
-            # Each shuffled order is followed by its reverse, which cancels a steady drift.
-            if index % 2:
-                self._workers.reverse()
-            else:
-                self._shuffler.shuffle(self._workers)
-            for name, turn in self._turn("a step", self.steps, warm).items():
+        for lap in self._laps(self._turn_count(step_seconds), warm, _PATIENCE * is_patient):
+            for name, turn in lap.items():
                 self._tallies[name].turns.append(turn)
                 if not on_gpu:
                     self._count_latencies(name, turn)
@@ -86,6 +88,41 @@ class Turns:
                 self._count_latencies(name, turn)
         self._each("its end", lambda worker: worker.ask("close", SETUP_LIMIT))
         return [self._sample(worker.name) for worker in self._workers]
+
+    def _laps(self, count: int, warm: int, patience: float) -> list[Lap]:
+        """Those that another program crowded are taken again, and count only if all were."""
+        calm: list[Lap] = []
+        crowded: list[Lap] = []
+        while self._workers and len(calm) < count:
+            if len(calm) + len(crowded) >= count and self.crowded_seconds >= patience:
+                break
+            started, pair = time.monotonic(), []
+            self._shuffler.shuffle(self._workers)
+            for _ in range(min(count, 2)):
+                pair.append(self._turn("a step", self.steps, warm))
+                self._workers.reverse()  # an order and its reverse cancel a steady drift
+                for name, turn in pair[-1].items():
+                    self._tallies[name].peaks.append(turn["peak_memory"])
+            if self._is_crowded(pair):
+                crowded += pair
+                self.crowded_seconds += time.monotonic() - started
+            else:
+                calm += pair
+        self.found_calm = bool(calm)
+        self.phases["dropped turns"] = self.crowded_seconds if calm else 0
+        return calm or crowded
+
+    def _is_crowded(self, laps: Sequence[Lap]) -> bool:
+        """Blind to which build it helps: all waited for a core, and not for their own threads."""
+        all_waited = any(
+            all(turn["waited"] > _PREEMPTED * turn["seconds"] * self.steps for turn in lap.values())
+            for lap in laps
+        )
+        # Every build is frozen now, so whatever runs is someone else's.
+        asked = (
+            self._each("a step", lambda worker: worker.ask("others", 10), 1) if all_waited else {}
+        )
+        return any(reply["running"] for reply in asked.values())
 
     def _warm_up(self) -> float:
         """Runs untimed turns until they are about the planned length. Gives a step's time."""
@@ -116,10 +153,12 @@ class Turns:
 
         return self._each(what, ask)
 
-    def _each(self, what: str, ask: Callable[[Worker], dict[str, Any]]) -> dict[str, Any]:
+    def _each(
+        self, what: str, ask: Callable[[Worker], dict[str, Any]], most: int | None = None
+    ) -> dict[str, Any]:
         """Asks each worker in turn. One that fails is out, and the others go on."""
         replies = {}
-        for worker in list(self._workers):
+        for worker in self._workers[:most]:
             try:
                 replies[worker.name] = ask(worker)
             except Failure as failure:
@@ -132,6 +171,8 @@ class Turns:
 
     def _sample(self, name: str) -> Sample:
         tally = self._tallies[name]
+        peaks, half = tally.peaks, len(tally.peaks) // 2
+        growth_per_turn = (peaks[-1] - peaks[-1 - half]) / max(half, 1)
         return Sample(
             build=name,
             case=self._case.name,
@@ -139,12 +180,11 @@ class Turns:
             steps=self.steps,
             first_call=tally.first_call,
             faults=round(statistics.fmean(turn["faults"] for turn in tally.turns), 2),
-            peak_memory=tally.turns[-1]["peak_memory"],
+            peak_memory=peaks[-1],
             peak_gpu_memory=tally.turns[-1]["peak_gpu_memory"],
             latencies=dict(sorted(tally.latencies.items())),
             work=tally.work,
-            growth=tally.turns[-1]["peak_memory"]
-            - tally.turns[(len(tally.turns) - 1) // 2]["peak_memory"],
+            growth=round(growth_per_turn * (len(tally.turns) // 2)),
         )
 
 

@@ -121,7 +121,9 @@ class Plan:
     margin: float = 0.05
     precision: float = 0.10
     error: float = 0.05
-    looks: tuple[int, ...] = (12, 18, 27, 40, 64, 128, 256)
+    looks: tuple[int, ...] = (12, 18, 32, 48, 64, 128, 256)
+    # Spare budget goes to this many, which meet a slow mode of one process in ten 97% of the time.
+    confirming_rounds: int = 32
     closing_share: float = 0.5  # of the error, for a last look where the budget ran out
     least_rounds: int = 5  # for that look to give a verdict
     turn_seconds: float = 0.03
@@ -198,6 +200,7 @@ class Pressure:
     throttled: float = 0.0  # seconds that a CPU quota stopped a worker
     stolen: float = 0.0  # seconds per core that the hypervisor gave to others
     overheated: int = 0  # thermal throttling events
+    crowded: float = 0.0  # seconds of turns in which other programs kept every build waiting
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,11 @@ def _machine(run: Run, _analysis: Analysis) -> Iterator[str]:
         yield f"A CPU quota throttled the workers for {min(share, 1):.0%} of the run."
     if (share := sum(r.pressure.stolen for r in run.rounds) / seconds) > _HELD_BACK:
         yield f"The hypervisor gave {share:.0%} of the CPU to other machines during the run."
+    if (share := sum(r.pressure.crowded for r in run.rounds) / seconds) > _HELD_BACK:
+        yield (
+            f"Other programs competed for the cores in turns that took {share:.0%} of the run. "
+            "Those count only in rounds that had no others."
+        )
     if count := sum(finished.pressure.overheated for finished in run.rounds):
         yield f"The CPU was throttled for heat {plural(count, 'time')} during the run."
 

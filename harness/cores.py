@@ -1,0 +1,49 @@
+"""Where a case's threads run, and how long they wait to."""
+
+from __future__ import annotations
+
+import os
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Iterator
+
+from . import machine
+
+_TASKS = Path("/proc/self/task")
+
+
+@contextmanager
+def parked() -> Iterator[None]:
+    """While it waits, the main thread is held on the first core and the others are kept off it.
+
+    So every build's turn starts alike, and its threads are then free to move. A virtual machine's
+    cores can differ in speed by half, and two threads that wake on one take milliseconds to part.
+    """
+    usual = {}
+    if machine.AFFINITY:
+        first = {min(os.sched_getaffinity(0))}
+        for thread in _threads():
+            with suppress(OSError):  # it has ended
+                cores = usual[thread] = os.sched_getaffinity(thread)
+                is_main = thread == os.getpid()
+                os.sched_setaffinity(thread, first if is_main else (cores - first or cores))
+    yield
+    for thread, cores in usual.items():
+        with suppress(OSError):
+            os.sched_setaffinity(thread, cores)
+
+
+def waited() -> float:
+    """Seconds that the threads have been ready to run and without a core."""
+    total = 0
+    for thread in _threads():
+        with suppress(OSError, IndexError):
+            total += int((_TASKS / str(thread) / "schedstat").read_bytes().split()[1])
+    return total / 1e9
+
+
+def _threads() -> list[int]:
+    try:
+        return [int(path.name) for path in _TASKS.iterdir()]
+    except OSError:
+        return []
