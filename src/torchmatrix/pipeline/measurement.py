@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchmatrix.analysis.verdicts import analyse, open_cases
+from torchmatrix.measure.pace import LEAST_TURNS, pace
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.model.comparison import decided
 from torchmatrix.model.run import Run
 from torchmatrix.pipeline.console import Console, clock
 from torchmatrix.store.runs import save_round, save_run
-
-LEAST_TURNS = 6
 
 
 class Measurement:
@@ -34,7 +33,7 @@ class Measurement:
         while cases := wanted(self.run):
             if done:
                 left = deadline - time.monotonic()
-                turns, expected = _pace(self.run, turns, left, is_first=done == 1)
+                turns, expected = pace(self.run, done, turns, left)
                 if left < expected and done >= least:
                     break
             self.add_round(cases, turns)
@@ -63,18 +62,3 @@ class Measurement:
     def _update(self, run: Run) -> None:
         self.run = run
         save_run(self._folder, run)
-
-
-def _pace(run: Run, turns: int, left: float, *, is_first: bool) -> tuple[int, float]:
-    """The most turns with which the first look still fits, and how long that round will take.
-
-    It reads only the clock, never which build was faster.
-    """
-    last = run.rounds[-1]
-    per_turn = max(last.timed_seconds / turns, 1e-6)
-    # A first round also starts the containers and checks the outputs.
-    overhead = (last.seconds - last.timed_seconds) / (2 if is_first else 1)
-    each = left / max(run.plan.looks[0] - len(run.rounds), 1)
-    fitting = 2 * int((each - overhead) / per_turn / 2)
-    chosen = min(run.plan.turns, max(LEAST_TURNS, fitting))
-    return chosen, overhead + chosen * per_turn

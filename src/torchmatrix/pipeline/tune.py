@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torchmatrix.analysis.candidates import LEAST_GAIN, leaders, trials, waves
 from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.measure.pace import LEAST_TURNS
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.preloads import preloads_of
@@ -14,7 +15,6 @@ from torchmatrix.model.tuning import Candidate, Trial, combined
 from torchmatrix.model.variation import Variation
 from torchmatrix.pipeline.build import Failed, Ready, all_ready, prepare_builds
 from torchmatrix.pipeline.job import Job
-from torchmatrix.pipeline.measurement import LEAST_TURNS
 from torchmatrix.pipeline.report import show
 from torchmatrix.pipeline.timing import Bench, bench_for, cases_for, quick_plan
 from torchmatrix.report import tuning
