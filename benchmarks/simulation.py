@@ -3,16 +3,26 @@
 import math
 import random
 import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tabulate import tabulate
 
 from torchmatrix.analysis.verdicts import analyse, open_cases
-from torchmatrix.model.run import BuildRecord, CaseRecord, Host, Plan, Round, Run, Sample
+from torchmatrix.model.run import (
+    BuildRecord,
+    CaseRecord,
+    Host,
+    Plan,
+    Round,
+    Run,
+    Sample,
+    default_budget,
+)
 
-# What the default budget holds on two cores: of one case in two builds, and of the default suite.
-ONE_CASE_ROUNDS, SUITE_ROUNDS = 40, 12
+# A round's seconds for each build and each cell, as in the default suite on two cores.
+BUILD_SECONDS, CELL_SECONDS = 1.5, 0.8
 SD = 0.03 / math.sqrt(2)  # of each build, so that a round's ratio has 3%
 Noise = Callable[[random.Random, int], float]  # a log-time, given the round
 
@@ -50,7 +60,6 @@ class Scenario:
     excess: float = 0.0  # the mean of `other` less that of `base`
     builds: int = 2
     cases: int = 1
-    rounds: int = ONE_CASE_ROUNDS
 
 
 SCENARIOS = {
@@ -66,8 +75,8 @@ SCENARIOS = {
         )
         for share in (0.5, 0.25, 0.1)
     },
-    "the default suite": Scenario(normal, builds=3, cases=3, rounds=SUITE_ROUNDS),
-    "200 cells": Scenario(heavy, builds=5, cases=50, rounds=SUITE_ROUNDS),
+    "the default suite": Scenario(normal, builds=3, cases=3),
+    "200 cells": Scenario(heavy, builds=5, cases=50),
 }
 
 
@@ -85,7 +94,7 @@ def simulate(scenario: Scenario, extra: float, rng: random.Random) -> Run:
         started="",
         version="",
         host=Host("", 2, None, 0, "", ""),
-        plan=Plan(budget=150, seed=0),
+        plan=Plan(default_budget(scenario.builds * scenario.cases), seed=0),
         builds=tuple(BuildRecord(name, "pip") for name in names),
         cases=tuple(CaseRecord(str(index), "", "cpu") for index in range(scenario.cases)),
         baselines={"cpu": names[0]},
@@ -96,10 +105,17 @@ def simulate(scenario: Scenario, extra: float, rng: random.Random) -> Run:
             return math.exp(scenario.base(rng, number))
         return math.exp((scenario.other or scenario.base)(rng, number)) * (1 + extra)
 
-    while (number := len(run.rounds) + 1) <= scenario.rounds and (wanted := open_cases(run)):
+    left, wanted, counts = run.plan.budget, open_cases(run), Counter[str]()
+    while (
+        wanted and (left := left - len(names) * (BUILD_SECONDS + CELL_SECONDS * len(wanted))) >= 0
+    ):
+        number = len(run.rounds) + 1
         samples = (Sample(b, case, (seconds(b, number),), 1, 1) for case in wanted for b in names)
         run = replace(run, rounds=(*run.rounds, Round(number, 1, tuple(samples))))
-    return replace(run, ended="budget" if open_cases(run) else "settled")
+        counts.update(wanted)
+        if any(counts[case] in run.plan.looks for case in wanted):  # else none can retire
+            wanted = open_cases(run)
+    return replace(run, ended="budget" if wanted else "settled")
 
 
 def rates(scenario: Scenario, runs: int, seed: int = 0) -> Rates:

@@ -13,7 +13,7 @@ def test_identical_builds_are_the_same_and_extra_work_is_found(name):
     assert found.covered >= 0.95
 
 
-@pytest.mark.parametrize("name", ["skew in one build", "a slow mode in one build, 25% of rounds"])
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if "in one build" in name])
 def test_intervals_hold_when_the_noise_is_on_one_side(name):
     assert rates(SCENARIOS[name], 250).covered >= 0.95
 

@@ -34,6 +34,17 @@ def test_the_interval_is_a_t_interval_over_rounds_at_its_share_of_the_error():
     assert again.low < found.low < found.high < again.high
 
 
+def test_one_slow_round_lengthens_the_interval_on_its_side_alone():
+    run = empty_run(["base", "moody"])
+    for number in range(20):
+        run = with_round(run, lambda build, _, n=number: 1.5 if (build, n) == ("moody", 7) else 1)
+    [found] = analyse(run).comparisons
+    logs = [-math.log(1.5)] + [0] * 19
+    low, high = stats.ttest_1samp(logs, 0).confidence_interval(1 - 0.05 / 2 * 0.5 * 0.8)
+    assert found.high == pytest.approx(math.exp(high))
+    assert found.low < math.exp(1.4 * low)
+
+
 def test_before_the_first_look_everything_is_unsure():
     [found] = analyse(simulated({"base": 1, "quick": 0.1}, rounds=4)).comparisons
     assert (found.verdict, found.low, found.more_rounds) == ("unsure", None, 1)
@@ -45,9 +56,12 @@ def test_unsure_says_how_many_more_rounds_would_settle_it():
     assert 5 < found.more_rounds < 300
 
 
-def test_zero_variance_is_decided_at_the_first_look():
-    run = simulated({"base": 1, "twin": 1}, noise=0)
-    assert (len(run.rounds), verdicts(run)) == (12, {"twin": "same"})
+@pytest.mark.parametrize(
+    ("time", "verdict", "rounds"), [(1, "same", 32), (1.2, "slower", 32), (2, "slower", 12)]
+)
+def test_spare_budget_confirms_a_close_verdict_and_not_a_clear_one(time, verdict, rounds):
+    run = simulated({"base": 1, "other": time}, noise=0, rounds=100)
+    assert (len(run.rounds), verdicts(run)) == (rounds, {"other": verdict})
 
 
 def test_a_decided_case_retires_and_a_noisy_one_goes_on():

@@ -21,6 +21,16 @@ class Estimate:
     freedom: float
     counts: tuple[int, ...]  # of rounds, for each case
     last: int  # the number of the latest round in it
+    skew: float = 0.0  # of the mean, as far as normal noise cannot account for it
+
+    def bounds(self, t: float, shrink: float = 1.0) -> tuple[float, float]:
+        """A t-interval, longer on the side of a long tail, which few rounds underrate.
+
+        The addition is the Cornish-Fisher term of Johnson (1978), and at most doubles that side.
+        """
+        tail, error = self.skew * shrink * (2 * t**2 + 1) / 6, self.error * shrink
+        below, above = (t + min(max(side, 0), t) for side in (-tail, tail))
+        return self.mean - below * error, self.mean + above * error
 
 
 def estimate(cases: Sequence[Ratios]) -> Estimate:
@@ -44,7 +54,10 @@ def estimate(cases: Sequence[Ratios]) -> Estimate:
     spread = sum(variance**2 / (count - 1) for count, variance in by_count.items())
     freedom = sum(by_count.values()) ** 2 / spread if spread else math.inf
     error = math.sqrt(math.fsum(part**2 for part in by_round.values()))
-    return Estimate(mean, error, min(round(freedom, 6), max(counts) - 1), counts, last)
+    skew = math.fsum((part / error) ** 3 for part in by_round.values()) if error else 0
+    by_chance = 2 * math.sqrt(6) / len(by_round)  # two standard errors
+    skew = math.copysign(max(abs(skew) - by_chance, 0), skew)
+    return Estimate(mean, error, min(round(freedom, 6), max(counts) - 1), counts, last, skew)
 
 
 def compare(
@@ -59,9 +72,9 @@ def compare(
         return Comparison(
             build, baseline, subject, speedup, None, None, "unsure", rounds, more, noise
         )
-    half = quantile(found.freedom, alpha * _share(found, run)) * found.error
-    verdict = _verdict(found.mean, half, plan.margin)
-    low, high = math.exp(found.mean - half), math.exp(min(found.mean + half, 700))
+    bounds = found.bounds(quantile(found.freedom, alpha * _share(found, run)))
+    verdict = _verdict(*bounds, plan.margin)
+    low, high = (math.exp(min(end, 700)) for end in bounds)
     needed = _more_rounds(found, alpha * _closing(run, 1), plan) if verdict == "unsure" else None
     return Comparison(build, baseline, subject, speedup, low, high, verdict, rounds, needed, noise)
 
@@ -86,20 +99,18 @@ def quantile(freedom: float, alpha: float) -> float:
     return float(stdtrit(freedom, 1 - alpha / 2))
 
 
-def _verdict(mean: float, half: float, margin: float) -> Verdict:
+def _verdict(low: float, high: float, margin: float) -> Verdict:
     # The margin is a factor, so that swapping the two builds swaps the verdict and no more.
-    if abs(mean) + half <= math.log1p(margin):
+    if max(-low, high) <= math.log1p(margin):
         return "same"
-    if abs(mean) > half:
-        return "faster" if mean > 0 else "slower"
-    return "unsure"
+    return "faster" if low > 0 else "slower" if high < 0 else "unsure"
 
 
 def _more_rounds(found: Estimate, alpha: float, plan: Plan) -> int | None:
     """If the estimate and the noise stay as they are."""
     done = total = min(found.counts)
     while (total := max(total + 1, round(total * 1.1))) <= plan.looks[-1]:
-        half = quantile(total - 1, alpha) * found.error * math.sqrt(done / total)
-        if _verdict(found.mean, half, plan.margin) != "unsure":
+        bounds = found.bounds(quantile(total - 1, alpha), math.sqrt(done / total))
+        if _verdict(*bounds, plan.margin) != "unsure":
             return total - done
     return None

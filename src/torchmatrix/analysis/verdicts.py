@@ -14,6 +14,7 @@ from torchmatrix.model.comparison import Analysis, Comparison, Standing
 from torchmatrix.model.run import CaseRecord, Run
 
 Pair = tuple[str, str]  # a build, and the one that it is compared with
+_CLEAR_GAP = 1.5  # no slow mode that is rare enough to be missed would undo it
 
 
 class _Judge:
@@ -157,4 +158,12 @@ def open_cases(run: Run) -> list[str]:
     # Every cell is decided, but the two fastest builds may not have been told apart.
     standings = [judge.standing(device) for device in run.baselines]
     undecided = {c for s in standings if s.lead and s.lead.verdict == "unsure" for c in s.cases}
-    return [case.name for case in alive if case.name in undecided]
+    if contested := [case.name for case in alive if case.name in undecided]:
+        return contested
+    # A slow mode that has struck no process yet is in no interval, and could turn a close verdict.
+    return [
+        case.name
+        for case in alive
+        if counts[case.name] < plan.confirming_rounds
+        and any(1 / _CLEAR_GAP < found.speedup < _CLEAR_GAP for found in judge.comparisons(case))
+    ]

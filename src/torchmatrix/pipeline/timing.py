@@ -37,7 +37,7 @@ def new_plan(job: Job, budget: float) -> Plan:
 def quick_plan(job: Job, budget: float) -> Plan:
     """For one of several runs of a command, each about a gap that is expected to be large."""
     plan = replace(new_plan(job, budget), gate=Gate(threshold=1e6))  # no gate waits for it
-    return replace(plan, looks=(6, 9, 14, 20, 30, 45, 64), precision=0.5)
+    return replace(plan, looks=(6, 9, 14, 20, 30, 45, 64), confirming_rounds=0, precision=0.5)
 
 
 def cases_for(job: Job, prepared: Sequence[Ready | Failed]) -> list[Case]:

@@ -31,11 +31,21 @@
     if (!count) return undefined;
     const mean = logs.reduce((sum, x) => sum + x) / count;
     if (!data.quantiles[count]) return { speedup: Math.exp(mean), verdict: "unsure" };
-    const variance = logs.reduce((sum, x) => sum + (x - mean) ** 2, 0) / (count - 1);
-    const half = data.quantiles[count] * Math.sqrt(variance / count);
-    let verdict = Math.abs(mean) <= half ? "unsure" : mean > 0 ? "faster" : "slower";
-    if (Math.abs(mean) + half <= Math.log1p(data.margin)) verdict = "same";
-    return { speedup: Math.exp(mean), low: Math.exp(mean - half), high: Math.exp(mean + half), verdict };
+    const [low, high] = bounds(logs.map((x) => x - mean), data.quantiles[count]).map((x) => mean + x);
+    let verdict = low > 0 ? "faster" : high < 0 ? "slower" : "unsure";
+    if (Math.max(-low, high) <= Math.log1p(data.margin)) verdict = "same";
+    return { speedup: Math.exp(mean), low: Math.exp(low), high: Math.exp(high), verdict };
+  }
+
+  // Around the mean, as in analysis/intervals.py: a t-interval, longer on the side of a long tail.
+  function bounds(deviations, t) {
+    const count = deviations.length;
+    const sum = (power) => deviations.reduce((total, x) => total + x ** power, 0);
+    const error = Math.sqrt(sum(2) / count / (count - 1));
+    const skew = sum(3) / sum(2) ** 1.5 || 0;
+    const excess = Math.max(Math.abs(skew) - (2 * Math.sqrt(6)) / count, 0);
+    const longer = t + Math.min((excess * (2 * t ** 2 + 1)) / 6, t);
+    return [-(skew < 0 ? longer : t) * error, (skew > 0 ? longer : t) * error];
   }
 
   function look(row, index) {
