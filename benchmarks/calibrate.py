@@ -24,6 +24,7 @@ from torchmatrix.engines.docker.client import connect
 
 Trial = tuple[dict[str, Any], Callable[[Path], dict[str, Any]]]
 OWN_REPEATS = 5  # of 4 steps, quiet and not: 40 runs on identical builds and 40 with extra work
+SAME_REPEATS = 3  # in which identical builds are resumed until they are the `same`
 PARTS = ("ours", "peers", "costs")
 
 
@@ -33,7 +34,14 @@ def planned(torch: str) -> dict[str, list[Trial]]:
     own: list[Trial] = [
         (
             {"tool": "torchmatrix", "step": step, "noisy": noisy, "planted": planted, "repeat": n},
-            partial(trials.ours, torch=torch, step=step, noisy=noisy, planted=planted),
+            partial(
+                trials.ours,
+                torch=torch,
+                step=step,
+                noisy=noisy,
+                planted=planted,
+                until_same=n < SAME_REPEATS,
+            ),
         )
         for n, step, noisy, planted in itertools.product(
             range(OWN_REPEATS), trials.STEPS, both, both
@@ -80,6 +88,7 @@ def main() -> None:
     everything = [trial for part in PARTS for trial in parts[part]]
     # Mixed, so that the machine's good and bad hours fall on every tool alike.
     random.Random(0).shuffle(everything)
+    everything.sort(key=lambda trial: trial[0]["tool"] == "cold build")  # it leaves the disk busy
     chosen = [t for t in everything if any(t in parts[part] for part in args.only or PARTS)]
     waiting = [t for t in chosen if not any(t[0].items() <= entry.items() for entry in entries)]
     deadline = time.monotonic() + 60 * args.minutes
@@ -87,8 +96,10 @@ def main() -> None:
         if time.monotonic() > deadline:
             break
         print(f"{number} of {len(chosen)}: {key}", flush=True)
+        started = time.monotonic()
         with tempfile.TemporaryDirectory() as folder:
-            entries.append({**key, "torch": args.torch, **run(Path(folder))})
+            found = run(Path(folder))
+        entries.append({**key, "torch": args.torch, **found, "took": time.monotonic() - started})
         with args.journal.open("a") as journal:
             journal.write(json.dumps(entries[-1]) + "\n")
     print(f"\n{summary(entries)}")

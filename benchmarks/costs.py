@@ -2,9 +2,11 @@
 
 import math
 import os
+import re
 import shutil
 import statistics
 import sys
+import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +15,7 @@ from typing import Any
 from product import COMMAND, ROOT, built, wall_time, write_matrix
 
 from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.engines.docker.client import connect
 from torchmatrix.engines.docker.engine import DockerEngine
 from torchmatrix.engines.host import write_certificates
 from torchmatrix.measure.groups import Room
@@ -31,7 +34,8 @@ def timed_share(folder: Path) -> Result:
     wall = wall_time(*COMMAND, "bench", "--matrix", DEFAULT, "--out", folder / "run")
     run = load_run(folder / "run")
     timed = sum(finished.timed_seconds for finished in run.rounds)
-    phases = {p: sum(r.phases.get(p, 0) for r in run.rounds) / wall for p in run.rounds[0].phases}
+    names = dict.fromkeys(phase for finished in run.rounds for phase in finished.phases)
+    phases = {name: sum(r.phases.get(name, 0) for r in run.rounds) / wall for name in names}
     phases["start-up and report"] = 1 - sum(finished.seconds for finished in run.rounds) / wall
     return {"value": timed / wall, "wall": wall, "rounds": len(run.rounds), "phases": phases}
 
@@ -92,7 +96,9 @@ def cold_build(folder: Path) -> Result:
         "TORCHMATRIX_BASE_IMAGE": base,
     }
     try:
+        started = time.time()
         ours = wall_time(*COMMAND, "build", "--matrix", DEFAULT, env=env)
+        layers = {b.build.name: _layers(f"torchmatrix-cold/{b.build.name}", started) for b in ready}
     finally:
         wall_time(*COMMAND, "clean", "--yes", "--all", env=env)
 
@@ -104,7 +110,7 @@ def cold_build(folder: Path) -> Result:
     wall_time(sys.executable, ROOT / "docker/scripts/conda.py", "micromamba", env=fetch)
     shutil.copy(folder / "mamba/bin/micromamba", context)
     channel = {"CHANNEL": settings.mirrors.conda}
-    plain = 0.0
+    plain = []
     for name, values in (
         ("pip", {"PIP_INDEX_URL": settings.mirrors.pypi, "PIP_EXTRA_INDEX_URL": pip.index}),
         ("conda", {**channel, "VARIANT": "mkl", "BLAS": "mkl"}),
@@ -114,6 +120,26 @@ def cold_build(folder: Path) -> Result:
         flags = [f"--build-arg={key}={value}" for key, value in values.items() if value]
         file = ROOT / f"benchmarks/plain/{name}.Dockerfile"
         tag = "torchmatrix-cold/plain"
-        plain += wall_time("docker", "build", "--no-cache", "-t", tag, "-f", file, *flags, context)
+        build = ("docker", "build", "--no-cache", "-t", tag, "-f", file)
+        plain.append(wall_time(*build, *flags, context))
         wall_time("docker", "rmi", tag)
-    return {"value": ours / plain, "ours": ours, "plain": plain}
+    each = dict(zip(layers, plain, strict=True))
+    return {
+        "value": ours / sum(plain),
+        "ours": ours,
+        "plain": sum(plain),
+        "layers": layers,
+        "each": each,
+    }
+
+
+def _layers(image: str, started: float) -> dict[str, float]:
+    """The seconds that each install script took, with the instructions before it."""
+    client = connect()
+    assert client
+    found = {}
+    for layer in reversed(client.history(image)):
+        script = re.search(r"^[^#]*sh step\.sh (\S+)", layer["CreatedBy"])
+        if script and layer["Created"] >= started:
+            found[script[1]], started = layer["Created"] - started, layer["Created"]
+    return found

@@ -1,11 +1,17 @@
 """The four steps that every tool times. UNITS=11 plants 10% more work than the default of 10."""
 
+import gc
 import os
 from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch import nn
+# Our workers import it this way, and the peers are not to lose by that.
+gc.disable()
+import torch  # noqa: E402
+from torch import nn  # noqa: E402
+
+gc.freeze()
+gc.enable()
 
 Step = Callable[[], Any]
 

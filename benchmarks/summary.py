@@ -60,7 +60,7 @@ def _times_ours(theirs: Sequence[Entry], ours: Sequence[Entry]) -> tuple[float, 
 def _targets(entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
     ours = _where(entries, tool="torchmatrix")
     identical, planted = _where(ours, planted=False), _where(ours, planted=True)
-    steady = [e for e in identical if e["noise"] is not None and e["noise"] < LOW_NOISE]
+    steady = [e for e in _where(identical, until_same=True) if e["noise"] < LOW_NOISE]
     yield (
         "Reports on identical builds with any `faster` or `slower`",
         "at most 5%",
@@ -96,6 +96,7 @@ def _targets(entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
     ):
         found = _where(entries, tool=tool)
         yield what, target, form.format(**found[0]) if found else "not run"
+    yield "This benchmark", "at most 90 min", f"{sum(e['took'] for e in entries) / 60:.0f} min"
 
 
 def _tools(entries: Sequence[Entry]) -> Iterator[list[str]]:
@@ -129,6 +130,13 @@ def _phases(entries: Sequence[Entry]) -> Iterator[list[str]]:
         yield from ([phase, f"{share:.0%}"] for phase, share in shares.items())
 
 
+def _layers(entries: Sequence[Entry]) -> Iterator[list[str]]:
+    for entry in _where(entries, tool="cold build"):
+        for build, layers in entry["layers"].items():
+            scripts = ", ".join(f"{script} {seconds:.0f} s" for script, seconds in layers.items())
+            yield [build, scripts, f"{entry['each'][build]:.0f} s"]
+
+
 def summary(entries: Sequence[Entry]) -> str:
     tools = ("Tool", "Called a build different from itself", "Time", "Cost ÷ ours")
     tables = (
@@ -136,6 +144,7 @@ def summary(entries: Sequence[Entry]) -> str:
         (_tools(entries), (*tools, "Quiet", "With the neighbour")),
         (_noise(entries), ("Step", "A round's SD, quiet", "With the neighbour")),
         (_phases(entries), ("A warm default run", "Share")),
+        (_layers(entries), ("A cold build", "Ours, all at once", "Plain, one by one")),
     )
     return "\n\n".join(
         tabulate(list(rows), headers, "github", disable_numparse=True) for rows, headers in tables

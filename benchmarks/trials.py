@@ -17,10 +17,10 @@ from torchmatrix.store.runs import load_run
 STEPS = ("matmul", "conv", "lstm", "mlp")
 EXTRA = 1.1
 LOW_NOISE = 0.03
-PEER_REPEATS = 3  # back to back, once quiet and once beside the neighbour
-STEADY_PYPERF_REPEATS = 2  # pyperf takes most of the benchmark's time
+# Back to back, once quiet and once beside the neighbour. The quicker a peer, the more it gets.
+PEER_REPEATS = {"pyperf": 2, "asv": 3, "torch.utils.benchmark": 4}
 # Seconds for a run, and for resuming it while it is unsure. They add up to the default.
-BUDGETS = (15, 25, 110)
+BUDGETS = (20, 15, 30, 85)
 
 
 def _matrix(folder: Path, torch: str, step: str, units: int = 10) -> Path:
@@ -39,7 +39,9 @@ def install(folder: Path, torch: str) -> str:
     return built(_matrix(folder, torch, STEPS[0]), "local")[1][0].install.python
 
 
-def ours(folder: Path, torch: str, step: str, noisy: bool, planted: bool) -> dict[str, Any]:
+def ours(
+    folder: Path, torch: str, step: str, noisy: bool, planted: bool, until_same: bool
+) -> dict[str, Any]:
     matrix = _matrix(folder, torch, step, 11 if planted else 10)
     wall, flags = 0.0, ["--out", str(folder / "run")]
     for budget in BUDGETS:
@@ -50,14 +52,16 @@ def ours(folder: Path, torch: str, step: str, noisy: bool, planted: bool) -> dic
         analysis = analyse(run)
         [found], [standing] = analysis.comparisons, analysis.standings
         # Identical builds need to be called `same` only where the noise allows it.
-        is_noisy = found.low is not None and (found.noise or 0) >= LOW_NOISE
-        if found.verdict != "unsure" or (is_noisy and not planted):
+        is_owed = planted or (until_same and (found.noise or 0) < LOW_NOISE)
+        if found.verdict != "unsure" or (found.low and not is_owed):
             break
     shown = [found, *standing.overall, standing.lead]
     return {
         **{key: getattr(found, key) for key in ("speedup", "low", "high", "verdict", "noise")},
         "rounds": found.rounds,
         "wall": wall,
+        "until_same": until_same,
+        "dropped": sum(each.phases.get("dropped turns", 0) for each in run.rounds),
         "any_difference": any(each and each.verdict in ("faster", "slower") for each in shown),
         "host": run.host.kind,
     }
@@ -67,7 +71,7 @@ def peer(
     folder: Path, python: str, name: str, step: str, noisy: bool, steady: bool
 ) -> dict[str, Any]:
     place = Place(python, folder, step, STEADY_ALLOCATOR if steady else {})
-    repeats = STEADY_PYPERF_REPEATS if steady and name == "pyperf" else PEER_REPEATS
+    repeats = PEER_REPEATS[name]
     prepare(place, repeats)
     with locks.timing(lambda: None), neighbour(noisy):
         started = time.perf_counter()

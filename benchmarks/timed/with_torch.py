@@ -1,7 +1,6 @@
 import os
 
-import torch
-from steps import setup
+from steps import setup, torch
 from torch.utils.benchmark import Timer
 
 # Its default of one thread would time something other than the rest do.
