@@ -16,7 +16,7 @@ class Scripted:
         self.contender, self.shareable = Contender(name, start=None), {}
 
     def send(self, op, limit, **fields):
-        pass
+        self.journal.append((self.name, op, 0))
 
     def reply(self):
         return {}
@@ -41,9 +41,9 @@ class Preempted(Scripted):
         return reply | {"seconds": 0.002, "waited": 0.03} if is_hit else reply
 
 
-def turns_of(workers):
+def turns_of(workers, seed=0):
     case = Case(Workload("w", "matmul"), {}, {"device": "cpu"})
-    return Turns(case, workers, Plan(1, 0, turns=10), random.Random(0), 1)
+    return Turns(case, workers, Plan(1, 0, turns=10), random.Random(seed), 1)
 
 
 def schedule(**seconds):
@@ -62,6 +62,15 @@ def test_short_steps_get_ten_rewarmed_turns_of_equal_counts_in_balanced_orders()
         first == second[::-1] for first, second in zip(orders[::2], orders[1::2], strict=True)
     )
     assert len(set(orders[::2])) > 1
+
+
+def test_no_build_is_always_set_up_first():
+    firsts = set()
+    for seed in range(8):
+        journal = []
+        turns_of([Scripted(name, 0.001, journal) for name in "ab"], seed).take()
+        firsts.add(journal[0][:2])
+    assert firsts == {("a", "open"), ("b", "open")}
 
 
 def test_long_steps_get_fewer_turns_and_no_rewarming():

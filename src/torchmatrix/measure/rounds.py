@@ -62,7 +62,9 @@ class Rounds:
         self, number: int, index: int, group: list[Worker], cases: Sequence[Case], turn_count: int
     ) -> Round:
         started, shuffler = time.monotonic(), random.Random(f"{self._plan.seed} {number} {index}")
-        imports = self._begin(group, cases, one_by_one=number in _IMPORT_ROUNDS)
+        # Who starts first gets other pages of memory, and that must not always be the same build.
+        order = shuffler.sample(group, len(group))
+        imports = self._begin(order, cases, one_by_one=number in _IMPORT_ROUNDS)
         phases = defaultdict(float, {"import": time.monotonic() - started})
         before = _pressure(group)
         plan = replace(self._plan, turns=turn_count)
@@ -87,6 +89,7 @@ class Rounds:
                 checked += check(case, self._able(group, case), self._baselines[case.device])
                 phases["outputs"] += time.monotonic() - checking
         pressure = replace(_growth(before, _pressure(group)), crowded=round(crowded, 3))
+        imports = dict(sorted(imports.items()))
         return Round(number, 0, tuple(samples), (), tuple(checked), imports, pressure, phases)
 
     def _size_up(self, cases: Sequence[Case]) -> None:

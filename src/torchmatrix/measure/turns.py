@@ -62,6 +62,7 @@ class Turns:
 
     def take(self, *, is_patient: bool = True) -> list[Sample]:
         started = time.monotonic()
+        self._shuffler.shuffle(self._workers)
         for worker in self._workers:
             send_open(worker, self._case, checking=False)
         opened = self._each("setup", lambda worker: worker.reply())
@@ -70,7 +71,6 @@ class Turns:
             worker.shareable.setdefault(self._case.workload.name, work.pop("shareable", []))
             self._tallies[worker.name] = _Tally(Work(**work))
         set_up = time.monotonic()
-        self._shuffler.shuffle(self._workers)
         for name, turn in self._turn("the first call", 1).items():
             self._tallies[name].first_call = turn["seconds"]
         step_seconds = self._warm_up()
