@@ -149,7 +149,7 @@ def table(runs: int = 2000) -> str:
     rows = [
         [name, *("–" if rate is None else f"{rate:.1%}" for rate in vars(found).values())]
         for name, scenario in SCENARIOS.items()
-        for found in [rates(scenario, runs // 10 if scenario.cases > 10 else runs)]
+        for found in [rates(scenario, runs)]
     ]
     headers = ("Noise", "False verdicts", "`same`", "10% found", "Intervals right")
     return tabulate(rows, headers, "github", disable_numparse=True)
