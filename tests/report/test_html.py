@@ -63,7 +63,7 @@ def test_names_stay_text_and_a_cell_opens_its_details(opened):
 
     page.locator("#map button").nth(1).click()
     expect(page.locator("#about")).to_contain_text("First call")
-    expect(page.locator("#rounds .role-mark path")).to_have_count(24)
+    expect(page.locator("#rounds .role-mark path")).to_have_count(2 * len(run.rounds))
     page.keyboard.press("Escape")
     page.select_option("#verdict", "problem")
     expect(page.locator("#map tbody tr")).to_have_count(1)
