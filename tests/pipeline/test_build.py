@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("sandbox")
 PASSWORD = "s3cret-p@ss"
 
 
+@pytest.mark.slow_in_docker
 def test_a_failed_build_shows_its_log_and_the_others_are_built_once(engine, tmp_path):
     good, liar = wheel(tmp_path, "2.8.0"), wheel(tmp_path, "2.8.1", says="2.1.0")
     broken = tmp_path / good.name.replace("2.8.0", "2.8.2")
@@ -84,6 +85,7 @@ def test_a_rendered_folder_builds_with_plain_docker_build(client, tmp_path, sand
 
 
 @pytest.mark.skipif(driver_version() is not None, reason="this host has a GPU")
+@pytest.mark.slow_in_docker
 def test_with_no_gpu_a_cuda_build_runs_its_cpu_cases_and_skips_the_rest(engine, tmp_path):
     write("idle.py", "def setup(device): return int")
     path = wheel(tmp_path, "2.8.0+cu128", cuda="12.8")

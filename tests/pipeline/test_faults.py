@@ -136,6 +136,7 @@ def test_a_broken_download_is_not_kept_and_a_built_matrix_works_offline(engine, 
 @pytest.mark.parametrize(
     "number", [pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL]
 )
+@pytest.mark.slow_in_docker
 def test_a_build_that_is_stopped_leaves_no_process_and_is_not_taken_for_done(
     engine, tmp_path, sandbox, number
 ):

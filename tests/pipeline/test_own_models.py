@@ -11,6 +11,7 @@ def pair(real):
     return f"builds: {{a: {{{real}}}, b: {{{real}}}}}\n"
 
 
+@pytest.mark.slow_in_docker
 def test_a_file_gets_its_siblings_data_and_requirements_and_its_three_parts_are_used(pair):
     write("project/layers/__init__.py", "from helper import WIDTH")
     write("project/helper.py", "WIDTH = int(open('width.txt').read())")
@@ -42,6 +43,7 @@ def test_a_file_gets_its_siblings_data_and_requirements_and_its_three_parts_are_
     assert not any(name.startswith("nvidia") for name in packages), "pip brought another torch"
 
 
+@pytest.mark.slow_in_docker
 def test_a_requirement_that_needs_another_torch_fails_the_build(real):
     write("model.py", "def setup(device): return int")
     write(
