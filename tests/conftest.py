@@ -1,11 +1,13 @@
 import os
 import sys
+import venv
+import zipfile
 
 import pytest
 from hypothesis import settings
 
 from support.cli import torchmatrix
-from support.servers import closed_url
+from support.servers import closed_url, wheel
 from torchmatrix.engines.docker.client import connect
 from torchmatrix.engines.docker.images import host_debian_mirror
 from torchmatrix.matrix.load import load_matrix
@@ -121,3 +123,14 @@ def sandbox(sandbox_env, monkeypatch):
 def quick(interpreters):
     """Real PyTorch where the engine does not matter."""
     return f"source: existing, python: '{interpreters['openblas']}'"
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    """The keys of a build whose torch is a version number, for workloads that need no more."""
+    folder = tmp_path_factory.mktemp("stand-in")
+    venv.create(folder, symlinks=True)
+    [packages] = folder.glob("lib/python*/site-packages")
+    with zipfile.ZipFile(wheel(folder, "2.8.0")) as archive:
+        archive.extractall(packages)
+    return f"source: existing, python: '{folder}/bin/python'"

@@ -43,18 +43,25 @@ def test_commands_in_the_docs_parse():
     assert all(parser().parse_args(command).run for command in commands)
 
 
-def test_every_key_and_workload_is_documented():
+def undocumented(words, before="`"):
+    """Whole words only: --refresh does not document --ref."""
     text = "".join(page.read_text() for page in PAGES)
-    words = (*TOP_KEYS, *BUILD_KEYS, *WORKLOAD_KEYS, *WORKLOADS)
-    assert [word for word in words if f"`{word}" not in text] == []
+    return [word for word in words if not re.search(rf"{before}{word}(?![\w-])", text)]
+
+
+def test_a_word_is_not_documented_by_a_longer_one():
+    assert undocumented(["--refresh", "--refres"]) == ["--refres"]
+
+
+def test_every_key_and_workload_is_documented():
+    assert undocumented([*TOP_KEYS, *BUILD_KEYS, *WORKLOAD_KEYS, *WORKLOADS]) == []
 
 
 def test_every_command_and_flag_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
     [commands] = [action.choices for action in parser()._actions if action.choices]
     flags = {f for sub in commands.values() for a in sub._actions for f in a.option_strings}
-    assert [name for name in commands if f"`{name}" not in text] == []
-    assert [flag for flag in flags - {"--help"} if flag not in text] == []
+    assert undocumented(commands) == []
+    assert undocumented(flags - {"-h", "--help"}, before="[`[ ]") == []
 
 
 def test_links_lead_to_files():

@@ -5,10 +5,9 @@ import os
 import subprocess
 import sys
 import time
+from importlib.metadata import entry_points
 from pathlib import Path
 from textwrap import dedent
-
-from torchmatrix.cli.arguments import parser
 
 COMMAND = [sys.executable, "-m", "torchmatrix"]
 ROOT = Path(__file__).parents[2]
@@ -58,11 +57,18 @@ def bench(*args, status=0, budget=1, out="run"):
     return Result(out, printed)
 
 
-def called(capsys, *args, status=0):
-    """In this process, for the commands that start no worker."""
-    parsed = parser().parse_args(list(map(str, args)))
-    assert parsed.run(parsed) == status
-    return " ".join(capsys.readouterr().out.split())
+def called(capsys, *args, status=0, stderr=False):
+    """In this process, which saves the imports. Gives what it printed, as one line."""
+    [command] = entry_points(group="console_scripts", name="torchmatrix")
+    environment = dict(os.environ)
+    try:
+        found = command.load()(list(map(str, args)))
+    finally:  # it sets the proxy and the CA bundle for its clients
+        os.environ.clear()
+        os.environ.update(environment)
+    printed = capsys.readouterr()
+    assert found == status, printed.out + printed.err
+    return " ".join((printed.err + printed.out if stderr else printed.out).split())
 
 
 def conclusion(printed):

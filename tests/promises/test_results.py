@@ -1,0 +1,99 @@
+"""What the release stored opens whole. The release itself makes the results, there and then."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.cli import Result, called, conclusion, torchmatrix, write
+from support.release import losses
+from support.servers import served, wheel
+
+# Sentences for people, whose wording may improve.
+PROSE = (".answer", ".findings")
+
+
+def rounds_in(folder):
+    return {path.name: path.read_text() for path in Path(folder, "rounds").glob("*.json")}
+
+
+@pytest.fixture
+def pair(stand_in):
+    write(
+        "work.py",
+        """
+        import os, time
+
+        def setup(device, n=0):
+            return lambda: time.sleep(0.002 if "THP_MEM_ALLOC_ENABLE" in os.environ else 0.04)
+        """,
+    )
+    write("matrix.yaml", f"builds: {{a: {{{stand_in}}}, b: {{{stand_in}}}}}")
+
+
+@pytest.mark.parametrize("name", ["example", "source-vs-binary"])
+def test_a_real_run_gives_every_key_and_value_that_it_gave(release, capsys, name):
+    old = release.folder / "results" / name
+    shutil.copytree(old / "rounds", "run/rounds")
+    shutil.copy(old / "run.json", "run")
+    called(capsys, "report", "run")
+    comparison = json.loads((old / "comparison.json").read_text())
+    lost = losses(Result("run").comparison, comparison)
+    assert [place for place in lost if not place.startswith(PROSE)] == []
+    assert {"answer", "findings"} <= Result("run").comparison.keys()
+    tables = [Path(folder, "comparison.csv").read_text().splitlines() for folder in ("run", old)]
+    new_columns, old_columns = (next(csv.reader(lines)) for lines in tables)
+    assert new_columns[: len(old_columns)] == old_columns
+    assert len(tables[0]) == len(tables[1])
+    assert {path.name for path in old.iterdir()} <= {path.name for path in Path("run").iterdir()}
+
+
+def test_its_shards_resume_with_their_arguments_merge_and_enter_the_history(release, pair, capsys):
+    flags = "--workload=work.py", "--sweep=n=1,2", "--baseline=b", "--budget=0.1"
+    for index in (1, 2):
+        release.torchmatrix("bench", *flags, f"--shard={index}/2", f"--out=shards/{index}")
+    before, header = rounds_in("shards/1"), Result("shards/1").run
+
+    called(capsys, "bench", "--resume", "shards/1", "--budget", 0.1)
+    resumed = Result("shards/1")
+    assert before.items() < rounds_in("shards/1").items()
+    assert losses(resumed.run, header) == [".plan.budget"]
+    assert resumed.compared("a", "n=1")["rounds"] == 2
+
+    called(capsys, "merge", "shards", "--out", "results/all")
+    merged = Result("results/all")
+    assert [found["rounds"] for found in merged.comparison["comparisons"]] == [2, 1]
+    last = json.loads(rounds_in("results/all")["0003.json"])
+    assert losses(last, json.loads(rounds_in("shards/2")["0001.json"])) == [".number"]
+    assert "work[device=cpu,n=2]" in called(capsys, "history")
+
+
+def test_its_tuning_is_exported(release, pair, capsys):
+    others = "allocator binding waiting openmp threads channels_last onednn mode"
+    skips = [f"--skip={group}" for group in others.split()]
+    printed = release.torchmatrix("tune", "a", "--workload=work.py", *skips, "--out=tuned")
+    assert conclusion(printed).startswith("Confirmed gain")
+    called(capsys, "export", "a", "--tuned", "tuned", "--out", "out")
+    assert "export THP_MEM_ALLOC_ENABLE=1" in Path("out/settings.sh").read_text()
+    assert "faster" in called(capsys, "report", "tuned/confirmation")
+
+
+def test_its_bisection_resumes_without_measuring_again(release, tmp_path, sandbox):
+    for version in ("2.0.1", "2.1.2", "2.2.2"):
+        wheel(tmp_path / "index/torch", version, python="311")
+    write(
+        "work.py",
+        "import torch\ndef setup(device):\n assert torch.__version__ < '2.2'\n return int",
+    )
+    with served(tmp_path / "index") as url:
+        write("matrix.yaml", f"builds: {{own: {{index: '{url}'}}}}")
+        flags = "--good=2.0", "--bad=2.2", "--workload=work.py", "--engine=local", "--out=out"
+        expected = conclusion(release.torchmatrix("bisect", "own", *flags))
+        state = json.loads(Path("out/bisection.json").read_text())
+        printed = torchmatrix("bisect", "--resume", "out")
+    assert "began to fail in 2.2.2" in expected
+    assert conclusion(printed) == expected
+    assert "Round 1" not in printed and "building" not in printed
+    assert losses(json.loads(Path("out/bisection.json").read_text()), state) == []
