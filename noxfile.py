@@ -58,6 +58,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def unit(session: nox.Session) -> None:
+    """Run the tests that need no engine, download or PyTorch."""
+    install(session, "[test]")
+    session.run("pytest", "-m", "not slow and not integration and not gpu", *session.posargs)
+
+
+@nox.session(default=False)
 def slow(session: nox.Session) -> None:
     """Run the checks that need large images or long measurements."""
     install(session, "[test,ray]")

@@ -17,12 +17,14 @@ from product import COMMAND, ROOT, built, wall_time, write_matrix
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.engines.docker.client import connect
 from torchmatrix.engines.docker.engine import DockerEngine
-from torchmatrix.engines.host import write_certificates
-from torchmatrix.measure.groups import Room
+from torchmatrix.engines.scripts import write_certificates
+from torchmatrix.matrix.load import load_matrix
+from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.model.variation import Variation
-from torchmatrix.pipeline.timing import Bench, bench_for, cases_for, new_plan
+from torchmatrix.runner.runner import cases_for, open_runner
 from torchmatrix.store.runs import load_run
+from torchmatrix.system import locks
 
 DEFAULT = ROOT / "matrix.yaml"
 CONDA = {"a": {"source": "conda"}}
@@ -53,11 +55,12 @@ def container(folder: Path) -> Result:
     matrix = write_matrix(folder, builds=CONDA, workloads="matmul")
     (local, [here]), (docker, [inside]) = built(matrix, "local"), built(matrix, "docker")
     inside = inside.varied("container", Variation())
-    with bench_for(local) as stand, stand.alone():
-        cases = cases_for(local, [here])
-        run = stand.new_run([here, inside], cases, new_plan(local, math.inf))
-        contenders = [stand.contender(here), Bench(docker, stand.bundle).contender(inside)]
-        with closing(Rounds(contenders, cases, run, Room(math.inf))) as rounds:
+    with open_runner(load_matrix(matrix), local.launcher) as runner, locks.timing():
+        cases = cases_for(load_matrix(matrix), [here])
+        run = runner.new_run([here, inside], cases, runner.new_plan(math.inf, gate=None))
+        in_docker = replace(runner, launcher=docker.launcher)
+        specs = [runner.worker_spec(here), in_docker.worker_spec(inside)]
+        with closing(Rounds(specs, cases, run, MemoryBudget(math.inf))) as rounds:
             for number in range(1, run.plan.looks[1] + 1):
                 latest = rounds.measure(number, [cases[0].name], run.plan.turns)
                 run = replace(run, rounds=(*run.rounds, latest))
@@ -84,10 +87,10 @@ def start_up(folder: Path) -> Result:
 
 def cold_build(folder: Path) -> Result:
     """Both sides start from the same base image, with no layer and no download cached."""
-    job, ready = built(DEFAULT, "docker")
-    assert isinstance(job.engine, DockerEngine)
-    settings = job.matrix.settings
-    base = job.engine.images.present_base(settings.base_image) or settings.base_image
+    builder, ready = built(DEFAULT, "docker")
+    assert isinstance(builder.engine, DockerEngine)
+    settings = builder.lookup.settings
+    base = builder.engine.images.present_base(settings.base_image) or settings.base_image
     pip = ready[0].resolved
     env = {
         **os.environ,

@@ -7,9 +7,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from torchmatrix.builder.builder import Builder, open_builder
+from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.matrix.load import load_matrix
-from torchmatrix.pipeline.build import Ready, prepare_builds
-from torchmatrix.pipeline.job import Job, start_job
+from torchmatrix.matrix.selection import chosen_builds
 
 ROOT = Path(__file__).parents[1]
 COMMAND = (sys.executable, "-m", "torchmatrix")
@@ -28,9 +29,8 @@ def write_matrix(folder: Path, **keys: Any) -> Path:
     return folder / "matrix.yaml"
 
 
-def built(matrix: Path, engine: str) -> tuple[Job, list[Ready]]:
-    job = start_job(load_matrix(matrix), [], engine)
-    ready = [build for build in prepare_builds(job) if isinstance(build, Ready)]
-    if len(ready) < len(job.builds):
-        raise SystemExit("a build failed; see above")
-    return job, ready
+def built(file: Path, engine: str) -> tuple[Builder, list[ReadyBuild]]:
+    matrix = load_matrix(file)
+    builds = chosen_builds(matrix, [])
+    builder = open_builder(matrix, builds, engine)
+    return builder, builder.prepare_all(builds)

@@ -14,17 +14,8 @@ from pathlib import Path
 
 from product import COMMAND
 
-from torchmatrix.model.run import (
-    BuildRecord,
-    CaseRecord,
-    Fingerprint,
-    Host,
-    Plan,
-    Round,
-    Run,
-    Sample,
-    Work,
-)
+from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.run import BuildRecord, CaseRecord, Host, Plan, Round, Run, Sample, Work
 from torchmatrix.store.runs import save_round, save_run
 
 BUILDS, CASES, ROUNDS, TURNS = 20, 200, 64, 20

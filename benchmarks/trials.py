@@ -10,9 +10,9 @@ from peers import PEERS, Place, prepare
 from product import COMMAND, ROOT, built, wall_time, write_matrix
 
 from torchmatrix.analysis.verdicts import analyse
-from torchmatrix.engines import locks
 from torchmatrix.model.preloads import STEADY_ALLOCATOR
 from torchmatrix.store.runs import load_run
+from torchmatrix.system import locks
 
 STEPS = ("matmul", "conv", "lstm", "mlp")
 EXTRA = 1.1
@@ -73,7 +73,7 @@ def peer(
     place = Place(python, folder, step, STEADY_ALLOCATOR if steady else {})
     repeats = PEER_REPEATS[name]
     prepare(place, repeats)
-    with locks.timing(lambda: None), neighbour(noisy):
+    with locks.timing(), neighbour(noisy):
         started = time.perf_counter()
         seconds = [PEERS[name].measure(place, number) for number in range(repeats)]
         wall = time.perf_counter() - started

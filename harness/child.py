@@ -7,13 +7,14 @@ import re
 import sys
 import traceback
 from pathlib import Path
-from typing import Callable
+from typing import Any
 
-from . import cores, libtorch, profiling
+from . import cores, libtorch, profiling, protocol
 from .case import Case
 from .fingerprint import fingerprint
 from .outputs import first_outputs
-from .pipe import Message, Misuse, Pipe, Skipped, failed
+from .pipe import Pipe
+from .protocol import Failure
 from .timing import turn
 
 _HARNESS = str(Path(__file__).parent)
@@ -24,29 +25,26 @@ _UNSUPPORTED = re.compile(
     r"|No working C\+\+ compiler|InvalidCxxCompiler|Cannot find a working triton"
     r"|could not create a primitive descriptor"
 )
-_ON_A_CASE: dict[str, Callable[[Case, Message], Message]] = {
-    "turn": turn,
-    "outputs": lambda case, _: first_outputs(case),
-    "operators": profiling.operators,
-    "state": profiling.state,
-}
 
 
 def serve(pipe: Pipe) -> None:
-    case, request = None, pipe.receive()
+    """The first request opens a case, or asks for the fingerprint. Later ones use that case."""
+    case, line = None, pipe.receive()
     while True:
+        request, _ = protocol.decode_request(line)
+        reply: object
         try:
-            if request["op"] == "fingerprint":
-                result = fingerprint(request)
-            elif request["op"] == "open":
-                if request["frontend"] == "cpp":
+            if isinstance(request, protocol.Probe):
+                reply = fingerprint(request)
+            elif isinstance(request, protocol.Open):
+                if request.frontend == "cpp":
                     libtorch.become(request, pipe)
                 case = Case(request)
-                result = {**case.work, "shareable": [m for m in _SHAREABLE if m in sys.modules]}
+                shareable = tuple(module for module in _SHAREABLE if module in sys.modules)
+                reply = protocol.Opened(case.work, shareable)
             else:
                 assert case
-                result = _ON_A_CASE[request["op"]](case, request)
-            reply = {"ok": result}
+                reply = _answer(case, request)
         except BaseException as error:
             reply = _failure(error)
         for stream in (sys.__stdout__, sys.__stderr__):
@@ -54,25 +52,36 @@ def serve(pipe: Pipe) -> None:
                 stream.flush()
         try:
             with cores.parked():
-                pipe.send(reply)
-                request = pipe.receive()
+                pipe.send(protocol.encode_reply(reply))
+                line = pipe.receive()
         except EOFError:
             return
 
 
-def _failure(error: BaseException) -> Message:
+def _answer(case: Case, request: protocol.Request[Any]) -> object:
+    if isinstance(request, protocol.Turn):
+        return turn(case, request)
+    if isinstance(request, protocol.ReadOutputs):
+        return first_outputs(case)
+    if isinstance(request, protocol.ProfileTurn):
+        return profiling.profile_turn(case, request)
+    assert isinstance(request, protocol.ReadConditions)
+    return profiling.conditions(case, request)
+
+
+def _failure(error: BaseException) -> Failure:
+    if isinstance(error, Failure):
+        return error
     text = str(error).strip()
     first_line = text.splitlines()[0] if text else ""
-    if isinstance(error, (Skipped, NotImplementedError)) or _UNSUPPORTED.search(text):
-        return failed("skipped", first_line or "not implemented")
-    if isinstance(error, Misuse):
-        return failed("error", first_line, text[len(first_line) :].strip())
+    if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(text):
+        return Failure("skipped", first_line or "not implemented")
     reason = f"{type(error).__name__}: {first_line}"
     if isinstance(error, SystemExit):
         reason = f"the workload called sys.exit({error.code!r})"
     if isinstance(error, FileNotFoundError):
         reason += ' (a worker sees only the workload\'s code and its "files")'
-    return failed("error", reason, _their_traceback(error))
+    return Failure("error", reason, _their_traceback(error))
 
 
 def _their_traceback(error: BaseException) -> str:

@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Callable
@@ -16,8 +17,8 @@ from typing import Any, Callable
 import torch
 
 from . import libraries, machine
-from .pipe import Message
 from .prepare import EXTENSION, Preparer
+from .protocol import Fingerprint, Gpu, Probe
 
 _NOTABLE = re.compile(r"lib(mkl|.*blas|blis|.*omp|.*malloc|dnnl|cudnn|cudart|nvpl|stdc\+\+)")
 _TUNING = re.compile(
@@ -25,35 +26,37 @@ _TUNING = re.compile(
 )
 
 
-def fingerprint(request: Message) -> Message:
+def fingerprint(request: Probe) -> Fingerprint:
     environment = {name: text for name, text in os.environ.items() if _TUNING.fullmatch(name)}
     config = _optional(lambda: torch.__config__.show()) or ""
     commit = _optional(lambda: torch.version.git_version) or ""
     onednn = re.search(r"(?:MKL-DNN|oneDNN) v?([\d.]+)", config)
-    kernels, extension = _convolve(request["extension"]) if hasattr(torch, "nn") else ([], None)
-    found = {
-        "torch": str(torch.__version__),
-        "python": platform.python_version(),
-        "commit": commit if re.fullmatch(r"[0-9a-f]{40}", commit) else None,
-        "blas": _blas(config),
-        "blas_threading": _optional(lambda: libraries.openblas_threading(torch._C.__file__)),
-        "openmp": libraries.openmp(),
-        "allocator": libraries.allocator(),
-        "affinity": machine.CORES,
-        "environment": dict(sorted(environment.items())),
-        "onednn": onednn[1] if onednn else None,
-        "onednn_kernels": kernels,
-        "extension": extension,
-        "isa": _optional(lambda: torch.backends.cpu.get_cpu_capability()),
-        "threads": _optional(lambda: torch.get_num_threads()),
-        "cuda": _optional(lambda: torch.version.cuda),
-        "config": config,
-        "loaded": [path.name for path in libraries.loaded() if _NOTABLE.match(path.name)],
-        "packages": _packages(),
-        "wheels": _wheels(),
-        **_domain_libraries(request["libraries"]),
-    }
-    return {**found, **(_cuda(config) if found["cuda"] else {})}
+    kernels, extension = _convolve(request.extension) if hasattr(torch, "nn") else ([], None)
+    domain_libraries, library_errors = _domain_libraries(request.libraries)
+    found = Fingerprint(
+        torch=str(torch.__version__),
+        python=platform.python_version(),
+        commit=commit if re.fullmatch(r"[0-9a-f]{40}", commit) else None,
+        blas=_blas(config),
+        blas_threading=_optional(lambda: libraries.openblas_threading(torch._C.__file__)),
+        openmp=tuple(libraries.openmp()),
+        allocator=libraries.allocator(),
+        affinity=machine.CORES,
+        environment=dict(sorted(environment.items())),
+        onednn=onednn[1] if onednn else None,
+        onednn_kernels=tuple(kernels),
+        extension=extension,
+        isa=_optional(lambda: torch.backends.cpu.get_cpu_capability()),
+        threads=_optional(lambda: torch.get_num_threads()),
+        cuda=_optional(lambda: torch.version.cuda),
+        config=config,
+        loaded=tuple(path.name for path in libraries.loaded() if _NOTABLE.match(path.name)),
+        packages=_packages(),
+        wheels=tuple(_wheels()),
+        libraries=domain_libraries,
+        library_errors=library_errors,
+    )
+    return _with_cuda(found) if found.cuda else found
 
 
 def _optional(ask: Callable[[], Any]) -> Any:
@@ -108,39 +111,40 @@ def _wheels() -> list[str]:
     return sorted(names - {""})
 
 
-def _domain_libraries(names: list[str]) -> Message:
+def _domain_libraries(names: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The version of each that imports, and the error of each that does not."""
     versions, errors = {}, {}
     for name in names:
         try:
             versions[name] = str(importlib.import_module(name).__version__)
         except Exception as error:
             errors[name] = f"{type(error).__name__}: {error}"[:300]
-    return {"libraries": versions, "library_errors": errors}
+    return versions, errors
 
 
-def _cuda(config: str) -> Message:
-    cudnn = re.search(r"CUDNN_VERSION=(\d+)\.(\d+)\.(\d+)", config)
-    found: Message = {"cudnn": ".".join(cudnn.groups()) if cudnn else None}
+def _with_cuda(found: Fingerprint) -> Fingerprint:
+    cudnn = re.search(r"CUDNN_VERSION=(\d+\.\d+\.\d+)", found.config)
+    found = replace(found, cudnn=cudnn[1] if cudnn else None)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             if not torch.cuda.is_available():
                 cause = str(caught[0].message).split(". ")[0] if caught else "no GPU is visible"
-                return {**found, "gpu_problem": cause}
+                return replace(found, gpu_problem=cause)
             # Fails where the build has no kernels for this GPU's architecture.
             torch.ones(2, device="cuda").sum().item()
         except RuntimeError as error:
-            return {**found, "gpu_problem": str(error).splitlines()[0]}
+            return replace(found, gpu_problem=str(error).splitlines()[0])
     device = torch.cuda.get_device_properties(0)
-    found["gpu"] = {
-        "name": device.name,
-        "memory": device.total_memory,
-        "capability": f"{device.major}.{device.minor}",
-        "driver": _driver(),
-        "tf32_matmul": torch.backends.cuda.matmul.allow_tf32,
-        "tf32_cudnn": torch.backends.cudnn.allow_tf32,
-    }
-    return found
+    gpu = Gpu(
+        name=device.name,
+        memory=device.total_memory,
+        capability=f"{device.major}.{device.minor}",
+        driver=_driver(),
+        tf32_matmul=torch.backends.cuda.matmul.allow_tf32,
+        tf32_cudnn=torch.backends.cudnn.allow_tf32,
+    )
+    return replace(found, gpu=gpu)
 
 
 def _driver() -> str | None:

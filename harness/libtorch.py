@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import tempfile
 from pathlib import Path
 
-from . import machine, options
+from . import machine, settings
 from .case import load
+from .devices import DEVICES
 from .outputs import raw_bytes
-from .pipe import Message, Pipe, Skipped
+from .pipe import Pipe
+from .protocol import Open, Opened, encode_reply, skipped
 
 _UNDERSTOOD = ("device", "threads", "cudnn")
 
 
-def become(request: Message, pipe: Pipe) -> None:
-    chosen, params = request["options"], request["params"]
-    net = getattr(load(request), "NET", None) if request["module"] else None
+def become(request: Open, pipe: Pipe) -> None:
+    chosen, params = request.options, request.params
+    net = getattr(load(request), "NET", None) if request.module else None
     if net is None:
-        raise Skipped("only ae1d, discriminator and ae2d are written in C++")
+        raise skipped("only ae1d, discriminator and ae2d are written in C++")
     for option in chosen:
         if option not in _UNDERSTOOD:
-            raise Skipped(f"the C++ nets do not take {option}")
-    options.apply(chosen)
+            raise skipped(f"the C++ nets do not take {option}")
+    DEVICES[chosen["device"]]()  # fails where there is no such device
+    settings.apply(chosen)
     model, x = net.initial(**params)
     with tempfile.TemporaryFile() as data:
         for tensor in (*model.parameters(), x):
@@ -37,9 +39,9 @@ def become(request: Message, pipe: Pipe) -> None:
             os.sched_setaffinity(0, machine.AFFINITY)
         program = str(Path(sys.prefix, "bin", "nets"))
         arguments = [
-            *(request["module"], params["phase"], len(x), params.get("size", 0)),
-            *(chosen["device"], options.thread_count(chosen) or 0, chosen.get("cudnn", "")),
+            *(request.module, params["phase"], len(x), params.get("size", 0)),
+            *(chosen["device"], settings.thread_count(chosen) or 0, chosen.get("cudnn", "")),
             *descriptors,
-            json.dumps({"ok": net.work(params["phase"])}),
+            encode_reply(Opened(net.work(params["phase"]))).decode(),
         ]
         os.execv(program, [program, *map(str, arguments)])

@@ -44,7 +44,7 @@ def quota() -> float | None:
     return min(found, default=None)
 
 
-def pressure() -> dict[str, float]:
+def counters() -> dict[str, Any]:
     """Counters that only grow, of what has held the CPU back."""
     stats = [_read(f"{folder}/cpu.stat") for folder in _cgroups()]
     micro = re.findall(r"^throttled_usec (\d+)", "\n".join(stats), re.M)

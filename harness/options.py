@@ -1,68 +1,145 @@
-"""The options that need nothing from a workload."""
+"""The options of a case, one row each. The host imports this file too, through a link.
+
+The matrix file's reader and schema, `explain`, `tune` and `export` all work from this table.
+It must not import torch, so the functions in it are given that module.
+"""
 
 from __future__ import annotations
 
-import ctypes
-import math
-import os
-from typing import Any, Callable
+from dataclasses import dataclass
+from typing import Any, Callable, Union
 
-import torch
+from .protocol import skipped
 
-from . import machine
-from .libraries import loaded
-from .pipe import Message, Misuse, Skipped
+Value = Union[bool, int, float, str]
+SWITCH = (False, True)
 
 
-def thread_count(options: Message) -> int | None:
-    threads = options.get("threads")
-    if threads != "all":
-        return threads
-    return min(machine.CORES, math.ceil(machine.quota() or machine.CORES))
+@dataclass(frozen=True)
+class Tunable:
+    """A value that `tune` tries."""
+
+    label: str
+    value: Value
+    lossy: bool = False  # it changes the results
+    needs: str | None = None  # a field of the build's fingerprint that must be set
 
 
-def apply(options: Message) -> None:
-    """Before setup, for what it starts, and again after it, in case it had settings of its own."""
-    if options["device"] == "cuda" and not torch.cuda.is_available():
-        raise Misuse("CUDA was asked for and this worker has no GPU")
-    _set_threads(thread_count(options))
-    if "cudnn" in options:
-        torch.backends.cudnn.deterministic = options["cudnn"] == "deterministic"
-        torch.backends.cudnn.benchmark = options["cudnn"] == "benchmark"
-    if "tf32" in options:
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = options["tf32"]
-    if "onednn" in options:
-        if options["onednn"] and not torch.backends.mkldnn.is_available():
-            raise Skipped("this build has no oneDNN")
-        torch.backends.mkldnn.enabled = options["onednn"]
-    if "flush_denormal" in options and not torch.set_flush_denormal(options["flush_denormal"]):
-        raise Skipped("this build cannot flush denormals")
+@dataclass(frozen=True)
+class Option:
+    name: str
+    description: str
+    values: tuple[Value, ...]
+    code: str = ""  # the line that has its effect in a user's program, with {} for the value
+    # Sets one of torch's switches. Options that change the model or wrap the step have none:
+    # they are in prepare.py and settings.py.
+    apply: Callable[[Any, Any], None] | None = None
+    neutral: Value | None = None  # a value that needs no code
+    takes_count: bool = False  # a whole number is a value too
+    cuda_only: bool = False
+    tunable: Tunable | None = None
 
 
-def _set_threads(threads: int | None) -> None:
-    if threads:
-        torch.set_num_threads(threads)
-        # For the programs that a command or the C++ frontend starts.
-        os.environ.update(OMP_NUM_THREADS=str(threads), MKL_NUM_THREADS=str(threads))
-    # torch tells only OpenMP and MKL. Left alone, BLIS would run on one thread.
-    for path in loaded():
-        if path.name.startswith("libblis") and (threads or "BLIS_NUM_THREADS" not in os.environ):
-            ctypes.CDLL(str(path)).bli_thread_set_num_threads(
-                ctypes.c_int64(torch.get_num_threads())
-            )
-        if path.name.startswith("libopenblas") and threads:
-            getattr(ctypes.CDLL(str(path)), "openblas_set_num_threads", int)(threads)
+def _set_onednn(torch: Any, enabled: bool) -> None:
+    if enabled and not torch.backends.mkldnn.is_available():
+        raise skipped("this build has no oneDNN")
+    torch.backends.mkldnn.enabled = enabled
 
 
-def around_step(step: Callable[[], Any], options: Message) -> Callable[[], Any]:
-    """With neither option set this is the step itself, with nothing added to its time."""
-    if options.get("autocast", "off") != "off":
-        dtype = getattr(torch, options["autocast"])
-        if dtype == torch.float16 and options["device"] == "cpu" and torch.__version__ < "2.2":
-            raise Skipped("float16 autocast on the CPU needs torch 2.2")
-        step = torch.autocast(options["device"], dtype=dtype)(step)
-    if options.get("grad") == "inference":
-        step = torch.inference_mode()(step)
-    elif "grad" in options:
-        torch.set_grad_enabled(options["grad"] == "on")
-    return step
+def _set_flush_denormal(torch: Any, enabled: bool) -> None:
+    if not torch.set_flush_denormal(enabled):
+        raise skipped("this build cannot flush denormals")
+
+
+def _set_tf32(torch: Any, allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = allowed
+    torch.backends.cudnn.allow_tf32 = allowed
+
+
+def _set_cudnn(torch: Any, mode: str) -> None:
+    torch.backends.cudnn.deterministic = mode == "deterministic"
+    torch.backends.cudnn.benchmark = mode == "benchmark"
+
+
+# In the order in which a program needs their lines.
+_ROWS = (
+    Option("device", "Where a case runs.", ("cpu", "cuda")),
+    Option(
+        "threads",
+        "How many threads.",
+        ("all",),
+        code="torch.set_num_threads({})",
+        neutral="all",
+        takes_count=True,
+    ),
+    Option(
+        "onednn",
+        "Whether oneDNN's kernels are used.",
+        SWITCH,
+        code="torch.backends.mkldnn.enabled = {}",
+        apply=_set_onednn,
+        tunable=Tunable("oneDNN off", False, needs="onednn"),
+    ),
+    Option(
+        "flush_denormal",
+        "Whether denormal numbers count as zero.",
+        SWITCH,
+        code="torch.set_flush_denormal({})",
+        apply=_set_flush_denormal,
+    ),
+    Option(
+        "tf32",
+        "Whether a GPU may compute float32 products and convolutions in TF32.",
+        SWITCH,
+        code="torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {}",
+        apply=_set_tf32,
+        cuda_only=True,
+        tunable=Tunable("TF32", True, lossy=True),
+    ),
+    Option(
+        "cudnn",
+        "How cuDNN chooses its kernels.",
+        ("deterministic", "benchmark"),
+        code="torch.backends.cudnn.{} = True",
+        apply=_set_cudnn,
+        cuda_only=True,
+        tunable=Tunable("cuDNN benchmark mode", "benchmark"),
+    ),
+    Option(
+        "dtype",
+        "The model's dtype.",
+        ("float32", "float64", "float16", "bfloat16"),
+        code="model = model.to(torch.{})  # and its inputs",
+    ),
+    Option(
+        "channels_last",
+        "Whether images are stored with their channels last.",
+        SWITCH,
+        code="model = model.to(memory_format=torch.channels_last)  # and its inputs",
+        neutral=False,
+        tunable=Tunable("channels-last", True),
+    ),
+    Option(
+        "mode",
+        "Whether to use torch.compile.",
+        ("eager", "compile"),
+        code="model = torch.compile(model)",
+        neutral="eager",
+        tunable=Tunable("torch.compile", "compile"),
+    ),
+    Option(
+        "autocast",
+        "The dtype to autocast to.",
+        ("off", "float16", "bfloat16"),
+        code="model = torch.autocast(device, dtype=torch.{})(model)",
+        neutral="off",
+        tunable=Tunable("bfloat16 autocast", "bfloat16", lossy=True),
+    ),
+    Option(
+        "grad",
+        "Autograd's mode.",
+        ("on", "off", "inference"),
+        code="torch.set_grad_enabled({!r} == 'on')",
+    ),
+)
+OPTIONS = {option.name: option for option in _ROWS}

@@ -9,21 +9,23 @@ import random
 import sys
 import types
 import zlib
+from dataclasses import replace
 from typing import Any, Iterator
 
 import torch
 
 from .case import Case
-from .pipe import Message
+from .devices import Device
+from .protocol import PackedOutputs, PackedTensor
 
 OUTPUT_VALUES = 1 << 20  # larger outputs are sampled at even strides
 GRADIENT_VALUES = 4096  # per parameter
 _MOST_TENSORS = 256
 
 
-def first_outputs(case: Case) -> Message:
+def first_outputs(case: Case) -> PackedOutputs:
     if not hasattr(torch, "Tensor"):
-        return {"tensors": [], "inputs": None, "random": False}
+        return PackedOutputs(tensors=(), inputs=None, random=False)
     if case.reset:
         case.reset()
     held = held_tensors(case)
@@ -42,8 +44,9 @@ def first_outputs(case: Case) -> Message:
     if gradients and not case.work["optimised"]:
         # As one vector: the gradient of a single parameter may be nothing but rounding.
         joined = torch.cat([_sampled(g, GRADIENT_VALUES) for g in gradients])
-        tensors.append({**_packed("gradients", joined, len(joined)), "dtype": _dtype(gradients[0])})
-    return {"tensors": tensors, "inputs": inputs, "random": is_random}
+        packed = _packed("gradients", joined, len(joined))
+        tensors.append(replace(packed, dtype=_dtype(gradients[0])))
+    return PackedOutputs(tensors=tuple(tensors), inputs=inputs, random=is_random)
 
 
 def held_tensors(case: Case) -> list[Any]:
@@ -89,14 +92,14 @@ def _dtype(tensor: Any) -> str:
     return str(_plain(tensor).dtype).rpartition(".")[2]
 
 
-def _packed(name: str, tensor: Any, most: int) -> Message:
-    return {
-        "name": name,
-        "dtype": _dtype(tensor),
-        "shape": list(tensor.shape),
-        "has_nan": bool(_plain(tensor).isnan().any()),
-        "float64": base64.b64encode(raw_bytes(_sampled(tensor, most))).decode(),
-    }
+def _packed(name: str, tensor: Any, most: int) -> PackedTensor:
+    return PackedTensor(
+        name=name,
+        dtype=_dtype(tensor),
+        shape=tuple(tensor.shape),
+        has_nan=bool(_plain(tensor).isnan().any()),
+        float64=base64.b64encode(raw_bytes(_sampled(tensor, most))).decode(),
+    )
 
 
 def _checksum(tensors: list[Any]) -> int:
@@ -106,10 +109,8 @@ def _checksum(tensors: list[Any]) -> int:
     return total
 
 
-def _random_state(device: str) -> list[Any]:
-    states = [random.getstate(), raw_bytes(torch.get_rng_state())]
-    if device == "cuda":
-        states.append(raw_bytes(torch.cuda.get_rng_state()))
+def _random_state(device: Device) -> list[Any]:
+    states = [random.getstate(), *map(raw_bytes, device.random_states())]
     if "numpy.random" in sys.modules:
         states.append(repr(sys.modules["numpy.random"].get_state()))
     return states

@@ -1,24 +1,8 @@
-"""JSON lines. Every request gets one reply: {"ok": …} or {"failed": kind, "reason": …}."""
+"""Lines over a pair of file descriptors."""
 
 from __future__ import annotations
 
-import json
 import os
-from typing import Any, Dict
-
-Message = Dict[str, Any]
-
-
-class Skipped(Exception):
-    """This build cannot do what the case asks."""
-
-
-class Misuse(Exception):
-    """A workload breaks the rules in docs/workloads.md; a traceback would not help."""
-
-
-def failed(kind: str, reason: str, detail: str = "") -> Message:
-    return {"failed": kind, "reason": reason[:500], "detail": detail[-4000:]}
 
 
 class Pipe:
@@ -26,10 +10,7 @@ class Pipe:
         self.reading, self.writing = reading, writing
         self._buffer = bytearray()
 
-    def send(self, message: Message) -> None:
-        self.send_line(json.dumps(message).encode())
-
-    def send_line(self, line: bytes) -> None:
+    def send(self, line: bytes) -> None:
         data = memoryview(line + b"\n")
         while data:
             data = data[os.write(self.writing, data) :]
@@ -46,12 +27,11 @@ class Pipe:
         self._buffer.clear()
         return line
 
-    def receive(self) -> Message:
+    def receive(self) -> bytes:
         line = None
         while line is None:
             line = self.read_some()
-        message: Message = json.loads(line)
-        return message
+        return line
 
     def close(self) -> None:
         os.close(self.reading)

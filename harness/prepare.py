@@ -8,27 +8,25 @@ from typing import Any
 
 import torch
 
-from .pipe import Message, Skipped
+from .protocol import skipped
 
 EXTENSION = "intel_extension_for_pytorch"
 
 
 class Preparer:
-    def __init__(self, options: Message, extension: bool) -> None:
+    def __init__(self, options: dict[str, Any], extension: bool) -> None:
         dtype = options.get("dtype")
         self._dtype = getattr(torch, dtype) if dtype else None
         self._channels_last = bool(options.get("channels_last"))
         self._compile = options.get("mode") == "compile"
         self._extension = extension and dtype != "float64"
-        self._needs = [
-            name
-            for name, needed in (
-                (f"dtype={dtype}", dtype not in (None, "float32")),
-                ("channels_last", self._channels_last),
-                ("mode=compile", self._compile),
-            )
-            if needed
-        ]
+        self._needs: list[str] = []  # the options that do nothing unless a model comes here
+        if dtype not in (None, "float32"):
+            self._needs.append(f"dtype={dtype}")
+        if self._channels_last:
+            self._needs.append("channels_last")
+        if self._compile:
+            self._needs.append("mode=compile")
         self.models: list[Any] = []
         self.optimised: bool | None = False if extension else None
 
@@ -49,13 +47,13 @@ class Preparer:
         self.models.append(model)
         if self._compile:
             if not hasattr(torch, "compile"):
-                raise Skipped("torch.compile needs torch 2.0")
+                raise skipped("torch.compile needs torch 2.0")
             model = torch.compile(model)
         return (model, optimizer) if optimizer else model
 
     def require_use(self) -> None:
         if self._needs and not self.models:
-            raise Skipped(f"{self._needs[0]} needs a setup that calls model = prepare(model)")
+            raise skipped(f"{self._needs[0]} needs a setup that calls model = prepare(model)")
 
     def _convert_inputs(self, model: Any) -> None:
         def hook(_model: Any, args: Any, kwargs: Any = None) -> Any:

@@ -15,35 +15,35 @@ import torch
 from .case import Case
 from .libraries import captured_stdout, onednn_kernels
 from .outputs import held_tensors
-from .pipe import Message
+from .protocol import Conditions, Operator, Profiled, ProfileTurn, ReadConditions
 
 _MKL_LEVEL = re.compile(r"MKL_VERBOSE .* architecture .*?(AMX|AVX[-\w]*|SSE[\d.]*)")
 
 
-def operators(case: Case, request: Message) -> Message:
+def profile_turn(case: Case, request: ProfileTurn) -> Profiled:
     """Seconds per step in each outermost operator: builds differ in what that one calls."""
-    steps, on_gpu = request["steps"], case.device == "cuda"
-    gpu = {"use_device": "cuda"} if torch.__version__ >= "2.4" else {"use_cuda": True}
+    steps = request.steps
     if case.reset:
         case.reset()
-    with torch.autograd.profiler.profile(record_shapes=True, **(gpu if on_gpu else {})) as profiler:
+    with case.device.profiler() as profiler:
         started = perf_counter()
         _run(case, steps)
         seconds = perf_counter() - started
-    totals: dict[tuple[str, str], float] = defaultdict(float)
-    inner: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    # By outermost operator and its shapes: the seconds in itself and in each operator under it.
+    spent: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for event in _outermost(e for e in profiler.function_events if e.cpu_parent is None):
-        key = event.name, _shapes(event.input_shapes)
         for part in _within(event):
-            own = _own_seconds(part, on_gpu) / steps
-            totals[key] += own
-            inner[key][part.name] += own
-    found = [[*key, max(inner[key], key=inner[key].__getitem__), totals[key]] for key in totals]
-    return {"seconds": seconds / steps, "operators": found}
+            own = case.device.own_seconds(part) / steps
+            spent[event.name, _shapes(event.input_shapes)][part.name] += own
+    operators = tuple(
+        Operator(name, shapes, inner=max(parts, key=parts.__getitem__), seconds=sum(parts.values()))
+        for (name, shapes), parts in spent.items()
+    )
+    return Profiled(seconds / steps, operators)
 
 
-def state(case: Case, request: Message) -> Message:
-    steps, deadline = request["steps"], perf_counter() + 1
+def conditions(case: Case, request: ReadConditions) -> Conditions:
+    steps, deadline = request.steps, perf_counter() + 1
     for _ in range(4):  # a heap takes a few steps to stop growing
         if perf_counter() < deadline:
             _run(case, steps)
@@ -51,21 +51,21 @@ def state(case: Case, request: Message) -> Message:
     _run(case, steps)
     after = resource.getrusage(resource.RUSAGE_SELF)
     mkldnn = torch.backends.mkldnn
-    return {
-        "faults": (after.ru_minflt - before.ru_minflt) / steps,
-        "system_seconds": (after.ru_stime - before.ru_stime) / steps,
-        "threads": torch.get_num_threads(),
-        "onednn": bool(mkldnn.is_available() and mkldnn.enabled),
-        "flush_denormal": (torch.tensor(1e-30) * torch.tensor(1e-10)).item() == 0,
-        "denormals": _denormal_share(case),
-        "kernels": _kernels(case),
-    }
+    return Conditions(
+        faults=(after.ru_minflt - before.ru_minflt) / steps,
+        system_seconds=(after.ru_stime - before.ru_stime) / steps,
+        threads=torch.get_num_threads(),
+        onednn=bool(mkldnn.is_available() and mkldnn.enabled),
+        flush_denormal=(torch.tensor(1e-30) * torch.tensor(1e-10)).item() == 0,
+        denormals=_denormal_share(case),
+        kernels=tuple(_kernels(case)),
+    )
 
 
 def _run(case: Case, steps: int) -> None:
     for _ in range(steps):
         case.step()
-    case.synchronise()
+    case.device.synchronise()
 
 
 def _outermost(events: Iterable[Any]) -> Iterator[Any]:
@@ -81,12 +81,6 @@ def _within(event: Any) -> Iterator[Any]:
     yield event
     for child in event.cpu_children:
         yield from _within(child)
-
-
-def _own_seconds(event: Any, on_gpu: bool) -> float:
-    names = ("self_device_time_total", "self_cuda_time_total") if on_gpu else ()
-    name = next((name for name in names if hasattr(event, name)), "self_cpu_time_total")
-    return float(getattr(event, name)) / 1e6
 
 
 def _shapes(shapes: Any) -> str:

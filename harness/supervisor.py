@@ -17,11 +17,14 @@ import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from . import machine
-from .pipe import Message, Pipe, failed
+from . import machine, protocol
+from .pipe import Pipe
+from .protocol import Failure, encode_reply
 
 _PR_SET_PDEATHSIG = 1
+_END_THE_CHILD = (protocol.Open, protocol.Probe, protocol.Close, protocol.Renew)
 
 
 class Child:
@@ -52,18 +55,18 @@ class Child:
         os.close(replies[1])
         self._pipe = Pipe(replies[0], requests[1])
 
-    def ask(self, request: Message, host: Pipe) -> None:
+    def ask(self, request: bytes, limit: float, host: Pipe) -> bytes:
+        """Thaws the child, passes the request on, and freezes it again. Gives its reply."""
         self._signal(signal.SIGCONT)
         with suppress(BrokenPipeError):
             self._pipe.send(request)
-        deadline = time.monotonic() + request["limit"]
+        deadline = time.monotonic() + limit
         reply, hung_up = None, False
         # The child's own children may keep its pipe open after it has died.
         while reply is None and not self._ended(os.WNOHANG):
             if time.monotonic() > deadline:
                 self._signal(signal.SIGKILL)
-                host.send(failed("timeout", f"had not returned after {request['limit']:.0f} s"))
-                return
+                return encode_reply(Failure("timeout", f"had not returned after {limit:.0f} s"))
             watched = [host.reading] if hung_up else [host.reading, self._pipe.reading]
             ready = select.select(watched, [], [], 0.01 if hung_up else 0.5)[0]
             if host.reading in ready:
@@ -73,11 +76,10 @@ class Child:
             except EOFError:
                 hung_up = True
         if reply is None:
-            host.send(failed("crashed", self._cause_of_death()))
-            return
+            return encode_reply(Failure("crashed", self._cause_of_death()))
         self._signal(signal.SIGSTOP)
         self._ended(os.WUNTRACED)
-        host.send_line(reply)
+        return reply
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
@@ -107,21 +109,29 @@ class Child:
 def _take_standard_streams() -> Pipe:
     """Libraries print on stdout and workloads may read stdin, so the protocol moves off both."""
     host = Pipe(os.dup(0), os.dup(1))
-    host.send_line(b"")  # ends any line that start-up code has printed
+    host.send(b"")  # ends any line that start-up code has printed
     with open(os.devnull) as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
     return host
 
 
-def _hello(request: Message) -> Message:
+def _import_all(request: protocol.Import) -> protocol.Imported | Failure:
     started = time.perf_counter()
-    try:
-        for module in request["imports"]:
-            _import(module, as_usual=request["timed"])
-    except BaseException as error:
-        return failed("error", f"cannot import {module}: {error}", traceback.format_exc(limit=-3))
-    return {"ok": {"seconds": time.perf_counter() - started, "machine": machine.describe()}}
+    for module in request.modules:
+        try:
+            _import(module, as_usual=request.timed)
+        except BaseException as error:
+            reason = f"cannot import {module}: {error}"
+            return Failure("error", reason, traceback.format_exc(limit=-3))
+    seconds = time.perf_counter() - started
+    return protocol.Imported(seconds, protocol.Machine(**machine.describe()))
+
+
+def _import_shared(modules: list[str]) -> None:
+    for module in modules:
+        with suppress(Exception):  # the child then meets the error, and reports it
+            _import(module)
 
 
 def _import(module: str, *, as_usual: bool = False) -> None:
@@ -137,10 +147,22 @@ def _import(module: str, *, as_usual: bool = False) -> None:
 
 def _renew(host: Pipe) -> None:
     """Becomes a new process with a new heap. A fork would inherit this one's luck."""
-    host.send({"ok": {}})
     os.dup2(host.reading, 0)
     os.dup2(host.writing, 1)
     os.execv(sys.executable, [sys.executable, "-m", __package__])
+
+
+def _own_reply(request: protocol.Request[Any]) -> object:
+    """None for a request that a child must answer."""
+    if isinstance(request, protocol.Import):
+        return _import_all(request)
+    if isinstance(request, protocol.ReadCounters):
+        return protocol.Counters(**machine.counters())
+    if isinstance(request, protocol.CountNeighbours):
+        return protocol.Neighbours(machine.others_running())
+    if isinstance(request, (protocol.Close, protocol.Renew)):
+        return protocol.Done()
+    return None
 
 
 def main() -> None:
@@ -148,26 +170,21 @@ def main() -> None:
     child = None
     try:
         while True:
-            request = host.receive()
-            if child and request["op"] in ("open", "fingerprint", "close", "renew"):
+            line = host.receive()
+            request, limit = protocol.decode_request(line)
+            if child and isinstance(request, _END_THE_CHILD):
                 child.kill()
                 child = None
-            if request["op"] == "hello":
-                host.send(_hello(request))
-            elif request["op"] == "close":
-                host.send({"ok": {}})
-            elif request["op"] == "pressure":
-                host.send({"ok": machine.pressure()})
-            elif request["op"] == "others":
-                host.send({"ok": {"running": machine.others_running()}})
-            elif request["op"] == "renew":
-                _renew(host)
-            else:
-                for module in request.get("preload", ()):
-                    with suppress(Exception):  # the child then meets the error, and reports it
-                        _import(module)
+            if isinstance(request, protocol.Open):
+                _import_shared(request.shared)
+            reply = _own_reply(request)
+            if reply is None:
                 child = child or Child(host)
-                child.ask(request, host)
+                host.send(child.ask(line, limit, host))
+            else:
+                host.send(encode_reply(reply))
+            if isinstance(request, protocol.Renew):
+                _renew(host)
     except (EOFError, BrokenPipeError):
         pass
     finally:

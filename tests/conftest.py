@@ -8,16 +8,18 @@ from hypothesis import settings
 
 from support.cli import torchmatrix
 from support.servers import closed_url, wheel
+from torchmatrix.builder.builder import open_builder
+from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.engines.docker.client import connect
 from torchmatrix.engines.docker.images import host_debian_mirror
 from torchmatrix.matrix.load import load_matrix
-from torchmatrix.pipeline.build import Ready, prepare_builds
-from torchmatrix.pipeline.job import start_job
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
 REAL_BUILDS = "matrix: {source: conda, blas: [mkl, openblas]}\n"
+# The fixtures that need an engine, a download, PyTorch or a browser. `nox -s unit` has none.
+REAL_THINGS = {"client", "engine", "interpreters", "sandbox", "browser"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -25,6 +27,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("slow_in_docker") and item.callspec.params["engine"] == "docker":
             item.add_marker(pytest.mark.slow)
+        if REAL_THINGS & set(item.fixturenames):
+            item.add_marker(pytest.mark.integration)
 
 
 @pytest.fixture(autouse=True)
@@ -70,9 +74,9 @@ def engine(request):
 
 def _ready(engine, folder):
     (folder / "matrix.yaml").write_text(REAL_BUILDS)
-    job = start_job(load_matrix(folder / "matrix.yaml"), [], engine)
-    prepared = prepare_builds(job)
-    assert all(isinstance(build, Ready) for build in prepared), prepared
+    matrix = load_matrix(folder / "matrix.yaml")
+    prepared = open_builder(matrix, matrix.builds, engine).prepare(matrix.builds)
+    assert all(isinstance(build, ReadyBuild) for build in prepared), prepared
     return {ready.build.blas: ready.install for ready in prepared}
 
 

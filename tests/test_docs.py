@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 from support.cli import ROOT, write
-from torchmatrix.cli.arguments import parser
-from torchmatrix.matrix.builds import BUILD_KEYS
+from torchmatrix.arguments.flags import flags_of
+from torchmatrix.cli import COMMANDS, load_command, parse_command, request_type
 from torchmatrix.matrix.catalog import WORKLOADS
-from torchmatrix.matrix.load import TOP_KEYS, load_matrix
+from torchmatrix.matrix.keys import BUILD_KEYS, TOP_KEYS, WORKLOAD_KEYS
+from torchmatrix.matrix.load import load_matrix
 from torchmatrix.matrix.selection import select
-from torchmatrix.matrix.workloads import WORKLOAD_KEYS
 from torchmatrix.model.build import Platform
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -40,7 +40,7 @@ def test_commands_in_the_docs_parse():
         shlex.split(line, comments=True)[1:] for line in lines if line.startswith("torchmatrix")
     ]
     assert commands
-    assert all(parser().parse_args(command).run for command in commands)
+    assert all(parse_command(command).args for command in commands)
 
 
 def undocumented(words, before="`"):
@@ -58,10 +58,15 @@ def test_every_key_and_workload_is_documented():
 
 
 def test_every_command_and_flag_is_documented():
-    [commands] = [action.choices for action in parser()._actions if action.choices]
-    flags = {f for sub in commands.values() for a in sub._actions for f in a.option_strings}
-    assert undocumented(commands) == []
-    assert undocumented(flags - {"-h", "--help"}, before="[`[ ]") == []
+    flags = {
+        flag.spelling(name)
+        for command in COMMANDS
+        for name, (_, flag) in flags_of(request_type(load_command(command))).items()
+        if not flag.positional
+    }
+    assert len(flags) > 30
+    assert undocumented(COMMANDS) == []
+    assert undocumented(flags, before="[`[ ]") == []
 
 
 def test_links_lead_to_files():

@@ -13,7 +13,7 @@ from torchmatrix.engines.docker.dockerfile import settings_dockerfile
 from torchmatrix.engines.pipe import STDERR, STDOUT, Streams
 from torchmatrix.matrix.cases import expand, is_selected, shard_of
 from torchmatrix.model.case import Case, Workload
-from torchmatrix.model.places import slug
+from torchmatrix.model.names import slug
 from torchmatrix.model.run import Outcome, Round, Sample
 from torchmatrix.store.runs import load_run
 

@@ -130,7 +130,7 @@ std::string turn(const std::function<Tensor()>& step, bool cuda, const std::stri
     if (cuda) torch::cuda::synchronize();
   };
   const int64_t steps = field(request, "steps");
-  const bool each = field(request, "each");
+  const bool each = request.find("\"synchronise_each\": true") != std::string::npos;
   for (int64_t i = field(request, "warm"); i > 0; --i) step();
   synchronise();
   std::vector<int64_t> marks(steps + 1);
@@ -280,7 +280,7 @@ int main(int, char** argv) {
            fgets(line, sizeof line, requests);
   })) {
     const std::string request = line;
-    const bool is_turn = request.find("\"turn\"") != std::string::npos;
+    const bool is_turn = request.find("\"Turn\"") != std::string::npos;
     reply = is_turn ? turn(step, device.is_cuda(), request) : outputs(step, net);
   }
 }

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..pipe import Misuse
+from ..protocol import misuse
 from .steps import Parts
 
 
@@ -26,6 +26,6 @@ def setup(device: str, command: str) -> Parts:
             if status:
                 errors.seek(max(0, errors.seek(0, os.SEEK_END) - 3000))
                 printed = errors.read().decode(errors="replace").replace(f"{Path.cwd()}/", "")
-                raise Misuse(f"the command ended with status {status}\n{printed}")
+                raise misuse(f"the command ended with status {status}", printed.strip())
 
     return {"step": step, "samples": 1, "unit": "runs"}

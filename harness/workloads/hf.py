@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..pipe import Misuse
+from ..protocol import misuse
 from .seeded import Seeded
 from .steps import Parts, Prepare
 
@@ -24,7 +24,7 @@ def _inputs(model: Any, batch: int, length: int) -> dict[str, Any]:
         return {kind: Seeded().uniform(batch, config.num_mel_bins, 2 * config.max_source_positions)}
     if kind == "input_values":
         return {kind: Seeded().uniform(batch, 16_000)}
-    raise Misuse(f"cannot make up a {kind} for this model; write a file with setup(device)")
+    raise misuse(f"cannot make up a {kind} for this model; write a file with setup(device)")
 
 
 def setup(device: str, batch: int, prepare: Prepare, length: int = 128) -> Parts:

@@ -1,3 +1,3 @@
-from torchmatrix.cli.main import main
+from torchmatrix.cli import main
 
 raise SystemExit(main())

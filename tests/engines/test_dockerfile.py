@@ -15,7 +15,7 @@ from support.cli import ROOT, torchmatrix
 from torchmatrix.engines.docker.dockerfile import build_dockerfile
 from torchmatrix.model.build import Build, Resolved, Tree
 from torchmatrix.model.settings import PYTORCH_GIT, PYTORCH_INDEX, Settings
-from torchmatrix.recipes.sources import recipe_for
+from torchmatrix.sources import recipe_for
 
 GOLDEN = Path(__file__).with_name("golden")
 CLOSED = "http://127.0.0.1:1"

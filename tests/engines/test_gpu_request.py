@@ -1,12 +1,12 @@
 import pytest
 
 from torchmatrix.engines.docker.engine import DockerEngine
-from torchmatrix.engines.host import driver_version
 from torchmatrix.measure.bundle import write_bundle
 from torchmatrix.model.build import Build
 from torchmatrix.model.engine import Launch
 from torchmatrix.model.errors import GpuRefusedError
 from torchmatrix.model.settings import Settings
+from torchmatrix.system.gpus import driver_version
 
 
 @pytest.fixture

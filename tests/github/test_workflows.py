@@ -28,7 +28,7 @@ def test_no_expression_is_pasted_into_a_shell_line():
 
 def test_a_plan_has_the_builds_that_this_machine_can_take(capsys, monkeypatch):
     def planned(driver, *args):
-        monkeypatch.setattr("torchmatrix.pipeline.plan.driver_version", lambda: driver)
+        monkeypatch.setattr("torchmatrix.commands.fleet.plan.driver_version", lambda: driver)
         return json.loads(called(capsys, "plan", *args))["include"]
 
     [plain], [old], [new] = planned(None, "*"), planned("535.1", "*"), planned("580.1", "*")

@@ -4,14 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchmatrix.matrix.availability import why_not
 from torchmatrix.matrix.builds import name_of
 from torchmatrix.matrix.load import load_matrix
-from torchmatrix.matrix.selection import baselines, select
+from torchmatrix.matrix.selection import select
 from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.errors import InputError
-from torchmatrix.model.places import asset
 from torchmatrix.model.run import BuildRecord
+from torchmatrix.runner.records import baselines
+from torchmatrix.sources import why_not
+from torchmatrix.system.paths import asset
 
 X86 = Platform()
 

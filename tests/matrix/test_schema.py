@@ -5,21 +5,14 @@ import yaml
 from jsonschema import Draft7Validator
 
 from support.cli import ROOT
-from torchmatrix.matrix.builds import BUILD_KEYS
-from torchmatrix.matrix.load import TOP_KEYS
-from torchmatrix.matrix.schema import schema
-from torchmatrix.matrix.workloads import WORKLOAD_KEYS
+from torchmatrix.matrix.keys import json_schema
 
 PUBLISHED = json.loads((ROOT / "matrix.schema.json").read_text())
 
 
-def test_the_published_schema_is_current_and_has_every_key():
-    assert json.loads(json.dumps(schema())) == PUBLISHED, "run `torchmatrix schema`"
+def test_the_published_schema_is_current_and_valid():
+    assert json.loads(json.dumps(json_schema())) == PUBLISHED, "run `torchmatrix schema`"
     Draft7Validator.check_schema(PUBLISHED)
-    top = PUBLISHED["properties"]
-    assert set(top) == set(TOP_KEYS)
-    assert set(top["builds"]["additionalProperties"]["properties"]) == set(BUILD_KEYS)
-    assert set(PUBLISHED["definitions"]["workload"]["anyOf"][1]["properties"]) == set(WORKLOAD_KEYS)
 
 
 @pytest.mark.parametrize(

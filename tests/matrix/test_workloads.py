@@ -5,7 +5,7 @@ from torchmatrix.matrix.cases import expand
 from torchmatrix.matrix.catalog import SUITES, WORKLOADS
 from torchmatrix.matrix.load import with_workloads
 from torchmatrix.model.errors import InputError
-from torchmatrix.model.places import asset
+from torchmatrix.system.paths import asset
 
 
 def case_names(matrix, devices=("cpu",)):
@@ -71,7 +71,7 @@ def test_every_built_in_has_its_module_and_the_classic_sweep_has_24_cases():
         ("{name: crnn, params: {bacth: 2}}", 'unknown param "bacth" (did you mean "batch"?)'),
         ("{name: crnn, params: {batch: 0}}", "at least 1"),
         ("{name: crnn, params: {threads: 2}}", 'write it beside "params"'),
-        ("{name: crnn, threads: many}", "is not a thread count"),
+        ("{name: crnn, threads: many}", "is not a number of threads"),
         ("{name: crnn, time_limit: soon}", "not a number of seconds"),
         ("{file: model.py, params: {wdth: 2}}", 'did you mean "width"'),
         ("{file: model.py, requirements: ['--index-url=x']}", "is not a requirement"),

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 
 from support.runs import empty_run
 from torchmatrix.analysis.samples import Samples
-from torchmatrix.measure.groups import Room
+from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.model.run import Round, Sample
 
 
 @given(st.integers(2, 30), st.integers(0, 40))
 def test_each_build_is_in_one_group_that_fits_and_has_the_baseline(count, memory):
-    groups = Room(memory, need=1).groups(range(count), [0])
+    groups = MemoryBudget(memory, need=1).groups(range(count), [0])
     assert all(0 in group and len(group) <= max(memory, 2) for group in groups)
     assert sorted(build for group in groups for build in group[1:]) == list(range(1, count))
     assert (len(groups) == 1) == (count <= max(memory, 2))

@@ -1,31 +1,34 @@
 import random
+from dataclasses import replace
 
 import pytest
 
 from torchmatrix.measure.turns import Turns
-from torchmatrix.measure.worker import Contender
 from torchmatrix.model.case import Case, Workload
+from torchmatrix.model.protocol import CountNeighbours, Neighbours, Opened, Timed, Turn
 from torchmatrix.model.run import Plan
 
 
 class Scripted:
     """A worker whose steps take a set time, so that the schedule can be read off."""
 
+    is_running = True
+
     def __init__(self, name, seconds, journal):
         self.name, self.seconds, self.journal = name, seconds, journal
-        self.contender, self.shareable = Contender(name, start=None), {}
+        self.shareable = {}
 
-    def send(self, op, limit, **fields):
-        self.journal.append((self.name, op, 0))
+    def time_limit(self, case):
+        return 1
 
-    def reply(self):
-        return {}
+    def open(self, case, checking):
+        self.journal.append((self.name, "open", 0))
+        return lambda: Opened({})
 
-    def ask(self, op, limit, **fields):
-        if op == "turn":
-            self.journal.append((self.name, fields["steps"], fields["warm"]))
-        memory = {"peak_memory": 1, "peak_gpu_memory": None}
-        return {"seconds": self.seconds, "faults": 0, "waited": 0, "latencies": {}, **memory}
+    def ask(self, request, limit):
+        if isinstance(request, Turn):
+            self.journal.append((self.name, request.steps, request.warm))
+        return Timed(self.seconds, 0, 0, {}, peak_memory=1, peak_gpu_memory=None)
 
 
 class Preempted(Scripted):
@@ -35,10 +38,12 @@ class Preempted(Scripted):
         super().__init__(name, 0.001, [])
         self.numbers, self.others = numbers, others
 
-    def ask(self, op, limit, **fields):
-        reply = {**super().ask(op, limit, **fields), "running": self.others}
+    def ask(self, request, limit):
+        if isinstance(request, CountNeighbours):
+            return Neighbours(self.others)
+        reply = super().ask(request, limit)
         is_hit = sum(warm > 0 for *_, warm in self.journal) in self.numbers
-        return reply | {"seconds": 0.002, "waited": 0.03} if is_hit else reply
+        return replace(reply, seconds=0.002, waited=0.03) if is_hit else reply
 
 
 def turns_of(workers, seed=0):
@@ -95,5 +100,5 @@ def test_preempted_turns(a, b, others, slow):
 
 def test_a_machine_that_is_always_crowded_still_gives_samples():
     turns = turns_of([Preempted(name, range(1, 99), 1) for name in "ab"])
-    assert [sample.turns for sample in turns.take(is_patient=False)] == [(0.002,) * 10] * 2
+    assert [sample.turns for sample in turns.take(wait_for_calm=False)] == [(0.002,) * 10] * 2
     assert not turns.found_calm

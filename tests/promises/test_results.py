@@ -70,6 +70,7 @@ def test_its_shards_resume_with_their_arguments_merge_and_enter_the_history(rele
     assert "work[device=cpu,n=2]" in called(capsys, "history")
 
 
+@pytest.mark.integration  # it needs nothing, but takes long
 def test_its_tuning_is_exported(release, pair, capsys):
     others = "allocator binding waiting openmp threads channels_last onednn mode"
     skips = [f"--skip={group}" for group in others.split()]

@@ -7,7 +7,7 @@ from junitparser import JUnitXml
 from support.runs import simulated
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.report.data import comparison_csv
-from torchmatrix.report.gate import junit
+from torchmatrix.report.junit import junit
 
 RUN = simulated({"base": 1, "=1+1": 2, '<b>,"\n\x01': 1}, noise=0, cases=["@SUM(1)"])
 

@@ -10,7 +10,7 @@ from scale import made_up, rounds
 
 from support.runs import saved, simulated, with_first_round
 from torchmatrix.model.run import Outcome
-from torchmatrix.pipeline.report import report
+from torchmatrix.report.write import write_report
 
 SCRIPT = "</script><script>alert(1)</script>"
 TIMES = {"a|b": 1, SCRIPT: 0.5, "=1+1": 2, "__proto__": 1}
@@ -37,7 +37,7 @@ def opened(browser):
     page.on("request", lambda found: found.url.endswith(".html") or problems.append(found.url))
 
     def open_report(run, width=1280):
-        report(saved(run, "run"))
+        write_report(saved(run, "run"))
         page.set_viewport_size({"width": width, "height": 800})
         page.goto(Path("run/report.html").resolve().as_uri())
         expect(page.locator(".chart svg").first).to_be_visible(timeout=60_000)

@@ -7,7 +7,8 @@ from markdown_it import MarkdownIt
 
 from support.runs import empty_run, simulated, with_first_round
 from torchmatrix.analysis.verdicts import analyse
-from torchmatrix.model.run import Fingerprint, Outcome, Pressure
+from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.run import Outcome, Pressure
 from torchmatrix.report.answer import answer
 from torchmatrix.report.figures import duration
 from torchmatrix.report.findings import findings
@@ -92,7 +93,7 @@ def test_a_quota_throttling_stolen_time_a_crowd_and_heat_are_warned_of():
         "8 threads under a CPU quota of 2",
         "for 50% of the run",
         "25% of the CPU",
-        "took 33% of the run",
+        "using the CPU for 33% of the run",
         "heat 2",
     )
     assert all(w in text for w, text in zip(words, findings(run, analyse(run)), strict=True))

@@ -6,11 +6,12 @@ import pytest
 
 from support import runs
 from support.cli import ROOT
+from support.release import losses
 from support.runs import simulated
 from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.commands.bisect.state import load_bisection
 from torchmatrix.model.errors import InputError
 from torchmatrix.report.markdown import markdown
-from torchmatrix.store.bisections import load_bisection
 from torchmatrix.store.runs import load_run, new_folder
 from torchmatrix.store.settings import load_variation
 
@@ -51,22 +52,13 @@ def test_a_bad_file_is_named_with_its_fault(saved, text, message):
         load_run(RUN)
 
 
-def holds(new, old):
-    """A later version may add a field, and may lose or change none."""
-    if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
-
-
 def test_the_real_sample_of_format_1_opens_whole():
     folder = Path(__file__).with_name("format-1")
     run = load_run(folder)
     runs.saved(run, RUN)
     for file in (folder / "run.json", *folder.glob("rounds/*.json")):
         again = json.loads((RUN / file.relative_to(folder)).read_text())
-        assert holds(again, json.loads(file.read_text()))
+        assert losses(again, json.loads(file.read_text())) == []
     assert analyse(run).comparisons
     assert load_variation(folder).allocator
     assert load_bisection(folder).steps

@@ -23,7 +23,7 @@ class Handler(BaseHTTPRequestHandler):
         if hub.refusals:
             return hub.refusals.pop(0)
         if len(body.get("body", "")) > 65536:
-            return 422, {"message": "Validation Failed"}, {}
+            return 422, {"message": "Validation FailedBuild"}, {}
         if self.command == "PATCH":
             number = int(url.path.removeprefix("/repos/o/r/issues/comments/"))
             hub.comments[number].update(body)

@@ -6,16 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchmatrix.analysis.verdicts import open_cases
-from torchmatrix.model.run import (
-    BuildRecord,
-    CaseRecord,
-    Fingerprint,
-    Host,
-    Plan,
-    Round,
-    Run,
-    Sample,
-)
+from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.run import BuildRecord, CaseRecord, Host, Plan, Round, Run, Sample
 from torchmatrix.store.runs import save_round, save_run
 
 

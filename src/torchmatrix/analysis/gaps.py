@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from torchmatrix.model.comparison import Comparison
 from torchmatrix.model.explanation import OUTSIDE, Gap, Part
-from torchmatrix.model.run import Fingerprint, Operator, Profile, Run
+from torchmatrix.model.protocol import Fingerprint, Operator
+from torchmatrix.model.run import Profile, Run
 
 _BLAS = re.compile(r"aten::(add|badd)?b?m[mv]_?|aten::v?dot")
 _ON_BLAS = re.compile(r"slow_conv|thnn_conv|flash_attention_for_cpu")

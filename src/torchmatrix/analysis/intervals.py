@@ -63,7 +63,7 @@ def estimate(cases: Sequence[Ratios]) -> Estimate:
 def compare(
     build: str, baseline: str, subject: str, found: Estimate, alpha: float, run: Run
 ) -> Comparison:
-    """`alpha` is this comparison's share of the error budget, over all of its looks."""
+    """`alpha` is this comparison's share of the error budget, over all of its analyses."""
     rounds, plan = min(found.counts), run.plan
     speedup = math.exp(found.mean)
     noise = found.error * math.sqrt(rounds) if rounds > 1 else None
@@ -73,23 +73,25 @@ def compare(
             build, baseline, subject, speedup, None, None, "unsure", rounds, more, noise
         )
     bounds = found.bounds(quantile(found.freedom, alpha * _share(found, run)))
-    verdict = _verdict(*bounds, plan.margin)
+    verdict = verdict_of(*bounds, plan.margin)
     low, high = (math.exp(min(end, 700)) for end in bounds)
     needed = _more_rounds(found, alpha * _closing(run, 1), plan) if verdict == "unsure" else None
     return Comparison(build, baseline, subject, speedup, low, high, verdict, rounds, needed, noise)
 
 
 def _share(found: Estimate, run: Run) -> float:
-    """This look's part of a comparison's error."""
+    """Alpha spending: this interim analysis's part of a comparison's error."""
     plan = run.plan
     if not all(count in plan.looks for count in found.counts):
         return _closing(run, 0)
-    is_closing = found.last in run.closing_rounds
-    return (1 - plan.closing_share) / len(plan.looks) + is_closing * _closing(run, 0)
+    share = (1 - plan.closing_share) / len(plan.looks)
+    if found.last in run.closing_rounds:
+        share += _closing(run, 0)
+    return share
 
 
 def _closing(run: Run, later: int) -> float:
-    """Each time a run is resumed it ends once more, and those looks must add up too."""
+    """Each time a run is resumed it ends once more, and those last analyses must add up too."""
     number = run.resumed + later
     return run.plan.closing_share * (0.8 if number == 0 else 0.2 / (number * (number + 1)))
 
@@ -99,7 +101,7 @@ def quantile(freedom: float, alpha: float) -> float:
     return float(stdtrit(freedom, 1 - alpha / 2))
 
 
-def _verdict(low: float, high: float, margin: float) -> Verdict:
+def verdict_of(low: float, high: float, margin: float) -> Verdict:
     # The margin is a factor, so that swapping the two builds swaps the verdict and no more.
     if max(-low, high) <= math.log1p(margin):
         return "same"
@@ -111,6 +113,6 @@ def _more_rounds(found: Estimate, alpha: float, plan: Plan) -> int | None:
     done = total = min(found.counts)
     while (total := max(total + 1, round(total * 1.1))) <= plan.looks[-1]:
         bounds = found.bounds(quantile(total - 1, alpha), math.sqrt(done / total))
-        if _verdict(*bounds, plan.margin) != "unsure":
+        if verdict_of(*bounds, plan.margin) != "unsure":
             return total - done
     return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from torchmatrix.model.errors import InputError
-from torchmatrix.model.run import BuildRecord, Plan, Round, Run, Shards
+from torchmatrix.model.run import BuildRecord, Ending, Plan, Round, Run, Shards
 
 
 def merged(parts: Mapping[str, Run]) -> list[Run]:
@@ -15,10 +15,10 @@ def merged(parts: Mapping[str, Run]) -> list[Run]:
         machines[run.machine][name] = run
     held = [{i for run in runs.values() for i in _shards(run).held} for runs in machines.values()]
     # Either each kind of machine ran every shard, or one set of shards was spread over them.
-    is_spread = len({_shards(run).count for run in parts.values()}) == 1 and sum(
-        map(len, held)
-    ) == len(set().union(*held))
-    elsewhere = set[int]().union(*held) if is_spread else set()
+    anywhere = set[int]().union(*held)
+    is_one_split = len({_shards(run).count for run in parts.values()}) == 1
+    is_spread = is_one_split and sum(map(len, held)) == len(anywhere)
+    elsewhere = anywhere if is_spread else set()
     error = Plan.error / len(machines)
     return [_joined(machines[machine], elsewhere, error) for machine in sorted(machines)]
 
@@ -49,7 +49,6 @@ def _joined(parts: Mapping[str, Run], elsewhere: set[int], error: float) -> Run:
     missing = sorted(set(range(1, whole.count + 1)) - set(held) - (elsewhere - set(counts)))
     doubled = sorted(index for index, count in counts.items() if count > 1)
     cases = {case.name: case for run in kept for case in run.cases}
-    endings = {run.ended for run in kept}
     return replace(
         first,
         started=min(run.started for run in parts.values()),
@@ -57,19 +56,26 @@ def _joined(parts: Mapping[str, Run], elsewhere: set[int], error: float) -> Run:
         builds=tuple(_record(build.name, list(parts.values())) for build in first.builds),
         cases=tuple(cases[name] for name in whole.cases if name in cases),
         baselines={device: name for run in kept for device, name in run.baselines.items()},
-        ended="interrupted"
-        if "interrupted" in endings
-        else "budget"
-        if "budget" in endings
-        else "settled",
+        ended=_worst_ending(kept),
         arguments={key: value for key, value in first.arguments.items() if key != "shard"},
         resumed=max(run.resumed for run in parts.values()),
         profiles=tuple(profile for run in kept for profile in run.profiles),
-        shards=Shards(
-            whole.count, tuple(held), whole.cases, tuple(missing), tuple(doubled), tuple(closings)
+        shards=replace(
+            whole,
+            held=tuple(held),
+            missing=tuple(missing),
+            doubled=tuple(doubled),
+            closings=tuple(closings),
         ),
         rounds=tuple(rounds),
     )
+
+
+def _worst_ending(runs: Sequence[Run]) -> Ending:
+    endings = {run.ended for run in runs}
+    if "interrupted" in endings:
+        return "interrupted"
+    return "budget" if "budget" in endings else "settled"
 
 
 def _record(name: str, runs: Sequence[Run]) -> BuildRecord:

@@ -10,7 +10,8 @@ from operator import truediv
 
 from torchmatrix.analysis.intervals import Ratios
 from torchmatrix.model.comparison import Cell, Series, Timing
-from torchmatrix.model.run import LATENCY_BIN, Run, Sample
+from torchmatrix.model.protocol import LATENCY_BIN
+from torchmatrix.model.run import Run, Sample
 
 _P99_STEPS = 100
 _LEAK = 20e6

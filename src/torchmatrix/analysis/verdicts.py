@@ -5,10 +5,10 @@ import statistics
 from collections import defaultdict
 from dataclasses import replace
 
+from torchmatrix.analysis.checks import checks, is_gate_undecided
 from torchmatrix.analysis.differences import differences, hazards
 from torchmatrix.analysis.gaps import gaps
-from torchmatrix.analysis.gate import checks, is_open
-from torchmatrix.analysis.intervals import Ratios, compare, estimate, quantile
+from torchmatrix.analysis.intervals import Ratios, compare, estimate
 from torchmatrix.analysis.samples import Samples
 from torchmatrix.model.comparison import Analysis, Comparison, Standing
 from torchmatrix.model.run import CaseRecord, Run
@@ -17,7 +17,7 @@ Pair = tuple[str, str]  # a build, and the one that it is compared with
 _CLEAR_GAP = 1.5  # no slow mode that is rare enough to be missed would undo it
 
 
-class _Judge:
+class _Comparer:
     def __init__(self, run: Run) -> None:
         self.run, self.samples = run, Samples(run)
         self.builds = {
@@ -25,7 +25,7 @@ class _Judge:
             for device in run.baselines
         }
         self._pairs = {device: self._pairs_on(device) for device in run.baselines}
-        # Half of the budget for the cells, and half for every pair of builds overall.
+        # Bonferroni: half of the error for the cells, and half for every pair of builds overall.
         cells = sum(len(self._pairs[case.device]) for case in run.cases)
         overall = sum(math.comb(len(names), 2) for names in self.builds.values())
         self._cell_alpha = run.plan.error / 2 / max(cells, 1)
@@ -55,14 +55,6 @@ class _Judge:
             return replace(found, with_stalls=found.speedup * stalls.speedup)
         return found
 
-    def any_pair_quantiles(self) -> tuple[float | None, ...]:
-        """A second error budget, shared by every pair of builds on every case."""
-        plan = self.run.plan
-        pairs = sum(math.comb(len(self.builds[case.device]), 2) for case in self.run.cases)
-        alpha = plan.error / 2 / max(pairs, 1) * (1 - plan.closing_share) / len(plan.looks)
-        counts = range(len(self.run.rounds) + 1)
-        return tuple(quantile(n - 1, alpha) if n >= plan.least_rounds else None for n in counts)
-
     def rounds(self, case: CaseRecord) -> int:
         return max((self.samples.count(b, case.name) for b in self.builds[case.device]), default=0)
 
@@ -85,9 +77,8 @@ class _Judge:
         ranking = sorted((b for b in timed if b not in out), key=lambda build: -speedups[build])
         leads = [overall(ranking[0], other) for other in ranking[1:]]
         # The runner-up, or a noisier build further down that has not been beaten either.
-        lead = next(
-            (found for found in leads if found.verdict != "faster"), leads[0] if leads else None
-        )
+        not_beaten = [found for found in leads if found.verdict != "faster"]
+        lead = next(iter(not_beaten or leads), None)
         winner = ranking[0] if lead and lead.verdict == "faster" else None
         return Standing(device, baseline, tuple(shared), tuple(ranking), out, against, lead, winner)
 
@@ -100,9 +91,9 @@ class _Judge:
 
 
 def analyse(run: Run) -> Analysis:
-    judge = _Judge(run)
+    comparer = _Comparer(run)
     twins = {build.name: build.twin for build in run.builds}
-    found = [(case, each) for case in run.cases for each in judge.comparisons(case)]
+    found = [(case, each) for case in run.cases for each in comparer.comparisons(case)]
     imports = defaultdict(list)
     for finished in run.rounds:
         for build, seconds in finished.imports.items():
@@ -110,13 +101,13 @@ def analyse(run: Run) -> Analysis:
     compared = tuple(c for case, c in found if c.baseline == run.baselines[case.device])
     records = {build.name: build for build in run.builds}
     baselines = {c.build: c.baseline for c in reversed(compared)}
-    places = [(build, case) for case in run.cases for build in judge.builds[case.device]]
-    cells = tuple(judge.samples.cell(build, case.name) for build, case in places)
+    places = [(build, case) for case in run.cases for build in comparer.builds[case.device]]
+    cells = tuple(comparer.samples.cell(build, case.name) for build, case in places)
     return Analysis(
         cells=cells,
         comparisons=compared,
         frontends=tuple(c for _, c in found if c.baseline == twins[c.build]),
-        standings=tuple(judge.standing(device) for device in run.baselines),
+        standings=tuple(comparer.standing(device) for device in run.baselines),
         imports={build: statistics.median(times) for build, times in imports.items()},
         differences={
             name: differences(record, records[baselines[name]])
@@ -126,37 +117,39 @@ def analyse(run: Run) -> Analysis:
         hazards={b.name: tuple(hazards(b, run.host, run.profiles)) for b in run.builds},
         gaps=tuple(gaps(run, compared)),
         checks=tuple(checks(run, cells, compared)),
-        series=tuple(judge.samples.series(cell.build, cell.case) for cell in cells if cell.timing),
-        quantiles=judge.any_pair_quantiles(),
+        series=tuple(
+            comparer.samples.series(cell.build, cell.case) for cell in cells if cell.timing
+        ),
     )
 
 
 def open_cases(run: Run) -> list[str]:
-    """The cases for the next round. A verdict is looked at only at the plan's round counts."""
+    """The cases for the next round. A case may stop only at one of the plan's interim analyses."""
     if not run.rounds:
         return [case.name for case in run.cases]
-    judge, plan = _Judge(run), run.plan
-    counts = {case.name: judge.rounds(case) for case in run.cases}
+    comparer, plan = _Comparer(run), run.plan
+    counts = {case.name: comparer.rounds(case) for case in run.cases}
     alive = [case for case in run.cases if 0 < counts[case.name] < plan.looks[-1]]
 
-    thresholds = {case.name: plan.gate.threshold_of(case.workload) for case in run.cases}
+    workloads = {case.name: case.workload for case in run.cases}
 
     def is_settled(found: Comparison) -> bool:
         if found.verdict == "unsure" or found.low is None or found.high is None:
             return False
-        if is_open(found, thresholds[found.case], plan.gate):
+        if plan.gate and is_gate_undecided(found, workloads[found.case], plan.gate):
             return False
         return found.high <= found.low * (1 + plan.precision) ** 2
 
     unsettled = [
         case.name
         for case in alive
-        if counts[case.name] not in plan.looks or not all(map(is_settled, judge.comparisons(case)))
+        if counts[case.name] not in plan.looks
+        or not all(map(is_settled, comparer.comparisons(case)))
     ]
     if unsettled:
         return unsettled
     # Every cell is decided, but the two fastest builds may not have been told apart.
-    standings = [judge.standing(device) for device in run.baselines]
+    standings = [comparer.standing(device) for device in run.baselines]
     undecided = {c for s in standings if s.lead and s.lead.verdict == "unsure" for c in s.cases}
     if contested := [case.name for case in alive if case.name in undecided]:
         return contested
@@ -165,5 +158,5 @@ def open_cases(run: Run) -> list[str]:
         case.name
         for case in alive
         if counts[case.name] < plan.confirming_rounds
-        and any(1 / _CLEAR_GAP < found.speedup < _CLEAR_GAP for found in judge.comparisons(case))
+        and any(1 / _CLEAR_GAP < found.speedup < _CLEAR_GAP for found in comparer.comparisons(case))
     ]

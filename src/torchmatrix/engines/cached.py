@@ -3,9 +3,8 @@
 import shutil
 from functools import partial
 
-from torchmatrix.engines.host import folder_size
 from torchmatrix.model.engine import Stored
-from torchmatrix.model.places import cache
+from torchmatrix.system.paths import cache, folder_size
 
 # Only these are touched: the user may have pointed the cache at a folder with other things in it.
 _EACH = {"prefixes": "prefix", "wheels": "wheel"}

@@ -1,6 +1,6 @@
 """Picks the engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from torchmatrix.engines.local import LocalEngine
 from torchmatrix.model.build import Build
@@ -8,24 +8,20 @@ from torchmatrix.model.engine import Engine
 from torchmatrix.model.errors import InputError, MachineError
 from torchmatrix.model.settings import Settings
 
-ENGINES = ("auto", "docker", "local")
 
-
-def choose_engine(
-    asked: str, builds: Sequence[Build], settings: Settings, say: Callable[[str], None]
-) -> Engine:
-    existing = [build for build in builds if build.source == "existing"]
+def choose_engine(asked: str, settings: Settings, existing: Sequence[Build] = ()) -> Engine:
+    """`existing` are the builds that the user has installed, each of which fits only one engine."""
     image = next((build.name for build in existing if build.image), None)
     interpreter = next((build.name for build in existing if not build.image), None)
     if image and interpreter:
         raise InputError(
-            f"{image} is an image and {interpreter} is an interpreter on this host; "
-            "builds are compared within one engine, so select one kind"
+            f"{image} is an image and {interpreter} is an interpreter on this host",
+            "builds are compared within one engine, so select one kind",
         )
     if interpreter and asked == "docker":
-        raise InputError(f"{interpreter} is an interpreter on this host; use --engine local")
+        raise InputError(f"{interpreter} is an interpreter on this host", "use --engine local")
     if image and asked == "local":
-        raise InputError(f"{image} is an image; use --engine docker")
+        raise InputError(f"{image} is an image", "use --engine docker")
     if asked == "local" or interpreter:
         return LocalEngine(settings)
 
@@ -35,6 +31,5 @@ def choose_engine(
     if client := connect():
         return DockerEngine(client, settings)
     if asked == "docker" or image:
-        raise MachineError("no Docker engine is running; start one, or use --engine local")
-    say("No Docker engine found, so builds install into the cache and run on the local engine.")
+        raise MachineError("no Docker engine is running", "start one, or use --engine local")
     return LocalEngine(settings)

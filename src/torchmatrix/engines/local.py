@@ -1,7 +1,6 @@
 """The embedded engine: recipes install into cached prefixes, and workers are child processes."""
 
 import os
-import platform
 import shutil
 import subprocess
 import sys
@@ -12,24 +11,24 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from torchmatrix.engines import host
-from torchmatrix.engines.locks import exclusive
 from torchmatrix.engines.pipe import STDERR, STDOUT, WORKER_ARGS, Streams
+from torchmatrix.engines.scripts import fetch_tree, run_step, write_certificates
 from torchmatrix.engines.wheels import gather_wheels
 from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.engine import Diagnosis, Install, Launch, Log, Pipe, Stored
 from torchmatrix.model.errors import BuildError, InputError, MachineError
-from torchmatrix.model.places import cache, digest, write_atomically
+from torchmatrix.model.names import digest
 from torchmatrix.model.recipe import Layer, Package, Recipe, Step
 from torchmatrix.model.settings import Settings
+from torchmatrix.system.gpus import driver_version
+from torchmatrix.system.locks import exclusive
+from torchmatrix.system.paths import cache, folder_size, write_atomically
+from torchmatrix.system.platform import local_platform
+from torchmatrix.system.scratch import scratch
 
 # Nothing else of the host's environment may tune a worker or steer a compile.
 _PASSED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TMPDIR", "LD_LIBRARY_PATH")
 _DONE = "torchmatrix-done"
-
-
-def local_platform() -> Platform:
-    return Platform.named(sys.platform, platform.machine().lower())
 
 
 def _passed_env() -> dict[str, str]:
@@ -51,7 +50,7 @@ class LocalEngine:
         return "local"
 
     def driver(self) -> str | None:
-        return host.driver_version()
+        return driver_version()
 
     def free_bytes(self) -> int | None:
         cache().mkdir(parents=True, exist_ok=True)
@@ -63,7 +62,9 @@ class LocalEngine:
     def adopt(self, build: Build) -> Install:
         python = shutil.which(build.python or "")
         if python is None:
-            raise BuildError(f'{build.python} is not a program; check "python" in the matrix file')
+            raise BuildError(
+                f"{build.python} is not a program", 'check "python" in the matrix file'
+            )
         return Install(python, python, identity=None)
 
     def find(self, recipe: Recipe) -> Install | None:
@@ -73,7 +74,7 @@ class LocalEngine:
         return None
 
     def push(self, recipe: Recipe) -> str:
-        raise InputError("the local engine has no images to push; use --engine docker")
+        raise InputError("the local engine has no images to push", "use --engine docker")
 
     def install(self, name: str, recipe: Recipe, log: Log) -> Install:
         def fill(prefix: Path, context: Path) -> None:
@@ -98,7 +99,7 @@ class LocalEngine:
             for name, path in layer.files.items():
                 shutil.copy(path, context / name)
             for name, tree in layer.trees.items():
-                host.fetch_tree(tree, context / name, self._settings, log)
+                fetch_tree(tree, context / name, self._settings, log)
             self._run(layer.steps, context, log, OVERLAY=str(prefix), PARENT_PYTHON=install.python)
 
         prefix = self._make(digest(install.place, install.identity, layer.key), fill)
@@ -147,10 +148,10 @@ class LocalEngine:
                 shutil.rmtree(prefix, ignore_errors=True)
                 prefix.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    with host.scratch() as context:
-                        host.write_certificates(context, self._settings)
+                    with scratch() as context:
+                        write_certificates(context, self._settings)
                         fill(prefix, context)
-                    write_atomically(prefix / _DONE, str(host.folder_size(prefix)))
+                    write_atomically(prefix / _DONE, str(folder_size(prefix)))
                 except BaseException:
                     shutil.rmtree(prefix, ignore_errors=True)
                     raise
@@ -186,14 +187,14 @@ class LocalEngine:
         env |= {"DOWNLOADS": str(cache("downloads")), "PYTHONNOUSERSITE": "1"}
         for number, step in enumerate(steps, 1):
             log.write(f"Step {number}/{len(steps)} : {step.script}\n")
-            host.run_step(step.script, step.args, context, env, log)
+            run_step(step.script, step.args, context, env, log)
 
 
 def _require_programs(programs: Sequence[str]) -> None:
     if missing := [program for program in programs if not shutil.which(program)]:
         raise MachineError(
-            f"the local engine needs {', '.join(missing)} on this host; "
-            "install that, or use --engine docker"
+            f"the local engine needs {', '.join(missing)} on this host",
+            "install that, or use --engine docker",
         )
 
 
@@ -204,8 +205,8 @@ def _require_packages(packages: Sequence[str]) -> None:
         ]
         if missing:
             raise MachineError(
-                f"the local engine installs nothing on the host; "
-                f"run `apt-get install {' '.join(missing)}`, or use --engine docker"
+                "the local engine installs nothing on the host",
+                f"run `apt-get install {' '.join(missing)}`, or use --engine docker",
             )
 
 

@@ -4,12 +4,14 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from torchmatrix.engines.host import fetch_tree, scratch
-from torchmatrix.engines.locks import exclusive
+from torchmatrix.engines.scripts import fetch_tree
 from torchmatrix.model.engine import Log
-from torchmatrix.model.places import cache, slug
+from torchmatrix.model.names import slug
 from torchmatrix.model.recipe import Package, Recipe
 from torchmatrix.model.settings import Settings
+from torchmatrix.system.locks import exclusive
+from torchmatrix.system.paths import cache
+from torchmatrix.system.scratch import scratch
 
 # Compiles the tree in WORK/<name> and leaves the result in WORK/out.
 Compile = Callable[[Package, Path], None]

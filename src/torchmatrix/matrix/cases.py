@@ -3,10 +3,14 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.errors import InputError, unknown
+from torchmatrix.model.matrix import Matrix
+from torchmatrix.model.options import OPTIONS
+from torchmatrix.system import console
 
 MAX_CASES = 5000
 
@@ -17,20 +21,36 @@ def expand(workloads: Sequence[Workload], devices: Sequence[str]) -> list[Case]:
     for workload in workloads:
         sweeps = {**workload.params, "device": tuple(devices), **workload.options}
         if len(cases) + math.prod(map(len, sweeps.values())) > MAX_CASES:
-            raise InputError(f"with {workload.name} there are over {MAX_CASES} cases; sweep less")
+            raise InputError(f"with {workload.name} there are over {MAX_CASES} cases", "sweep less")
         for row in itertools.product(*sweeps.values()):
             values = dict(zip(sweeps, row, strict=True))
             params = {key: values.pop(key) for key in workload.params}
             if values["device"] != "cuda":
-                values = {key: values[key] for key in values if key not in ("cudnn", "tf32")}
+                values = {key: value for key, value in values.items() if not OPTIONS[key].cuda_only}
             case = Case(workload, params, values)
             earlier = cases.setdefault(case.name, case).workload
             if (earlier.file, earlier.arguments) != (workload.file, workload.arguments):
                 raise InputError(
-                    f'two different workloads are both called "{workload.name}"; '
-                    'give one a "name" in the matrix file'
+                    f'two different workloads are both called "{workload.name}"',
+                    'give one a "name" in the matrix file',
                 )
     return list(cases.values())
+
+
+def cases_on(matrix: Matrix, devices: Collection[str]) -> list[Case]:
+    """The selected cases that builds with these devices can run."""
+    cases = expand(matrix.workloads, matrix.devices or sorted(devices))
+    possible = [case for case in cases if case.device in devices]
+    if not possible:
+        raise InputError("every case is for cuda, and no selected build has CUDA", "select one")
+    if len(possible) < len(cases):
+        console.say("The cases for cuda are left out, since no selected build has CUDA.")
+    return selected_cases(possible, matrix.cases)
+
+
+def planned_cases(matrix: Matrix, builds: Sequence[Build]) -> list[Case]:
+    """From the file alone, so that every machine of a fleet counts the same ones."""
+    return cases_on(matrix, ["cpu", "cuda"] if any(build.cuda for build in builds) else ["cpu"])
 
 
 def selected_cases(cases: Sequence[Case], selectors: Sequence[str]) -> list[Case]:
@@ -51,7 +71,7 @@ def shard_of(cases: Sequence[Case], index: int, count: int) -> list[Case]:
     """Sorted by device first, so that few shards need a GPU."""
     if count > len(cases):
         raise InputError(
-            f"--shard: there are only {len(cases)} cases; use at most that many shards"
+            f"--shard: there are only {len(cases)} cases", "use at most that many shards"
         )
     ordered = sorted(cases, key=lambda case: case.device)
     return ordered[(index - 1) * len(cases) // count : index * len(cases) // count]

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from torchmatrix.matrix.options import OPTION_READERS
-from torchmatrix.model.case import Value, Workload
+from torchmatrix.model.case import Workload
+from torchmatrix.model.options import OPTIONS, Value
 
 Sweep = Value | tuple[Value, ...]
-OPTIONS = tuple(OPTION_READERS)
 CHOICES: dict[str, tuple[str, ...]] = {
     "phase": ("all", "forward", "backward", "update", "test"),
     "test": ("eval", "train"),

@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import yaml
 
-from torchmatrix.model.case import Value
 from torchmatrix.model.errors import InputError, unknown
-from torchmatrix.model.settings import redact
+from torchmatrix.model.options import Value
+from torchmatrix.model.settings import Credential, redact
 
 MAX_BYTES = 1_000_000
 MAX_NODES = 200_000  # with aliases expanded
@@ -26,10 +26,12 @@ class Node:
     raw: yaml.Node
     origin: str  # a file's name, or a flag
     folder: Path  # what paths are relative to
+    # Those taken out of the document's URLs, by origin. Every node of a document shares them.
+    credentials: dict[str, Credential] = field(default_factory=dict)
 
-    def error(self, cause: str) -> InputError:
+    def error(self, cause: str, fix: str = "") -> InputError:
         line = f":{self.raw.start_mark.line + 1}" if self.raw.start_mark else ""
-        return InputError(redact(f"{self.origin}{line}: {cause}"))
+        return InputError(redact(f"{self.origin}{line}: {cause}"), redact(fix))
 
     @property
     def is_mapping(self) -> bool:
@@ -58,7 +60,7 @@ class Node:
                     merged.update({k.text(): (k, v) for k, v in other.entries()})
             elif key.text() in own:
                 first = own[key.text()][0].raw.start_mark.line + 1
-                raise key.error(f'duplicate key "{key.text()}" (first on line {first}); keep one')
+                raise key.error(f'duplicate key "{key.text()}" (first on line {first})', "keep one")
             else:
                 own[key.text()] = key, value
         return list({**merged, **own}.values())
@@ -75,7 +77,7 @@ class Node:
 
     def some_items(self) -> list["Node"]:
         if not self.items():
-            raise self.error("this list is empty; give it a value or remove the key")
+            raise self.error("this list is empty", "give it a value or remove the key")
         return self.items()
 
     def text(self) -> str:
@@ -124,12 +126,16 @@ class Node:
             raise self.error(f'"{self.text()}" does not exist (looked in {self.folder.absolute()})')
         return path
 
-    def saying(self, text: str) -> "Node":
+    def with_text(self, text: str) -> "Node":
         """Part of this value, with errors still pointing at its line."""
         return self._child(yaml.ScalarNode(_TEXT, text, self.raw.start_mark))
 
+    def overridden(self, text: str, origin: str) -> "Node":
+        """A value for this document from elsewhere, such as an environment variable."""
+        return replace(argument(text, origin), credentials=self.credentials)
+
     def _child(self, node: yaml.Node) -> "Node":
-        return Node(node, self.origin, self.folder)
+        return replace(self, raw=node)
 
 
 def typed(text: str) -> Value:
@@ -160,20 +166,22 @@ def read_document(path: Path) -> Node:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; --matrix takes a YAML file") from None
+        raise InputError(f"{path}: {error.strerror}", "--matrix takes a YAML file") from None
     if len(data) > MAX_BYTES:
-        raise InputError(f"{path}: larger than {MAX_BYTES:,} bytes; is it a matrix file?")
+        raise InputError(f"{path}: larger than {MAX_BYTES:,} bytes", "is it a matrix file?")
     try:
         root = yaml.compose(data, yaml.SafeLoader)
         size = _size(root, {}) if root else 0
     except yaml.MarkedYAMLError as error:
         raise InputError(_syntax_error(path, error)) from None
     except yaml.YAMLError:
-        raise InputError(f"{path}: this is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+        raise InputError(f"{path}: this is not UTF-8 or UTF-16 text", "save it as UTF-8") from None
     except RecursionError:
-        raise InputError(f"{path}: nested without end; does an alias contain itself?") from None
+        raise InputError(f"{path}: nested without end", "does an alias contain itself?") from None
     if root is None:
-        raise InputError(f"{path}: the file is empty; `torchmatrix init` writes one to start from")
+        raise InputError(
+            f"{path}: the file is empty", "`torchmatrix init` writes one to start from"
+        )
     if size > MAX_NODES:
         raise InputError(f"{path}: its aliases expand to more than {MAX_NODES:,} values")
     return Node(root, str(path), path.parent)

@@ -1,13 +1,14 @@
 """Selectors to builds, and the baseline among them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from torchmatrix.matrix.availability import why_not
-from torchmatrix.model.build import Build, Platform
+from torchmatrix.model.build import Build, Platform, Tree
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.run import BuildRecord
+from torchmatrix.sources import source_of, why_not
+from torchmatrix.system.platform import local_platform
 
 
 def matching(builds: Sequence[Build], selector: str) -> list[Build]:
@@ -27,7 +28,7 @@ def listed(matrix: Matrix, selectors: Sequence[str]) -> list[Build]:
         builds = matching(matrix.builds, selector)
         if not builds:
             cause = unknown("build", selector, (build.name for build in matrix.builds))
-            raise InputError(f"{cause}; `torchmatrix list` shows them all")
+            raise InputError(f"{cause}", "`torchmatrix list` shows them all")
         found.update({build.name: build for build in builds})
     return list(found.values())
 
@@ -44,11 +45,21 @@ def select(matrix: Matrix, selectors: Sequence[str], platform: Platform) -> list
     return chosen
 
 
-def baselines(builds: Sequence[BuildRecord], configured: Mapping[str, str]) -> dict[str, str]:
-    """For each device, the configured build if it runs there, else the first one that does."""
-    chosen = {}
-    for device in ("cpu", "cuda"):
-        able = [build.name for build in builds if device in build.devices]
-        if able:
-            chosen[device] = configured[device] if configured.get(device) in able else able[0]
-    return chosen
+def chosen_builds(matrix: Matrix, selectors: Sequence[str]) -> list[Build]:
+    """The selected builds, each with the domain libraries that the workloads need."""
+    needed = {library: Tree() for workload in matrix.workloads for library in workload.libraries}
+    builds = []
+    for build in select(matrix, selectors, local_platform()):
+        if source_of(build).installs:
+            build = replace(build, libraries=needed | dict(build.libraries))
+        builds.append(build)
+    return builds
+
+
+def named_builds(matrix: Matrix, *names: str) -> list[Build]:
+    """For a command that takes exactly one build, or exactly two."""
+    builds = chosen_builds(matrix, names)
+    if len(builds) != len(names):
+        wanted = "two different builds" if len(names) == 2 else "one build"
+        raise InputError(f"name {wanted}, and not {', '.join(build.name for build in builds)}")
+    return builds

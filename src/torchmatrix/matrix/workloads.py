@@ -7,36 +7,34 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchmatrix.matrix.builds import read_tree
-from torchmatrix.matrix.catalog import CHOICES, OPTIONS, SUITES, WORKLOADS
+from torchmatrix.matrix.catalog import CHOICES, SUITES, WORKLOADS
 from torchmatrix.matrix.document import Node, argument
-from torchmatrix.matrix.network import Keyring
-from torchmatrix.matrix.options import OPTION_READERS
+from torchmatrix.matrix.keys import OPTION_KEYS
+from torchmatrix.matrix.kinds import Fields
+from torchmatrix.matrix.readers import read_tree
 from torchmatrix.model.build import Tree
-from torchmatrix.model.case import Value, Workload
+from torchmatrix.model.case import Workload
 from torchmatrix.model.errors import unknown
+from torchmatrix.model.options import OPTIONS, Value
 
 TORCHBENCH_COMMIT = "01f2ef41cefe392f4bc119892a4ed8850edd7bcd"
-_KINDS = ("name", "file", "script", "command")
-_EXTRAS = ("params", "requirements", "files", "time_limit", "network", "repo", "ref")
-WORKLOAD_KEYS = (*_KINDS, *_EXTRAS, *OPTIONS)
 
 
-def read_workloads(node: Node, keyring: Keyring) -> list[Workload]:
+def read_workloads(entry: Node | Fields) -> list[Workload]:
     """One entry: a name, a file or a mapping. A suite gives several."""
-    if not node.is_mapping:
-        return _by_name(node)
-    keys = node.mapping(WORKLOAD_KEYS)
-    kinds = [kind for kind in _KINDS[1:] if kind in keys]
-    if len(kinds) > 1 or not (kinds or "name" in keys):
-        raise node.error('a workload needs one of "name", "file", "script" and "command"')
-    if not kinds:
-        return [_adjusted(workload, keys, keyring) for workload in _by_name(keys["name"])]
-    workload = {"file": _file, "script": _script, "command": _command}[kinds[0]](keys[kinds[0]])
-    if "name" in keys:
-        name = keys["name"].matching(r"[^\x00-\x1f\x7f]{1,100}", "a name of one short line")
+    if isinstance(entry, Node):
+        return _by_name(entry)
+    readers = {"file": _file, "script": _script, "command": _command}
+    forms = [form for form in readers if form in entry]
+    if len(forms) > 1 or not (forms or "name" in entry):
+        raise entry.node.error('a workload needs one of "name", "file", "script" and "command"')
+    if not forms:
+        return [_adjusted(workload, entry) for workload in _by_name(entry["name"])]
+    workload = readers[forms[0]](entry[forms[0]])
+    if "name" in entry:
+        name = entry["name"].matching(r"[^\x00-\x1f\x7f]{1,100}", "a name of one short line")
         workload = replace(workload, name=name)
-    return [_adjusted(workload, keys, keyring)]
+    return [_adjusted(workload, entry)]
 
 
 def with_sweeps(workloads: Sequence[Workload], sweeps: Sequence[str]) -> list[Workload]:
@@ -50,7 +48,9 @@ def with_sweeps(workloads: Sequence[Workload], sweeps: Sequence[str]) -> list[Wo
         if not any(taken):
             known = [*OPTIONS, *(p for workload in swept for p in _known_params(workload) or ())]
             raise node.error(unknown("key", key, known))
-        swept = [_with(w, key, values) if t else w for w, t in zip(swept, taken, strict=True)]
+        swept = [
+            _with_values(w, key, values) if t else w for w, t in zip(swept, taken, strict=True)
+        ]
     return swept
 
 
@@ -60,7 +60,7 @@ def _by_name(node: Node) -> list[Workload]:
     if colon and kind in _PREFIXES:
         if not rest.strip():
             raise node.error(f'"{text}" needs something after the colon')
-        return [_PREFIXES[kind](node.saying(rest))]
+        return [_PREFIXES[kind](node.with_text(rest))]
     if text.endswith(".py"):
         return [_file(node)]
     if text.lower() in SUITES:
@@ -76,7 +76,7 @@ def _file(node: Node) -> Workload:
 
 def _script(node: Node) -> Workload:
     name, *arguments = _words(node)
-    path = node.saying(name).path()
+    path = node.with_text(name).path()
     command = shlex.join(["python", f"./{path.name}", *arguments])
     return Workload(path.stem, "command", path, {"command": command}, folder=path.parent)
 
@@ -154,32 +154,29 @@ _PREFIXES: dict[str, Callable[[Node], Workload]] = {
 _OPTIONAL_PARAMS = {"hf": ("length",), "torchbench": ("batch",)}
 
 
-def _adjusted(workload: Workload, keys: dict[str, Node], keyring: Keyring) -> Workload:
-    for key, values in keys["params"].entries() if "params" in keys else []:
+def _adjusted(workload: Workload, fields: Fields) -> Workload:
+    for key, values in fields.get("params", ()):
         if key.text() in OPTIONS:
-            raise key.error(f'"{key.text()}" is not a param; write it beside "params"')
+            raise key.error(f'"{key.text()}" is not a param', 'write it beside "params"')
         if not _takes(workload, key.text()):
             cause = unknown("param", key.text(), _known_params(workload) or ())
             raise key.error(f"{workload.name}: {cause}")
-        workload = _with(workload, key.text(), values.some_items())
+        workload = _with_values(workload, key.text(), values)
     for option in OPTIONS:
-        if option in keys:
-            workload = _with(workload, option, keys[option].some_items())
-    if (tree := read_tree(keys, keyring)) != Tree():
+        if option in fields:
+            workload = _with_values(workload, option, fields.nodes[option].some_items())
+    if (tree := read_tree(fields)) != Tree():
         if workload.torchbench is None:
-            raise keys["repo" if tree.repo else "ref"].error("this key goes with torchbench:NAME")
+            culprit = fields.nodes["repo" if tree.repo else "ref"]
+            raise culprit.error("this key goes with torchbench:NAME")
         workload = replace(workload, torchbench=replace(tree, ref=tree.ref or TORCHBENCH_COMMIT))
-
-    def listed(key: str) -> list[Node]:
-        return keys[key].items() if key in keys else []
-
-    requirements = [line for item in listed("requirements") for line in _requirements(item)]
+    requirements = [line for item in fields.get("requirements", ()) for line in _requirements(item)]
     return replace(
         workload,
         requirements=(*workload.requirements, *requirements),
-        files=(*workload.files, *(_beside(workload, item) for item in listed("files"))),
-        time_limit=keys["time_limit"].seconds() if "time_limit" in keys else None,
-        network="network" in keys and keys["network"].flag(),
+        files=(*workload.files, *(_beside(workload, item) for item in fields.get("files", ()))),
+        time_limit=fields.get("time_limit"),
+        network=fields.get("network", False),
     )
 
 
@@ -188,7 +185,9 @@ def _requirements(node: Node) -> list[str]:
     if node.text().endswith(".txt"):
         text = node.path().read_text(encoding="utf-8-sig", errors="replace")
         lines = [
-            node.saying(bare) for line in text.splitlines() if (bare := line.split("#")[0].strip())
+            node.with_text(bare)
+            for line in text.splitlines()
+            if (bare := line.split("#")[0].strip())
         ]
     expected = "a requirement such as numpy>=2 (options and URLs with passwords are not taken)"
     return [line.matching(r"(?!.*://[^/]*@)[A-Za-z0-9][^\n]*", expected) for line in lines]
@@ -202,14 +201,14 @@ def _beside(workload: Workload, node: Node) -> Path:
         )
     if not path.is_relative_to(os.path.normpath(workload.folder)):
         raise node.error(
-            f'"{node.text()}" is outside the workload\'s folder; move it there or link to it'
+            f'"{node.text()}" is outside the workload\'s folder', "move it there or link to it"
         )
     return path
 
 
-def _with(workload: Workload, key: str, nodes: Sequence[Node]) -> Workload:
+def _with_values(workload: Workload, key: str, nodes: Sequence[Node]) -> Workload:
     if key in OPTIONS:
-        values = tuple(dict.fromkeys(map(OPTION_READERS[key], nodes)))
+        values = tuple(dict.fromkeys(map(OPTION_KEYS[key].read, nodes)))
         return replace(workload, options={**workload.options, key: values})
     values = tuple(dict.fromkeys(_param(workload, key, node) for node in nodes))
     return replace(workload, params={**workload.params, key: values})
@@ -253,7 +252,7 @@ def _setup_params(path: Path, node: Node) -> list[str] | None:
             return None if statement.args.kwarg or statement.decorator_list else own
     if b"setup" not in source:
         raise node.error(
-            f"{path.name} has no setup(device) function; add one, "
-            f"or time the whole script with script:{path.name}"
+            f"{path.name} has no setup(device) function",
+            f"add one, or time the whole script with script:{path.name}",
         )
     return None

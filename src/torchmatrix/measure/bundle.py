@@ -6,11 +6,13 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from torchmatrix.model.case import Case, Workload
+from torchmatrix.model.case import Workload
 from torchmatrix.model.errors import InputError
-from torchmatrix.model.places import asset, digest, file_digest
+from torchmatrix.model.names import digest
+from torchmatrix.system.paths import asset, file_digest
 
 NAMED_BYTES = 2 << 30  # a larger file or folder goes along only if `files` lists it
+_DIGESTED_BYTES = 16 << 20
 _IGNORED = shutil.ignore_patterns("__pycache__", ".git")
 
 
@@ -19,7 +21,7 @@ def write_bundle(
 ) -> None:
     shutil.copytree(asset("harness"), bundle / "torchmatrix_harness", ignore=_IGNORED)
     for workload in workloads:
-        folder = _folder(workload)
+        folder = bundle_folder(workload)
         if folder is None:
             continue
         (bundle / folder).mkdir(parents=True, exist_ok=True)
@@ -37,32 +39,24 @@ def own_files(workload: Workload) -> list[Path]:
     return [*_code_and_data(workload, Path(os.path.normpath(workload.folder))), *workload.files]
 
 
-def opening(case: Case) -> dict[str, object]:
-    """What a worker needs to find and set up a case in the bundle."""
-    workload = case.workload
-    return {
-        "module": workload.module,
-        "folder": _folder(workload),
-        "file": workload.file.name if workload.file else None,
-        "params": {**case.params, **workload.arguments},
-    }
-
-
 def code_digest(bundle: Path, workload: Workload) -> str | None:
     """Changes when the user's own files do. A large file is known by its size."""
-    folder = _folder(workload)
+    folder = bundle_folder(workload)
     if folder is None:
         return None
     files = sorted(path for path in (bundle / folder).rglob("*") if path.is_file())
-    contents = {
-        str(path.relative_to(bundle / folder)): path.stat().st_size > 1 << 24 or file_digest(path)
-        for path in files
-        if "__pycache__" not in path.parts
-    }
-    return digest(contents, [(bundle / folder / name).stat().st_size for name in contents])
+    contents: dict[str, str | bool] = {}
+    sizes = []
+    for path in files:
+        if "__pycache__" in path.parts:
+            continue
+        sizes.append(path.stat().st_size)
+        name = str(path.relative_to(bundle / folder))
+        contents[name] = True if sizes[-1] > _DIGESTED_BYTES else file_digest(path)
+    return digest(contents, sizes)
 
 
-def _folder(workload: Workload) -> str | None:
+def bundle_folder(workload: Workload) -> str | None:
     if not (workload.folder or workload.hub_model):
         return None
     return f"workloads/{digest(workload.name, str(workload.file))}"
@@ -88,7 +82,10 @@ def _code_and_data(workload: Workload, root: Path) -> set[Path]:
         for path in _mentioned(waiting.pop(), workload.file.parent):
             if path not in found and Path(os.path.normpath(path)).is_relative_to(root):
                 found.add(path)
-                waiting += path.rglob("*.py") if path.is_dir() else [path] * (path.suffix == ".py")
+                if path.is_dir():
+                    waiting += path.rglob("*.py")
+                elif path.suffix == ".py":
+                    waiting.append(path)
     return found
 
 

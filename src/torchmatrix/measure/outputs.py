@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torchmatrix.model.case import Case, Value
+from torchmatrix.model.case import Case
+from torchmatrix.model.options import Value
+from torchmatrix.model.protocol import PackedOutputs
 from torchmatrix.model.run import Agreement, AgreementKind
 
 # The largest error as a share of the largest value. Integers must be equal.
@@ -38,18 +40,18 @@ class Outputs:
     precisions: tuple[str, ...] = ()  # that the build's own options compute in
 
     @classmethod
-    def parse(cls, reply: dict[str, Any], options: Mapping[str, Value]) -> "Outputs":
+    def unpack(cls, reply: PackedOutputs, options: Mapping[str, Value]) -> "Outputs":
         tensors = {
-            tensor["name"]: Tensor(
-                tensor["dtype"],
-                tuple(tensor["shape"]),
-                tensor["has_nan"],
-                np.frombuffer(base64.b64decode(tensor["float64"])),
+            packed.name: Tensor(
+                dtype=packed.dtype,
+                shape=packed.shape,
+                has_nan=packed.has_nan,
+                values=np.frombuffer(base64.b64decode(packed.float64)),
             )
-            for tensor in reply["tensors"]
+            for packed in reply.tensors
         }
         precisions = tuple(str(options[key]) for key in ("dtype", "autocast") if key in options)
-        return cls(tensors, reply["inputs"], reply["random"], precisions)
+        return cls(tensors, reply.inputs, reply.random, precisions)
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,10 @@ def _gap(ours: Outputs, theirs: Outputs, case: Case, dtype: str | None = None) -
         error = _error(mine.values, other.values, 2 if is_gradient else math.inf)
         tolerance = _tolerance(dtype or mine.dtype, case, ours.precisions + theirs.precisions)
         tolerance *= GRADIENT_FACTOR if is_gradient else 1
-        gaps.append(_Gap(error, error / tolerance if tolerance else math.inf if error else 0, name))
+        excess = math.inf if error else 0.0  # where no error is allowed
+        if tolerance:
+            excess = error / tolerance
+        gaps.append(_Gap(error, excess, name))
     worst = max(gaps, key=lambda gap: (gap.excess, gap.where))
     return _Gap(max(gap.error for gap in gaps), worst.excess, worst.where)
 

@@ -4,15 +4,15 @@ import random
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import astuple, replace
-from typing import Any
+from dataclasses import replace
 
-from torchmatrix.measure.checking import check
-from torchmatrix.measure.groups import Room
+from torchmatrix.measure.checking import check_outputs
+from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.profiles import profiles
-from torchmatrix.measure.turns import Turns, outcome_of, send_open
-from torchmatrix.measure.worker import Contender, Failure, Worker, at_once
+from torchmatrix.measure.turns import Turns
+from torchmatrix.measure.worker import Worker, WorkerSpec, ask_all, close_cases, outcome_of
 from torchmatrix.model.case import Case
+from torchmatrix.model.protocol import Counters, Failure, ReadCounters, Turn
 from torchmatrix.model.run import Agreement, Outcome, Pressure, Profile, Round, Run, Sample
 
 # Workers import torch at once to save time, but one by one in these rounds, to time the import.
@@ -23,25 +23,24 @@ _SMALL = 2e9  # bytes in which a built-in workload fits
 
 class Rounds:
     def __init__(
-        self, contenders: Sequence[Contender], cases: Sequence[Case], run: Run, room: Room
+        self, specs: Sequence[WorkerSpec], cases: Sequence[Case], run: Run, memory: MemoryBudget
     ) -> None:
-        self._workers = [Worker(contender) for contender in contenders]
+        self._workers = [Worker(spec) for spec in specs]
         self._cases, self._plan, self._baselines = cases, run.plan, run.baselines
-        self._room = room
-        self._is_patient = True  # not on a machine that is crowded all the time
+        self._memory = memory
+        self._wait_for_calm = True  # not on a machine that is crowded all the time
         self._steps = {s.case: s.steps for finished in run.rounds for s in finished.samples}
         self._outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
 
     def measure(self, number: int, wanted: Collection[str], turn_count: int) -> Round:
-        started, known = time.monotonic(), len(self._outcomes)
+        started, earlier_outcomes = time.monotonic(), len(self._outcomes)
         cases = [case for case in self._cases if case.name in wanted]
         self._skip_without_gpu(cases)
-        if not self._room.need:
-            self._size_up(cases)
-        needed = [w for w in self._workers if any(self._takes(w, case) for case in cases)]
-        groups = self._room.groups(
-            needed, [w for w in needed if w.name in self._baselines.values()]
-        )
+        if not self._memory.need:
+            self._estimate_memory(cases)
+        needed = [w for w in self._workers if any(self._runs(w, case) for case in cases)]
+        baselines = [worker for worker in needed if worker.name in self._baselines.values()]
+        groups = self._memory.groups(needed, baselines)
         parts = []
         for index, group in enumerate(groups):
             self._end_all_but(group)
@@ -50,10 +49,10 @@ class Rounds:
         return Round(
             number=number,
             samples=tuple(sample for part in parts for sample in part.samples),
-            outcomes=tuple(self._outcomes.values())[known:],
+            outcomes=tuple(self._outcomes.values())[earlier_outcomes:],
             agreements=tuple(found for part in parts for found in part.agreements),
             imports={name: took for part in parts for name, took in part.imports.items()},
-            pressure=Pressure(*map(sum, zip(*(astuple(p.pressure) for p in parts), strict=True))),
+            pressure=_total([part.pressure for part in parts]),
             phases={phase: round(seconds, 3) for phase, seconds in phases.items()},
             seconds=round(time.monotonic() - started, 3),
         )
@@ -64,49 +63,63 @@ class Rounds:
         started, shuffler = time.monotonic(), random.Random(f"{self._plan.seed} {number} {index}")
         # Who starts first gets other pages of memory, and that must not always be the same build.
         order = shuffler.sample(group, len(group))
-        imports = self._begin(order, cases, one_by_one=number in _IMPORT_ROUNDS)
+        imports = self._restart(order, cases, one_by_one=number in _IMPORT_ROUNDS)
         phases = defaultdict(float, {"import": time.monotonic() - started})
-        before = _pressure(group)
+        before = _read_counters(group)
         plan = replace(self._plan, turns=turn_count)
         samples: list[Sample] = []
         checked: list[Agreement] = []
         crowded = 0.0
         for case in cases:
             turns = Turns(
-                case, self._able(group, case), plan, shuffler, self._steps.get(case.name, 1)
+                case, self._workers_for(group, case), plan, shuffler, self._steps.get(case.name, 1)
             )
-            for sample in sorted(turns.take(is_patient=self._is_patient), key=lambda s: s.build):
-                self._room.note(sample.peak_memory, sample.peak_gpu_memory)
+            for sample in sorted(
+                turns.take(wait_for_calm=self._wait_for_calm), key=lambda s: s.build
+            ):
+                self._memory.record_peaks(sample.peak_memory, sample.peak_gpu_memory)
                 latencies = sample.latencies if number <= _LATENCY_ROUNDS else {}
                 samples.append(replace(sample, group=index, latencies=latencies))
-            self._steps[case.name], self._is_patient = turns.steps, turns.found_calm
+            self._steps[case.name], self._wait_for_calm = turns.steps, turns.found_calm
             crowded += turns.crowded_seconds
             self._record(*turns.outcomes)
             for phase, seconds in turns.phases.items():
                 phases[phase] += seconds
             if number == 1:
                 checking = time.monotonic()
-                checked += check(case, self._able(group, case), self._baselines[case.device])
+                checked += check_outputs(
+                    case, self._workers_for(group, case), self._baselines[case.device]
+                )
                 phases["outputs"] += time.monotonic() - checking
-        pressure = replace(_growth(before, _pressure(group)), crowded=round(crowded, 3))
+        pressure = replace(
+            _pressure_between(before, _read_counters(group)), crowded=round(crowded, 3)
+        )
         imports = dict(sorted(imports.items()))
-        return Round(number, 0, tuple(samples), (), tuple(checked), imports, pressure, phases)
+        return Round(
+            number=number,
+            seconds=time.monotonic() - started,
+            samples=tuple(samples),
+            agreements=tuple(checked),
+            imports=imports,
+            pressure=pressure,
+            phases=phases,
+        )
 
-    def _size_up(self, cases: Sequence[Case]) -> None:
+    def _estimate_memory(self, cases: Sequence[Case]) -> None:
         """One call of each case in its baseline alone, unless there is surely room for all."""
         is_small = all(case.workload.is_built_in for case in cases)
-        if len(self._workers) < 3 or (is_small and len(self._workers) * _SMALL < self._room.memory):
+        if len(self._workers) < 3 or (
+            is_small and len(self._workers) * _SMALL < self._memory.memory
+        ):
             return
         for case in cases:
             baseline = [w for w in self._workers if w.name == self._baselines[case.device]]
-            for worker in self._able(baseline, case):
+            for worker in self._workers_for(baseline, case):
                 try:
-                    send_open(worker, case, checking=False)
-                    worker.reply()
-                    limit = case.with_defaults(worker.contender.options).time_limit
-                    turn = worker.ask("turn", limit, steps=1, warm=0, each=0)
-                    self._room.note(turn["peak_memory"], turn["peak_gpu_memory"])
-                    worker.ask("close", case.time_limit)
+                    worker.open(case, checking=False)()
+                    turn = worker.ask(Turn(steps=1), worker.time_limit(case))
+                    self._memory.record_peaks(turn.peak_memory, turn.peak_gpu_memory)
+                    close_cases([worker])
                 except Failure as failure:
                     self._record(outcome_of(failure, worker, case, "the first call"))
 
@@ -122,10 +135,10 @@ class Rounds:
         wanted = [worker for worker in self._workers if worker.name in builds]
         baseline = [worker for worker in wanted if worker.name == self._baselines[case.device]]
         # One group only: a profile is set against the baseline's from the same turns.
-        group, *others = self._room.groups(wanted, baseline)
+        group, *others = self._memory.groups(wanted, baseline)
         if others or not all(worker.is_running for worker in group):
             self._end_all_but(group)
-        return profiles(case, self._able(group, case), self._steps[name], turns)
+        return profiles(case, self._workers_for(group, case), self._steps[name], turns)
 
     def drop(self, builds: Collection[str]) -> None:
         for worker in [worker for worker in self._workers if worker.name in builds]:
@@ -135,48 +148,61 @@ class Rounds:
     def close(self) -> None:
         self._end_all_but(())
 
-    def _takes(self, worker: Worker, case: Case) -> bool:
+    def _runs(self, worker: Worker, case: Case) -> bool:
         ended = (worker.name, case.name) in self._outcomes
-        return case.device in worker.contender.devices and not ended
+        return case.device in worker.spec.devices and not ended
 
-    def _able(self, group: Sequence[Worker], case: Case) -> list[Worker]:
+    def _workers_for(self, group: Sequence[Worker], case: Case) -> list[Worker]:
         """The workers for a case. One that an earlier case took down starts anew."""
-        lost = [worker for worker in group if self._takes(worker, case) and not worker.is_running]
-        self._begin(lost, [case], one_by_one=False)
-        return [worker for worker in group if self._takes(worker, case)]
+        lost = [worker for worker in group if self._runs(worker, case) and not worker.is_running]
+        self._restart(lost, [case], one_by_one=False)
+        return [worker for worker in group if self._runs(worker, case)]
 
     def _record(self, *outcomes: Outcome) -> None:
         self._outcomes.update({(outcome.build, outcome.case): outcome for outcome in outcomes})
 
     def _skip_without_gpu(self, cases: Sequence[Case]) -> None:
         for worker in self._workers:
-            problem = worker.contender.gpu_problem
+            problem = worker.spec.gpu_problem
             for case in cases:
-                if problem and case.device == "cuda" and self._takes(worker, case):
+                if problem and case.device == "cuda" and self._runs(worker, case):
                     self._record(Outcome(worker.name, case.name, "skipped", problem))
 
-    def _begin(
+    def _restart(
         self, workers: Sequence[Worker], cases: Sequence[Case], *, one_by_one: bool
     ) -> dict[str, float]:
+        """Gives the import times, which mean something only if the workers start one by one."""
         imports = {}
-        for group in [[worker] for worker in workers] if one_by_one else [list(workers)]:
-            for worker in group:
-                worker.begin(timed=one_by_one)
-            for worker in group:
+        batches = [[worker] for worker in workers] if one_by_one else [list(workers)]
+        for batch in batches:
+            pending = {worker: worker.restart(timed=one_by_one) for worker in batch}
+            for worker, wait in pending.items():
                 try:
-                    imports[worker.name] = round(worker.reply()["seconds"], 4)
+                    imports[worker.name] = round(wait().seconds, 4)
                 except Failure as failure:
-                    lost = [case for case in cases if self._takes(worker, case)]
+                    lost = [case for case in cases if self._runs(worker, case)]
                     self._record(*(outcome_of(failure, worker, case, "import") for case in lost))
         return imports if one_by_one else {}
 
 
-def _pressure(workers: list[Worker]) -> dict[Worker, dict[str, Any]]:
-    return at_once(workers, lambda worker: worker.send("pressure", 10))
+def _read_counters(workers: list[Worker]) -> dict[Worker, Counters]:
+    return ask_all(workers, lambda worker: worker.send(ReadCounters(), 10))
 
 
-def _growth(before: dict[Worker, dict[str, Any]], after: dict[Worker, dict[str, Any]]) -> Pressure:
-    def most(key: str) -> float:
-        return max([0, *(round(after[w][key] - before[w][key], 3) for w in after if w in before)])
+def _pressure_between(before: dict[Worker, Counters], after: dict[Worker, Counters]) -> Pressure:
+    """The most that any one worker has met."""
+    pairs = [(before[worker], after[worker]) for worker in after if worker in before]
+    return Pressure(
+        throttled=round(max([0, *(new.throttled - old.throttled for old, new in pairs)]), 3),
+        stolen=round(max([0, *(new.stolen - old.stolen for old, new in pairs)]), 3),
+        overheated=max([0, *(new.overheated - old.overheated for old, new in pairs)]),
+    )
 
-    return Pressure(most("throttled"), most("stolen"), int(most("overheated")))
+
+def _total(parts: Sequence[Pressure]) -> Pressure:
+    return Pressure(
+        throttled=sum(part.throttled for part in parts),
+        stolen=sum(part.stolen for part in parts),
+        overheated=sum(part.overheated for part in parts),
+        crowded=sum(part.crowded for part in parts),
+    )

@@ -1,30 +1,42 @@
 """The host's end of the protocol with one build's harness."""
 
-import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
-from torchmatrix.model.case import Value
+from torchmatrix.measure.bundle import bundle_folder
+from torchmatrix.model.case import Case
 from torchmatrix.model.engine import Pipe
-from torchmatrix.model.run import OutcomeKind
+from torchmatrix.model.options import Value
+from torchmatrix.model.protocol import (
+    Close,
+    Failure,
+    Import,
+    Imported,
+    Open,
+    Opened,
+    Renew,
+    Reply,
+    Request,
+    decode_reply,
+    encode_request,
+)
+from torchmatrix.model.run import Outcome
 
 IMPORT_LIMIT = 300.0
+SETUP_LIMIT = 600.0
 _GRACE = 30.0  # the worker enforces each limit itself; this is for one that cannot
 
 
-@dataclass
-class Failure(Exception):
-    kind: OutcomeKind
-    reason: str
-    detail: str = ""
+class WorkerLostError(Failure):
+    """The worker itself, and not only the child that held a case, has ended or hangs."""
 
 
 @dataclass(frozen=True)
-class Contender:
-    """A build as the measurement needs it."""
+class WorkerSpec:
+    """How to start a build's workers, and what they can do."""
 
     name: str
     start: Callable[[], Pipe]
@@ -36,13 +48,10 @@ class Contender:
 
 
 class Worker:
-    """Requests go out with `send` and are answered by `reply`, so that several can work at once."""
-
-    def __init__(self, contender: Contender) -> None:
-        self.contender = contender
-        self.name = contender.name
+    def __init__(self, spec: WorkerSpec) -> None:
+        self.spec = spec
+        self.name = spec.name
         self._pipe: Pipe | None = None
-        self._deadline = 0.0
         # By workload, the modules that its children import, and that can be imported once for all.
         self.shareable: dict[str, list[str]] = {}
 
@@ -50,79 +59,98 @@ class Worker:
     def is_running(self) -> bool:
         return self._pipe is not None
 
-    def begin(self, *, timed: bool = False) -> None:
-        """Starts a fresh process on importing torch. `reply` then gives the time that it took."""
+    def restart(self, *, timed: bool = False) -> Callable[[], Imported]:
+        """Starts a fresh process on importing torch. Gives a function that waits for that."""
         if self._pipe:
             try:
-                self.ask("renew", _GRACE)
+                self.ask(Renew(), _GRACE)
             except Failure:
                 self.close()
-        self._pipe = self._pipe or self.contender.start()
-        imports = ["torch", *(["intel_extension_for_pytorch"] if self.contender.extension else [])]
-        self.send("hello", IMPORT_LIMIT, imports=imports, timed=timed)
+        self._pipe = self._pipe or self.spec.start()
+        modules = ["torch"]
+        if self.spec.extension:
+            modules.append("intel_extension_for_pytorch")
+        return self.send(Import(modules, timed), IMPORT_LIMIT)
 
-    def send(self, op: str, limit: float, **fields: object) -> None:
+    def open(self, case: Case, *, checking: bool, **options: Value) -> Callable[[], Opened]:
+        """Starts a fresh child on setting a case up. Gives a function that waits for that."""
+        workload, spec = case.workload, self.spec
+        # Importing in the supervisor may start CUDA, which no child could then use.
+        can_share = "cuda" not in spec.devices or spec.gpu_problem
+        request = Open(
+            module=workload.module,
+            folder=bundle_folder(workload),
+            file=workload.file.name if workload.file else None,
+            params={**case.params, **workload.arguments},
+            options={**spec.options, **case.options, **options},
+            shared=self.shareable.get(workload.name, []) if can_share else [],
+            checking=checking,
+            frontend=spec.frontend,
+            extension=spec.extension,
+        )
+        return self.send(request, max(SETUP_LIMIT, case.time_limit))
+
+    def time_limit(self, case: Case) -> float:
+        """Seconds for one call, which depend on this build's own options too."""
+        return case.with_defaults(self.spec.options).time_limit
+
+    def send(self, request: Request[Reply], limit: float) -> Callable[[], Reply]:
+        """Gives a function that waits for the reply, so that several workers can work at once."""
         assert self._pipe
-        self._deadline = time.monotonic() + limit + _GRACE
-        self._pipe.send(json.dumps({"op": op, "limit": limit, **fields}).encode() + b"\n")
+        deadline = time.monotonic() + limit + _GRACE
+        self._pipe.send(encode_request(request, limit) + b"\n")
+        return partial(self._wait, request, deadline)
 
-    def reply(self) -> dict[str, Any]:
-        assert self._pipe
-        try:
-            while not (message := _parse(self._pipe.receive(self._deadline - time.monotonic()))):
-                pass
-        except (EOFError, TimeoutError) as error:
-            words = self._pipe.last_words()
-            self.close()
-            if isinstance(error, TimeoutError):
-                raise Failure("timeout", "the worker stopped answering", words) from None
-            raise Failure("crashed", "the worker ended", words) from None
-        if "failed" in message:
-            printed = self._pipe.last_words() if message["failed"] == "crashed" else ""
-            raise Failure(message["failed"], message["reason"], message["detail"] or printed)
-        return dict(message["ok"])
-
-    def ask(self, op: str, limit: float, **fields: object) -> dict[str, Any]:
-        self.send(op, limit, **fields)
-        return self.reply()
+    def ask(self, request: Request[Reply], limit: float) -> Reply:
+        return self.send(request, limit)()
 
     def close(self) -> None:
         pipe, self._pipe = self._pipe, None
         if pipe:
             pipe.close()
 
+    def _wait(self, request: Request[Reply], deadline: float) -> Reply:
+        pipe = self._pipe
+        assert pipe
+        try:
+            reply = None
+            while reply is None:
+                reply = decode_reply(pipe.receive(deadline - time.monotonic()), request)
+            return reply
+        except Failure as failure:
+            if failure.kind == "crashed":
+                failure.detail = failure.detail or pipe.last_words()
+            raise
+        except TimeoutError:
+            lost = WorkerLostError("timeout", "the worker stopped answering", pipe.last_words())
+        except EOFError:
+            lost = WorkerLostError("crashed", "the worker ended", pipe.last_words())
+        self.close()
+        raise lost
 
-def at_once(
-    workers: Sequence[Worker], send: Callable[[Worker], None]
-) -> dict[Worker, dict[str, Any]]:
-    """For requests that are not timed. A worker that fails is left out."""
-    running = [worker for worker in workers if worker.is_running]
-    for worker in running:
-        send(worker)
+
+def ask_all(
+    workers: Sequence[Worker], send: Callable[[Worker], Callable[[], Reply]]
+) -> dict[Worker, Reply]:
+    """All at once, so only for requests that are not timed. A worker that fails is left out."""
+    pending = {worker: send(worker) for worker in workers if worker.is_running}
     replies = {}
-    for worker in running:
+    for worker, wait in pending.items():
         with suppress(Failure):
-            replies[worker] = worker.reply()
+            replies[worker] = wait()
     return replies
 
 
-def probe(contender: Contender, libraries: Sequence[str]) -> dict[str, Any]:
-    """The build's fingerprint and the machine that it sees, as the harness words them."""
-    worker = Worker(contender)
-    try:
-        worker.begin()
-        machine = worker.reply()["machine"]
-        extension = contender.extension
-        found = worker.ask("fingerprint", IMPORT_LIMIT, extension=extension, libraries=libraries)
-    finally:
-        worker.close()
-    return {"fingerprint": found, "machine": machine}
+def close_cases(workers: Sequence[Worker]) -> None:
+    ask_all(workers, lambda worker: worker.send(Close(), SETUP_LIMIT))
 
 
-def _parse(line: bytes) -> dict[str, Any] | None:
-    """None for what an image's start-up code printed before the harness took the stream."""
-    try:
-        message = json.loads(line)
-    except ValueError:
-        return None
-    return message if isinstance(message, dict) and message.keys() & {"ok", "failed"} else None
+def outcome_of(failure: Failure, worker: Worker, case: Case, doing: str) -> Outcome:
+    """Also ends the failed child, so that it holds no memory while the others are timed."""
+    close_cases([worker])
+    reason = failure.reason
+    if failure.kind == "timeout" and not isinstance(failure, WorkerLostError):
+        reason = f"{doing} {reason}"
+    elif failure.kind == "crashed":
+        reason = f"{reason} during {doing}"
+    return Outcome(worker.name, case.name, failure.kind, reason, failure.detail)

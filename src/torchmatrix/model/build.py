@@ -48,22 +48,6 @@ class Build:
     build_env: Mapping[str, str] = field(default_factory=dict)
     pre_build: str = ""
 
-    @property
-    def compiled(self) -> bool:
-        return self.source == "source" or (self.source == "intel" and self.tree != Tree())
-
-    @property
-    def method(self) -> str:
-        """How it is installed: Intel's builds are wheels or a compile like any other."""
-        if self.source == "intel":
-            return "source" if self.compiled else "pip"
-        return self.source
-
-    @property
-    def uses_extension(self) -> bool:
-        """Whether this is Intel Extension for PyTorch, and not a fork compiled from source."""
-        return self.source == "intel" and not self.compiled
-
 
 @dataclass(frozen=True)
 class Platform:
@@ -83,9 +67,8 @@ class Resolved:
     cuda: str | None = None
     index: str | None = None  # where the torch wheel comes from; None is PyPI
     conda_specs: tuple[str, ...] = ()
-    trees: Mapping[str, Tree] = field(
-        default_factory=dict
-    )  # by package, each ref a commit or digest
+    # By package. Each ref is a commit, or an archive's digest.
+    trees: Mapping[str, Tree] = field(default_factory=dict)
     wheel_digest: str | None = None
-    substitution: str | None = None
+    substitution: str | None = None  # what was taken in place of what was asked for
     nvidia_image: bool = True  # whether a CUDA compile can start from NVIDIA's image

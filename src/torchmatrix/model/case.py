@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchmatrix.model.build import Tree
-
-Value = bool | int | float | str
+from torchmatrix.model.options import Value
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,8 @@ class Case:
     @property
     def time_limit(self) -> float:
         """Seconds that one call may take. torch.compile does its work in the first."""
-        long = self.compiles or self.workload.module == "command"
-        return self.workload.time_limit or (600.0 if long else 60.0)
+        is_long = self.compiles or self.workload.module == "command"
+        return self.workload.time_limit or (600.0 if is_long else 60.0)
 
 
 def spelled(value: Value) -> str:

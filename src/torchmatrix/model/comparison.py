@@ -18,7 +18,7 @@ class Comparison:
     baseline: str
     case: str  # for an overall comparison, the device
     speedup: float  # baseline time ÷ build time
-    low: float | None  # None before the first look
+    low: float | None  # None while there are too few rounds
     high: float | None
     verdict: Verdict
     rounds: int
@@ -103,4 +103,3 @@ class Analysis:
     gaps: tuple[Gap, ...]
     checks: tuple[Check, ...]
     series: tuple[Series, ...]
-    quantiles: tuple[float | None, ...]  # by round count, for comparing any two builds' series

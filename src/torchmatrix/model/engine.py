@@ -1,4 +1,4 @@
-"""What the pipeline asks of an engine."""
+"""What the builder and the runner ask of an engine."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -54,6 +54,9 @@ class Diagnosis:
     state: str  # ok, warning or problem
     found: str
     fix: str = ""
+
+
+ENGINES = ("auto", "docker", "local")
 
 
 class Log(Protocol):

@@ -7,6 +7,14 @@ from difflib import get_close_matches
 class TorchmatrixError(Exception):
     exit_code = 1
 
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(cause, fix)
+        self.cause = cause
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.fix}" if self.fix else self.cause
+
 
 class BuildError(TorchmatrixError):
     """One build cannot be had. The others go on."""

@@ -69,3 +69,13 @@ class Layer:
     compiler: bool = False
     files: Mapping[str, Path] = field(default_factory=dict)
     trees: Mapping[str, Tree] = field(default_factory=dict)
+
+
+def cuda_arguments(cuda: str | None) -> tuple[str, ...]:
+    """For conda.py."""
+    return ("--cuda", cuda) if cuda else ()
+
+
+def index_arguments(index: str | None) -> tuple[str, ...]:
+    """For wheels.sh. uv takes a package from the first index that has it, so PyPI's cannot win."""
+    return ("--index", index) if index else ()

@@ -47,9 +47,8 @@ RELEASES = (
     Release("2.14.0", (10, 14), ("12.6", "13.0", "13.2"), "13.0"),
 )
 OLDEST = (1, 13)
-LAST_EXTENSION = (2, 8)  # Intel Extension for PyTorch
 LAST_TORCHTEXT = (2, 3)
-LAST_CONDA_CUDA11 = (2, 5)
+LAST_CUDA11 = (2, 7)
 MINIMUM_DRIVER = {11: 450, 12: 525, 13: 580}
 
 
@@ -105,3 +104,7 @@ def library_version(library: str, torch: str) -> str:
         return f"{major if major > 1 else 0}.{minor}.{patch}"
     series = minor + (15 if major > 1 else 1)
     return f"0.{series}.{0 if (library, series) == ('torchtext', 18) else patch}"
+
+
+def numpy_for(torch: str | None) -> str:
+    return "numpy<2" if torch and numbers(torch) < (2, 3) else "numpy"

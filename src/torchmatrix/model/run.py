@@ -1,14 +1,19 @@
-"""A run as it is stored. These types are the result format: see docs/results.md."""
+"""A run as it is stored. These types are the result format: see docs/results.md.
+
+Those that a worker sends as they are stored, such as Fingerprint, are in protocol.py.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
-from torchmatrix.model.case import Value
+from torchmatrix.model.options import Value
+from torchmatrix.model.protocol import FailureKind, Fingerprint, Operator
 
-Arguments = dict[str, str | list[str] | None]  # those of `bench` that chose what to measure
+Arguments = dict[str, str | list[str] | None]  # a request's fields that chose what to measure
+
+Ending = Literal["settled", "budget", "interrupted"]
 
 FORMAT = 1
-LATENCY_BIN = 1.01  # a step of t nanoseconds is counted in bin round(log(t, LATENCY_BIN))
 
 
 @dataclass(frozen=True)
@@ -26,46 +31,6 @@ class Host:
     def kind(self) -> str:
         """Machines of one kind are alike enough for their ratios to be set side by side."""
         return f"{self.cpu}, {self.quota or self.cores:g} cores"
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    memory: int
-    capability: str
-    driver: str | None
-    tf32_matmul: bool
-    tf32_cudnn: bool
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """What the harness found inside a build."""
-
-    torch: str
-    python: str
-    commit: str | None = None
-    blas: str | None = None
-    blas_threading: str | None = None  # of OpenBLAS
-    openmp: tuple[str, ...] = ()
-    allocator: str | None = None
-    affinity: int | None = None  # the cores that it may run on
-    environment: dict[str, str] = field(default_factory=dict)  # the variables that tune speed
-    onednn: str | None = None
-    onednn_kernels: tuple[str, ...] = ()
-    extension: str | None = None  # the version of Intel's extension, if it rewrote a model
-    isa: str | None = None
-    threads: int | None = None
-    cuda: str | None = None
-    cudnn: str | None = None
-    gpu: Gpu | None = None
-    gpu_problem: str | None = None
-    config: str = ""
-    loaded: tuple[str, ...] = ()
-    libraries: dict[str, str] = field(default_factory=dict)  # the domain libraries that import
-    library_errors: dict[str, str] = field(default_factory=dict)
-    packages: dict[str, str] = field(default_factory=dict)
-    wheels: tuple[str, ...] = ()  # the packages that conda did not install
 
 
 @dataclass(frozen=True)
@@ -121,15 +86,16 @@ class Plan:
     margin: float = 0.05
     precision: float = 0.10
     error: float = 0.05
+    # The round counts with an interim analysis, at which a decided case may stop.
     looks: tuple[int, ...] = (12, 18, 32, 48, 64, 128, 256)
     # Spare budget goes to this many, which meet a slow mode of one process in ten 97% of the time.
     confirming_rounds: int = 32
-    closing_share: float = 0.5  # of the error, for a last look where the budget ran out
-    least_rounds: int = 5  # for that look to give a verdict
+    closing_share: float = 0.5  # of the error, spent on a last analysis where the budget ran out
+    least_rounds: int = 5  # for any verdict
     turn_seconds: float = 0.03
     turns: int = 20  # at most: a short budget gets fewer, so that it holds more rounds
     allocator: str = "steady"
-    gate: Gate = field(default_factory=Gate)
+    gate: Gate | None = field(default_factory=Gate)  # None: no case goes on for the gate's sake
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,16 +127,13 @@ class Sample:
     group: int = 0  # where not all builds fit in memory at once; a baseline is in each
 
 
-OutcomeKind = Literal["skipped", "error", "timeout", "crashed"]
-
-
 @dataclass(frozen=True)
 class Outcome:
     """Why a build has no timing of a case. It is not tried again in that run."""
 
     build: str
     case: str
-    kind: OutcomeKind
+    kind: FailureKind
     reason: str
     detail: str = ""
 
@@ -220,14 +183,6 @@ class Round:
 
 
 @dataclass(frozen=True)
-class Operator:
-    name: str
-    shapes: str
-    inner: str  # the operator under it that took longest
-    seconds: float  # per step
-
-
-@dataclass(frozen=True)
 class Profile:
     """One build's case under the profiler, after the timing. Figures are per step."""
 
@@ -265,7 +220,7 @@ class Run:
     builds: tuple[BuildRecord, ...]
     cases: tuple[CaseRecord, ...]
     baselines: dict[str, str]  # by device
-    ended: Literal["settled", "budget", "interrupted"] = "interrupted"
+    ended: Ending = "interrupted"
     arguments: Arguments = field(default_factory=dict)
     resumed: int = 0
     profiles: tuple[Profile, ...] = ()

@@ -1,16 +1,18 @@
 """A change to how a build runs that needs no new install of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
 
 from torchmatrix.model.build import Build
-from torchmatrix.model.case import Value
+from torchmatrix.model.options import Value
 
 
 @dataclass(frozen=True)
 class Variation:
     env: Mapping[str, str | None] = field(default_factory=dict)  # None unsets
-    options: Mapping[str, Value] = field(default_factory=dict)
+    options: Mapping[str, Value | None] = field(default_factory=dict)  # so it does here
     allocator: str | None = None
     openmp: str | None = None
 
@@ -23,5 +25,16 @@ class Variation:
         )
 
     def applied(self, build: Build, name: str) -> Build:
-        own = Variation(build.env, build.options, build.allocator, build.openmp)
-        return replace(build, name=name, **vars(own | self))
+        options = {**build.options, **self.options}
+        return replace(
+            build,
+            name=name,
+            env={**build.env, **self.env},
+            options={key: value for key, value in options.items() if value is not None},
+            allocator=self.allocator or build.allocator,
+            openmp=self.openmp or build.openmp,
+        )
+
+
+def combined(variations: Iterable[Variation]) -> Variation:
+    return reduce(or_, variations, Variation())

@@ -1,8 +1,9 @@
 """The answer in a sentence."""
 
 from torchmatrix.model.comparison import Analysis, Comparison, Standing
+from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.releases import numbers
-from torchmatrix.model.run import Fingerprint, Run
+from torchmatrix.model.run import Run
 from torchmatrix.report.figures import confidence, factor, interval, plural
 
 

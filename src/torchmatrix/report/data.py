@@ -16,7 +16,7 @@ _TIMED = ("seconds", "first_call", "p50", "p99", "peak_memory", "peak_gpu_memory
 
 def comparison_json(run: Run, analysis: Analysis) -> str:
     parts = asdict(replace(analysis, series=()))
-    del parts["series"], parts["quantiles"]
+    del parts["series"]
     for gap in parts["gaps"]:
         gap["slow"], gap["fast"] = gap["slow"]["build"], gap["fast"]["build"]
     data = {

@@ -7,8 +7,8 @@ from torchmatrix.model.run import Run
 from torchmatrix.report.charts import charts
 from torchmatrix.report.data import comparison_csv, comparison_json
 from torchmatrix.report.drawing import svg_files
-from torchmatrix.report.gate import junit
 from torchmatrix.report.html import html
+from torchmatrix.report.junit import junit
 from torchmatrix.report.markdown import markdown
 
 _FORMATS: dict[str, Callable[[Run, Analysis], str]] = {

@@ -86,8 +86,8 @@ def _machine(run: Run, _analysis: Analysis) -> Iterator[str]:
         yield f"The hypervisor gave {share:.0%} of the CPU to other machines during the run."
     if (share := sum(r.pressure.crowded for r in run.rounds) / seconds) > _HELD_BACK:
         yield (
-            f"Other programs competed for the cores in turns that took {share:.0%} of the run. "
-            "Those count only in rounds that had no others."
+            f"Another program was using the CPU for {share:.0%} of the run. The affected timings "
+            "were taken again, or kept where the CPU never came free."
         )
     if count := sum(finished.pressure.overheated for finished in run.rounds):
         yield f"The CPU was throttled for heat {plural(count, 'time')} during the run."

@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from torchmatrix.analysis.pairs import all_pairs
 from torchmatrix.model.comparison import Analysis, Cell
 from torchmatrix.model.run import Run
 from torchmatrix.report import drawing, tables, why
@@ -39,8 +40,6 @@ def html(run: Run, analysis: Analysis, library: str) -> str:
         data={
             "builds": [build.name for build in run.builds if not build.failure],
             "cases": _cases(run, analysis),
-            "margin": run.plan.margin,
-            "quantiles": analysis.quantiles,
             "charts": [chart.spec for chart in drawn],
             "themes": drawing.THEMES,
         },
@@ -54,7 +53,6 @@ def _cases(run: Run, analysis: Analysis) -> list[dict[str, Any]]:
         cells[series.build, series.case] |= {
             "rounds": series.rounds,
             "seconds": [float(f"{seconds:.4g}") for seconds in series.seconds],
-            "ratios": [None if ratio is None else round(ratio, 5) for ratio in series.ratios],
         }
     for found in analysis.comparisons:
         cell = cells[found.build, found.case]
@@ -66,6 +64,12 @@ def _cases(run: Run, analysis: Analysis) -> list[dict[str, Any]]:
         build = gap.fast.build if gap.slow.build == baselines[gap.case] else gap.slow.build
         cells[build, gap.case]["why"] = why.located(gap)
     names = [build.name for build in run.builds if not build.failure]
+    columns = {name: index for index, name in enumerate(names)}
+    for found in all_pairs(run, analysis.series):
+        against = cells[found.build, found.case].setdefault("against", {})
+        figures = (found.speedup, found.low, found.high)
+        rounded = [figure and float(f"{figure:.4g}") for figure in figures]
+        against[columns[found.baseline]] = [*rounded, found.verdict]
     return [
         {"name": case, "baseline": baseline, "cells": [cells.get((name, case)) for name in names]}
         for case, baseline in baselines.items()

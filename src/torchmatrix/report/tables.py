@@ -24,9 +24,9 @@ def outputs(cell: Cell) -> str:
     if found.kind == "not comparable":
         return f"not comparable: {found.reason}"
     kind = "NaN" if found.kind == "nan" else found.kind
-    return (
-        kind if found.error is None else f"{kind} ({found.error:.0e})" if found.error else "equal"
-    )
+    if found.error is None:
+        return kind
+    return f"{kind} ({found.error:.0e})" if found.error else "equal"
 
 
 def speed(run: Run, analysis: Analysis) -> Table:
@@ -40,9 +40,9 @@ def speed(run: Run, analysis: Analysis) -> Table:
             judged = _judged(run, compared[key])
         elif cell.outcome:
             judged = ("", "", f"{cell.outcome.kind}: {cell.outcome.reason}")
-        build = cell.build + (
-            " (not optimised)" if timing and timing.work.optimised is False else ""
-        )
+        build = cell.build
+        if timing and timing.work.optimised is False:
+            build += " (not optimised)"
         figures = (duration(timing.seconds), throughput(timing)) if timing else (MISSING, MISSING)
         rows.append((cell.case, build, *figures, *judged, outputs(cell)))
     headers = ("Case", "Build", "Time", "Throughput", "Speedup", "Interval", "Verdict", "Outputs")

@@ -46,7 +46,8 @@ def located(gap: Gap) -> str:
 def share_of(part: Part) -> str:
     # Above 100% where other operators are faster in the slow build.
     share = "all" if part.share >= 0.995 else f"{part.share:.0%}"
-    return f"{share} of the gap is {'in ' * (part.operator == OUTSIDE)}{part.operator}"
+    where = f"in {OUTSIDE}" if part.operator == OUTSIDE else part.operator
+    return f"{share} of the gap is {where}"
 
 
 def runs_in(gap: Gap, part: Part) -> str:
@@ -67,9 +68,9 @@ def next_step(run: Run, analysis: Analysis) -> list[Block]:
 
 
 def explain_command(run: Run, baseline: str, build: str, case: str) -> str:
-    words = (
-        [f"--case={case}"] if len(run.cases) > 1 or run.shards or "case" in run.arguments else []
-    )
+    words = []
+    if len(run.cases) > 1 or run.shards or "case" in run.arguments:
+        words.append(f"--case={case}")
     for flag in ("matrix", "engine", "workload", "sweep"):
         given = run.arguments.get(flag) or []
         words += [f"--{flag}={each}" for each in ([given] if isinstance(given, str) else given)]

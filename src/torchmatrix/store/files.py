@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from torchmatrix.model.errors import InputError, MachineError
-from torchmatrix.model.places import write_atomically
 from torchmatrix.model.run import FORMAT
+from torchmatrix.system.paths import write_atomically
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ def save_files(folder: Path, texts: Mapping[str, str]) -> None:
             write_atomically(folder / name, text)
         except OSError as error:
             raise MachineError(
-                f"cannot write {folder / name} ({error.strerror}); make room, or change --out"
+                f"cannot write {folder / name} ({error.strerror})", "make room, or change --out"
             ) from None
 
 
@@ -32,7 +32,7 @@ def save_json(path: Path, data: Mapping[str, Any], indent: int | None = None) ->
 def load_from(folder: Path, name: str, kind: type[T], which: str) -> T:
     """The file that makes a folder a result. `which` describes the folders that have it."""
     if not (folder / name).is_file():
-        raise InputError(f"{folder} has no {name}; name a folder {which}")
+        raise InputError(f"{folder} has no {name}", f"name a folder {which}")
     return load_json(folder / name, TypeAdapter(kind))
 
 
@@ -43,14 +43,14 @@ def load_json(path: Path, adapter: TypeAdapter[T]) -> T:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError):
         raise InputError(
-            f"{path} is cut short or is not JSON; restore it or move it away"
+            f"{path} is cut short or is not JSON", "restore it or move it away"
         ) from None
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise InputError(f"{path} is not a torchmatrix result: it has no format number")
     if data["format"] > FORMAT:
         raise InputError(
-            f"{path} has format {data['format']} and this version reads up to {FORMAT}; "
-            "upgrade torchmatrix"
+            f"{path} has format {data['format']} and this version reads up to {FORMAT}",
+            "upgrade torchmatrix",
         )
     try:
         return adapter.validate_python(data)

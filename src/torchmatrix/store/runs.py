@@ -21,15 +21,14 @@ MACHINES = "machines"  # in a merge of unlike machines, a run for each
 def new_folder(wanted: Path | None, kind: str = "") -> Path:
     """Where a run, or another `kind` of result, will go. A stored one is never overwritten."""
     if wanted is None:
-        stamp = f"{kind}-" * bool(kind) + time.strftime("%Y%m%d-%H%M%S")
+        stamp = time.strftime(f"{kind}-%Y%m%d-%H%M%S" if kind else "%Y%m%d-%H%M%S")
         names = (RESULTS / (f"{stamp}-{n}" if n > 1 else stamp) for n in range(1, 1000))
         return next(name for name in names if not name.exists())
-    if any((wanted / name).exists() for name in ("run.json", MACHINES)) or (
-        kind and any(wanted.glob("*/run.json"))
-    ):
-        raise InputError(f"{wanted} already holds a run; give --out a new folder")
+    is_a_run = (wanted / "run.json").exists() or (wanted / MACHINES).exists()
+    if is_a_run or (kind and any(wanted.glob("*/run.json"))):
+        raise InputError(f"{wanted} already holds a run", "give --out a new folder")
     if any(path.is_file() for path in (wanted, *wanted.parents)):
-        raise InputError(f"{wanted} cannot be a folder; give --out a new one")
+        raise InputError(f"{wanted} cannot be a folder", "give --out a new one")
     return wanted
 
 
@@ -47,7 +46,7 @@ def machine_folders(folder: Path) -> list[Path]:
 def latest_folder() -> Path:
     if not (folders := run_folders()):
         raise InputError(
-            f"no run under {RESULTS}/; run `torchmatrix bench`, or name a run's folder"
+            f"no run under {RESULTS}/", "run `torchmatrix bench`, or name a run's folder"
         )
     return folders[-1]
 
@@ -70,11 +69,11 @@ def load_header(folder: Path) -> Run:
 def load_run(folder: Path) -> Run:
     run, rounds = load_header(folder), list[Round]()
     if cause := next(_faults(run), None):
-        raise InputError(f"{folder / 'run.json'} is damaged: {cause}; restore it")
+        raise InputError(f"{folder / 'run.json'} is damaged: {cause}", "restore it")
     for number, path in enumerate(sorted(folder.glob("rounds/[0-9]*.json")), 1):
         rounds.append(load_json(path, _ROUND))
         if cause := next(_round_faults(run, rounds[-1], number), None):
-            raise InputError(f"{path} does not fit this run: {cause}; restore it or move it away")
+            raise InputError(f"{path} does not fit this run: {cause}", "restore it or move it away")
         gc.freeze()  # or the collector would walk all the earlier rounds again and again
     return replace(run, rounds=tuple(rounds))
 

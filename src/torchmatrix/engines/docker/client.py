@@ -30,16 +30,16 @@ def connect() -> docker.APIClient | None:
     except DockerException as error:
         if "Permission denied" in str(error):
             raise MachineError(
-                "permission denied on Docker's socket; run `sudo usermod -aG docker $USER` and "
-                "log in again, or use --engine local"
+                "permission denied on Docker's socket",
+                "run `sudo usermod -aG docker $USER` and log in again, or use --engine local",
             ) from None
         chosen = os.environ.get("DOCKER_HOST") or _context_host()
         no_socket = "No such file" in str(error) or "Connection refused" in str(error)
         if no_socket and (not chosen or chosen.startswith("unix://")):
             return None
         raise MachineError(
-            f"cannot reach the Docker engine {chosen or ''} ({error}); "
-            "check DOCKER_HOST and `docker context ls`, or use --engine local"
+            f"cannot reach the Docker engine {chosen or ''} ({error})",
+            "check DOCKER_HOST and `docker context ls`, or use --engine local",
         ) from None
     client.timeout = _TIMEOUT
     return client
@@ -63,7 +63,7 @@ def explained() -> Iterator[None]:
         raise BuildError(f"the Docker engine says: {error.explanation}") from None
     except (requests.RequestException, urllib3.exceptions.HTTPError, DockerException) as error:
         raise MachineError(
-            f"lost the Docker engine ({type(error).__name__}); check that it is running"
+            f"lost the Docker engine ({type(error).__name__})", "check that it is running"
         ) from None
 
 

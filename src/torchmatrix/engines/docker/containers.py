@@ -14,8 +14,8 @@ from docker.utils.socket import SocketError, frames_iter
 from requests import RequestException
 
 from torchmatrix.engines.docker.client import LABEL, explained, packed
-from torchmatrix.engines.host import is_alive
 from torchmatrix.engines.pipe import Streams
+from torchmatrix.system.scratch import is_alive
 
 _OWNER = "org.torchmatrix.owner"
 

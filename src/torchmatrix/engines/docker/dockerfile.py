@@ -9,11 +9,11 @@ from pathlib import Path
 
 import jinja2
 
-from torchmatrix.engines.host import write_certificates
+from torchmatrix.engines.scripts import write_certificates
 from torchmatrix.model.engine import Install
-from torchmatrix.model.places import asset
 from torchmatrix.model.recipe import Layer, Recipe, Step, scripts_of
 from torchmatrix.model.settings import Settings
+from torchmatrix.system.paths import asset
 
 _WIDTH = 96
 

@@ -8,7 +8,6 @@ from typing import Any
 import docker
 from docker.errors import APIError
 
-from torchmatrix.engines import host
 from torchmatrix.engines.docker import dockerfile
 from torchmatrix.engines.docker.client import explained, is_local
 from torchmatrix.engines.docker.compile import compile_package
@@ -16,15 +15,18 @@ from torchmatrix.engines.docker.containers import Container, gpu_request, remove
 from torchmatrix.engines.docker.images import Images, is_loopback
 from torchmatrix.engines.docker.registry import Registry
 from torchmatrix.engines.docker.stored import stored
-from torchmatrix.engines.locks import exclusive
 from torchmatrix.engines.pipe import WORKER_ARGS
+from torchmatrix.engines.scripts import fetch_tree
 from torchmatrix.engines.wheels import gather_wheels
 from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.engine import Diagnosis, Install, Launch, Log, Pipe, Stored
 from torchmatrix.model.errors import BuildError, GpuRefusedError
-from torchmatrix.model.places import digest, slug
+from torchmatrix.model.names import digest, slug
 from torchmatrix.model.recipe import Layer, Package, Recipe
 from torchmatrix.model.settings import Settings
+from torchmatrix.system.gpus import driver_version
+from torchmatrix.system.locks import exclusive
+from torchmatrix.system.scratch import scratch
 
 _PREFIX = "/opt/torch"
 _TOOLKIT_FIX = (
@@ -51,7 +53,7 @@ class DockerEngine:
         return f"docker {self._info['ServerVersion']}"
 
     def driver(self) -> str | None:
-        return host.driver_version() if is_local(self._client) else None
+        return driver_version() if is_local(self._client) else None
 
     def free_bytes(self) -> int | None:
         root = Path(self._info.get("DockerRootDir") or "/nonexistent")
@@ -87,7 +89,7 @@ class DockerEngine:
             return self._registry.push(recipe.key, self._tag(recipe))
 
     def install(self, name: str, recipe: Recipe, log: Log) -> Install:
-        with explained(), exclusive(f"image-{recipe.key}"), host.scratch() as folder:
+        with explained(), exclusive(f"image-{recipe.key}"), scratch() as folder:
             if not self.images.inspect(self._tag(recipe)):
                 base = self.images.base(recipe.base_image, log)
                 network = self._network(base, recipe, log)
@@ -107,7 +109,7 @@ class DockerEngine:
     def extend(self, install: Install, layer: Layer, log: Log) -> Install:
         key = digest(install.identity, install.python, layer.key)
         tag = self.images.name("layer", key)
-        with explained(), exclusive(f"image-{key}"), host.scratch() as folder:
+        with explained(), exclusive(f"image-{key}"), scratch() as folder:
             if not self.images.inspect(tag):
                 base = self.images.base(self._settings.base_image, log)
                 tools, network = self.images.tools(base, log)
@@ -120,7 +122,7 @@ class DockerEngine:
                 for name, path in layer.files.items():
                     shutil.copyfile(path, folder / name)
                 for name, tree in layer.trees.items():
-                    host.fetch_tree(tree, folder / name, self._settings, log)
+                    fetch_tree(tree, folder / name, self._settings, log)
                     shutil.rmtree(folder / name / ".git", ignore_errors=True)
                 self.images.build(folder, tag, network, log)
             return self._install(tag, "/opt/overlay/bin/python", dict(install.env))
@@ -228,7 +230,7 @@ class DockerEngine:
             network = self.images.tools(toolchain_base, log)[1]
             text = dockerfile.build_dockerfile(recipe, base, toolchain_base, self._settings)
             tag = self.images.name("toolchain", recipe.toolchain.key)
-            with host.scratch() as folder:
+            with scratch() as folder:
                 dockerfile.write_context(folder, text, dockerfile.steps_of(recipe), self._settings)
                 self.images.build(folder, tag, network, log, target="toolchain")
             compile_package(self._client, tag, network, package, work, self._settings, log)

@@ -11,14 +11,16 @@ from urllib.parse import urlsplit
 import docker
 from docker.errors import APIError, NotFound
 
-from torchmatrix.engines.docker.client import packed
+from torchmatrix.engines.docker.client import connect, explained, packed
 from torchmatrix.engines.docker.dockerfile import tools_dockerfile, write_context
-from torchmatrix.engines.host import run_logged, scratch
-from torchmatrix.engines.locks import exclusive
+from torchmatrix.engines.scripts import run_logged
 from torchmatrix.model.engine import Log
-from torchmatrix.model.errors import BuildError, MachineError
-from torchmatrix.model.places import asset, digest, file_digest
+from torchmatrix.model.errors import BuildError, MachineError, TorchmatrixError
+from torchmatrix.model.names import digest
 from torchmatrix.model.settings import Settings, split_credential
+from torchmatrix.system.locks import exclusive
+from torchmatrix.system.paths import asset, file_digest
+from torchmatrix.system.scratch import scratch
 
 _NETWORK_LABEL = "org.torchmatrix.network"
 _SUITES = {"11": "bullseye", "12": "bookworm", "13": "trixie"}
@@ -73,8 +75,9 @@ class Images:
             suite = _debian_suite(image)
             if suite is None:
                 raise MachineError(
-                    f"cannot pull {image} ({cause}); set base_image to a Debian or Ubuntu image "
-                    "that this engine can pull, or to debian:bookworm-slim, which we can make"
+                    f"cannot pull {image} ({cause})",
+                    "set base_image to a Debian or Ubuntu image "
+                    "that this engine can pull, or to debian:bookworm-slim, which we can make",
                 )
             log.say(f"{image} cannot be pulled, so a base is being made from the Debian mirror.")
             return self._bootstrap(suite, log)
@@ -150,8 +153,8 @@ class Images:
         mirror = self._settings.mirrors.debian or host_debian_mirror()
         if not mirror or not shutil.which("apt-get"):
             raise MachineError(
-                "the base image cannot be pulled, and making one needs apt and a Debian mirror; "
-                "set base_image to an image that this engine can pull, or set mirrors.debian"
+                "the base image cannot be pulled, and making one needs apt and a Debian mirror",
+                "set base_image to an image that this engine can pull, or set mirrors.debian",
             )
         tag = self.name("debian", suite)
         with scratch() as folder, scratch() as context:
@@ -159,8 +162,9 @@ class Images:
             env = {**os.environ, **self._settings.step_env()}
             if run_logged([*script, suite, mirror, str(folder)], folder, env, log):
                 raise MachineError(
-                    "cannot download a base from the Debian mirror; check mirrors.debian, "
-                    "and that the host has the package debian-archive-keyring"
+                    "cannot download a base from the Debian mirror",
+                    "check mirrors.debian, "
+                    "and that the host has the package debian-archive-keyring",
                 )
             (folder / "rootfs.tar").rename(context / "rootfs.tar")
             shutil.copyfile(asset("docker/base/Dockerfile"), context / "Dockerfile")
@@ -198,3 +202,13 @@ def error_in(event: dict[str, Any]) -> str | None:
     """A failed step or pull does not raise: it arrives in the stream."""
     cause = event.get("errorDetail", {}).get("message") or event.get("error")
     return str(cause) if cause else None
+
+
+def base_for_dockerfile(image: str, settings: Settings) -> str:
+    """Where `build` has had to make its own base, the Dockerfile starts from that one too."""
+    try:
+        with explained():
+            client = connect()
+            return (client and Images(client, settings).present_base(image)) or image
+    except TorchmatrixError:
+        return image

@@ -30,7 +30,7 @@ class Registry:
             for event in self._client.push(remote, stream=True, decode=True):
                 if cause := error_in(event):
                     raise MachineError(
-                        f"cannot push {remote} ({cause}); check the registry and `docker login`"
+                        f"cannot push {remote} ({cause})", "check the registry and `docker login`"
                     )
         finally:
             self._client.remove_image(remote)

@@ -19,33 +19,13 @@
 
   const baselineOf = (row) => $("baseline").value || row.baseline;
 
-  // Against another baseline: each round's two ratios to the measured one, subtracted.
+  // analysis/pairs.py has compared every pair, so the page computes no statistics.
   function compare(row, cell) {
     if (baselineOf(row) === row.baseline) return cell.found;
-    const base = row.cells[data.builds.indexOf(baselineOf(row))];
-    if (!base?.rounds || !cell.rounds) return undefined;
-    const theirs = new Map(base.rounds.map((round, i) => [round, base.ratios[i]]));
-    const logs = cell.rounds.flatMap((round, i) =>
-      cell.ratios[i] === null || theirs.get(round) == null ? [] : [cell.ratios[i] - theirs.get(round)]);
-    const count = logs.length;
-    if (!count) return undefined;
-    const mean = logs.reduce((sum, x) => sum + x) / count;
-    if (!data.quantiles[count]) return { speedup: Math.exp(mean), verdict: "unsure" };
-    const [low, high] = bounds(logs.map((x) => x - mean), data.quantiles[count]).map((x) => mean + x);
-    let verdict = low > 0 ? "faster" : high < 0 ? "slower" : "unsure";
-    if (Math.max(-low, high) <= Math.log1p(data.margin)) verdict = "same";
-    return { speedup: Math.exp(mean), low: Math.exp(low), high: Math.exp(high), verdict };
-  }
-
-  // Around the mean, as in analysis/intervals.py: a t-interval, longer on the side of a long tail.
-  function bounds(deviations, t) {
-    const count = deviations.length;
-    const sum = (power) => deviations.reduce((total, x) => total + x ** power, 0);
-    const error = Math.sqrt(sum(2) / count / (count - 1));
-    const skew = sum(3) / sum(2) ** 1.5 || 0;
-    const excess = Math.max(Math.abs(skew) - (2 * Math.sqrt(6)) / count, 0);
-    const longer = t + Math.min((excess * (2 * t ** 2 + 1)) / 6, t);
-    return [-(skew < 0 ? longer : t) * error, (skew > 0 ? longer : t) * error];
+    const found = cell.against?.[data.builds.indexOf(baselineOf(row))];
+    if (!found) return undefined;
+    const [speedup, low, high, verdict] = found;
+    return { speedup, low, high, verdict };
   }
 
   function look(row, index) {

@@ -1,0 +1,309 @@
+"""Every message between the host and a worker. The host imports this file too, through a link.
+
+A message is one line of JSON. A request is {"op": name, "limit": seconds, …its fields}. It gets one
+reply: {"ok": the fields of its reply type}, or {"failed": the fields of a Failure}.
+harness/cpp/nets.cpp answers Turn and ReadOutputs in the same way.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import typing
+from dataclasses import asdict, dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+Reply = TypeVar("Reply")
+FailureKind = Literal["skipped", "error", "timeout", "crashed"]
+LATENCY_BIN = 1.01  # a step of t nanoseconds is counted in bin round(log(t, LATENCY_BIN))
+
+
+@dataclass
+class Failure(Exception):
+    """Raised in a worker, it becomes the reply, and the host raises it again."""
+
+    kind: FailureKind
+    reason: str
+    detail: str = ""
+
+
+def skipped(reason: str) -> Failure:
+    """This build cannot do what the case asks."""
+    return Failure("skipped", reason)
+
+
+def misuse(reason: str, detail: str = "") -> Failure:
+    """A workload breaks the rules in docs/workloads.md, so a traceback would not help."""
+    return Failure("error", reason, detail)
+
+
+class Request(Generic[Reply]):
+    """The type in brackets is that of the reply."""
+
+
+@dataclass(frozen=True)
+class Done:
+    pass
+
+
+# What the supervisor answers itself.
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: str
+    cores: int
+    quota: float | None  # in cores
+    memory: int
+    available: int | None  # memory
+    kernel: str
+    governor: str | None
+
+
+@dataclass(frozen=True)
+class Imported:
+    seconds: float
+    machine: Machine
+
+
+@dataclass(frozen=True)
+class Import(Request[Imported]):
+    modules: list[str]
+    timed: bool  # if not, the import may take a short cut
+
+
+@dataclass(frozen=True)
+class Renew(Request[Done]):
+    """Become a new process, with a new heap."""
+
+
+@dataclass(frozen=True)
+class Close(Request[Done]):
+    """End the child that holds the open case."""
+
+
+@dataclass(frozen=True)
+class Counters:
+    """They only grow, and count what has held the CPU back."""
+
+    throttled: float
+    stolen: float
+    overheated: int
+
+
+@dataclass(frozen=True)
+class ReadCounters(Request[Counters]):
+    pass
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    running: int  # threads on the machine that want a core
+
+
+@dataclass(frozen=True)
+class CountNeighbours(Request[Neighbours]):
+    pass
+
+
+# What starts a new child.
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory: int
+    capability: str
+    driver: str | None
+    tf32_matmul: bool
+    tf32_cudnn: bool
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """What is really inside a build. Runs store it, so a new field needs a default."""
+
+    torch: str
+    python: str
+    commit: str | None = None
+    blas: str | None = None
+    blas_threading: str | None = None  # of OpenBLAS
+    openmp: tuple[str, ...] = ()
+    allocator: str | None = None
+    affinity: int | None = None  # the cores that it may run on
+    environment: dict[str, str] = field(default_factory=dict)  # the variables that tune speed
+    onednn: str | None = None
+    onednn_kernels: tuple[str, ...] = ()
+    extension: str | None = None  # the version of Intel's extension, if it rewrote a model
+    isa: str | None = None
+    threads: int | None = None
+    cuda: str | None = None
+    cudnn: str | None = None
+    gpu: Gpu | None = None
+    gpu_problem: str | None = None
+    config: str = ""
+    loaded: tuple[str, ...] = ()
+    libraries: dict[str, str] = field(default_factory=dict)  # the domain libraries that import
+    library_errors: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
+    wheels: tuple[str, ...] = ()  # the packages that conda did not install
+
+
+@dataclass(frozen=True)
+class Probe(Request[Fingerprint]):
+    extension: bool  # whether models go through Intel's extension
+    libraries: list[str]  # the domain libraries to import
+
+
+@dataclass(frozen=True)
+class Opened:
+    work: dict[str, Any]  # what the workload says that a step does
+    shareable: tuple[str, ...] = ()  # modules that the supervisor may import for later children
+
+
+@dataclass(frozen=True)
+class Open(Request[Opened]):
+    """Set a case up."""
+
+    module: str | None  # of harness/workloads
+    folder: str | None  # in the bundle
+    file: str | None
+    params: dict[str, Any]
+    options: dict[str, Any]
+    shared: list[str]  # modules to import before the fork
+    checking: bool  # for its outputs, and not for timing
+    frontend: str
+    extension: bool
+
+
+# What the child does with its open case.
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: float  # per step
+    faults: float  # per step
+    waited: float  # seconds that the threads were ready to run and had no core
+    latencies: dict[int, int]  # single steps, counted by bin
+    peak_memory: int
+    peak_gpu_memory: int | None
+
+
+@dataclass(frozen=True)
+class Turn(Request[Timed]):
+    steps: int
+    warm: int = 0  # untimed steps before them
+    synchronise_each: bool = False  # gives a GPU step's latency, which is not its throughput
+
+
+@dataclass(frozen=True)
+class PackedTensor:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    has_nan: bool
+    float64: str  # its values, or a sample of them, as raw bytes in base64
+
+
+@dataclass(frozen=True)
+class PackedOutputs:
+    tensors: tuple[PackedTensor, ...]
+    inputs: int | None  # a checksum of the weights and inputs
+    random: bool  # whether the step drew random numbers
+
+
+@dataclass(frozen=True)
+class ReadOutputs(Request[PackedOutputs]):
+    pass
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    shapes: str
+    inner: str  # the operator under it that took longest
+    seconds: float  # per step
+
+
+@dataclass(frozen=True)
+class Profiled:
+    seconds: float  # per step
+    operators: tuple[Operator, ...]
+
+
+@dataclass(frozen=True)
+class ProfileTurn(Request[Profiled]):
+    steps: int
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a step runs under, whether we or the workload set it. Figures are per step."""
+
+    kernels: tuple[str, ...]  # as oneDNN and MKL report them
+    faults: float
+    system_seconds: float
+    threads: int
+    onednn: bool
+    flush_denormal: bool
+    denormals: float  # their share of the weights and inputs
+
+
+@dataclass(frozen=True)
+class ReadConditions(Request[Conditions]):
+    steps: int
+
+
+def encode_request(request: Any, limit: float) -> bytes:
+    return json.dumps({"op": type(request).__name__, "limit": limit, **asdict(request)}).encode()
+
+
+def decode_request(line: bytes) -> tuple[Request[Any], float]:
+    """The request, and the seconds that it may take."""
+    fields = json.loads(line)
+    kinds = {kind.__name__: kind for kind in Request.__subclasses__()}
+    kind, limit = kinds[fields.pop("op")], fields.pop("limit")
+    return kind(**fields), limit
+
+
+def encode_reply(reply: Any) -> bytes:
+    if isinstance(reply, Failure):
+        shortened = Failure(reply.kind, reply.reason[:500], reply.detail[-4000:])
+        return json.dumps({"failed": asdict(shortened)}).encode()
+    return json.dumps({"ok": asdict(reply)}).encode()
+
+
+def decode_reply(line: bytes, request: Request[Reply]) -> Reply | None:
+    """Raises a Failure. Gives None for a line that is no reply, such as an image's banner."""
+    try:
+        message = json.loads(line)
+    except ValueError:
+        return None
+    if not isinstance(message, dict) or not message.keys() & {"ok", "failed"}:
+        return None
+    if "failed" in message:
+        raise Failure(**message["failed"])
+    [kind] = typing.get_args(vars(type(request))["__orig_bases__"][0])
+    reply: Reply = from_json(kind, message["ok"])
+    return reply
+
+
+def from_json(kind: Any, value: Any) -> Any:
+    """JSON as the types above. For the host: Python 3.8 cannot evaluate their annotations."""
+    if value is None:
+        return None
+    inner = typing.get_args(kind)
+    if type(None) in inner:
+        return from_json(inner[0], value)
+    if dataclasses.is_dataclass(kind):
+        hints = _type_hints(kind)
+        return typing.cast(Any, kind)(**{k: from_json(hints[k], v) for k, v in value.items()})
+    if typing.get_origin(kind) is tuple:
+        return tuple(from_json(inner[0], item) for item in value)
+    if typing.get_origin(kind) is dict:  # JSON's keys are all text
+        return {inner[0](key): from_json(inner[1], item) for key, item in value.items()}
+    return value
+
+
+_type_hints: Any = functools.lru_cache(maxsize=None)(typing.get_type_hints)

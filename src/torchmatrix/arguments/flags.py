@@ -1,0 +1,36 @@
+"""How a request's field appears on the command line."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, get_args, get_type_hints
+
+_UNSET = object()
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Goes in a field's Annotated. A bool field is a switch, and a tuple may be repeated."""
+
+    help: str
+    metavar: str | None = None
+    parse: Callable[[str], Any] = str  # raises ValueError with the cause
+    name: str | None = None  # if it is not the field's
+    positional: bool = False
+    when_bare: object = _UNSET  # the value of a flag that may be given without one
+    remembered: bool = False  # whether a stored result keeps it, for --resume
+
+    def spelling(self, field: str) -> str:
+        return self.name or f"--{field.replace('_', '-')}"
+
+    @property
+    def may_be_bare(self) -> bool:
+        return self.when_bare is not _UNSET
+
+
+def flags_of(request_type: type) -> dict[str, tuple[Any, Flag]]:
+    """Each field's type and flag, with those of the class itself before the inherited ones."""
+    hints = get_type_hints(request_type, include_extras=True)
+    names = [
+        name for base in request_type.__mro__ for name in vars(base).get("__annotations__", ())
+    ]
+    return {name: (get_args(hints[name])[0], get_args(hints[name])[1]) for name in names}

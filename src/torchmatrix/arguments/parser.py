@@ -1,0 +1,81 @@
+"""Parses a command's words into its request.
+
+With argparse: typer and cyclopts slow every start, and neither takes a flag like `--resume [DIR]`.
+"""
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, fields
+from typing import Any, NoReturn, TypeVar, get_origin
+
+from torchmatrix.arguments.flags import Flag, flags_of
+from torchmatrix.model.errors import InputError
+
+R = TypeVar("R")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message, f"see `{self.prog} --help`")
+
+
+def parse_request(request_type: type[R], words: Sequence[str], prog: str, description: str) -> R:
+    parser = _Parser(prog=prog, description=description, allow_abbrev=False)
+    defaults = {each.name: each.default for each in fields(request_type)}  # type: ignore[arg-type]
+    flags = flags_of(request_type)
+    for name, (kind, flag) in flags.items():
+        _add(parser, name, kind, flag, is_required=defaults[name] is MISSING)
+    namespace, extra = parser.parse_known_args(words)
+
+    given = vars(namespace)
+    # argparse cannot take selectors on both sides of a flag, and leaves the later ones over.
+    end_of_flags = extra.index("--") if "--" in extra else len(extra)
+    names = extra[:end_of_flags] + extra[end_of_flags + 1 :]
+    if names:
+        if "selectors" not in flags or any(word.startswith("-") for word in extra[:end_of_flags]):
+            parser.error(f"unknown argument {' '.join(names)}")
+        given["selectors"] = [*given["selectors"], *names]
+    return request_type(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items()})
+
+
+def _add(
+    parser: argparse.ArgumentParser, name: str, kind: Any, flag: Flag, *, is_required: bool
+) -> None:
+    is_repeated = get_origin(kind) is tuple
+    text = flag.help.replace("%", "%%")
+    value: dict[str, Any] = {"metavar": flag.metavar, "type": _reporting(flag.parse)}
+    if flag.positional:
+        if is_repeated:
+            value["nargs"] = "+" if is_required else "*"
+        elif not is_required:
+            value["nargs"] = "?"
+        parser.add_argument(name, help=text, **value)
+        return
+    if kind is bool:
+        value = {"action": "store_true"}
+    elif is_repeated:
+        value["action"] = "append"
+        text += "; may be repeated"
+    elif flag.may_be_bare:
+        value |= {"nargs": "?", "const": flag.when_bare}
+    # A flag that is not given is left out, so that the request's own default holds.
+    parser.add_argument(
+        flag.spelling(name),
+        dest=name,
+        help=text,
+        required=is_required,
+        default=argparse.SUPPRESS,
+        **value,
+    )
+
+
+def _reporting(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """argparse would drop a ValueError's message."""
+
+    def parse_value(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse_value

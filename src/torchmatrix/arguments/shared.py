@@ -1,0 +1,89 @@
+"""The flags that several commands have."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from torchmatrix.arguments import values
+from torchmatrix.arguments.flags import Flag
+from torchmatrix.matrix.load import find_matrix, load_matrix, with_workloads
+from torchmatrix.model.build import Build
+from torchmatrix.model.engine import ENGINES
+from torchmatrix.model.matrix import Matrix
+
+if TYPE_CHECKING:
+    from torchmatrix.builder.builder import Builder
+
+Selectors = Annotated[
+    tuple[str, ...], Flag("a build's name or a glob", "SELECTOR", positional=True, remembered=True)
+]
+Cases = Annotated[
+    tuple[str, ...], Flag("only these cases; * stands for anything", "NAME", remembered=True)
+]
+Refresh = Annotated[bool, Flag("look up the newest versions now")]
+RunFolder = Annotated[Path | None, Flag("default: the latest", "RUN_DIR", Path, positional=True)]
+VersionsFrom = Annotated[
+    Path | None,
+    Flag(
+        "take the builds' versions from this run; default: the latest that has them",
+        "RUN_DIR",
+        Path,
+        name="--run",
+    ),
+]
+_WORKLOAD_HELP = (
+    "a built-in, a suite, a file, hf:NAME, timm:NAME, torchbench:NAME, script:FILE or command:TEXT"
+)
+
+
+def budget_flag(default: str) -> Flag:
+    return Flag(f"time for measuring; default: {default}", "SECONDS", values.seconds)
+
+
+def out_flag(default: str) -> Flag:
+    return Flag(f"where to write; default: {default}", "DIR", Path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseRequest:
+    matrix: Annotated[
+        Path | None, Flag("default: ./matrix.yaml", "FILE", Path, remembered=True)
+    ] = None
+    engine: Annotated[
+        str,
+        Flag(
+            "default: docker where there is one",
+            "|".join(ENGINES),
+            values.one_of("engine", ENGINES),
+            remembered=True,
+        ),
+    ] = "auto"
+
+    def load_matrix(self) -> Matrix:
+        return load_matrix(find_matrix(self.matrix))
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadRequest(BaseRequest):
+    """Of a command that installs or times workloads."""
+
+    workload: Annotated[tuple[str, ...], Flag(_WORKLOAD_HELP, "NAME|FILE.py", remembered=True)] = ()
+    sweep: Annotated[
+        tuple[str, ...],
+        Flag("values for a param or an option such as threads", "KEY=A,B", remembered=True),
+    ] = ()
+    case: Cases = ()
+    gpus: Annotated[
+        str | None, Flag("all (default), none, or 0,1", "GPUS", values.gpus, remembered=True)
+    ] = "all"
+    refresh: Refresh = False
+
+    def load_matrix(self) -> Matrix:
+        matrix = with_workloads(super().load_matrix(), self.workload, self.sweep)
+        return replace(matrix, cases=self.case)
+
+    def open_builder(self, matrix: Matrix, builds: Sequence[Build]) -> "Builder":
+        from torchmatrix.builder.builder import open_builder  # here, so that `list` starts quickly
+
+        return open_builder(matrix, builds, self.engine, gpus=self.gpus, refresh=self.refresh)

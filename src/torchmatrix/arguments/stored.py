@@ -1,0 +1,86 @@
+"""A request as a result stores it, so that --resume needs none of its flags again."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from torchmatrix.arguments.flags import Flag, flags_of
+from torchmatrix.arguments.shared import BaseRequest
+from torchmatrix.model.errors import InputError
+from torchmatrix.model.run import Arguments
+from torchmatrix.model.settings import redact
+
+R = TypeVar("R", bound=BaseRequest)
+
+
+def to_stored(request: BaseRequest) -> Arguments:
+    """The remembered fields that are not at their default, with no password and no full path."""
+    stored: Arguments = {}
+    for name in _remembered(request):
+        value = getattr(request, name)
+        if value == getattr(type(request), name):
+            continue
+        if isinstance(value, Path):
+            stored[name] = os.path.relpath(value)
+        elif isinstance(value, tuple):
+            stored[name] = list(value)
+        else:
+            stored[name] = _without_secret(value) if name == "repo" else value
+    return stored
+
+
+def restored(request: R, stored: Arguments) -> R:
+    """Fills in what the result was started with and is not given now."""
+    changes: dict[str, Any] = {}
+    for name, flag in _remembered(request).items():
+        if name not in stored or getattr(request, name) != getattr(type(request), name):
+            continue
+        value = stored[name]
+        if isinstance(value, list):
+            changes[name] = tuple(value)
+        elif name == "repo" and value:
+            changes[name] = _without_mask(value)
+        else:
+            changes[name] = value and flag.parse(value)
+    return replace(request, **changes)
+
+
+def is_same_request(first: Arguments, second: Arguments) -> bool:
+    """Whatever user the repository's URL names, since earlier versions stored *** there."""
+
+    def comparable(stored: Arguments) -> Arguments:
+        return {**stored, "repo": redact(str(stored.get("repo"))).replace("***@", "")}
+
+    return comparable(first) == comparable(second)
+
+
+def folder_to_resume(resume: Path | bool, out: Path | None) -> Path | None:
+    """None for the latest."""
+    if not isinstance(resume, Path):
+        return out
+    if out:
+        raise InputError("--resume adds to the run's own folder", "leave out --out")
+    return resume
+
+
+def _remembered(request: BaseRequest) -> dict[str, Flag]:
+    return {name: flag for name, (_, flag) in flags_of(type(request)).items() if flag.remembered}
+
+
+def _without_secret(repo: str) -> str:
+    """Over HTTP a user's name may be a token. Over ssh it is an account such as `git`."""
+    parts = urlsplit(repo)
+    user, _, host = parts.netloc.rpartition("@")
+    if not user:
+        return repo
+    account = f"{parts.username}@" if parts.scheme == "ssh" else ""
+    return parts._replace(netloc=account + host).geturl()
+
+
+def _without_mask(repo: str) -> str:
+    """Earlier versions stored *** in place of the user."""
+    if repo.startswith("ssh://***@"):
+        raise InputError(f"the user in {repo} was not stored", "give --repo again")
+    return repo.replace("://***@", "://")

@@ -1,0 +1,54 @@
+"""The values that flags take. Each function raises ValueError with the cause."""
+
+import math
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from torchmatrix.matrix.document import share
+from torchmatrix.model.errors import unknown
+
+
+def seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise ValueError(f'"{text}" is not a number of seconds above 0')
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,9}", text):
+        raise ValueError(f'"{text}" is not a whole number above 0')
+    return int(text)
+
+
+def shard(text: str) -> str:
+    found = re.fullmatch(r"([1-9]\d{0,3})/([1-9]\d{0,3})", text)
+    if not found or int(found[1]) > int(found[2]):
+        raise ValueError(f'"{text}" is not a shard such as 2/4; they count from 1')
+    return text
+
+
+def gpus(text: str) -> str | None:
+    if not re.fullmatch(r"all|none|(\d+|(GPU|MIG)-[\w-]+)(,(\d+|(GPU|MIG)-[\w-]+))*", text):
+        raise ValueError(f'"{text}" is not all, none, or GPUs such as 0,1')
+    return None if text == "none" else text
+
+
+def percent(text: str) -> float:
+    return share(text)
+
+
+def one_of(noun: str, known: Collection[str]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in known:
+            raise ValueError(unknown(noun, text, known))
+        return text
+
+    return parse
+
+
+def folder_or_latest(text: str) -> Path | bool:
+    return Path(text) if text else True

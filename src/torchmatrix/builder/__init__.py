@@ -1,0 +1,1 @@
+"""Builds in, ready builds out: resolve, install, probe, check. Start at builder.py."""

@@ -1,0 +1,39 @@
+"""How the workers of an installed build are started, to probe it and to time it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchmatrix.builder.preloads import add_preloads
+from torchmatrix.measure.worker import WorkerSpec
+from torchmatrix.model.build import Build
+from torchmatrix.model.engine import Engine, Install, Launch
+from torchmatrix.model.preloads import worker_env
+from torchmatrix.model.settings import Settings
+from torchmatrix.sources import source_of
+
+
+@dataclass(frozen=True)
+class Launcher:
+    engine: Engine
+    settings: Settings
+    allocator: str  # of the builds that name none
+    network: bool
+    gpus: str | None  # those that CUDA builds may use
+
+    def worker_spec(
+        self, build: Build, install: Install, bundle: Path, *, with_gpus: bool
+    ) -> WorkerSpec:
+        launch = Launch(
+            bundle=bundle,
+            env=worker_env(build, self.allocator),
+            gpus=self.gpus if with_gpus else None,
+            network=self.network,
+            preloads=add_preloads(build, bundle, self.engine.platform(), self.settings),
+        )
+        return WorkerSpec(
+            name=build.name,
+            start=lambda: self.engine.start(install, launch),
+            frontend=build.frontend,
+            extension=source_of(build).uses_extension,
+            options=build.options,
+        )

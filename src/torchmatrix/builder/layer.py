@@ -1,0 +1,47 @@
+"""What the workloads need on top of a build."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torchmatrix.model.build import Build, Tree
+from torchmatrix.model.case import Case, Workload
+from torchmatrix.model.errors import InputError
+from torchmatrix.model.recipe import Layer, Step
+from torchmatrix.sources import source_of
+from torchmatrix.sources.recipe_key import key_of
+from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.sources.upstream.trees import pinned_tree
+from torchmatrix.system.paths import asset, file_digest
+
+
+def layer_for(build: Build, cases: Sequence[Case], torchbench: Tree | None) -> Layer | None:
+    if build.frontend == "cpp":
+        program = asset("harness/cpp/nets.cpp")
+        steps = [Step("A venv.", "overlay.sh"), Step("The C++ nets.", "libtorch.sh")]
+        key = key_of(steps, file_digest(program))
+        return Layer(key, tuple(steps), compiler=True, files={"nets.cpp": program})
+    workloads = [case.workload for case in cases]
+    requirements = sorted({line for workload in workloads for line in workload.requirements})
+    models = sorted({w.arguments["model"] for w in workloads if w.torchbench})
+    # A build of the user's own is not given a compiler: without one its cells are skipped.
+    compiles = build.options.get("mode") == "compile" or any(case.compiles for case in cases)
+    compiler = compiles and source_of(build).installs
+    if not (requirements or models or compiler):
+        return None
+    steps = [Step("The requirements, with torch held fixed.", "overlay.sh", tuple(requirements))]
+    if models:
+        steps.append(Step("TorchBench.", "torchbench.sh", tuple(models)))
+    trees = {"torchbench": torchbench} if models and torchbench else {}
+    key = key_of(steps, compiler, [tree.ref for tree in trees.values()])
+    return Layer(key, tuple(steps), compiler=compiler, trees=trees)
+
+
+def torchbench_tree(workloads: Sequence[Workload], lookup: Lookup) -> Tree | None:
+    wanted = {workload.torchbench for workload in workloads if workload.torchbench}
+    if len(wanted) > 1:
+        raise InputError('the torchbench workloads of one run must share their "repo" and "ref"')
+    if not wanted:
+        return None
+    [tree] = wanted
+    repo = tree.repo or f"{lookup.settings.mirrors.git}/benchmark.git"
+    return pinned_tree(replace(tree, repo=repo), lookup)

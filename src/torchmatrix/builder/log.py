@@ -1,0 +1,93 @@
+"""A build's log: kept without credentials, followed for progress, and searched for its error."""
+
+import re
+import textwrap
+from collections import deque
+from pathlib import Path
+
+from torchmatrix.model.errors import MachineError, TorchmatrixError
+from torchmatrix.model.names import slug
+from torchmatrix.model.settings import Settings
+from torchmatrix.system import console
+from torchmatrix.system.console import StatusLines
+from torchmatrix.system.paths import cache
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_NINJA = re.compile(r"\[(\d+)/(\d+)\] ")
+_COMPILER_ERROR = re.compile(
+    r"^\S[^ ]*[:(]\d+[:)\d]*: (fatal )?error\b|^CMake Error|undefined (reference|symbol)"
+    r"|Killed signal terminated|^nvcc fatal"
+)
+_BUILDER_NOISE = re.compile(r" ?---> |Removing intermediate|Successfully (built|tagged)")
+_EXCERPT_LINES = 15
+
+
+class BuildLog:
+    def __init__(self, name: str, settings: Settings, status: StatusLines | None = None) -> None:
+        self.path: Path = cache("logs", f"{slug(name)}.log")
+        self._name, self._settings = name, settings
+        self._status = status or StatusLines()
+        self._partial = ""
+        self._is_new = True
+        self._tail: deque[str] = deque(maxlen=_EXCERPT_LINES)
+        self._first_error: list[str] = []
+        self._count = ""
+
+    def say(self, message: str) -> None:
+        self.write(f"{message}\n")
+        console.say(message)
+
+    def write(self, text: str) -> None:
+        # Whole lines only, or a credential could be split across two writes.
+        *lines, self._partial = (self._partial + text).split("\n")
+        if not lines:
+            return
+        lines = [self._settings.redact(_COLOUR.sub("", line)).rstrip() for line in lines]
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("w" if self._is_new else "a", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
+        self._is_new = False
+        for line in lines:
+            if line.strip() and not _BUILDER_NOISE.match(line):
+                self._follow(line.rpartition("\r")[2][:300])
+
+    def report_failure(self, error: TorchmatrixError | OSError) -> TorchmatrixError:
+        """Prints the error with the log's part in it, and gives the two as one error."""
+        excerpt = self._excerpt()
+        message = self._settings.redact(f"{error}\n{excerpt}".strip())
+        first_line, _, rest = message.partition("\n")
+        lines = [f"{self._name}: FAILED: {first_line}"]
+        if rest:
+            lines.append(textwrap.indent(rest, "    "))
+        if excerpt:
+            lines.append(f"    Full log: {self.path}")
+        console.say("\n".join(lines))
+        return (
+            type(error)(message) if isinstance(error, TorchmatrixError) else MachineError(message)
+        )
+
+    def end(self) -> None:
+        self._status.show(self._name, None)
+
+    def _excerpt(self) -> str:
+        """The first compiler error if there was one: a parallel build goes on long after it."""
+        self.write("\n" if self._partial else "")
+        return "\n".join(self._first_error or self._tail)
+
+    def forget(self) -> None:
+        """All went well so far, so none of it explains a later failure."""
+        self._tail.clear()
+        self._first_error.clear()
+
+    def _follow(self, line: str) -> None:
+        self._tail.append(line)
+        count = _NINJA.match(line)
+        is_in_error = self._first_error or _COMPILER_ERROR.search(line)
+        if is_in_error and not count and len(self._first_error) < _EXCERPT_LINES:
+            self._first_error.append(line)
+        if count:
+            done, total = int(count[1]), int(count[2])
+            self._count = f"compiling, {done} of {total} ({100 * done // max(total, 1)}%)"
+        elif line.startswith("Step "):
+            self._count = ""
+        self._status.show(self._name, self._count or line.strip()[:100])

@@ -1,0 +1,36 @@
+"""Several builds at once."""
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from torchmatrix.model.build import Build
+
+T = TypeVar("T")
+
+
+_AT_ONCE = 3  # downloads overlap with unpacking; compiles queue up by themselves
+
+
+def in_parallel(builds: Sequence[Build], work: Callable[[Build], T]) -> list[T]:
+    """On daemon threads, so Ctrl-C does not wait for a compile. Their children end with us."""
+    slots = threading.Semaphore(_AT_ONCE)
+    done: queue.SimpleQueue[tuple[str, T | BaseException]] = queue.SimpleQueue()
+
+    def run(build: Build) -> None:
+        with slots:
+            try:
+                done.put((build.name, work(build)))
+            except BaseException as error:
+                done.put((build.name, error))
+
+    for build in builds:
+        threading.Thread(target=run, args=(build,), daemon=True).start()
+    results = {}
+    for _ in builds:
+        name, result = done.get()
+        if isinstance(result, BaseException):
+            raise result
+        results[name] = result
+    return [results[build.name] for build in builds]

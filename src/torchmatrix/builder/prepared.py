@@ -1,0 +1,54 @@
+"""What comes of preparing a build."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from torchmatrix.builder.probe import Probed
+from torchmatrix.model.build import Build, Resolved
+from torchmatrix.model.engine import Install
+from torchmatrix.model.errors import TorchmatrixError
+from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.recipe import Recipe
+from torchmatrix.model.variation import Variation
+
+
+@dataclass(frozen=True)
+class ReadyBuild:
+    resolved: Resolved
+    recipe: Recipe | None
+    install: Install
+    probed: Probed
+    seconds: float | None  # that it took to build, if that was here
+    is_new: bool = False
+
+    @property
+    def build(self) -> Build:
+        return self.resolved.build
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return self.probed.fingerprint
+
+    def varied(self, name: str, variation: Variation) -> "ReadyBuild":
+        """The same install under another name. It is not probed again."""
+        build = variation.applied(self.build, name)
+        return replace(self, resolved=replace(self.resolved, build=build))
+
+
+@dataclass(frozen=True)
+class FailedBuild:
+    build: Build
+    error: TorchmatrixError
+
+
+Prepared = ReadyBuild | FailedBuild
+
+
+def ready_among(builds: Sequence[Prepared]) -> list[ReadyBuild]:
+    return [build for build in builds if isinstance(build, ReadyBuild)]
+
+
+def exit_code(builds: Sequence[Prepared]) -> int:
+    """3 if the machine stopped every build, else 1 if any failed."""
+    codes = [build.error.exit_code for build in builds if isinstance(build, FailedBuild)]
+    return min(codes) if len(codes) == len(builds) else int(bool(codes))

@@ -1,0 +1,70 @@
+"""Asks a worker what an installed build really is."""
+
+import json
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from functools import cache as memoised
+
+from torchmatrix.builder.launcher import Launcher
+from torchmatrix.measure.bundle import write_bundle
+from torchmatrix.measure.worker import IMPORT_LIMIT, Worker, WorkerSpec
+from torchmatrix.model.build import Build
+from torchmatrix.model.engine import Install
+from torchmatrix.model.errors import BuildError, GpuRefusedError
+from torchmatrix.model.names import digest
+from torchmatrix.model.preloads import worker_env
+from torchmatrix.model.protocol import Failure, Fingerprint, Machine, Probe, from_json
+from torchmatrix.sources import source_of
+from torchmatrix.system.paths import asset, cache, file_digest, write_atomically
+from torchmatrix.system.scratch import scratch
+
+
+@dataclass(frozen=True)
+class Probed:
+    fingerprint: Fingerprint
+    machine: Machine  # as a worker sees it
+
+
+def probe(launcher: Launcher, build: Build, install: Install, *, fresh: bool) -> Probed:
+    """Remembered unless `fresh`, so that `build` with nothing to do starts no worker."""
+    settings = worker_env(build, launcher.allocator), build.allocator, build.openmp
+    key = digest(install.identity, settings, list(build.libraries), launcher.gpus, _harness())
+    path = cache("fingerprints", f"{key}.json")
+    if install.identity and not fresh and path.exists():
+        probed: Probed = from_json(Probed, json.loads(path.read_text()))
+    else:
+        probed = _probe_now(launcher, build, install)
+        write_atomically(path, launcher.settings.redact(json.dumps(asdict(probed))))
+    return probed
+
+
+def _probe_now(launcher: Launcher, build: Build, install: Install) -> Probed:
+    may_have_cuda = bool(build.cuda) or not source_of(build).installs
+    problem = "GPUs are turned off by --gpus none" if launcher.gpus is None else None
+    with scratch() as bundle:
+        write_bundle(bundle)
+        try:
+            probed = _ask(
+                launcher.worker_spec(build, install, bundle, with_gpus=may_have_cuda), build
+            )
+        except GpuRefusedError as refusal:
+            problem = str(refusal)
+            probed = _ask(launcher.worker_spec(build, install, bundle, with_gpus=False), build)
+    if problem and probed.fingerprint.cuda:
+        return replace(probed, fingerprint=replace(probed.fingerprint, gpu_problem=problem))
+    return probed
+
+
+def _ask(spec: WorkerSpec, build: Build) -> Probed:
+    with closing(Worker(spec)) as worker:
+        try:
+            machine = worker.restart()().machine
+            found = worker.ask(Probe(spec.extension, list(build.libraries)), IMPORT_LIMIT)
+        except Failure as failure:
+            raise BuildError(f"{failure.reason}\n{failure.detail}".strip()) from None
+    return Probed(found, machine)
+
+
+@memoised
+def _harness() -> list[str]:
+    return [file_digest(path) for path in sorted(asset("harness").glob("*.py"))]

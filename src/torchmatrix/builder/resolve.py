@@ -1,0 +1,100 @@
+"""Resolves builds to exact versions, together, so that they can share a torch and a Python."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torchmatrix.builder.align import align
+from torchmatrix.model import releases
+from torchmatrix.model.build import LATEST, Build, Resolved
+from torchmatrix.model.errors import BuildError, TorchmatrixError, UnreachableError
+from torchmatrix.model.releases import numbers
+from torchmatrix.sources import source_of
+from torchmatrix.sources.offer import Offer, fits
+from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.sources.upstream.trees import pinned_tree
+
+Resolutions = dict[str, Resolved | TorchmatrixError]  # by build
+
+
+def resolve(builds: Sequence[Build], lookup: Lookup, *, offline_ok: bool = False) -> Resolutions:
+    """With `offline_ok`, the release tables stand in for whatever cannot be reached."""
+    results: Resolutions = {}
+    offers: dict[str, list[Offer]] = {}
+    for build in builds:
+        if not source_of(build).installs:
+            results[build.name] = Resolved(build, cuda=build.cuda)
+            continue
+        try:
+            offers[build.name] = offers_of(build, lookup, offline_ok=offline_ok)
+        except TorchmatrixError as error:
+            results[build.name] = error
+
+    # An offer that cannot be installed is struck off, which may change the shared version.
+    while waiting := [build for build in builds if build.name not in results]:
+        chosen = align(waiting, offers)
+        for build in waiting:
+            if conflict := _conflict(build, chosen[build.name], lookup, offline_ok):
+                offers[build.name].remove(chosen[build.name])
+                if isinstance(conflict, UnreachableError) or not offers[build.name]:
+                    results[build.name] = conflict
+                break
+        else:
+            for build in waiting:
+                results[build.name] = _resolve_one(build, chosen[build.name], lookup, offline_ok)
+    return {build.name: results[build.name] for build in builds}
+
+
+def offers_of(build: Build, lookup: Lookup, *, offline_ok: bool = False) -> list[Offer]:
+    """Those that fit the build. Raises BuildError if there is none."""
+    source = source_of(build)
+    try:
+        found = source.offers(build, lookup)
+    except UnreachableError:
+        if not offline_ok:
+            raise
+        found = _with_asked_patch(source.table_offers(build, lookup), build.torch)
+    if "torchtext" in build.libraries:
+        found = [o for o in found if numbers(o.torch or "")[:2] <= releases.LAST_TORCHTEXT]
+    if fitting := [offer for offer in found if fits(build, offer)]:
+        return fitting
+
+    asked = "torch" if build.torch == LATEST else f"torch {build.torch}"
+    if build.python:
+        asked += f" for Python {build.python}"
+    if build.cuda:
+        asked += f" with CUDA {build.cuda}"
+    versions = sorted({offer.torch or "" for offer in found}, key=numbers)
+    fix = f"it has {', '.join(versions)}" if versions else "choose another source or mirror"
+    raise BuildError(f"{source.origin(build)} has no {asked}", fix)
+
+
+def _with_asked_patch(offers: list[Offer], torch: str) -> list[Offer]:
+    """The tables have only the last patch release of each series."""
+    if len(numbers(torch)) < 3:
+        return offers
+    series = numbers(torch)[:2]
+    return [replace(o, torch=torch) for o in offers if numbers(o.torch or "")[:2] == series]
+
+
+def _conflict(
+    build: Build, offer: Offer, lookup: Lookup, offline_ok: bool
+) -> TorchmatrixError | None:
+    try:
+        cause = source_of(build).conflict(build, offer, lookup)
+    except UnreachableError as error:
+        return None if offline_ok else error
+    return BuildError(cause) if cause else None
+
+
+def _resolve_one(
+    build: Build, offer: Offer, lookup: Lookup, offline_ok: bool
+) -> Resolved | TorchmatrixError:
+    resolved = source_of(build).resolve(build, offer, lookup)
+    trees = dict(resolved.trees)
+    for package, tree in resolved.trees.items():
+        try:
+            trees[package] = pinned_tree(tree, lookup)
+        except TorchmatrixError as error:
+            if not (offline_ok and isinstance(error, UnreachableError)):
+                return error
+    return replace(resolved, trees=trees)

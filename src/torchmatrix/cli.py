@@ -1,0 +1,117 @@
+"""Finds the command, and turns errors and signals into exit codes."""
+
+import ctypes
+import importlib
+import inspect
+import io
+import os
+import shutil
+import signal
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from torchmatrix.arguments.parser import parse_request
+from torchmatrix.model.errors import InputError, MachineError, TorchmatrixError, unknown
+from torchmatrix.model.settings import redact
+
+# Each is a function of one request, in a module of torchmatrix.commands. Its docstring is its help.
+# Only the one that is called gets imported, so that a light command starts quickly.
+COMMANDS = {
+    "list": "list:list_builds",
+    "render": "render:render",
+    "build": "build:build",
+    "bench": "bench:bench",
+    "report": "report:report",
+    "explain": "explain:explain",
+    "tune": "tune:tune",
+    "export": "export:export",
+    "gate": "gate:gate",
+    "history": "history:history",
+    "bisect": "bisect:bisect",
+    "plan": "fleet.plan:plan",
+    "merge": "fleet.merge:merge",
+    "publish": "fleet.publish:publish",
+    "init": "init:init",
+    "schema": "schema:schema",
+    "doctor": "doctor:doctor",
+    "clean": "clean:clean",
+}
+INTERRUPTED = 130
+_PR_SET_PDEATHSIG = 1
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if os.name != "posix":
+        print("error: torchmatrix needs Linux or macOS; on Windows, use WSL 2", file=sys.stderr)
+        return MachineError.exit_code
+    words = sys.argv[1:] if argv is None else list(argv)
+    if words[:1] in (["-h"], ["--help"]):
+        return exit_code_of(_print_help)
+    return exit_code_of(lambda: parse_command(words)())
+
+
+def parse_command(words: Sequence[str]) -> "partial[int]":
+    """The command with its request, ready to be called."""
+    if not words:
+        raise InputError("a command is needed", "see `torchmatrix --help`")
+    name = words[0]
+    if name not in COMMANDS:
+        raise InputError(unknown("command", name, COMMANDS), "see `torchmatrix --help`")
+    command = load_command(name)
+    request: object = parse_request(
+        request_type(command), words[1:], f"torchmatrix {name}", command.__doc__ or ""
+    )
+    return partial(command, request)
+
+
+def load_command(name: str) -> Callable[[Any], int]:
+    module, _, function = COMMANDS[name].partition(":")
+    command: Callable[[Any], int] = getattr(
+        importlib.import_module(f"torchmatrix.commands.{module}"), function
+    )
+    return command
+
+
+def request_type(command: Callable[[Any], int]) -> type:
+    kind: type = inspect.signature(command).parameters["request"].annotation
+    return kind
+
+
+def exit_code_of(command: Callable[[], int]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale has no ×
+        sys.stdout.reconfigure(errors="backslashreplace")
+    _stop_in_good_order()
+    try:
+        return command()
+    except TorchmatrixError as error:
+        print(f"error: {redact(str(error))}", file=sys.stderr)
+        return error.exit_code
+    except BrokenPipeError:  # as in `torchmatrix list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        print(f"error: {error}; check the disk's room and permissions", file=sys.stderr)
+        return MachineError.exit_code
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _print_help() -> int:
+    print("usage: torchmatrix COMMAND [--help] ...\n")
+    print("Which PyTorch build is fastest for your model, and how sure is that?\n")
+    for name in COMMANDS:
+        line = f"  {name:9}{load_command(name).__doc__}"
+        print(textwrap.fill(line, shutil.get_terminal_size().columns, subsequent_indent=" " * 11))
+    return 0
+
+
+def _stop_in_good_order() -> None:
+    """SIGTERM, and the death of the nox that started us, count as Ctrl-C."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    if os.environ.get("TORCHMATRIX_PARENT") == str(os.getppid()) and sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -1,1 +1,0 @@
-"""The command line. Heavy imports stay inside the commands that need them."""

@@ -1,0 +1,1 @@
+"""One module or folder for each command, with its flags, logic and page. None imports another."""

@@ -1,0 +1,151 @@
+"""`bench`: from selected builds to a report."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
+from torchmatrix.builder.prepared import Prepared, ReadyBuild, exit_code, ready_among
+from torchmatrix.commands.bench.branch import branch_matrix
+from torchmatrix.commands.bench.cluster import bench_on_ray
+from torchmatrix.commands.bench.request import BenchRequest
+from torchmatrix.matrix.cases import planned_cases, shard_of
+from torchmatrix.matrix.selection import chosen_builds
+from torchmatrix.model.build import Build
+from torchmatrix.model.case import Case
+from torchmatrix.model.errors import InputError, MachineError, unknown
+from torchmatrix.model.matrix import Matrix
+from torchmatrix.model.run import Gate, Plan, Run, Shards, default_budget
+from torchmatrix.report.figures import plural
+from torchmatrix.report.write import write_report
+from torchmatrix.runner.records import devices_of
+from torchmatrix.runner.runner import Runner, cases_for, open_runner
+from torchmatrix.runner.versions import pin_to_run
+from torchmatrix.store.runs import latest_folder, load_header, new_folder
+from torchmatrix.system import console
+
+_PROFILE_SHARE = 0.05  # of the budget, on top of it
+_PROFILE_TURNS = 8
+
+
+def bench(request: BenchRequest) -> int:
+    """Build what is missing, time the workloads, and say which build is fastest."""
+    if request.resume:
+        folder = folder_to_resume(request.resume, request.out) or latest_folder()
+        request = restored(replace(request, resume=folder), load_header(folder).arguments)
+    else:
+        new_folder(request.out)  # a mistake in --out should not cost a build
+    matrix, builds = _what_to_compare(request)
+    if request.ray:
+        return bench_on_ray(request, matrix, builds)
+
+    builder = request.open_builder(matrix, builds)
+    with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
+        started = time.monotonic()
+        prepared = builder.prepare(builds, fresh_probe=True)
+        start_up = time.monotonic() - started
+        if not ready_among(prepared):
+            return exit_code(prepared)
+        if request.require_gpu:
+            _require_gpu(ready_among(prepared))
+        run, cases = _new_run(runner, request, matrix, prepared)
+        run = _measure(runner, request, run, ready_among(prepared), cases, start_up)
+    return int(run.has_failure) or exit_code(prepared)
+
+
+def _what_to_compare(request: BenchRequest) -> tuple[Matrix, list[Build]]:
+    matrix = request.load_matrix()
+    if request.ref:
+        matrix = branch_matrix(matrix, request.selectors, request.repo, request.ref, request.base)
+        builds = chosen_builds(matrix, ())
+    elif request.repo or request.base:
+        raise InputError("--repo and --base go with --ref BRANCH")
+    else:
+        builds = chosen_builds(matrix, request.selectors)
+    if request.baseline:
+        matrix = _with_baseline(matrix, builds, request.baseline)
+    if isinstance(request.resume, Path):
+        builds = pin_to_run(builds, load_header(request.resume))
+    return matrix, builds
+
+
+def _with_baseline(matrix: Matrix, selected: Sequence[Build], name: str) -> Matrix:
+    names = [build.name for build in matrix.builds]
+    if name not in names:
+        raise InputError(f"--baseline: {unknown('build', name, names)}")
+    if name not in [build.name for build in selected]:
+        raise InputError(f"--baseline: {name} is not selected", "name it among the builds too")
+    return replace(matrix, baselines={"cpu": name, "cuda": name})
+
+
+def _new_run(
+    runner: Runner, request: BenchRequest, matrix: Matrix, prepared: Sequence[Prepared]
+) -> tuple[Run, list[Case]]:
+    shards = None
+    if request.shard:
+        index, count = map(int, request.shard.split("/"))
+        all_cases = planned_cases(matrix, [each.build for each in prepared])
+        cases = shard_of(all_cases, index, count)
+        shards = Shards(count, held=(index,), cases=tuple(case.name for case in all_cases))
+    else:
+        cases = cases_for(matrix, prepared)
+    budget = request.budget or _default_budget(ready_among(prepared), cases)
+    plan = runner.new_plan(budget, matrix.gate or Gate())
+    if shards:  # with its part of the error budget, a shard stops where the whole run would have
+        plan = replace(plan, error=plan.error * len(cases) / len(shards.cases))
+    run = runner.new_run(prepared, cases, plan, matrix.baselines)
+    return replace(run, arguments=to_stored(request), shards=shards), cases
+
+
+def _default_budget(ready: Sequence[ReadyBuild], cases: Sequence[Case]) -> float:
+    cells = [
+        case for build in ready for case in cases if case.device == "cpu" or build.fingerprint.gpu
+    ]
+    return default_budget(len(cells))
+
+
+def _measure(
+    runner: Runner,
+    request: BenchRequest,
+    run: Run,
+    ready: Sequence[ReadyBuild],
+    cases: Sequence[Case],
+    start_up: float,
+) -> Run:
+    """Whatever happens, the finished rounds are reported."""
+    budget = run.plan.budget
+    # Start-up counts against the budget, but a long one was building, which does not.
+    seconds = budget - min(start_up, budget / 10)
+    if isinstance(request.resume, Path):
+        measuring = runner.resume(run, ready, cases, request.resume)
+    else:
+        measuring = runner.start(run, ready, cases, request.out)
+    measurement = None
+    try:
+        with measuring as measurement:
+            measurement.change_plan(_with_limits(measurement.run.plan, request))
+            console.say(f"Timing {plural(len(cases), 'case')} for at most {console.clock(budget)}.")
+            measurement.add_rounds(seconds)
+            measurement.profile(seconds * _PROFILE_SHARE, _PROFILE_TURNS)
+            return measurement.run
+    finally:
+        if measurement:
+            write_report(measurement.folder)
+
+
+def _with_limits(plan: Plan, request: BenchRequest) -> Plan:
+    margin, precision = request.margin or plan.margin, request.precision or plan.precision
+    return replace(plan, margin=margin, precision=precision)
+
+
+def _require_gpu(ready: Sequence[ReadyBuild]) -> None:
+    on_gpu = [build for build in ready if "cuda" in devices_of(build)]
+    if not on_gpu:
+        raise MachineError("--require-gpu: no selected build can use a GPU", "select a CUDA build")
+    for build in on_gpu:
+        if problem := build.fingerprint.gpu_problem:
+            raise MachineError(
+                f"--require-gpu: {build.build.name} has no GPU: {problem}",
+                "`torchmatrix doctor` says how to fix that",
+            )

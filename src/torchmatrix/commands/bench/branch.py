@@ -1,0 +1,35 @@
+"""--repo and --ref: a branch against the commit that it started from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torchmatrix.matrix.load import with_tree
+from torchmatrix.matrix.selection import select
+from torchmatrix.model.build import Build, Tree
+from torchmatrix.model.errors import InputError
+from torchmatrix.model.matrix import Matrix
+from torchmatrix.sources import source_of
+from torchmatrix.sources.upstream.git import merge_base
+from torchmatrix.sources.upstream.lookup import open_lookup
+from torchmatrix.system.platform import local_platform
+
+_BASE = "merge-base"
+
+
+def branch_matrix(
+    matrix: Matrix, selectors: Sequence[str], repo: str | None, ref: str, base: str | None
+) -> Matrix:
+    """Two builds in place of the file's. A selected source build lends them its settings."""
+    model = Build("", "source", blas="mkl" if local_platform().machine == "x86_64" else "openblas")
+    if selectors:
+        model, *more = select(matrix, selectors, local_platform())
+        if more or not source_of(model).compiles:
+            raise InputError("with --ref, select at most one build, and one from source")
+    matrix, tree = with_tree(matrix, repo, ref)
+    place = tree.repo or model.tree.repo or f"{matrix.settings.mirrors.git}/pytorch.git"
+    tip, start = merge_base(place, ref, base, open_lookup(matrix.settings))
+    builds = (
+        replace(model, name=_BASE, tree=Tree(place, start)),
+        replace(model, name=ref if ref != _BASE else "branch", tree=Tree(place, tip)),
+    )
+    return replace(matrix, builds=builds, default=(), baselines={"cpu": _BASE, "cuda": _BASE})

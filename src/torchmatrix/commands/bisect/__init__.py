@@ -1,0 +1,156 @@
+"""`bisect`: the first release, and then the first commit, at which a case changed."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from torchmatrix.arguments import values
+from torchmatrix.arguments.flags import Flag
+from torchmatrix.arguments.shared import WorkloadRequest, budget_flag, out_flag
+from torchmatrix.arguments.stored import folder_to_resume, is_same_request, restored, to_stored
+from torchmatrix.commands.bisect.page import bisection
+from torchmatrix.commands.bisect.points import commit_points, release_points
+from torchmatrix.commands.bisect.search import Search
+from torchmatrix.commands.bisect.state import (
+    METRICS,
+    Bisection,
+    Found,
+    latest_bisection,
+    load_bisection,
+)
+from torchmatrix.matrix.load import with_tree
+from torchmatrix.matrix.selection import named_builds
+from torchmatrix.measure.bundle import code_digest
+from torchmatrix.model.build import LATEST, Build, Tree
+from torchmatrix.model.errors import InputError, TorchmatrixError
+from torchmatrix.report.write import show
+from torchmatrix.runner.runner import open_runner
+from torchmatrix.sources import source_of
+from torchmatrix.sources.offer import pythons_for
+from torchmatrix.store.runs import new_folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class BisectRequest(WorkloadRequest):
+    build: Annotated[
+        str | None,
+        Flag(
+            "whose versions to try; default: conda's CPU build",
+            "BUILD",
+            positional=True,
+            remembered=True,
+        ),
+    ] = None
+    good: Annotated[str | None, Flag("from before the change", "VERSION|REF", remembered=True)] = (
+        None
+    )
+    bad: Annotated[
+        str | None, Flag("from after it, whether slower or faster", "VERSION|REF", remembered=True)
+    ] = None
+    repo: Annotated[
+        str | None,
+        Flag("go on over this repository's commits; a URL or a path", "URL", remembered=True),
+    ] = None
+    metric: Annotated[
+        str | None,
+        Flag(
+            "default: whichever has changed",
+            "|".join(METRICS),
+            values.one_of("metric", METRICS),
+            remembered=True,
+        ),
+    ] = None
+    budget: Annotated[float, budget_flag("150 for each step")] = 150.0
+    out: Annotated[Path | None, out_flag("results/bisect-DATE-TIME")] = None
+    resume: Annotated[
+        Path | bool,
+        Flag("go on; default: with the latest", "DIR", values.folder_or_latest, when_bare=True),
+    ] = False
+
+
+def bisect(request: BisectRequest) -> int:
+    """Find the first release or commit at which a workload's time, first call or output changed."""
+    if request.resume:
+        folder = folder_to_resume(request.resume, request.out) or latest_bisection()
+        request = restored(request, load_bisection(folder).arguments)
+    else:
+        folder = new_folder(request.out, "bisect")
+    if not (request.good and request.bad):
+        raise InputError("bisect needs --good and --bad, such as --good 2.1.2 --bad 2.6.0")
+    ends = request.good, request.bad
+    matrix, tree = with_tree(request.load_matrix(), request.repo, request.good)
+    if not request.build:  # conda-forge's CPU packages are the smallest, and each step installs one
+        matrix = replace(matrix, builds=(Build("cpu-conda", "conda"),))
+    [model] = named_builds(matrix, request.build or "cpu-conda")
+    _require_bisectable(model, ends, tree.repo)
+
+    builder = request.open_builder(matrix, [model])
+    stages: list[Found] = []
+    with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
+        codes = {each.name: code_digest(runner.bundle, each) for each in matrix.workloads}
+        state = _state(request, codes, folder)
+        search = Search(builder, runner, matrix, request.metric, request.budget, folder, state)
+        try:
+            for found in _stages(search, model, ends, tree.repo):
+                stages.append(found)
+        except TorchmatrixError:
+            if stages:  # the releases' answer stands without the commits
+                show(bisection(search.state.steps, stages, ""), folder / "bisection.md")
+            raise
+    show(bisection(search.state.steps, stages, search.stopped), folder / "bisection.md")
+    return int(not stages)
+
+
+def _are_releases(ends: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"\d+\.\d+(\.\d+)?", end) for end in ends)
+
+
+def _require_bisectable(model: Build, ends: Sequence[str], repo: str | None) -> None:
+    source = source_of(model)
+    if model.wheel or not source.installs:
+        raise InputError(f"{model.name} is one fixed install", "name a build such as cpu-conda")
+    if not (_are_releases(ends) or repo or source.compiles):
+        raise InputError("--good and --bad are releases such as 2.1.2, or with --repo any git refs")
+
+
+def _stages(
+    search: Search, model: Build, ends: tuple[str, str], repo: str | None
+) -> Iterator[Found]:
+    """Over the releases, and then over the commits between the last two, where each applies."""
+    lookup, release = search.builder.lookup, None
+    if source_of(model).compiles:
+        repo = repo or model.tree.repo
+    else:
+        if _are_releases(ends):
+            release = search.locate("release", release_points(model, *ends, lookup))
+            if release:
+                yield release
+            if not (release and repo):
+                return
+            ends = release.last_unchanged.point, release.first_changed.point
+        model = _from_source(model, ends)
+    if commit := search.locate("commit", commit_points(model, repo, *ends, lookup), release):
+        yield commit
+
+
+def _state(request: BisectRequest, codes: dict[str, str | None], folder: Path) -> Bisection:
+    arguments = to_stored(request)
+    if not request.resume:
+        return Bisection(arguments, codes)
+    state = load_bisection(folder)
+    if state.codes != codes or not is_same_request(state.arguments, arguments):
+        raise InputError(
+            f"cannot resume {folder}: its workloads or arguments have changed",
+            "undo that, or start anew",
+        )
+    return state
+
+
+def _from_source(model: Build, ends: Sequence[str]) -> Build:
+    """An old tree does not compile for a new Python."""
+    shared = [python for python in pythons_for(ends[0]) if python in pythons_for(ends[1])]
+    python = model.python or ("3.11" if "3.11" in shared and "3.12" not in shared else None)
+    source = replace(model, source="source", index=None, tree=Tree(), torch=LATEST)
+    return replace(source, blas=model.blas or "mkl", python=python)

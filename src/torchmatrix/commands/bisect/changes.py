@@ -1,0 +1,87 @@
+"""For bisection: what changed between two builds, and which side of that a third is on.
+
+In each run the first build is the good end, and the second is the one in question.
+"""
+
+import math
+from dataclasses import replace
+
+from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.commands.bisect.state import Change, Step
+from torchmatrix.model.comparison import Cell, decided
+from torchmatrix.model.run import Run
+
+_FIRST_CALL_MARGIN = 0.25  # a first call is a single sample a round, and so is noisy
+_COLD_START = 3  # times what the steady state accounts for
+
+
+def first_calls(run: Run) -> Run:
+    """The run as if each round had timed only the first call."""
+    rounds = tuple(
+        replace(r, samples=tuple(replace(s, turns=(s.first_call,)) for s in r.samples))
+        for r in run.rounds
+    )
+    return replace(run, rounds=rounds, plan=replace(run.plan, margin=_FIRST_CALL_MARGIN))
+
+
+def change_in(run: Run, metric: str | None) -> Change | None:
+    """Without a `metric`: a failure, else the outputs, else the clearer of the two times."""
+    analysis = analyse(run)
+    pairs = list(zip(analysis.cells[::2], analysis.cells[1::2], strict=True))
+    found = [
+        Change(good.case, "failure", failure=_failure(bad))
+        for good, bad in pairs
+        if _failure(good) != _failure(bad) and (good.timing or bad.timing)
+    ]
+    found += [Change(good.case, "output") for good, bad in pairs if _outputs_differ(good, bad)]
+    steady = {each.case: each.speedup for each in analysis.comparisons}
+    warm = [Change(c.case, "time", c.speedup) for c in decided(analysis.comparisons)]
+    first = decided(analyse(first_calls(run)).comparisons)
+    cold = [Change(c.case, "first-call", c.speedup) for c in first]
+    found += [c for c in cold if abs(math.log(c.speedup)) > _size(steady[c.case], _COLD_START)]
+    return next((c for c in (*found, *warm, *cold) if metric in (None, c.metric)), None)
+
+
+def _size(speedup: float, factor: float = 1) -> float:
+    return abs(math.log(speedup)) + math.log(factor)
+
+
+def _failure(cell: Cell) -> str | None:
+    return cell.outcome.kind if cell.outcome and cell.outcome.kind != "skipped" else None
+
+
+def _outputs_differ(*cells: Cell) -> bool:
+    kinds = [
+        cell.agreement.kind for cell in cells if cell.agreement and cell.agreement.disqualifies
+    ]
+    return bool(kinds) and kinds != ["nan", "nan"]
+
+
+def step_of(run: Run, change: Change) -> Step:
+    """Skipped also while more rounds could still tell; it then has a comparison."""
+    analysis = analyse(first_calls(run) if change.metric == "first-call" else run)
+    good, other = (cell for cell in analysis.cells if cell.case == change.case)
+    name, problem = other.build, other.outcome or good.outcome
+    if change.metric == "failure":
+        note = other.outcome.reason if other.outcome else "it runs"
+        was_tried = other.timing or _failure(other)
+        if was_tried and _failure(other) in (change.failure, _failure(good)):
+            return Step(name, "changed" if _failure(other) == change.failure else "unchanged", note)
+    if problem:
+        return Step(name, "skipped", problem.reason)
+    if change.metric == "output":
+        if _outputs_differ(good, other):
+            return Step(name, "changed", "other outputs")
+        if other.agreement and other.agreement.kind in ("agree", "nan"):
+            return Step(name, "unchanged", "outputs agree")
+        return Step(name, "skipped", "not comparable")
+    [found] = [each for each in analysis.comparisons if each.case == change.case]
+    if found.low is not None and found.high is not None:
+        # A quarter of the change counts as changed, so that the first of several steps is found.
+        size = _size(change.speedup)
+        bar = min(size / 2, max(size / 4, math.log1p(run.plan.margin)))
+        towards = math.copysign(1, math.log(change.speedup))
+        low, high = sorted(towards * math.log(end) for end in (found.low, found.high))
+        if low > bar or high < bar:
+            return Step(name, "changed" if low > bar else "unchanged", comparison=found)
+    return Step(name, "skipped", "unsure within the budget", found)

@@ -1,0 +1,40 @@
+"""What `bisect` prints."""
+
+from collections.abc import Sequence
+
+from torchmatrix.commands.bisect.state import Found, Step
+from torchmatrix.report.figures import factor, interval
+from torchmatrix.report.page import Block, Heading, Table, section
+
+
+def bisection(steps: Sequence[Step], stages: Sequence[Found], stopped: str) -> list[Block]:
+    rows = [
+        (step.point, step.side, *_figures(step), step.note.partition("\n")[0]) for step in steps
+    ]
+    table = Table(("Point", "Result", "Speedup", "Interval", "Note"), rows, ("Speedup",)).filled()
+    conclusion = " ".join(filter(None, [*map(_sentence, stages), stopped]))
+    return [*section("Steps, each against the good end", table), Heading("Conclusion"), conclusion]
+
+
+def _figures(step: Step) -> tuple[str, str]:
+    found = step.comparison
+    return (f"{factor(found.speedup)}×", interval(found)) if found else ("", "")
+
+
+def _sentence(found: Found) -> str:
+    before, after, change = found.last_unchanged, found.first_changed, found.change
+    what = "gave other outputs" if change.metric == "output" else "began to fail"
+    if change.metric == "failure" and not change.failure:
+        what = "stopped failing"
+    if after.comparison:
+        ratio = after.comparison.speedup / (before.comparison.speedup if before.comparison else 1)
+        times = f"{factor(max(ratio, 1 / ratio))}× {'faster' if ratio > 1 else 'slower'}"
+        what = f"became about {times}"
+        if change.metric == "first-call":
+            what += " in its first call"
+    if found.skipped:
+        return (
+            f"{change.case} {what} after {before.point} and by {after.point}. That is a range, "
+            f"since there is no result for {', '.join(found.skipped)}."
+        )
+    return f"{change.case} {what} in {after.point}, the first {found.kind} after {before.point}."

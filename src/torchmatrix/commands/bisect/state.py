@@ -1,0 +1,67 @@
+"""A bisection as it is stored, so that it can be resumed."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from torchmatrix.model.comparison import Comparison
+from torchmatrix.model.errors import InputError
+from torchmatrix.model.run import Arguments
+from torchmatrix.store.files import load_from, save_json
+from torchmatrix.store.runs import RESULTS
+
+Metric = Literal["time", "first-call", "output", "failure"]
+METRICS = ("time", "first-call", "output", "failure")
+_NAME = "bisection.json"
+Side = Literal["unchanged", "changed", "skipped"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """What differs between the two ends."""
+
+    case: str
+    metric: Metric
+    speedup: float = 1.0  # for the two metrics of time
+    failure: str | None = None  # the bad end's kind of outcome; None if only the good end fails
+
+
+@dataclass(frozen=True)
+class Step:
+    point: str  # a release or a commit
+    side: Side
+    note: str = ""
+    comparison: Comparison | None = None  # with the good end
+
+
+@dataclass(frozen=True)
+class Bisection:
+    arguments: Arguments = field(default_factory=dict)
+    codes: dict[str, str | None] = field(default_factory=dict)  # of the user's files, by workload
+    changes: dict[str, Change] = field(default_factory=dict)  # by stage: releases, commits
+    steps: tuple[Step, ...] = ()
+
+
+@dataclass(frozen=True)
+class Found:
+    """The end of one stage."""
+
+    kind: str  # release or commit
+    change: Change
+    last_unchanged: Step
+    first_changed: Step
+    skipped: tuple[str, ...]  # between those two
+
+
+def save_bisection(folder: Path, state: Bisection) -> None:
+    save_json(folder / _NAME, asdict(state), indent=1)
+
+
+def load_bisection(folder: Path) -> Bisection:
+    return load_from(folder, _NAME, Bisection, "that `torchmatrix bisect` made")
+
+
+def latest_bisection() -> Path:
+    if not (files := list(RESULTS.glob(f"*/{_NAME}"))):
+        raise InputError(f"no bisection under {RESULTS}/", "name its folder after --resume")
+    return max(files, key=lambda path: path.stat().st_mtime).parent

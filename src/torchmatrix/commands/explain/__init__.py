@@ -1,0 +1,126 @@
+"""`explain`: why one build is slower than another, by experiment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.arguments.flags import Flag
+from torchmatrix.arguments.shared import VersionsFrom, WorkloadRequest, budget_flag, out_flag
+from torchmatrix.builder.prepared import ReadyBuild
+from torchmatrix.commands.explain.experiments import Experiment, evaluate
+from torchmatrix.commands.explain.factors import Factor, Side, factors
+from torchmatrix.commands.explain.page import TOGETHER, explanation
+from torchmatrix.matrix.selection import named_builds
+from torchmatrix.model.case import Case
+from torchmatrix.model.comparison import decided
+from torchmatrix.model.run import Run
+from torchmatrix.model.variation import Variation, combined
+from torchmatrix.report.write import show
+from torchmatrix.runner.runner import Runner, cases_for, open_runner
+from torchmatrix.runner.versions import pin_to_latest_run
+from torchmatrix.store.runs import new_folder
+from torchmatrix.system import console
+
+_DEFAULT_BUDGET = 300.0
+_PROFILE_TURNS = 16
+_LOOKS = (6, 10, 18, 40)  # the round counts with an interim analysis of the experiments
+_Pair = tuple[ReadyBuild, ReadyBuild]  # the slow build, and the fast one
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainRequest(WorkloadRequest):
+    first: Annotated[str, Flag("a build", "A", positional=True)]
+    second: Annotated[str, Flag("another", "B", positional=True)]
+    budget: Annotated[float, budget_flag("300")] = _DEFAULT_BUDGET
+    out: Annotated[Path | None, out_flag("results/explain-DATE-TIME")] = None
+    run_folder: VersionsFrom = None
+
+
+def explain(request: ExplainRequest) -> int:
+    """Find out by experiment why one of two builds is slower."""
+    matrix = request.load_matrix()
+    builds = named_builds(matrix, request.first, request.second)
+    builder = request.open_builder(matrix, builds)
+    builds, _ = pin_to_latest_run(builds, request.run_folder, refresh=request.refresh)
+    folder = new_folder(request.out, "explain")
+    experiments: list[Experiment] = []
+    with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
+        ready = builder.prepare_all(builds)
+        cases = cases_for(matrix, ready)
+        run, spent = _measure_gap(runner, ready, cases, request.budget / 2, folder / "gap")
+        analysis = analyse(run)
+        largest = next(iter(decided(analysis.comparisons)), None)
+        if largest:
+            [case] = [case for case in cases if case.name == largest.case]
+            slow, fast = ready if largest.speedup > 1 else reversed(ready)
+            found = factors(_side(run, slow, case), _side(run, fast, case))
+            left = request.budget - spent
+            experiments = _equalise(runner, (slow, fast), case, found, left, folder / "equalised")
+    show(explanation(run, analysis, largest, experiments), folder / "explanation.md")
+    return int(run.has_failure)
+
+
+def _measure_gap(
+    runner: Runner, ready: Sequence[ReadyBuild], cases: Sequence[Case], seconds: float, folder: Path
+) -> tuple[Run, float]:
+    """The run, and the seconds that it took."""
+    run = runner.new_run(ready, cases, runner.quick_plan(seconds))
+    with runner.start(run, ready, cases, folder) as measurement:
+        console.say("Measuring the gap.")
+        measurement.add_rounds(seconds, least=run.plan.least_rounds)
+        measurement.profile(0, _PROFILE_TURNS)
+        return measurement.run, measurement.seconds
+
+
+def _equalise(
+    runner: Runner, pair: _Pair, case: Case, found: Sequence[Factor], seconds: float, folder: Path
+) -> list[Experiment]:
+    """Times the two builds again, in the same rounds as each pair with one factor made equal."""
+    already_equal = [Experiment(factor) for factor in found if factor.is_equal]
+    tried = [factor for factor in found if not factor.is_equal]
+    if not tried:
+        return already_equal
+    if len(tried) > 1:
+        slow, fast = combined(f.slow for f in tried), combined(f.fast for f in tried)
+        tried.append(Factor(TOGETHER, slow=slow, fast=fast))
+    equalised = {factor.name: _made_equal(pair, factor) for factor in tried}
+    by_name = {b.build.name: b for each in (pair, *equalised.values()) for b in each}
+    builds = list(by_name.values())
+    plan = replace(runner.quick_plan(seconds), looks=_LOOKS)
+    # Bonferroni, over the factors and the analyses: one more of those is where the budget ends.
+    alpha = plan.error / len(tried) / (len(_LOOKS) + 1)
+
+    def results(run: Run) -> list[Experiment]:
+        return [evaluate(run, f, _names(pair), _names(equalised[f.name]), alpha) for f in tried]
+
+    def wanted(run: Run) -> list[str]:
+        count = len(run.rounds)
+        is_clear = count in _LOOKS and all(each.is_clear for each in results(run))
+        return [] if is_clear or count == _LOOKS[-1] else [case.name]
+
+    console.say(f"Equalising {'; '.join(factor.name for factor in tried)}.")
+    with runner.start(runner.new_run(builds, [case], plan), builds, [case], folder) as measurement:
+        measurement.add_rounds(seconds, wanted, least=_LOOKS[0])
+    return [*results(measurement.run), *already_equal]
+
+
+def _made_equal(pair: _Pair, factor: Factor) -> _Pair:
+    def changed(ready: ReadyBuild, variation: Variation) -> ReadyBuild:
+        if variation == Variation():
+            return ready
+        return ready.varied(f"{ready.build.name}, equal in {factor.name}", variation)
+
+    return changed(pair[0], factor.slow), changed(pair[1], factor.fast)
+
+
+def _names(pair: _Pair) -> tuple[str, str]:
+    return pair[0].build.name, pair[1].build.name
+
+
+def _side(run: Run, ready: ReadyBuild, case: Case) -> Side:
+    name = ready.build.name
+    [record] = [record for record in run.builds if record.name == name]
+    profiles = [p for p in run.profiles if (p.build, p.case) == (name, case.name)]
+    return Side(record, profiles[0] if profiles else None)

@@ -1,0 +1,130 @@
+"""What `explain` prints: what differs, where the time goes, what closes it, and the conclusion."""
+
+from collections.abc import Sequence
+
+from torchmatrix.commands.explain.experiments import Experiment
+from torchmatrix.model.comparison import Analysis, Comparison
+from torchmatrix.model.explanation import OUTSIDE, Gap
+from torchmatrix.model.run import Profile, Run
+from torchmatrix.report import tables, why
+from torchmatrix.report.figures import MISSING, duration, factor, interval
+from torchmatrix.report.findings import findings
+from torchmatrix.report.page import Block, Bullets, Heading, Table, section
+
+TOGETHER = "all of these together"
+_SHOWN_DIFFERENCES = 25
+
+
+def explanation(
+    run: Run, analysis: Analysis, found: Comparison | None, experiments: Sequence[Experiment]
+) -> list[Block]:
+    """`found` is the gap that was followed up, if there is one."""
+    first, second = (build.name for build in run.builds)
+    differing = analysis.differences.get(second, ())
+    rows = [(d.what, d.theirs, d.ours) for d in differing[:_SHOWN_DIFFERENCES]]
+    if len(differing) > len(rows):
+        rows.append((f"{len(differing) - len(rows)} more packages", "", ""))
+    gap = next((gap for gap in analysis.gaps if found and gap.case == found.case), None)
+    return [
+        *section("Speed", tables.speed(run, analysis), Bullets(findings(run, analysis))),
+        Heading("What differs"),
+        Table(("", first, second), rows) if rows else "Nothing that we can see.",
+        why.hazards(analysis),
+        *(section(f"Where the time goes in {gap.case}", *_where(gap)) if gap else []),
+        *section("What closes the gap", _experiments(experiments)),
+        Heading("Conclusion"),
+        _conclusion(found, gap, experiments) if found else _no_gap(run, analysis),
+    ]
+
+
+def _where(gap: Gap) -> list[Block]:
+    def state(profile: Profile) -> tuple[str, ...]:
+        figures = f"{profile.faults:,.0f}", duration(profile.system_seconds or None)
+        return profile.build, *figures, "; ".join(profile.kernels[:3])
+
+    rows = [
+        (p.operator, p.shapes, duration(p.slow_seconds), duration(p.fast_seconds), f"{p.share:.0%}")
+        for p in gap.shapes
+        if p.share >= 0.01
+    ]
+    figures = gap.slow.build, gap.fast.build, "Share of the gap"
+    counts = "Page faults/step", "System time/step"
+    return [
+        Table(("Operator", "Shapes", *figures), rows, figures),
+        Table(("Build", *counts, "Kernels"), [state(gap.slow), state(gap.fast)], counts).filled(),
+    ]
+
+
+def _experiments(experiments: Sequence[Experiment]) -> Table:
+    rows = [
+        (c.factor.name, "equal already", "", "")
+        if c.factor.is_equal
+        else (c.factor.name, c.factor.differing, _percent(c.share), _range(c) or MISSING)
+        for c in experiments
+    ]
+    headers = "Made equal", "Slow against fast", "Gap removed", "Interval"
+    return Table(headers, rows, ("Gap removed",)).filled()
+
+
+def _percent(share: float | None) -> str:
+    return "failed to run" if share is None else f"{share:.0%}"
+
+
+def _range(experiment: Experiment) -> str:
+    return "" if experiment.low is None else f"{experiment.low:.0%} to {experiment.high:.0%}"
+
+
+def _conclusion(found: Comparison, gap: Gap | None, experiments: Sequence[Experiment]) -> str:
+    assert found.low and found.high
+    slow, fast, ratios = found.baseline, found.build, (found.speedup, found.low, found.high)
+    if found.speedup < 1:
+        slow, fast, ratios = fast, slow, (1 / found.speedup, 1 / found.high, 1 / found.low)
+    times, low, high = map(factor, ratios)
+    slower = f"{slow} is {times}× slower than {fast} on {found.case} ({low} to {high})"
+    top = gap.operators[0] if gap and gap.operators and gap.operators[0].share > 0.5 else None
+    tried = [experiment for experiment in experiments if not experiment.factor.is_equal]
+    single = [experiment for experiment in tried if experiment.factor.name != TOGETHER]
+    causes = [c for c in single if c.is_cause] or [c for c in tried if c.is_cause]
+    said = [_cause(cause, single) for cause in sorted(causes, key=lambda c: -(c.share or 0))]
+    if any((cause.share or 0) > 0.5 for cause in tried if cause.is_cause):
+        return " ".join([f"{slower}; {why.share_of(top)}." if top else f"{slower}.", *said])
+    # An interval that leaves room for half of the gap has not ruled its factor out.
+    open_ones = [
+        c.factor.name for c in single if not c.is_cause and (c.high is None or c.high > 0.5)
+    ]
+    closed = [c.factor.name for c in single if not c.is_cause and c.factor.name not in open_ones]
+    if closed:
+        said.append(f"Equalising {' or '.join(closed)} does not close it.")
+    if open_ones:
+        said.append(f"More --budget is needed to rule out {' and '.join(open_ones)}.")
+    if not tried:
+        said.append("Every setting that we can change is equal already.")
+    if gap and top and top.operator != OUTSIDE:
+        where = f"{why.share_of(top)}{why.runs_in(gap, top)}"
+        return " ".join([f"{slower}; {where}.", *said, "The cause is located but not confirmed."])
+    rest = "The cause of the rest" if causes else "The cause"
+    return " ".join([f"{slower}.", *said, f"{rest} is not established."])
+
+
+def _cause(experiment: Experiment, single: Sequence[Experiment]) -> str:
+    what = f"{experiment.factor.name} ({experiment.factor.differing})"
+    if experiment.factor.name == TOGETHER:
+        what = " together with ".join(each.factor.name for each in single)
+    lead = "The cause" if (experiment.share or 0) > 0.5 else "Part of the cause"
+    removed = f"{experiment.share:.0%} of the gap ({_range(experiment)})"
+    return f"{lead} is {what}: making that equal removes {removed}."
+
+
+def _no_gap(run: Run, analysis: Analysis) -> str:
+    names = " and ".join(build.name for build in run.builds)
+    if not analysis.comparisons:
+        return f"There is nothing to explain: no case could be timed in both {names}."
+    unsure = [found for found in analysis.comparisons if found.verdict == "unsure"]
+    if not unsure:
+        return f"There is nothing to explain: {names} are the same to within {run.plan.margin:.0%}."
+    found = unsure[0]
+    return (
+        f"There is nothing to explain: no difference between {names} is established. On "
+        f"{found.case} the speedup is {factor(found.speedup)}× ({interval(found)}); "
+        "more --budget would narrow that."
+    )

@@ -1,0 +1,176 @@
+"""`export`: a build as it was measured, to deploy: a pinned Dockerfile, its settings, a command."""
+
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from torchmatrix.arguments.flags import Flag
+from torchmatrix.arguments.shared import VersionsFrom, WorkloadRequest, out_flag
+from torchmatrix.builder.preloads import preload_recipe
+from torchmatrix.builder.prepared import ReadyBuild
+from torchmatrix.engines.docker import dockerfile
+from torchmatrix.engines.docker.images import base_for_dockerfile
+from torchmatrix.engines.wheels import wheel_folder
+from torchmatrix.matrix.selection import named_builds
+from torchmatrix.model.build import Build, Resolved
+from torchmatrix.model.errors import BuildError, InputError
+from torchmatrix.model.names import slug
+from torchmatrix.model.options import OPTIONS
+from torchmatrix.model.preloads import preloads_of, worker_env
+from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.recipe import Recipe
+from torchmatrix.model.run import Run
+from torchmatrix.model.settings import Settings, shown_value
+from torchmatrix.model.variation import Variation
+from torchmatrix.runner.records import host_record
+from torchmatrix.runner.versions import pin_to_latest_run
+from torchmatrix.sources import source_of
+from torchmatrix.sources.pins import conda_pins, wheel_pins
+from torchmatrix.store.files import save_files
+from torchmatrix.store.settings import load_variation
+from torchmatrix.system import console
+
+_MARK = ".torchmatrix-export"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportRequest(WorkloadRequest):
+    build: Annotated[str, Flag("the build to export", "BUILD", positional=True)]
+    out: Annotated[Path | None, out_flag("export/BUILD")] = None
+    tuned: Annotated[
+        Path | None, Flag("with the settings that tune confirmed there", "DIR", Path)
+    ] = None
+    run_folder: VersionsFrom = None
+
+
+def export(request: ExportRequest) -> int:
+    """Write a build as it was measured: a pinned Dockerfile, its settings and a command."""
+    matrix = request.load_matrix()
+    [build] = named_builds(matrix, request.build)
+    builder = request.open_builder(matrix, [build])
+    folder = request.out or Path("export", slug(build.name))
+    if not (folder / _MARK).exists() and any(folder.glob("*")):
+        raise InputError(f"{folder} is not empty, and is no export", "give --out a new folder")
+    variation = load_variation(request.tuned) if request.tuned else Variation()
+    run_folder = request.tuned / "confirmation" if request.tuned else request.run_folder
+    [build], run = pin_to_latest_run([build], run_folder, refresh=request.refresh)
+    [ready] = builder.prepare_all([variation.applied(build, build.name)])
+    # A run that came from another machine, unasked, says nothing of this one's install.
+    if run and not run_folder and run.host.kind != host_record(ready, builder.engine).kind:
+        run = None
+    found = _as_measured(ready, run)
+
+    env = _environment(ready.build, matrix.allocator)
+    written = _write_settings(ready.build, found, env, folder)
+    if ready.recipe:
+        recipe = _pinned(ready.recipe, ready.resolved, found)
+        _write_context(recipe, env, matrix.settings, builder.engine.name, folder)
+        written.insert(0, "Dockerfile")
+    elif build.image:  # an interpreter on the host gets no Dockerfile
+        save_files(folder, {"Dockerfile": dockerfile.settings_dockerfile(build.image, env)})
+        written.insert(0, "Dockerfile")
+    _print_usage(ready, found, written, folder)
+    return 0
+
+
+def _as_measured(ready: ReadyBuild, run: Run | None) -> Fingerprint:
+    records = {record.name: record for record in run.builds} if run else {}
+    record = records.get(ready.build.name)
+    if not (record and record.fingerprint):
+        return ready.fingerprint
+    if record.recipe != (ready.recipe.key if ready.recipe else None):
+        raise InputError(
+            f"{record.name} has changed since it was measured",
+            "measure it again, or export it as it is now with --refresh",
+        )
+    return record.fingerprint
+
+
+def _environment(build: Build, allocator: str) -> dict[str, str]:
+    env = {name: text for name, text in worker_env(build, allocator).items() if text is not None}
+    if isinstance(threads := build.options.get("threads"), int):
+        env["OMP_NUM_THREADS"] = env["MKL_NUM_THREADS"] = str(threads)
+    secrets = [name for name, text in env.items() if shown_value(name, text) != text]
+    if secrets:
+        console.say(f"Left out, since they look like credentials: {', '.join(secrets)}")
+    if broken := [name for name, text in env.items() if len(text.splitlines()) > 1]:
+        console.say(f"A Dockerfile gets spaces for the line breaks in {', '.join(broken)}.")
+    return {name: text for name, text in env.items() if name not in secrets}
+
+
+def _write_settings(
+    build: Build, found: Fingerprint, env: Mapping[str, str], folder: Path
+) -> list[str]:
+    """Gives the names of the files that have something to say."""
+    files = {
+        "settings.sh": [f"export {name}={shlex.quote(text)}" for name, text in env.items()],
+        "settings.py": _code(build),
+        "requirements.txt": wheel_pins(found),
+        "conda.txt": conda_pins(found),
+    }
+    for name in files:
+        (folder / name).unlink(missing_ok=True)
+    texts = {name: "\n".join(lines) + "\n" for name, lines in files.items() if lines}
+    save_files(folder, {_MARK: "", **texts})
+    return list(texts)
+
+
+def _code(build: Build) -> list[str]:
+    lines = []
+    if source_of(build).uses_extension:
+        lines += ["import intel_extension_for_pytorch as ipex", "model = ipex.optimize(model)"]
+    for name, option in OPTIONS.items():
+        if build.options.get(name, option.neutral) != option.neutral:
+            lines.append(option.code.format(build.options[name]))
+    return ["import torch", *lines] if lines else []
+
+
+def _pinned(recipe: Recipe, resolved: Resolved, found: Fingerprint) -> Recipe:
+    """With every package at its version, and with what the workers were given besides."""
+    build = resolved.build
+    prefix, *rest = source_of(build).pinned_steps(recipe, resolved, found)
+    preloads = preloads_of(build)
+    preload_steps = [step for preload in preloads for step in preload_recipe(preload).steps]
+    recipe = replace(recipe, steps=(prefix, *preload_steps, *rest))
+    if preloads:
+        paths = [f"$PREFIX/{preload.path}" for preload in preloads]
+        if "LD_PRELOAD" in recipe.env:
+            paths.append(recipe.env["LD_PRELOAD"])
+        recipe = replace(recipe, env={**recipe.env, "LD_PRELOAD": ":".join(paths)})
+    if build.options.get("mode") == "compile":
+        recipe = replace(recipe, system_packages=(*recipe.system_packages, "g++"))
+    return recipe
+
+
+def _write_context(
+    recipe: Recipe, env: Mapping[str, str], settings: Settings, engine: str, folder: Path
+) -> None:
+    base = base_for_dockerfile(recipe.base_image, settings)
+    text = dockerfile.build_dockerfile(recipe, base, None, settings, env)
+    dockerfile.write_context(folder, text, recipe.steps, settings)
+    for name, path in recipe.files.items():
+        shutil.copyfile(path, folder / name)
+    for package in recipe.packages:
+        kept = wheel_folder(package, engine)
+        if not kept.exists():
+            cause = f"the wheel of {package.name} was removed from the cache"
+            raise BuildError(cause, "build it again")
+        shutil.copytree(kept, folder / "wheels", dirs_exist_ok=True)
+
+
+def _print_usage(ready: ReadyBuild, found: Fingerprint, written: list[str], folder: Path) -> None:
+    print(f"Wrote {', '.join(written)} in {folder}")
+    if "Dockerfile" in written:
+        print(f"Build it with:\n    {shlex.join(['docker', 'build', str(folder)])}")
+    if command := source_of(ready.build).install_command(ready.resolved, found):
+        print(f"Or install the same torch with:\n    {command}")
+    for preload in preloads_of(ready.build):
+        where = "The image does; elsewhere" if ready.recipe else "For that"
+        print(
+            f"It preloads {preload.library}. {where}, install {preload.package} and set LD_PRELOAD."
+        )
+    if "settings.py" in written:
+        print("Your program needs the lines in settings.py.")

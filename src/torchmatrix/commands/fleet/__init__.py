@@ -1,0 +1,1 @@
+"""For CI and schedulers: split a run into jobs, join them, and post the report."""

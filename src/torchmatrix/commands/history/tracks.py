@@ -1,0 +1,87 @@
+"""Runs over time. Only ratios within a run are compared, and only on one kind of machine."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from torchmatrix.analysis.differences import differences
+from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.model.comparison import Comparison
+from torchmatrix.model.run import Run
+
+
+@dataclass(frozen=True)
+class Point:
+    run: str
+    started: str
+    comparison: Comparison
+    change: float | None = None  # the factor by which it moved, where it clearly did
+    since: str = ""  # the run that it moved from
+    causes: tuple[str, ...] = ()  # what was different by then
+
+
+@dataclass(frozen=True)
+class Track:
+    machine: str
+    case: str
+    build: str
+    baseline: str
+    points: tuple[Point, ...]
+
+
+_Entry = tuple[Point, Run]
+
+
+def tracks(runs: Iterable[tuple[str, Run]]) -> list[Track]:
+    """`runs` may be a generator: the rounds of only one are held at a time."""
+    found: dict[tuple[str, str, str, str], dict[float | str, _Entry]] = defaultdict(dict)
+    for name, run in runs:
+        on_gpu = {case.name for case in run.cases if case.device == "cuda"}
+        header = replace(run, rounds=(), profiles=())
+        for each in analyse(run).comparisons:
+            machine = run.machine if each.case in on_gpu else run.host.kind
+            # A shard and its merge are one measurement, and have one speedup.
+            entries = found[machine, each.case, each.build, each.baseline]
+            entries[each.speedup if run.shards else name] = Point(name, run.started, each), header
+    return [
+        Track(
+            *key, tuple(_marked(sorted(entries.values(), key=lambda e: (e[0].started, e[0].run))))
+        )
+        for key, entries in sorted(found.items())
+    ]
+
+
+def _marked(entries: Sequence[_Entry]) -> Iterator[Point]:
+    """Each point is held against all since the last change, which also catches a slow drift."""
+    level: list[_Entry] = []
+    for point, run in entries:
+        apart = [e for e in level if _is_apart(e[0].comparison, point.comparison, run.plan.margin)]
+        if apart:
+            before, earlier_run = apart[-1]
+            change = point.comparison.speedup / before.comparison.speedup
+            causes = tuple(_causes(earlier_run, run, point.comparison))
+            point, level = replace(point, change=change, since=before.run, causes=causes), []
+        level.append((point, run))
+        yield point
+
+
+def _is_apart(old: Comparison, new: Comparison, margin: float) -> bool:
+    if old.low is None or old.high is None or new.low is None or new.high is None:
+        return False
+    is_large = abs(math.log(new.speedup / old.speedup)) > math.log1p(margin)
+    return is_large and (new.low > old.high or new.high < old.low)
+
+
+def _causes(old: Run, new: Run, found: Comparison) -> Iterator[str]:
+    for name in (found.build, found.baseline):
+        was, now = (next(b for b in run.builds if b.name == name) for run in (old, new))
+        changes = differences(was, now)
+        yield from (f"{name}: {each.what} {each.ours} → {each.theirs}" for each in changes)
+        if not changes and was.recipe != now.recipe:
+            yield f"{name}: its recipe"
+    if len({case.code for run in (old, new) for case in run.cases if case.name == found.case}) > 1:
+        yield "the workload's files"
+    for what in ("kernel", "engine"):
+        if getattr(old.host, what) != getattr(new.host, what):
+            yield f"the host's {what}: {getattr(old.host, what)} → {getattr(new.host, what)}"

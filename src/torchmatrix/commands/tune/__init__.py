@@ -1,0 +1,92 @@
+"""`tune`: the fastest settings of one build. A search by races, then a confirmation."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.arguments import values
+from torchmatrix.arguments.flags import Flag
+from torchmatrix.arguments.shared import VersionsFrom, WorkloadRequest, budget_flag, out_flag
+from torchmatrix.builder.prepared import ReadyBuild
+from torchmatrix.commands.tune import page
+from torchmatrix.commands.tune.candidates import GROUPS, waves
+from torchmatrix.commands.tune.search import Search
+from torchmatrix.matrix.selection import named_builds
+from torchmatrix.model.comparison import Analysis, Comparison
+from torchmatrix.model.variation import Variation, combined
+from torchmatrix.report.page import Block
+from torchmatrix.report.write import show
+from torchmatrix.runner.runner import cases_for, open_runner
+from torchmatrix.runner.versions import pin_to_latest_run
+from torchmatrix.store.runs import new_folder
+from torchmatrix.store.settings import save_variation
+from torchmatrix.system import console
+
+_DEFAULT_BUDGET = 600.0
+_SEARCH_SHARE = 0.7
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneRequest(WorkloadRequest):
+    build: Annotated[str, Flag("the build to tune", "BUILD", positional=True)]
+    budget: Annotated[float, budget_flag("600")] = _DEFAULT_BUDGET
+    out: Annotated[Path | None, out_flag("results/tune-DATE-TIME")] = None
+    lossy: Annotated[bool, Flag("also try bfloat16 and TF32, which change results")] = False
+    skip: Annotated[
+        tuple[str, ...],
+        Flag(f"leave out one of {', '.join(GROUPS)}", "SETTING", values.one_of("setting", GROUPS)),
+    ] = ()
+    run_folder: VersionsFrom = None
+
+
+def tune(request: TuneRequest) -> int:
+    """Search a build's runtime settings, and confirm the fastest on fresh rounds."""
+    matrix = request.load_matrix()
+    builds = named_builds(matrix, request.build)
+    builder = request.open_builder(matrix, builds)
+    [build], _ = pin_to_latest_run(builds, request.run_folder, refresh=request.refresh)
+    folder = new_folder(request.out, "tune")
+    with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
+        [shipped] = builder.prepare_all([replace(build, allocator=build.allocator or "as-shipped")])
+        cases = cases_for(matrix, [shipped])
+        started = time.monotonic()
+        deadline = started + request.budget * _SEARCH_SHARE
+        search = Search(builder, runner, cases, folder, deadline, best=shipped)
+        for wave in waves(shipped.fingerprint, shipped.probed.machine, cases, lossy=request.lossy):
+            search.improve([candidate for candidate in wave if candidate.group not in request.skip])
+        blocks = page.search(list(search.trials.values()), search.chosen)
+        if search.chosen:
+            blocks += _confirm(search, shipped, started + request.budget - time.monotonic())
+        else:
+            blocks += page.nothing_found(build.name)
+    show(blocks, folder / "tuning.md")
+    return 0
+
+
+def _confirm(search: Search, shipped: ReadyBuild, seconds: float) -> list[Block]:
+    """The search's own figures flatter its winner, so only fresh rounds count."""
+    runner, name = search.runner, shipped.build.name
+    builds = [shipped, search.best.varied(f"{name}, tuned", Variation())]
+    console.say("Confirming the best settings against the build as shipped.")
+    run = runner.new_run(builds, search.cases, runner.quick_plan(seconds))
+    with runner.start(run, builds, search.cases, search.folder / "confirmation") as measurement:
+        measurement.add_rounds(seconds, least=run.plan.looks[0])
+    analysis = analyse(measurement.run)
+    blocks = page.confirmation(measurement.run, analysis)
+    found = _overall(analysis)
+    if not found or found.verdict != "faster":
+        return blocks + page.no_gain(name, search.chosen, found)
+    chosen = combined(candidate.variation for candidate in search.chosen)
+    save_variation(search.folder, Variation(allocator=shipped.build.allocator) | chosen)
+    export = ["torchmatrix", "export", name, "--tuned", str(search.folder)]
+    return blocks + page.gain(name, search.chosen, found, analysis, export)
+
+
+def _overall(analysis: Analysis) -> Comparison | None:
+    """The tuned build against the shipped one. None if either failed or gave other outputs."""
+    if any(standing.disqualified for standing in analysis.standings):
+        return None
+    standing = analysis.standings[-1]  # the GPU's, where there is one
+    return standing.overall[0] if standing.overall else None

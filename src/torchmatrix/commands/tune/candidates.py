@@ -1,0 +1,109 @@
+"""The settings that `tune` tries, and which of them a race has ruled out."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torchmatrix.analysis.samples import Samples
+from torchmatrix.model.case import Case
+from torchmatrix.model.options import OPTIONS
+from torchmatrix.model.preloads import ALLOCATORS, RUNTIMES
+from torchmatrix.model.protocol import Fingerprint, Machine
+from torchmatrix.model.run import Run
+from torchmatrix.model.variation import Variation
+
+LEAST_GAIN = 1.03  # below this, a few rounds show nothing
+_BINDING = {"OMP_PROC_BIND": "close", "OMP_PLACES": "cores"}
+_COMPACT = {"KMP_AFFINITY": "granularity=fine,compact,1,0"}
+# What --skip takes.
+GROUPS = (
+    *("allocator", "huge_pages", "binding", "waiting", "openmp", "threads"),
+    *(name for name, option in OPTIONS.items() if option.tunable),
+)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    group: str  # of which at most one can be chosen
+    variation: Variation
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How a candidate fared against the best settings so far. Its speedup is not confirmed."""
+
+    candidate: Candidate
+    speedup: float | None = None
+    rounds: int = 0
+    problem: str = ""
+
+
+def waves(
+    found: Fingerprint, machine: Machine, cases: Sequence[Case], *, lossy: bool
+) -> list[list[Candidate]]:
+    """The allocator is first, since glibc's noise hides the rest. The slow compile is last."""
+    allocators = [Candidate("the steady allocator", "allocator", Variation(allocator="steady"))]
+    allocators += [Candidate(name, "allocator", Variation(allocator=name)) for name in ALLOCATORS]
+    fixed = {key for case in cases for key in case.options}
+    on_gpu = any(case.device == "cuda" for case in cases)
+    options = [c for c in _options(found, machine, on_gpu, lossy) if c.group not in fixed]
+    runtime = [*_environment(found), *(c for c in options if c.group != "mode")]
+    return [allocators, runtime, [c for c in options if c.group == "mode"]]
+
+
+def _options(
+    found: Fingerprint, machine: Machine, on_gpu: bool, lossy: bool
+) -> Iterator[Candidate]:
+    cores = min(machine.cores, math.ceil(machine.quota or machine.cores))
+    for threads in sorted({1, cores // 4, cores // 2, cores} - {0, found.threads or 0}):
+        yield Candidate(f"threads={threads}", "threads", Variation(options={"threads": threads}))
+    for name, option in OPTIONS.items():
+        tunable = option.tunable
+        if tunable is None or (tunable.lossy and not lossy) or (option.cuda_only and not on_gpu):
+            continue
+        if tunable.needs is None or getattr(found, tunable.needs):
+            yield Candidate(tunable.label, name, Variation(options={name: tunable.value}))
+
+
+def _environment(found: Fingerprint) -> Iterator[Candidate]:
+    has_kmp = bool({"intel", "llvm"} & set(found.openmp))
+    huge = {"THP_MEM_ALLOC_ENABLE": "1", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    yield Candidate("huge pages", "huge_pages", Variation(huge))
+    yield Candidate(
+        "threads bound to cores", "binding", Variation(_COMPACT if has_kmp else _BINDING)
+    )
+    for policy, blocktime in (("active", "infinite"), ("passive", "0")):
+        env = {"OMP_WAIT_POLICY": policy, **({"KMP_BLOCKTIME": blocktime} if has_kmp else {})}
+        yield Candidate(f"{policy} waiting", "waiting", Variation(env))
+    for name in RUNTIMES:
+        if name not in found.openmp:
+            label = {"intel": "Intel", "gnu": "GNU"}[name]
+            yield Candidate(f"{label} OpenMP", "openmp", Variation(openmp=name))
+
+
+def trials(run: Run, candidates: Sequence[Candidate]) -> list[Trial]:
+    """Against the run's first build, fastest first."""
+    samples, base = Samples(run), run.builds[0].name
+    cases = [case.name for case in run.cases if samples.count(base, case.name)]
+    found = []
+    for candidate in candidates:
+        cells = [samples.cell(candidate.name, case) for case in cases]
+        problems = [cell.outcome.reason for cell in cells if cell.outcome]
+        problems += [
+            "it changes the outputs" for c in cells if c.agreement and c.agreement.disqualifies
+        ]
+        ratios = [samples.ratios(candidate.name, base, case).values() for case in cases]
+        if problems or not (cases and all(ratios)):
+            found.append(Trial(candidate, problem=(problems or ["it was not timed"])[0]))
+        else:
+            mean = sum(sum(each) / len(each) for each in ratios) / len(cases)
+            found.append(Trial(candidate, math.exp(mean), min(map(len, ratios))))
+    return sorted(found, key=lambda trial: -(trial.speedup or 0))
+
+
+def leaders(found: Sequence[Trial], rounds: int) -> list[Trial]:
+    """Those worth another round: the bar rises with the rounds, and the field halves."""
+    bar = (0.95, 1.0, 1.02, LEAST_GAIN)[min(rounds, 4) - 1]
+    running = [t for t in found if t.rounds == rounds and (t.speedup or 0) >= bar]
+    return running[: max(3, math.ceil(len(found) / 2 ** (rounds - 1)))]

@@ -1,0 +1,113 @@
+"""Candidates race against the best settings so far, and each race's winner joins those."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchmatrix.builder.builder import Builder
+from torchmatrix.builder.prepared import FailedBuild, ReadyBuild
+from torchmatrix.commands.tune.candidates import LEAST_GAIN, Candidate, Trial, leaders, trials
+from torchmatrix.measure.pace import LEAST_TURNS
+from torchmatrix.model.case import Case
+from torchmatrix.model.errors import BuildError
+from torchmatrix.model.preloads import preloads_of
+from torchmatrix.model.run import Run
+from torchmatrix.model.variation import Variation
+from torchmatrix.runner.runner import Runner
+from torchmatrix.system import console
+
+_RACE_ROUNDS = 4
+_BEST = "the best so far"
+
+
+@dataclass
+class Search:
+    builder: Builder
+    runner: Runner
+    cases: Sequence[Case]
+    folder: Path
+    deadline: float
+    best: ReadyBuild
+    chosen: list[Candidate] = field(default_factory=list)
+    trials: dict[str, Trial] = field(default_factory=dict)  # the latest of each candidate
+    races: int = 0
+
+    def improve(self, candidates: Sequence[Candidate]) -> None:
+        """Takes the winner of a race, and races the other gainers again on top of it."""
+        while candidates:
+            if time.monotonic() > self.deadline:
+                for candidate in candidates:
+                    untried = Trial(candidate, problem="not tried: the budget ran out")
+                    self.trials.setdefault(candidate.name, untried)
+                return
+            entrants = self._entrants(candidates)
+            if not entrants:
+                return
+            found = self._race([each for each in candidates if each.name in entrants], entrants)
+            self.trials |= {trial.candidate.name: trial for trial in found}
+            gainers = _gainers(found)
+            if not gainers:
+                return
+            winner = gainers[0]
+            self.chosen.append(winner)
+            self.best = entrants[winner.name]
+            candidates = [each for each in gainers if each.group != winner.group]
+
+    def _entrants(self, candidates: Sequence[Candidate]) -> dict[str, ReadyBuild]:
+        """The best build with each candidate on top. One that cannot be prepared is left out."""
+        by_name = {candidate.name: candidate for candidate in candidates}
+        entrants = {name: self.best.varied(name, each.variation) for name, each in by_name.items()}
+        # A preload is checked to have loaded, and torch.compile gets its compiler.
+        to_prepare = [
+            ready.build
+            for name, ready in entrants.items()
+            if by_name[name].group == "mode"
+            or preloads_of(ready.build) != preloads_of(self.best.build)
+        ]
+        for prepared in self.builder.prepare(to_prepare):
+            name = prepared.build.name
+            if isinstance(prepared, FailedBuild):
+                self.trials[name] = Trial(
+                    by_name[name], problem=str(prepared.error).splitlines()[0]
+                )
+                del entrants[name]
+            else:
+                entrants[name] = prepared
+        return entrants
+
+    def _race(
+        self, candidates: Sequence[Candidate], entrants: dict[str, ReadyBuild]
+    ) -> list[Trial]:
+        self.races += 1
+        builds = [self.best.varied(_BEST, Variation()), *entrants.values()]
+        run = self.runner.new_run(builds, self.cases, self.runner.quick_plan(0))
+        running = list(entrants)
+        with self.runner.start(run, builds, self.cases, self.folder / f"race-{self.races}") as race:
+            for number in range(1, _RACE_ROUNDS + 1):
+                console.say(f"Race {self.races}, round {number}: {'; '.join(running)}")
+                race.add_round([case.name for case in self.cases], 2 * LEAST_TURNS)
+                found = trials(race.run, candidates)
+                running = [trial.candidate.name for trial in leaders(found, number)]
+                race.drop(entrants.keys() - running)
+                if not running or (number > 1 and time.monotonic() > self.deadline):
+                    break
+        _require_best_to_run(race.run)
+        return found
+
+
+def _gainers(found: Sequence[Trial]) -> list[Candidate]:
+    """Those that stayed in a race to its end and gained, fastest first."""
+    rounds = max(trial.rounds for trial in found)
+    finishers = [trial for trial in found if trial.rounds == rounds]
+    return [trial.candidate for trial in finishers if (trial.speedup or 0) >= LEAST_GAIN]
+
+
+def _require_best_to_run(run: Run) -> None:
+    """It may skip some of the cases, but may fail none and must run one."""
+    outcomes = [
+        each for finished in run.rounds for each in finished.outcomes if each.build == _BEST
+    ]
+    for outcome in outcomes:
+        if outcome.kind != "skipped" or len(outcomes) == len(run.cases):
+            raise BuildError(f"{outcome.case} failed: {outcome.reason}\n{outcome.detail}".strip())

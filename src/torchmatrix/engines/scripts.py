@@ -1,0 +1,56 @@
+"""Runs the scripts of docker/scripts on the host itself, for both engines."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from torchmatrix.model.build import Tree
+from torchmatrix.model.engine import Log
+from torchmatrix.model.errors import BuildError
+from torchmatrix.model.settings import Settings
+from torchmatrix.system.paths import asset
+
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+
+
+def run_logged(command: Sequence[str], folder: Path, env: Mapping[str, str], log: Log) -> int:
+    """Runs a command that cannot outlive this process."""
+    with subprocess.Popen(
+        ["sh", str(asset("docker/scripts/tether.sh")), *command],
+        cwd=folder,
+        env=env,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        text=True,
+        errors="replace",
+    ) as process:
+        for line in process.stdout or ():
+            log.write(line)
+        return process.wait()
+
+
+def run_step(
+    script: str, args: Sequence[str], folder: Path, env: Mapping[str, str], log: Log
+) -> None:
+    step = str(asset("docker/scripts/step.sh"))
+    if status := run_logged(["sh", step, script, *args], folder, env, log):
+        raise BuildError(f"{script} ended with status {status}")
+
+
+def fetch_tree(tree: Tree, dest: Path, settings: Settings, log: Log) -> None:
+    """On the host, so that its ssh keys and git settings serve and none enters an image."""
+    log.write(f"Fetching {tree.place}\n")
+    source = ["archive", tree.archive] if tree.archive else ["git", tree.place, tree.ref or "HEAD"]
+    env = {**os.environ, **settings.step_env(), **settings.git_env()}
+    run_step("fetch.sh", [*source, str(dest)], dest.parent, env, log)
+
+
+def write_certificates(folder: Path, settings: Settings) -> None:
+    """Only the certificates: a bundle may hold a private key as well."""
+    text = settings.ca_bundle.read_text(errors="replace") if settings.ca_bundle else ""
+    found = "".join(f"{certificate}\n" for certificate in _CERTIFICATE.findall(text))
+    (folder / "ca-certificates.crt").write_text(found)

@@ -1,0 +1,105 @@
+"""Readers for the values that take more than a pattern."""
+
+import os
+import re
+from urllib.parse import urlsplit
+
+from torchmatrix.matrix.document import Node
+from torchmatrix.matrix.kinds import Fields
+from torchmatrix.model.build import LATEST, Tree
+from torchmatrix.model.options import SWITCH, Option, Value
+from torchmatrix.model.releases import MINIMUM_DRIVER
+from torchmatrix.model.settings import split_credential
+from torchmatrix.system.credentials import netrc_credential
+
+
+def read_cuda(node: Node) -> str | None:
+    text = node.text().lower()
+    if text in ("none", "cpu") or node.is_empty:
+        return None
+    found = re.fullmatch(r"cu(\d\d)(\d)|(?:cuda)?(\d\d)(?:\.(\d+))?", text)
+    parts = [part for part in found.groups() if part] if found else []
+    if not parts or int(parts[0]) < min(MINIMUM_DRIVER):
+        raise node.error(f'"{node.text()}" is not a CUDA version', "write none, 11, 12, 13 or 12.8")
+    return ".".join(parts)
+
+
+def read_torch(node: Node) -> str:
+    if node.text().lower() == LATEST:
+        return LATEST
+    return node.matching(r"\d+\.\d+(\.\d+)?", "a torch version; write latest, 2.8 or 2.8.0")
+
+
+def read_interpreter(node: Node) -> str:
+    if re.fullmatch(r"3\.\d+", node.text()):
+        raise node.error("for an existing build, python is the path of its interpreter")
+    # Links are not followed: a venv's python is one. A missing file fails only its own build.
+    is_path = "/" in node.text()
+    return str(node.path(must_exist=False)) if is_path else node.text()
+
+
+def read_memory(node: Node) -> float:
+    text = node.matching(r"(?i)(?=.*[1-9])\d{1,6}(\.\d+)? ?GB", "an amount such as 16 GB")
+    return float(text[:-2]) * 1e9
+
+
+def read_url(node: Node) -> str:
+    """Its credential stays with the document, so that no build or result has to hold it."""
+    text = node.matching(r"https?://[^\s\"'\\$`]+", "an http or https URL")
+    try:
+        url, credential = split_credential(text)
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        raise node.error("this URL is malformed", "percent-encode a password") from None
+    if parts.query or parts.path.startswith("/t/"):
+        raise node.error(
+            "a token in a URL's path or query would be stored in the image",
+            "write https://USER:TOKEN@HOST/… or use ~/.netrc",
+        )
+    if credential := credential or netrc_credential(f"{parts.scheme}://{parts.netloc}"):
+        node.credentials[credential.origin] = credential
+    return url.rstrip("/")
+
+
+def read_place(node: Node) -> str:
+    """A URL, an ssh address, or a local path made absolute."""
+    text = node.text()
+    if text.startswith(("http://", "https://")):
+        return read_url(node)
+    if re.fullmatch(r"(ssh|git)://\S+|\w[\w.-]*@[\w.-]+:\S+", text):
+        return text
+    if text.startswith("file://"):
+        return text.removeprefix("file://")
+    return os.path.normpath(node.path(must_exist=False))
+
+
+def read_wheel(node: Node) -> str:
+    node.matching(
+        r"(.*/)?torch-[\w.+%!]+(-\w+)?-[\w.]+-[\w.]+-[\w.]+\.whl",
+        "a torch wheel under its own name, such as torch-2.8.0-cp312-cp312-linux_x86_64.whl",
+    )
+    return read_place(node)
+
+
+def read_variable_name(node: Node) -> str:
+    return node.matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")
+
+
+def read_tree(fields: Fields) -> Tree:
+    if "archive" in fields and ("repo" in fields or "ref" in fields):
+        raise fields.nodes["archive"].error('give "archive", or "repo" and "ref", not both')
+    return Tree(repo=fields.get("repo"), ref=fields.get("ref"), archive=fields.get("archive"))
+
+
+def read_option(option: Option, node: Node) -> Value:
+    if option.values == SWITCH:
+        return node.flag()
+    words, text = [str(value) for value in option.values], node.text().lower()
+    if option.takes_count and text not in words:
+        quoted = " or ".join(f'"{word}"' for word in words)
+        expected = f"a number of {option.name}; write a number or {quoted}"
+        return int(node.matching(r"[1-9]\d{0,3}", expected))
+    if "on" in words and text in ("true", "false"):  # what a YAML tool makes of on and off
+        return "on" if text == "true" else "off"
+    return node.choice(option.name, words)

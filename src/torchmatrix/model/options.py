@@ -1,0 +1,1 @@
+../../../harness/options.py

@@ -1,1 +1,0 @@
-"""Wires the stages together. Start reading at bench.py."""

@@ -1,1 +1,0 @@
-"""Resolved builds to install steps, and the check of what they installed."""

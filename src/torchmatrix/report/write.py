@@ -1,0 +1,59 @@
+"""A run's reports, from its JSON alone."""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.model.comparison import Analysis
+from torchmatrix.model.run import Run
+from torchmatrix.report.drawing import script
+from torchmatrix.report.files import report_files
+from torchmatrix.report.machines import machines
+from torchmatrix.report.page import Block, as_markdown, as_text
+from torchmatrix.report.terminal import summary
+from torchmatrix.store.files import save_files
+from torchmatrix.store.runs import load_run, machine_folders
+from torchmatrix.system.paths import cache, write_atomically
+
+
+def write_report(folder: Path) -> None:
+    """Writes the files, and prints the answer."""
+    if (parts := machine_folders(folder)) != [folder]:
+        page = machines({str(part.relative_to(folder)): _write(part) for part in parts})
+        save_files(folder, {"report.md": as_markdown(page)})
+        show(page)
+        print(f"\nReport: {folder / 'report.md'}", flush=True)
+    else:
+        show(summary(*_write(folder)))
+        print(f"\nReport: {folder / 'report.md'}, and report.html beside it", flush=True)
+
+
+def _write(folder: Path) -> tuple[Run, Analysis]:
+    run = load_run(folder)
+    analysis = analyse(run)
+    save_files(folder, report_files(run, analysis, _library()))
+    return run, analysis
+
+
+def _library() -> str:
+    """Kept, since bundling it takes a second."""
+    path = cache("scripts", f"vega-{version('vl-convert-python')}.js")
+    with suppress(OSError):
+        return path.read_text(encoding="utf-8")
+    text = script()
+    with suppress(OSError):
+        write_atomically(path, text)
+    return text
+
+
+def show(page: Sequence[Block], file: Path | None = None) -> None:
+    """Prints a page, whose last paragraph stays the last thing printed."""
+    if file:
+        save_files(file.parent, {file.name: as_markdown(page)})
+        print(f"Wrote {file}", file=sys.stderr)
+    width = min(shutil.get_terminal_size((100, 0)).columns, 120)
+    print(f"\n{as_text(page, width)}", flush=True)

@@ -1,1 +1,0 @@
-"""Builds to exact versions, by asking indexes, channels and repositories."""

@@ -1,0 +1,75 @@
+"""A run while it is measured. Each round is stored before the next one starts."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torchmatrix.analysis.verdicts import analyse, open_cases
+from torchmatrix.measure.pace import LEAST_TURNS, pace
+from torchmatrix.measure.rounds import Rounds
+from torchmatrix.model.comparison import decided
+from torchmatrix.model.run import Plan, Run
+from torchmatrix.store.runs import save_round, save_run
+from torchmatrix.system import console
+
+
+class Measurement:
+    def __init__(self, run: Run, rounds: Rounds, folder: Path) -> None:
+        self.run = run
+        self.folder = folder
+        self._rounds = rounds
+        self._started = time.monotonic()
+        save_run(folder, run)
+
+    @property
+    def seconds(self) -> float:
+        """Since it began, which was after any wait for the host."""
+        return time.monotonic() - self._started
+
+    def change_plan(self, plan: Plan) -> None:
+        self._update(replace(self.run, plan=plan))
+
+    def add_round(self, cases: Collection[str], turns: int) -> None:
+        latest = self._rounds.measure(len(self.run.rounds) + 1, cases, turns)
+        save_round(self.folder, latest)
+        self.run = replace(self.run, rounds=(*self.run.rounds, latest))
+
+    def add_rounds(
+        self, seconds: float, wanted: Callable[[Run], Sequence[str]] = open_cases, least: int = 1
+    ) -> None:
+        """Until no case is `wanted`, or there are `least` new ones and the next would not fit."""
+        deadline, turns, done = time.monotonic() + seconds, LEAST_TURNS, 0
+        while cases := wanted(self.run):
+            if done:
+                left = deadline - time.monotonic()
+                turns, expected = pace(self.run, done, turns, left)
+                if left < expected and done >= least:
+                    break
+            self.add_round(cases, turns)
+            done += 1
+            console.say(
+                f"Round {len(self.run.rounds)}: {len(cases)} of {len(self.run.cases)} cases, "
+                f"at most {console.clock(deadline - time.monotonic())} left"
+            )
+        self._update(replace(self.run, ended="budget" if cases else "settled"))
+
+    def drop(self, builds: Collection[str]) -> None:
+        self._rounds.drop(builds)
+
+    def profile(self, seconds: float, turns: int) -> None:
+        """The cases with a decided gap, largest first, until the time is up."""
+        deadline = time.monotonic() + seconds
+        builds: dict[str, set[str]] = {}  # by case
+        for gap in decided(analyse(self.run).comparisons):
+            builds.setdefault(gap.case, set()).update((gap.build, gap.baseline))
+        for case, names in builds.items():
+            kept = [profile for profile in self.run.profiles if profile.case != case]
+            taken = self._rounds.profile(case, names, turns)
+            self._update(replace(self.run, profiles=(*kept, *taken)))
+            if time.monotonic() > deadline:
+                return
+
+    def _update(self, run: Run) -> None:
+        self.run = run
+        save_run(self.folder, run)

@@ -1,0 +1,86 @@
+"""Builds and cases as a stored run describes them: no credential, and no path of this host."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torchmatrix.builder.prepared import FailedBuild, Prepared, ReadyBuild
+from torchmatrix.model.build import Build, Resolved
+from torchmatrix.model.case import Case
+from torchmatrix.model.engine import Engine
+from torchmatrix.model.run import BuildRecord, CaseRecord, Host
+from torchmatrix.model.settings import shown_value
+from torchmatrix.sources import source_of
+
+
+def devices_of(prepared: Prepared) -> tuple[str, ...]:
+    """An existing build that does not say `cuda` is a CUDA build only where it finds a GPU."""
+    has_gpu = isinstance(prepared, ReadyBuild) and prepared.fingerprint.gpu
+    return ("cpu", "cuda") if prepared.build.cuda or has_gpu else ("cpu",)
+
+
+def host_record(ready: ReadyBuild, engine: Engine) -> Host:
+    return Host(**vars(ready.probed.machine), engine=engine.describe())
+
+
+def build_records(prepared: Sequence[Prepared], allocator: str) -> tuple[BuildRecord, ...]:
+    builds = [each.build for each in prepared]
+    return tuple(_build_record(each, builds, allocator) for each in prepared)
+
+
+def _build_record(prepared: Prepared, others: Sequence[Build], allocator: str) -> BuildRecord:
+    build = prepared.build
+    in_python = replace(build, name="", frontend="python")
+    twins = [other.name for other in others if replace(other, name="") == in_python]
+    record = BuildRecord(
+        name=build.name,
+        source=build.source,
+        devices=devices_of(prepared),
+        frontend=build.frontend,
+        twin=twins[0] if twins and build.frontend != "python" else None,
+        env={name: shown_value(name, text) for name, text in build.env.items() if text is not None},
+        options=dict(build.options),
+        allocator=build.allocator or allocator,
+        openmp=build.openmp,
+    )
+    if isinstance(prepared, FailedBuild):
+        return replace(record, failure=str(prepared.error))
+    recipe = prepared.recipe
+    return replace(
+        record,
+        env={**(recipe.env if recipe else {}), **record.env},
+        notes=_notes(prepared),
+        fingerprint=prepared.fingerprint,
+        recipe=recipe.key if recipe else None,
+        build_seconds=prepared.seconds,
+        size=prepared.install.size,
+    )
+
+
+def case_record(case: Case, code: str | None) -> CaseRecord:
+    values = {**case.params, **case.options}
+    return CaseRecord(case.name, case.workload.name, case.device, values, code)
+
+
+def _notes(ready: ReadyBuild) -> tuple[str, ...]:
+    notes = [ready.resolved.substitution] if ready.resolved.substitution else []
+    if source_of(ready.build).compiles:
+        off = "" if ready.fingerprint.onednn else ", with oneDNN off"
+        notes.append(f"compiled from {_origin(ready.resolved)}{off}")
+    return tuple(notes)
+
+
+def _origin(resolved: Resolved) -> str:
+    tree = resolved.trees["torch"]
+    place = Path(tree.place).name if tree.is_local else tree.place
+    return place if tree.archive else f"{place} at {(tree.ref or '')[:12]}"
+
+
+def baselines(builds: Sequence[BuildRecord], configured: Mapping[str, str]) -> dict[str, str]:
+    """For each device, the configured build if it runs there, else the first one that does."""
+    chosen = {}
+    for device in ("cpu", "cuda"):
+        able = [build.name for build in builds if device in build.devices]
+        if able:
+            chosen[device] = configured[device] if configured.get(device) in able else able[0]
+    return chosen

@@ -1,0 +1,128 @@
+"""Every command that measures comes through here. It keeps other runs off the host meanwhile."""
+
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from importlib.metadata import version
+from pathlib import Path
+
+from torchmatrix.builder.launcher import Launcher
+from torchmatrix.builder.prepared import Prepared, ReadyBuild, ready_among
+from torchmatrix.matrix.cases import cases_on
+from torchmatrix.measure.bundle import code_digest, write_bundle
+from torchmatrix.measure.groups import MemoryBudget
+from torchmatrix.measure.rounds import Rounds
+from torchmatrix.measure.worker import WorkerSpec
+from torchmatrix.model.case import Case
+from torchmatrix.model.matrix import Matrix
+from torchmatrix.model.run import Gate, Plan, Run
+from torchmatrix.runner.hub import download_model
+from torchmatrix.runner.measurement import Measurement
+from torchmatrix.runner.records import (
+    baselines,
+    build_records,
+    case_record,
+    devices_of,
+    host_record,
+)
+from torchmatrix.runner.resume import resumed
+from torchmatrix.store.runs import new_folder
+from torchmatrix.system import locks
+from torchmatrix.system.scratch import scratch
+
+
+@dataclass(frozen=True)
+class Runner:
+    launcher: Launcher
+    bundle: Path  # the snapshot of the harness and the workloads that all workers start from
+    memory: float | None  # that the workers may use together
+
+    def new_plan(self, budget: float, gate: Gate | None) -> Plan:
+        seed = secrets.randbits(32)
+        return Plan(budget, seed, allocator=self.launcher.allocator, gate=gate)
+
+    def quick_plan(self, budget: float) -> Plan:
+        """For one of several runs of a command, each about a gap that is expected to be large."""
+        plan = self.new_plan(budget, gate=None)
+        return replace(plan, looks=(6, 9, 14, 20, 30, 45, 64), confirming_rounds=0, precision=0.5)
+
+    def new_run(
+        self,
+        prepared: Sequence[Prepared],
+        cases: Sequence[Case],
+        plan: Plan,
+        preferred_baselines: Mapping[str, str] | None = None,
+    ) -> Run:
+        """A run with no rounds yet. Unless one is preferred, the first build is the baseline."""
+        builds = build_records(prepared, plan.allocator)
+        workloads = {case.workload.name: case.workload for case in cases}
+        codes = {name: code_digest(self.bundle, workload) for name, workload in workloads.items()}
+        devices = {case.device for case in cases}
+        chosen = baselines(builds, preferred_baselines or {})
+        return Run(
+            started=_now(),
+            version=version("torchmatrix"),
+            host=host_record(ready_among(prepared)[0], self.launcher.engine),
+            plan=plan,
+            builds=builds,
+            cases=tuple(case_record(case, codes[case.workload.name]) for case in cases),
+            baselines={device: name for device, name in chosen.items() if device in devices},
+        )
+
+    @contextmanager
+    def start(
+        self, run: Run, ready: Sequence[ReadyBuild], cases: Sequence[Case], out: Path | None
+    ) -> Iterator[Measurement]:
+        """The workers end with the block."""
+        with locks.timing():
+            run = replace(run, started=_now())  # the lock may have kept it waiting
+            with closing(self._rounds(run, ready, cases)) as rounds:
+                yield Measurement(run, rounds, new_folder(out))
+
+    @contextmanager
+    def resume(
+        self, today: Run, ready: Sequence[ReadyBuild], cases: Sequence[Case], folder: Path
+    ) -> Iterator[Measurement]:
+        """Goes on with the run in `folder`, if it measured the same as `today` would."""
+        with locks.timing():
+            run = resumed(folder, today)
+            measured = {build.name for build in run.builds if not build.failure}
+            ready = [each for each in ready if each.build.name in measured]
+            with closing(self._rounds(run, ready, cases)) as rounds:
+                yield Measurement(run, rounds, folder)
+
+    def worker_spec(self, ready: ReadyBuild) -> WorkerSpec:
+        found = ready.fingerprint
+        spec = self.launcher.worker_spec(
+            ready.build, ready.install, self.bundle, with_gpus=found.gpu is not None
+        )
+        return replace(spec, devices=devices_of(ready), gpu_problem=found.gpu_problem)
+
+    def _rounds(self, run: Run, ready: Sequence[ReadyBuild], cases: Sequence[Case]) -> Rounds:
+        machine = ready[0].probed.machine
+        gpus = [each.fingerprint.gpu for each in ready if each.fingerprint.gpu]
+        memory = MemoryBudget(
+            memory=self.memory or machine.available or machine.memory,
+            gpu_memory=min((gpu.memory for gpu in gpus), default=None),
+        )
+        return Rounds([self.worker_spec(each) for each in ready], cases, run, memory)
+
+
+@contextmanager
+def open_runner(matrix: Matrix, launcher: Launcher, *, refresh: bool = False) -> Iterator[Runner]:
+    """Takes the snapshot now, so that an edit during a long build changes nothing."""
+    names = {workload.hub_model for workload in matrix.workloads if workload.hub_model}
+    models = {name: download_model(name, refresh=refresh) for name in sorted(names)}
+    with scratch() as bundle:
+        write_bundle(bundle, matrix.workloads, models)
+        yield Runner(launcher, bundle, matrix.memory)
+
+
+def cases_for(matrix: Matrix, prepared: Sequence[Prepared]) -> list[Case]:
+    return cases_on(matrix, {device for build in prepared for device in devices_of(build)})
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")

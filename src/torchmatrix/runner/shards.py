@@ -1,0 +1,35 @@
+"""Shards' folders to one run, or to one for each kind of machine."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchmatrix.analysis.merge import merged
+from torchmatrix.model.errors import InputError
+from torchmatrix.model.names import slug
+from torchmatrix.model.run import Run
+from torchmatrix.report.write import write_report
+from torchmatrix.store.runs import MACHINES, load_run, new_folder, save_round, save_run
+
+
+def merge_shards(sources: Sequence[Path], out: Path | None) -> int:
+    """A source is a shard, or a folder of them. Exits 1 if a shard is missing or had a failure."""
+    folders = []
+    for source in sources:
+        found = [*source.glob("run.json")] or sorted(source.glob("*/run.json"))
+        if not found:
+            raise InputError(f"{source} holds no run", "name the folders of `bench --shard`")
+        folders += [path.parent for path in found]
+    runs = merged({str(folder): load_run(folder) for folder in folders})
+    folder = new_folder(out)
+    for run in runs:
+        own = folder if len(runs) == 1 else folder / MACHINES / slug(run.machine)
+        for finished in run.rounds:
+            save_round(own, finished)
+        save_run(own, run)  # last, so that half a merge is no run
+    write_report(folder)
+    return int(any(map(_is_incomplete, runs)))
+
+
+def _is_incomplete(run: Run) -> bool:
+    lacks_a_shard = bool(run.shards and run.shards.missing)
+    return lacks_a_shard or run.has_failure or any(build.failure for build in run.builds)

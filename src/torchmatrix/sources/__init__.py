@@ -1,0 +1,33 @@
+"""Where builds come from: one module for each source. source.py says what one must do."""
+
+from torchmatrix.model.build import Build, Platform, Resolved
+from torchmatrix.model.recipe import Recipe
+from torchmatrix.model.settings import Settings
+from torchmatrix.sources.compiled import Compiled
+from torchmatrix.sources.conda import Conda
+from torchmatrix.sources.existing import Existing
+from torchmatrix.sources.intel import IntelExtension
+from torchmatrix.sources.pip import Pip
+from torchmatrix.sources.source import Source
+
+SOURCES: dict[str, Source] = {
+    "pip": Pip(),
+    "conda": Conda(),
+    "source": Compiled(),
+    "intel": IntelExtension(),
+    "existing": Existing(),
+}
+
+
+def source_of(build: Build) -> Source:
+    return SOURCES[build.source].variant(build)
+
+
+def why_not(build: Build, platform: Platform) -> str | None:
+    source = source_of(build)
+    return None if source.is_custom(build) else source.why_not(build, platform)
+
+
+def recipe_for(resolved: Resolved, settings: Settings) -> Recipe:
+    build = resolved.build
+    return source_of(build).recipe(resolved, build.base_image or settings.base_image)

@@ -1,0 +1,35 @@
+"""Packages at the versions that were found in a build, for `export`."""
+
+from collections.abc import Collection
+
+from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.recipe import Step, cuda_arguments, index_arguments
+
+_CONDA = "conda:"
+
+
+def conda_pins(found: Fingerprint) -> list[str]:
+    return [
+        f"{name.removeprefix(_CONDA)} =={version}"
+        for name, version in found.packages.items()
+        if name.startswith(_CONDA)
+    ]
+
+
+def wheel_pins(found: Fingerprint) -> list[str]:
+    """The packages that came as wheels. Those of conda have metadata too, under other names."""
+    return [f"{name}=={found.packages[name]}" for name in found.wheels]
+
+
+def pinned_conda_steps(found: Fingerprint, cuda: str | None) -> list[Step]:
+    pins = conda_pins(found)
+    why = "Python, and every conda package."
+    return [Step(why, "conda.py", (*cuda_arguments(cuda), *pins))] if pins else []
+
+
+def pinned_wheel_steps(
+    found: Fingerprint, index: str | None = None, leave_out: Collection[str] = ()
+) -> list[Step]:
+    pins = [pin for pin in wheel_pins(found) if pin.partition("==")[0] not in leave_out]
+    arguments = ("--no-deps", *index_arguments(index), *pins)
+    return [Step("Every wheel.", "wheels.sh", arguments)] if pins else []

@@ -1,0 +1,228 @@
+"""`pip`: a wheel from PyTorch's index, from PyPI in its place, or from the user."""
+
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from torchmatrix.model.build import LATEST, Build, Platform, Resolved
+from torchmatrix.model.errors import BuildError, UnreachableError
+from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.recipe import Recipe, Step, index_arguments
+from torchmatrix.model.releases import (
+    RELEASES,
+    library_version,
+    matches,
+    numbers,
+    numpy_for,
+    release_of,
+)
+from torchmatrix.sources.availability import platform_problem, release_problem
+from torchmatrix.sources.offer import Offer, pythons_for
+from torchmatrix.sources.pins import pinned_conda_steps, pinned_wheel_steps, wheel_pins
+from torchmatrix.sources.recipe_key import key_of
+from torchmatrix.sources.source import INSTALL_KEYS, KeyConflictError, Source
+from torchmatrix.sources.upstream.indexes import wheel_versions, wheels_on
+from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.system.paths import file_digest
+
+_KNOWN_CUDAS = sorted({cuda for release in RELEASES for cuda in release.cudas}, key=numbers)
+
+
+class Pip(Source):
+    keys: tuple[str, ...] = (*INSTALL_KEYS, "wheel", "index")
+
+    def is_custom(self, build: Build) -> bool:
+        return bool(build.wheel or build.index)
+
+    def check_keys(self, build: Build, given: Collection[str]) -> None:
+        if build.wheel and build.index:
+            raise KeyConflictError("index", 'give "wheel" or "index", not both')
+        super().check_keys(build, given)
+
+    def why_not(self, build: Build, platform: Platform) -> str | None:
+        return (
+            platform_problem(build, platform)
+            or _blas_problem(build, platform)
+            or release_problem(build)
+            or _cuda_problem(build)
+        )
+
+    def offers(self, build: Build, lookup: Lookup) -> list[Offer]:
+        if build.wheel:
+            return [_of_file(build.wheel, lookup.platform)]
+        if build.index:
+            wheels = wheels_on(build.index, "torch", lookup)
+            if not wheels:
+                cause = f"{build.index} has no torch wheel for this platform"
+                raise BuildError(cause, "check `index`")
+            return [Offer(torch, python, index=build.index) for torch, python in wheels]
+        try:
+            return _of_pytorch(build, lookup)
+        except UnreachableError:
+            return _of_pypi(build, lookup)
+
+    def table_offers(self, build: Build, lookup: Lookup) -> list[Offer]:
+        found = []
+        for release in RELEASES:
+            cudas: list[str | None] = [None]
+            if build.cuda:
+                cudas = [cuda for cuda in release.cudas if matches(build.cuda, cuda)]
+            found += [
+                Offer(release.torch, python, cuda, build.index or _index(cuda, lookup))
+                for python in pythons_for(release.torch)
+                for cuda in cudas
+            ]
+        return found
+
+    def resolve(self, build: Build, offer: Offer, lookup: Lookup) -> Resolved:
+        resolved = super().resolve(build, offer, lookup)
+        file = _local_wheel(build)
+        if file is None:
+            return resolved
+        stat = file.stat()  # reading a gigabyte is slow, so the digest is kept
+        question = ("digest", str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        content = lookup.answers.recall(question, lambda: file_digest(file))
+        return replace(resolved, wheel_digest=content)
+
+    def recipe(self, resolved: Resolved, base_image: str) -> Recipe:
+        return wheel_recipe(resolved, base_image)
+
+    def pinned_steps(self, recipe: Recipe, resolved: Resolved, found: Fingerprint) -> list[Step]:
+        steps = pinned_conda_steps(found, cuda=None) or [recipe.steps[0]]
+        if not resolved.build.wheel:
+            return steps + pinned_wheel_steps(found, resolved.index)
+        # A wheel of the user's own is in no index, and a file pins itself.
+        own = Step("PyTorch.", "wheels.sh", ("--no-deps", _torch_requirement(resolved)))
+        return [*steps, *pinned_wheel_steps(found, leave_out=["torch"]), own]
+
+    def install_command(self, resolved: Resolved, found: Fingerprint) -> str:
+        build = resolved.build
+        pins = [pin for pin in wheel_pins(found) if pin.startswith(("torch", "intel", "numpy="))]
+        if build.wheel:
+            file = _local_wheel(build)
+            others = [pin for pin in pins if not pin.startswith("torch==")]
+            pins = [file.name if file else build.wheel, *others]
+        index = ["--extra-index-url", resolved.index] if resolved.index else []
+        return shlex.join(["pip", "install", *index, *(pins or [f"torch=={found.torch}"])])
+
+
+def wheel_recipe(
+    resolved: Resolved,
+    base_image: str,
+    *,
+    extras: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    label: str = "",
+) -> Recipe:
+    """`extras` are further requirements, and `label` names them in the summary."""
+    build, torch, env = resolved.build, resolved.torch or "", env or {}
+    wanted = [_torch_requirement(resolved)]
+    for library in build.libraries:
+        series = library_version(library, torch).rpartition(".")[0]
+        wanted.append(f"{library}=={series}.*")
+    wanted += [*extras, numpy_for(torch)]
+
+    if resolved.python == "system":
+        python = Step("The system's Python.", "venv.sh")
+    else:
+        spec = f"python {resolved.python}.*"
+        python = Step("Python, as the conda builds have it.", "conda.py", (spec,))
+    steps = (python, Step("PyTorch.", "wheels.sh", (*index_arguments(resolved.index), *wanted)))
+
+    origin = "a wheel index" if resolved.index else "PyPI"
+    if build.wheel:
+        origin = "a wheel file"
+    file = _local_wheel(build)
+    return Recipe(
+        key=key_of(steps, base_image, build.system_packages, resolved.wheel_digest, env),
+        summary=f"torch {torch}{label} from {origin}, Python {resolved.python}",
+        base_image=base_image,
+        system_packages=build.system_packages,
+        steps=steps,
+        files={file.name: file} if file else {},
+        env=env,
+        gigabytes=12 if build.cuda or resolved.substitution else 3,
+    )
+
+
+def _local_wheel(build: Build) -> Path | None:
+    return Path(build.wheel) if build.wheel and build.wheel.startswith("/") else None
+
+
+def _torch_requirement(resolved: Resolved) -> str:
+    if file := _local_wheel(resolved.build):
+        return f"./{file.name}"
+    return resolved.build.wheel or f"torch=={resolved.torch}"
+
+
+def _blas_problem(build: Build, platform: Platform) -> str | None:
+    linked, name = ("mkl", "MKL") if platform.machine == "x86_64" else ("openblas", "OpenBLAS")
+    if build.blas != linked:
+        return f"{platform.machine} wheels have {name} built in; use conda or source"
+    return None
+
+
+def _cuda_problem(build: Build) -> str | None:
+    if not build.cuda:
+        return None
+    if build.torch == LATEST:
+        subject, offered = "PyTorch", _KNOWN_CUDAS
+        if numbers(build.cuda) > numbers(offered[-1]):  # newer than our tables
+            return None
+    elif release := release_of(build.torch):
+        subject, offered = f"torch {build.torch}", list(release.cudas)
+    else:
+        return None
+    if any(matches(build.cuda, cuda) for cuda in offered):
+        return None
+    return f"{subject} has no wheels for CUDA {build.cuda}, only for {', '.join(offered)}"
+
+
+def _index(cuda: str | None, lookup: Lookup) -> str:
+    return f"{lookup.settings.mirrors.pytorch}/{'cu' + cuda.replace('.', '') if cuda else 'cpu'}"
+
+
+def _of_pytorch(build: Build, lookup: Lookup) -> list[Offer]:
+    # The cpu index always exists, so a refusal there is a closed network and not a missing variant.
+    if not wheels_on(_index(None, lookup), "torch", lookup, optional=True):
+        raise UnreachableError("PyTorch's index lists nothing")
+    cudas: list[str | None] = [None]
+    if build.cuda:
+        cudas = [cuda for cuda in _KNOWN_CUDAS if matches(build.cuda, cuda)]
+        cudas = cudas or [build.cuda if "." in build.cuda else f"{build.cuda}.0"]
+    return [
+        Offer(torch, python, cuda, _index(cuda, lookup))
+        for cuda in cudas
+        for torch, python in wheels_on(_index(cuda, lookup), "torch", lookup, optional=True)
+    ]
+
+
+def _of_pypi(build: Build, lookup: Lookup) -> list[Offer]:
+    found = []
+    for torch, python in wheels_on(lookup.settings.mirrors.pypi, "torch", lookup):
+        release = release_of(torch)
+        cuda = release.pypi_cuda if release else str(numbers(RELEASES[-1].pypi_cuda)[0])
+        note = f"PyTorch's index could not be reached, so this is PyPI's wheel of torch {torch}"
+        if lookup.platform == Platform("linux", "x86_64"):
+            note += f", which is built for CUDA {cuda}"
+        offer = Offer(torch, python, substitution=note)
+        if not build.cuda:
+            found.append(offer)
+        elif numbers(cuda)[0] == numbers(build.cuda)[0]:
+            found.append(replace(offer, cuda=cuda))
+    # An exact CUDA version is kept where PyPI has it.
+    return [o for o in found if build.cuda and matches(build.cuda, o.cuda or "")] or found
+
+
+def _of_file(place: str, platform: Platform) -> Offer:
+    name = unquote(place.rpartition("/")[2])
+    if place.startswith("/") and not Path(place).is_file():
+        raise BuildError(f"the wheel {name} does not exist", 'check "wheel" in the matrix file')
+    found = wheel_versions(name, platform, prereleases=True)
+    if found is None:
+        raise BuildError(
+            f"{name} is not a wheel for CPython on {platform.system} {platform.machine}"
+        )
+    return Offer(*found)

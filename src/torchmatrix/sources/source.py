@@ -1,0 +1,92 @@
+"""What is asked of a source. A source subclasses this, and overrides what is its own."""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from torchmatrix.model.build import Build, Platform, Resolved, Tree
+from torchmatrix.model.errors import InputError
+from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.recipe import Recipe, Step
+from torchmatrix.sources.availability import platform_problem, release_problem
+from torchmatrix.sources.offer import Offer
+from torchmatrix.sources.upstream.lookup import Lookup
+
+Mismatch = tuple[str, str]  # what was asked for, and what is there instead
+INSTALL_KEYS = ("libraries", "base_image", "system_packages")
+
+
+class KeyConflictError(InputError):
+    """A build's keys do not go together. The matrix's reader adds the line of `key`."""
+
+    def __init__(self, key: str, cause: str, fix: str = "") -> None:
+        super().__init__(cause, fix)
+        self.key = key
+
+
+class Source(Protocol):
+    keys: tuple[str, ...] = INSTALL_KEYS  # of matrix/keys.py, beyond those that every build takes
+    installs: bool = True  # False where the user has installed PyTorch already
+    compiles: bool = False
+    uses_extension: bool = False  # whether models go through Intel Extension for PyTorch
+
+    def variant(self, build: Build) -> "Source":
+        """What serves this build, where one name stands for several ways to install."""
+        return self
+
+    def is_custom(self, build: Build) -> bool:
+        """Whether the user chose the binaries, of which the release tables then know nothing."""
+        return False
+
+    def check_keys(self, build: Build, given: Collection[str]) -> None:
+        """Raises KeyConflictError."""
+        if any(tree != Tree() for tree in build.libraries.values()):
+            cause = "only a compiled build can compile its libraries"
+            raise KeyConflictError("libraries", cause, "list names")
+
+    def why_not(self, build: Build, platform: Platform) -> str | None:
+        """Why the build cannot exist, from the release tables alone."""
+        return platform_problem(build, platform) or release_problem(build)
+
+    def remark(self) -> str | None:
+        """What a user should know before choosing one of these builds."""
+        return None
+
+    def origin(self, build: Build) -> str:
+        """Where the offers come from, for a message."""
+        return "the index"
+
+    def offers(self, build: Build, lookup: Lookup) -> list[Offer]:
+        """What there is now. Raises UnreachableError."""
+
+    def table_offers(self, build: Build, lookup: Lookup) -> list[Offer]:
+        """What the release tables say, for rendering with no network."""
+        return self.offers(build, lookup)
+
+    def conflict(self, build: Build, offer: Offer, lookup: Lookup) -> str | None:
+        """Why an offer cannot be installed after all. It is asked only of the chosen one."""
+        return None
+
+    def resolve(self, build: Build, offer: Offer, lookup: Lookup) -> Resolved:
+        return Resolved(
+            build,
+            torch=offer.torch,
+            python="system" if build.python == "system" else offer.python,
+            cuda=offer.cuda,
+            index=offer.index,
+            substitution=offer.substitution,
+        )
+
+    def recipe(self, resolved: Resolved, base_image: str) -> Recipe:
+        """The steps that install it."""
+
+    def mismatches(self, resolved: Resolved, found: Fingerprint) -> list[Mismatch]:
+        """Beyond those of builder/check.py, which hold for every source."""
+        return []
+
+    def pinned_steps(self, recipe: Recipe, resolved: Resolved, found: Fingerprint) -> list[Step]:
+        """For `export`: steps with every package as it was found. The first makes the prefix."""
+        return list(recipe.steps)
+
+    def install_command(self, resolved: Resolved, found: Fingerprint) -> str | None:
+        """For `export`: the same torch without Docker."""
+        return None

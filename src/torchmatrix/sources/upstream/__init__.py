@@ -1,0 +1,1 @@
+"""Asks wheel indexes, conda channels and git repositories what they have."""

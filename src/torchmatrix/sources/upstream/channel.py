@@ -1,0 +1,57 @@
+"""Questions to a conda channel."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from torchmatrix.model.errors import UnreachableError
+from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.system.paths import cache
+
+
+def packages_named(name: str, lookup: Lookup) -> list[tuple[str, str]]:
+    """The version and build string of each."""
+    return [(version, build) for version, build in _ask(lookup, "list", [name])]
+
+
+def solver_conflict(specs: Sequence[str], cuda: str | None, lookup: Lookup) -> str | None:
+    """Why these cannot be installed together, if they cannot."""
+    return str(_ask(lookup, "solve", list(specs), cuda)) or None
+
+
+def _ask(lookup: Lookup, verb: str, wanted: list[str], cuda: str | None = None) -> Any:
+    settings, platform = lookup.settings, lookup.platform
+    system = "osx" if platform.system == "darwin" else platform.system
+    machine = {"x86_64": "64", "aarch64": "arm64" if system == "osx" else "aarch64"}
+    question = {
+        "verb": verb,
+        "channel": settings.mirrors.conda or "conda-forge",
+        "subdir": f"{system}-{machine.get(platform.machine, platform.machine)}",
+        "specs": wanted,
+        "cuda": cuda,
+    }
+
+    def ask() -> Any:
+        request = {
+            **question,
+            "cache": str(cache("downloads", "conda", "repodata")),
+            "headers": {c.host: {"Authorization": c.header} for c in settings.credentials},
+        }
+        command = [sys.executable, "-m", "torchmatrix.sources.upstream.solver"]
+        try:
+            done = subprocess.run(
+                command, input=json.dumps(request), capture_output=True, text=True, timeout=600
+            )
+            if done.returncode == 0:
+                return json.loads(done.stdout)
+            cause = settings.redact(done.stderr.strip()[-300:])
+        except subprocess.TimeoutExpired:
+            cause = "no answer in ten minutes"
+        raise UnreachableError(
+            f"cannot read the conda channel {question['channel']} ({cause})",
+            "set mirrors.conda to the URL of a mirror of conda-forge",
+        )
+
+    return lookup.answers.recall(question, ask)

@@ -1,0 +1,83 @@
+"""The wheels that an index lists."""
+
+import re
+from typing import TYPE_CHECKING
+
+from torchmatrix.model.build import Platform
+from torchmatrix.model.errors import UnreachableError
+from torchmatrix.sources.upstream.lookup import Lookup
+
+if TYPE_CHECKING:
+    import requests
+
+TIMEOUT = (4, 30)
+
+
+def wheels_on(
+    index: str | None, project: str, lookup: Lookup, *, optional: bool = False
+) -> list[tuple[str, str]]:
+    """(version, Python) of each wheel. Prereleases count only where there is nothing else."""
+    names = lookup.answers.recall(
+        ("wheels", index, project),
+        lambda: _list_files(index, project, lookup, optional),
+        remember_unreachable=optional,
+    )
+    for prereleases in (False, True):
+        parsed = {wheel_versions(name, lookup.platform, prereleases=prereleases) for name in names}
+        if found := sorted(wheel for wheel in parsed if wheel):
+            return found
+    return []
+
+
+def wheel_versions(name: str, platform: Platform, *, prereleases: bool) -> tuple[str, str] | None:
+    """The version and the Python of a wheel, from its file's name. None if it is not for us."""
+    from packaging.utils import parse_wheel_filename
+
+    try:
+        _, version, _, tags = parse_wheel_filename(name)
+    except ValueError:
+        return None
+    if not prereleases and version.public != version.base_version:
+        return None
+    system = {"linux": r"(many)?linux", "darwin": "macosx"}.get(platform.system, platform.system)
+    machine = {"aarch64": "(aarch64|arm64)"}.get(platform.machine, platform.machine)
+    for tag in sorted(tags, key=str):
+        is_free_threaded = tag.abi.endswith("t")
+        if not tag.interpreter.startswith("cp3") or is_free_threaded:
+            continue
+        if re.match(f"{system}.*{machine}", tag.platform):
+            return version.public, f"3.{tag.interpreter.removeprefix('cp3')}"
+    return None
+
+
+def http_for(url: str, lookup: Lookup) -> "requests.Session":
+    import requests
+
+    http = requests.Session()
+    http.verify = str(lookup.settings.ca_bundle or "") or True
+    for credential in lookup.settings.credentials:
+        if f"{url}/".startswith(f"{credential.origin}/"):
+            http.auth = (credential.user, credential.password)
+    return http
+
+
+def _list_files(index: str | None, project: str, lookup: Lookup, optional: bool) -> list[str]:
+    import pypi_simple
+    import requests
+
+    url = index or pypi_simple.PYPI_SIMPLE_ENDPOINT
+    with pypi_simple.PyPISimple(url, session=http_for(url, lookup)) as client:
+        try:
+            page = client.get_project_page(project, timeout=TIMEOUT)
+        except pypi_simple.NoSuchProjectError:
+            return []
+        except (requests.RequestException, pypi_simple.UnsupportedContentTypeError) as error:
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            if optional and status == 403:  # how PyTorch's index says "not found"
+                return []
+            cause = f"HTTP {status}" if status else type(error).__name__
+            raise UnreachableError(
+                f"cannot list {project} on {index or 'PyPI'} ({cause})",
+                "check the URL, its credentials, and the mirrors and proxy settings",
+            ) from None
+    return [package.filename for package in page.packages if not package.is_yanked]

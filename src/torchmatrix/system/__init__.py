@@ -1,0 +1,1 @@
+"""This host: cache paths, atomic writes, locks, credentials and the console."""

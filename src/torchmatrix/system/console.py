@@ -1,0 +1,63 @@
+"""What the user sees while we work, on stderr. Results go to stdout."""
+
+import math
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
+_QUIET_SECONDS = 20  # between a build's lines where they cannot be redrawn
+
+
+def say(message: str) -> None:
+    # In one write, so that the lines of two threads do not mix.
+    sys.stderr.write(f"{message}\n")
+    sys.stderr.flush()
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(max(0, round(seconds)), 60)
+    return f"{minutes}:{rest:02}"
+
+
+class StatusLines:
+    """What each build is doing: redrawn in place on a terminal, and else printed now and then."""
+
+    def __init__(self, live: "Progress | None" = None) -> None:
+        self._live = live
+        self._lock = threading.Lock()
+        self._tasks: dict[str, TaskID] = {}
+        self._last_shown: dict[str, float] = {}
+
+    def show(self, name: str, text: str | None) -> None:
+        """With None, the build has ended."""
+        if self._live is None:
+            now = time.monotonic()
+            if text and now - self._last_shown.get(name, -math.inf) > _QUIET_SECONDS:
+                self._last_shown[name] = now
+                say(f"{name}: {text}")
+            return
+        with self._lock:
+            if name not in self._tasks:
+                self._tasks[name] = self._live.add_task("", total=None)
+            line = f"{name}: {text}"[: self._live.console.width - 12]
+            self._live.update(self._tasks[name], description=line, visible=text is not None)
+
+
+@contextmanager
+def live_status() -> Iterator[StatusLines]:
+    """Never used while timing. What `say` prints meanwhile appears above the lines."""
+    if not sys.stderr.isatty():
+        yield StatusLines()
+        return
+    from rich import console, progress
+
+    columns = progress.TimeElapsedColumn(), progress.TextColumn("{task.description}", markup=False)
+    screen = console.Console(stderr=True, soft_wrap=True, highlight=False)
+    with progress.Progress(*columns, console=screen, transient=True, refresh_per_second=2) as live:
+        yield StatusLines(live)

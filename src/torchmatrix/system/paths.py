@@ -1,0 +1,48 @@
+"""Where our own files and caches are, and how files are written and told apart."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def asset(name: str) -> Path:
+    """A path under docker/ or harness/, or matrix.yaml: the checkout's, else the wheel's."""
+    package = Path(__file__).resolve().parents[1]
+    checkout = package.parents[1]
+    in_checkout = (checkout / "harness" / "supervisor.py").exists()
+    return (checkout if in_checkout else package / "assets") / name
+
+
+def cache(*parts: str) -> Path:
+    chosen = os.environ.get("TORCHMATRIX_CACHE")
+    root = Path(chosen).expanduser().resolve() if chosen else user_cache_path("torchmatrix")
+    return root.joinpath(*parts)
+
+
+def file_digest(path: Path) -> str:
+    total = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            total.update(chunk)
+    return total.hexdigest()[:16]
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """After a crash, `path` has its old content or all of the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def folder_size(folder: Path) -> int:
+    files = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
+    return sum({stat.st_ino: stat.st_size for stat in map(Path.lstat, files)}.values())

@@ -1,0 +1,82 @@
+"""explain on real builds."""
+
+from pathlib import Path
+
+import pytest
+
+from support.cli import conclusion, torchmatrix, write
+from support.workloads import CONDA, CONV, LARGE
+
+CAUSES = ("thread count", "oneDNN", "allocator", "OpenMP", "instruction set", "denormal")
+
+
+def explained(first, second, workload, *flags):
+    write("conv.py", CONV.replace("SHAPE", "8, 3, 64, 64"))
+    write("large.py", LARGE)
+    write("matrix.yaml", f"builds: {{a: {{{first}}}, b: {{{second}}}}}\nworkloads: {workload}")
+    printed = torchmatrix("explain", "a", "b", "--engine", "local", "--out", "out", *flags)
+    print(printed)
+    assert Path("out/explanation.md").exists()
+    return conclusion(printed)
+
+
+def test_explain_finds_a_setting_that_the_workload_itself_makes(quick):
+    write(
+        "own.py",
+        """
+        import os, time, torch
+
+        def setup(device):
+            torch.backends.mkldnn.enabled = "OFF" not in os.environ
+            return lambda: time.sleep(0.002 if torch.backends.mkldnn.enabled else 0.02)
+        """,
+    )
+    said = explained(quick, f"{quick}, env: {{OFF: 1}}", "own.py", "--budget", 1)
+    assert said.startswith("b is") and "The cause is oneDNN (off against on)" in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("planted", "workload", "cause"),
+    [
+        ("env: {OMP_NUM_THREADS: 1}", "matmul", "thread count"),
+        ("options: {onednn: false}", "conv.py", "oneDNN"),
+        ("env: {ONEDNN_MAX_CPU_ISA: SSE41}", "conv.py", "instruction set"),
+        ("allocator: as-shipped", "large.py", "allocator"),
+    ],
+)
+def test_explain_names_the_planted_cause_and_no_other(planted, workload, cause):
+    said = explained(CONDA, f"{CONDA}, {planted}", workload)
+    assert said.startswith("b is") and "The cause is" in said and "not confirmed" not in said
+    assert [each for each in CAUSES if each in said] == [cause]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("first", "second", "workload", "words"),
+    [
+        (
+            CONDA,
+            f"{CONDA}, blas: openblas",
+            "{name: matmul, params: {size: 128}}",
+            ("aten::mm", "MKL in a", "OpenBLAS in b"),
+        ),
+        (
+            "source: conda, torch: 2.1.2",
+            "source: conda, torch: 2.3.1",
+            "{name: ops, params: {op: unique}}",
+            ("unique", "2.1.2", "2.3.1"),
+        ),
+    ],
+)
+def test_explain_locates_what_no_setting_closes(first, second, workload, words):
+    said = explained(first, second, workload)
+    assert all(word in said for word in words)
+    assert said.endswith("located but not confirmed.")
+
+
+@pytest.mark.slow
+def test_explain_finds_nothing_between_identical_builds():
+    assert explained(CONDA, CONDA, "conv.py", "--budget", 40).startswith(
+        "There is nothing to explain"
+    )

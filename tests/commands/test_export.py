@@ -1,0 +1,46 @@
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.cli import bench, torchmatrix, write
+from support.repos import toy_torch
+from support.servers import wheel
+
+
+def test_an_export_pins_every_package_and_keeps_text_as_text(interpreters):
+    env = """{NOTE: 'a "b" $(c)', MY_TOKEN: hunter22}"""
+    settings = f"env: {env}, allocator: tcmalloc, options: {{threads: 1}}"
+    write(
+        "matrix.yaml",
+        f"builds: {{a: {{source: conda, torch: 2.13.0, blas: openblas, {settings}}}}}",
+    )
+    printed = torchmatrix("export", "a", "--engine", "local")
+    assert re.search(r"conda create .* pytorch=2\.13\.0=cpu_generic", printed)
+    text = Path("export/a/Dockerfile").read_text()
+    pins = Path("export/a/conda.txt").read_text().splitlines()
+    assert len(pins) > 30 and all(f'"{pin}"' in text for pin in pins)
+    assert r'ENV NOTE="a \"b\" \$(c)"' in text and "libtcmalloc" in text
+    assert "hunter22" not in text + printed
+    echo = ". export/a/settings.sh; echo $NOTE $OMP_NUM_THREADS"
+    assert subprocess.check_output(["sh", "-c", echo]) == b'a "b" $(c) 1\n'
+    write("mine/notes.txt", "")
+    assert "is not empty" in torchmatrix("export", "a", "--out", "mine", status=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["wheel", "source"])
+def test_the_export_of_a_wheel_or_a_compile_builds_with_its_preload(client, tmp_path, kind):
+    keys = f"wheel: '{wheel(tmp_path, '2.8.0')}', allocator: mimalloc"
+    if kind == "source":
+        keys = f"source: source, blas: openblas, repo: '{toy_torch(tmp_path)}', allocator: jemalloc"
+    write("matrix.yaml", f"builds: {{a: {{{keys}}}}}")
+    print(torchmatrix("export", "a", "--engine", "docker"))
+    subprocess.run(["docker", "build", "-q", "-t", "torchmatrix/exported", "export/a"], check=True)
+    image = "source: existing, image: torchmatrix/exported"
+    write("work.py", "def setup(device): return int")
+    write("matrix.yaml", f"builds: {{a: {{{keys}}}, b: {{{image}}}}}\nworkloads: work.py")
+    ours, theirs = (build["fingerprint"] for build in bench().builds.values())
+    client.remove_image("torchmatrix/exported")
+    assert all(ours[key] == theirs[key] for key in ("torch", "packages", "allocator"))

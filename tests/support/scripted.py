@@ -1,0 +1,80 @@
+"""Workers that answer the protocol at once, with times and outputs that a test dictates."""
+
+import base64
+import struct
+from dataclasses import replace
+
+from torchmatrix.engines.local import LocalEngine
+from torchmatrix.model import protocol
+
+MACHINE = protocol.Machine("a CPU", 2, None, 64 << 30, 64 << 30, "Linux", None)
+FINGERPRINT = protocol.Fingerprint("2.8.0", "3.12.1", blas="mkl", threads=2)
+
+
+class ScriptedPipe:
+    """`seconds` and `output` are functions of the worker's environment and the case's options."""
+
+    def __init__(self, launch, seconds, output=lambda env, options: 1.0):
+        self.launch, self.env = launch, launch.env
+        self.seconds, self.output = seconds, output
+        self.options = self.reply = None
+
+    def send(self, line):
+        request, _ = protocol.decode_request(line)
+        try:
+            self.reply = getattr(self, f"on_{type(request).__name__.lower()}")(request)
+        except protocol.Failure as failure:
+            self.reply = failure
+        except ZeroDivisionError as error:
+            self.reply = protocol.Failure("error", f"ZeroDivisionError: {error}")
+
+    def receive(self, timeout):
+        return protocol.encode_reply(self.reply)
+
+    def last_words(self):
+        return ""
+
+    def close(self):
+        self.on_close(None)
+
+    def on_import(self, request):
+        return protocol.Imported(1.0, MACHINE)
+
+    def on_close(self, request):
+        return protocol.Done()
+
+    def on_renew(self, request):
+        return self.on_close(request)
+
+    def on_readcounters(self, request):
+        return protocol.Counters(0, 0, 0)
+
+    def on_probe(self, request):
+        tuning = {name: value for name, value in self.env.items() if value and "OMP_" in name}
+        return replace(FINGERPRINT, environment=tuning)
+
+    def on_open(self, request):
+        self.options = request.options
+        return protocol.Opened({})
+
+    def on_turn(self, request):
+        return protocol.Timed(self.seconds(self.env, self.options), 0, 0, {}, 1 << 20, None)
+
+    def on_readoutputs(self, request):
+        values = base64.b64encode(struct.pack("d", self.output(self.env, self.options))).decode()
+        tensor = protocol.PackedTensor("output", "float32", (1,), False, values)
+        return protocol.PackedOutputs((tensor,), inputs=None, random=False)
+
+    def on_readconditions(self, request):
+        return protocol.Conditions((), 0, 0, self.options.get("threads", 2), True, False, 0)
+
+    def on_profileturn(self, request):
+        seconds = self.seconds(self.env, self.options)
+        return protocol.Profiled(seconds, (protocol.Operator("aten::mm", "", "aten::mm", seconds),))
+
+
+def scripted_workers(monkeypatch, seconds, kind=ScriptedPipe, **behaviour):
+    """The local engine starts these in place of processes."""
+    monkeypatch.setattr(
+        LocalEngine, "start", lambda _, install, launch: kind(launch, seconds, **behaviour)
+    )
