@@ -61,7 +61,7 @@ def tests(session: nox.Session) -> None:
 def unit(session: nox.Session) -> None:
     """Run the tests that need no engine, download or PyTorch."""
     install(session, "[test]")
-    session.run("pytest", "-m", "not slow and not integration and not gpu", *session.posargs)
+    session.run("pytest", "-m", "not slow and not integration", *session.posargs)
 
 
 @nox.session(default=False)
@@ -69,6 +69,20 @@ def slow(session: nox.Session) -> None:
     """Run the checks that need large images or long measurements."""
     install(session, "[test,ray]")
     session.run("pytest", "-m", "slow", *session.posargs)
+
+
+@nox.session(default=False)
+def gpu(session: nox.Session) -> None:
+    """Run the checks that need a GPU: nox -s gpu -- [--python PATH]"""
+    install(session)
+    session.run("python", "tests/gpu/check.py", *session.posargs)
+
+
+@nox.session(name="gpu-pack", default=False)
+def gpu_pack(session: nox.Session) -> None:
+    """Pack those checks for a machine that has only PyTorch: nox -s gpu-pack -- 3.12"""
+    install(session)
+    session.run("python", "tests/gpu/pack.py", *session.posargs)
 
 
 @nox.session(default=False)

@@ -39,6 +39,7 @@ class Case:
         offered = {"prepare": prepare, "checking": request.checking}
         if "prepare" not in accepted:
             prepare.require_use()
+        settings.keep_autocast_to_forward(chosen)
         seed()
         extras = {name: value for name, value in offered.items() if name in accepted}
         made = setup(self.device.name, **request.params, **extras)

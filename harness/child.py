@@ -15,7 +15,7 @@ from .fingerprint import fingerprint
 from .outputs import first_outputs
 from .pipe import Pipe
 from .protocol import Failure
-from .timing import turn
+from .timing import read_gpu, turn
 
 _HARNESS = str(Path(__file__).parent)
 # torch.optim imports this, which takes as long as torch itself and is safe to fork after.
@@ -23,7 +23,13 @@ _SHAREABLE = ("torch._dynamo",)
 _UNSUPPORTED = re.compile(
     r"not implemented for '|(Dynamo|torch\.compile) is not supported|not yet supported for torch"
     r"|No working C\+\+ compiler|InvalidCxxCompiler|Cannot find a working triton"
+    r"|Failed to find C compiler|too old to be supported by the triton"
     r"|could not create a primitive descriptor"
+)
+# torch has a class for only the first of these; the rest are CUDA's libraries' own words.
+_OUT_OF_GPU_MEMORY = re.compile(
+    r"CUDA out of memory|CUDA error: out of memory|_STATUS_(ALLOC_FAILED|NOT_INITIALIZED)"
+    r"|CUDNN_STATUS_INTERNAL_ERROR|unable to find an engine|Unable to find a valid cuDNN algorithm"
 )
 
 
@@ -61,6 +67,8 @@ def serve(pipe: Pipe) -> None:
 def _answer(case: Case, request: protocol.Request[Any]) -> object:
     if isinstance(request, protocol.Turn):
         return turn(case, request)
+    if isinstance(request, protocol.ReadGpu):
+        return read_gpu(case, request)
     if isinstance(request, protocol.ReadOutputs):
         return first_outputs(case)
     if isinstance(request, protocol.ProfileTurn):
@@ -81,7 +89,8 @@ def _failure(error: BaseException) -> Failure:
         reason = f"the workload called sys.exit({error.code!r})"
     if isinstance(error, FileNotFoundError):
         reason += ' (a worker sees only the workload\'s code and its "files")'
-    return Failure("error", reason, _their_traceback(error))
+    is_out_of_memory = bool(_OUT_OF_GPU_MEMORY.search(text))
+    return Failure("error", reason, _their_traceback(error), out_of_gpu_memory=is_out_of_memory)
 
 
 def _their_traceback(error: BaseException) -> str:

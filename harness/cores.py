@@ -33,13 +33,18 @@ def parked() -> Iterator[None]:
             os.sched_setaffinity(thread, cores)
 
 
-def waited() -> float:
-    """Seconds that the threads have been ready to run and without a core."""
-    total = 0
+def waits() -> dict[int, int]:
+    """By thread, the nanoseconds that it has been ready to run and without a core."""
+    found = {}
     for thread in _threads():
         with suppress(OSError, IndexError):
-            total += int((_TASKS / str(thread) / "schedstat").read_bytes().split()[1])
-    return total / 1e9
+            found[thread] = int((_TASKS / str(thread) / "schedstat").read_bytes().split()[1])
+    return found
+
+
+def longest_wait(before: dict[int, int], after: dict[int, int]) -> float:
+    """In seconds. Not the sum, which many threads would reach just by waking up."""
+    return max((after[thread] - before.get(thread, 0) for thread in after), default=0) / 1e9
 
 
 def _threads() -> list[int]:

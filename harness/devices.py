@@ -2,22 +2,43 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import torch
 
-from .protocol import misuse
+from . import nvml
+from .options import tf32_allowed
+from .protocol import GpuReading, misuse
+
+_FIRST_WITH_TF32 = 8  # compute capability
 
 
 class Cpu:
     name = "cpu"
 
+    def __init__(self) -> None:
+        # Otherwise a workload that takes a GPU where it finds one would be timed there, as "cpu".
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
     def synchronise(self) -> None:
         """Waits until the work that steps have started is done."""
 
+    def reset_peak_memory(self) -> None:
+        pass
+
     def peak_memory(self) -> int | None:
-        """Of the device's own memory, if it has any."""
+        """What tensors have taken of the device's own memory, if it has any."""
         return None
+
+    def reserved_memory(self) -> int | None:
+        return None
+
+    def reading(self) -> GpuReading:
+        raise NotImplementedError
+
+    def may_use_tf32(self) -> bool:
+        return False
 
     def random_states(self) -> list[Any]:
         return [torch.get_rng_state()]
@@ -36,19 +57,45 @@ class Cuda(Cpu):
     def __init__(self) -> None:
         if not torch.cuda.is_available():
             raise misuse("CUDA was asked for and this worker has no GPU")
+        self._count: int = torch.cuda.device_count()
+
+    def _in_use(self) -> list[int]:
+        """A workload may use several cards. Touching another one would put a context on it."""
+        others = range(1, self._count)
+        return [0, *(card for card in others if torch._C._cuda_hasPrimaryContext(card))]
 
     def synchronise(self) -> None:
-        torch.cuda.synchronize()
+        for card in self._in_use():
+            torch.cuda.synchronize(card)
+
+    def reset_peak_memory(self) -> None:
+        for card in self._in_use():
+            torch.cuda.reset_peak_memory_stats(card)
 
     def peak_memory(self) -> int | None:
-        return int(torch.cuda.max_memory_allocated())
+        return sum(int(torch.cuda.max_memory_allocated(card)) for card in self._in_use())
+
+    def reserved_memory(self) -> int | None:
+        return max(int(torch.cuda.max_memory_reserved(card)) for card in self._in_use())
+
+    def reading(self) -> GpuReading:
+        card = max(self._in_use(), key=torch.cuda.memory_reserved)
+        return nvml.with_health(GpuReading(*torch.cuda.mem_get_info(card)), card)
+
+    def may_use_tf32(self) -> bool:
+        has_it = torch.cuda.get_device_capability()[0] >= _FIRST_WITH_TF32
+        is_forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
+        return has_it and any(tf32_allowed(torch)) and not is_forbidden
 
     def random_states(self) -> list[Any]:
         return [*super().random_states(), torch.cuda.get_rng_state()]
 
     def profiler(self) -> Any:
         on_gpu = {"use_device": "cuda"} if torch.__version__ >= "2.4" else {"use_cuda": True}
-        return torch.autograd.profiler.profile(record_shapes=True, **on_gpu)
+        # Without Kineto it times operators by CUDA events, and sees no kernel.
+        return torch.autograd.profiler.profile(
+            record_shapes=True, use_kineto=torch.autograd.kineto_available(), **on_gpu
+        )
 
     def own_seconds(self, event: Any) -> float:
         if hasattr(event, "self_device_time_total"):  # from torch 2.4

@@ -6,10 +6,7 @@ import importlib
 import os
 import platform
 import re
-import subprocess
 import sys
-import warnings
-from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Callable
@@ -17,12 +14,14 @@ from typing import Any, Callable
 import torch
 
 from . import libraries, machine
+from .cuda_probe import with_cuda
 from .prepare import EXTENSION, Preparer
-from .protocol import Fingerprint, Gpu, Probe
+from .protocol import Fingerprint, Probe
 
 _NOTABLE = re.compile(r"lib(mkl|.*blas|blis|.*omp|.*malloc|dnnl|cudnn|cudart|nvpl|stdc\+\+)")
 _TUNING = re.compile(
     r"(G?OMP|KMP|MKL|OPENBLAS|BLIS|ONEDNN|DNNL|ATEN|(TC|MI)?MALLOC)_\w+|GLIBC_TUNABLES|THP_MEM_\w+"
+    r"|\w+_TF32_\w*OVERRIDE|CUDA_LAUNCH_BLOCKING|CUBLAS_\w+|TORCH_CUDNN_\w+|PYTORCH_\w*ALLOC_CONF"
 )
 
 
@@ -56,7 +55,7 @@ def fingerprint(request: Probe) -> Fingerprint:
         libraries=domain_libraries,
         library_errors=library_errors,
     )
-    return _with_cuda(found) if found.cuda else found
+    return with_cuda(found) if found.cuda else found
 
 
 def _optional(ask: Callable[[], Any]) -> Any:
@@ -120,36 +119,3 @@ def _domain_libraries(names: list[str]) -> tuple[dict[str, str], dict[str, str]]
         except Exception as error:
             errors[name] = f"{type(error).__name__}: {error}"[:300]
     return versions, errors
-
-
-def _with_cuda(found: Fingerprint) -> Fingerprint:
-    cudnn = re.search(r"CUDNN_VERSION=(\d+\.\d+\.\d+)", found.config)
-    found = replace(found, cudnn=cudnn[1] if cudnn else None)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            if not torch.cuda.is_available():
-                cause = str(caught[0].message).split(". ")[0] if caught else "no GPU is visible"
-                return replace(found, gpu_problem=cause)
-            # Fails where the build has no kernels for this GPU's architecture.
-            torch.ones(2, device="cuda").sum().item()
-        except RuntimeError as error:
-            return replace(found, gpu_problem=str(error).splitlines()[0])
-    device = torch.cuda.get_device_properties(0)
-    gpu = Gpu(
-        name=device.name,
-        memory=device.total_memory,
-        capability=f"{device.major}.{device.minor}",
-        driver=_driver(),
-        tf32_matmul=torch.backends.cuda.matmul.allow_tf32,
-        tf32_cudnn=torch.backends.cudnn.allow_tf32,
-    )
-    return replace(found, gpu=gpu)
-
-
-def _driver() -> str | None:
-    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    try:
-        return subprocess.check_output(command, text=True, timeout=20).split()[0]
-    except (OSError, subprocess.SubprocessError, IndexError):
-        return None

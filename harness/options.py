@@ -34,6 +34,8 @@ class Option:
     # Sets one of torch's switches. Options that change the model or wrap the step have none:
     # they are in prepare.py and settings.py.
     apply: Callable[[Any, Any], None] | None = None
+    # Reads that switch back, since a workload may set it too. None: no value says how it stands.
+    read: Callable[[Any], Value | None] | None = None
     neutral: Value | None = None  # a value that needs no code
     takes_count: bool = False  # a whole number is a value too
     cuda_only: bool = False
@@ -54,6 +56,28 @@ def _set_flush_denormal(torch: Any, enabled: bool) -> None:
 def _set_tf32(torch: Any, allowed: bool) -> None:
     torch.backends.cuda.matmul.allow_tf32 = allowed
     torch.backends.cudnn.allow_tf32 = allowed
+
+
+def tf32_allowed(torch: Any) -> tuple[bool, bool]:
+    """In matrix products, and in cuDNN."""
+    backends = torch.backends
+    try:
+        return backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32
+    except RuntimeError:  # from torch 2.9, once a program has used the newer switches
+        parts = backends.cuda.matmul, backends.cudnn.conv
+        return parts[0].fp32_precision == "tf32", parts[1].fp32_precision == "tf32"
+
+
+def _read_tf32(torch: Any) -> bool | None:
+    in_matmul, in_cudnn = tf32_allowed(torch)
+    return in_matmul if in_matmul == in_cudnn else None
+
+
+def _read_cudnn(torch: Any) -> str | None:
+    cudnn = torch.backends.cudnn
+    if cudnn.benchmark == cudnn.deterministic:
+        return None
+    return "benchmark" if cudnn.benchmark else "deterministic"
 
 
 def _set_cudnn(torch: Any, mode: str) -> None:
@@ -93,6 +117,7 @@ _ROWS = (
         SWITCH,
         code="torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {}",
         apply=_set_tf32,
+        read=_read_tf32,
         cuda_only=True,
         tunable=Tunable("TF32", True, lossy=True),
     ),
@@ -102,6 +127,7 @@ _ROWS = (
         ("deterministic", "benchmark"),
         code="torch.backends.cudnn.{} = True",
         apply=_set_cudnn,
+        read=_read_cudnn,
         cuda_only=True,
         tunable=Tunable("cuDNN benchmark mode", "benchmark"),
     ),
@@ -140,6 +166,7 @@ _ROWS = (
         "Autograd's mode.",
         ("on", "off", "inference"),
         code="torch.set_grad_enabled({!r} == 'on')",
+        read=lambda torch: "on" if torch.is_grad_enabled() else "off",
     ),
 )
 OPTIONS = {option.name: option for option in _ROWS}

@@ -46,7 +46,7 @@ def first_outputs(case: Case) -> PackedOutputs:
         joined = torch.cat([_sampled(g, GRADIENT_VALUES) for g in gradients])
         packed = _packed("gradients", joined, len(joined))
         tensors.append(replace(packed, dtype=_dtype(gradients[0])))
-    return PackedOutputs(tensors=tuple(tensors), inputs=inputs, random=is_random)
+    return PackedOutputs(tuple(tensors), inputs, random=is_random, tf32=case.device.may_use_tf32())
 
 
 def held_tensors(case: Case) -> list[Any]:

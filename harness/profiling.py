@@ -12,8 +12,10 @@ from typing import Any, Iterable, Iterator
 
 import torch
 
+from . import kernels
 from .case import Case
 from .libraries import captured_stdout, onednn_kernels
+from .options import OPTIONS
 from .outputs import held_tensors
 from .protocol import Conditions, Operator, Profiled, ProfileTurn, ReadConditions
 
@@ -31,7 +33,8 @@ def profile_turn(case: Case, request: ProfileTurn) -> Profiled:
         seconds = perf_counter() - started
     # By outermost operator and its shapes: the seconds in itself and in each operator under it.
     spent: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for event in _outermost(e for e in profiler.function_events if e.cpu_parent is None):
+    events = profiler.function_events
+    for event in _outermost(e for e in events if kernels.is_on_cpu(e) and e.cpu_parent is None):
         for part in _within(event):
             own = case.device.own_seconds(part) / steps
             spent[event.name, _shapes(event.input_shapes)][part.name] += own
@@ -39,7 +42,13 @@ def profile_turn(case: Case, request: ProfileTurn) -> Profiled:
         Operator(name, shapes, inner=max(parts, key=parts.__getitem__), seconds=sum(parts.values()))
         for (name, shapes), parts in spent.items()
     )
-    return Profiled(seconds / steps, operators)
+    on_gpu = kernels.gpu_events(events)
+    return Profiled(
+        seconds=seconds / steps,
+        operators=operators,
+        gpu_kernels=kernels.by_name(on_gpu, steps),
+        gpu_seconds=kernels.busy_seconds(on_gpu) / steps if on_gpu else None,
+    )
 
 
 def conditions(case: Case, request: ReadConditions) -> Conditions:
@@ -58,8 +67,18 @@ def conditions(case: Case, request: ReadConditions) -> Conditions:
         onednn=bool(mkldnn.is_available() and mkldnn.enabled),
         flush_denormal=(torch.tensor(1e-30) * torch.tensor(1e-10)).item() == 0,
         denormals=_denormal_share(case),
-        kernels=tuple(_kernels(case)),
+        kernels=tuple(_cpu_kernels(case)),
+        options=_options(case),
     )
+
+
+def _options(case: Case) -> dict[str, Any]:
+    on_gpu = case.device.name == "cuda"
+    return {
+        name: option.read(torch)
+        for name, option in OPTIONS.items()
+        if option.read and (on_gpu or not option.cuda_only)
+    }
 
 
 def _run(case: Case, steps: int) -> None:
@@ -88,7 +107,7 @@ def _shapes(shapes: Any) -> str:
     return ", ".join(json.dumps(s, separators=("×", ":"))[1:-1] for s in tensors[:3])[:80]
 
 
-def _kernels(case: Case) -> list[str]:
+def _cpu_kernels(case: Case) -> list[str]:
     with captured_stdout() as printed, ExitStack() as verbose:
         for backend in (torch.backends.mkldnn, torch.backends.mkl):
             with suppress(AttributeError, AssertionError, RuntimeError):  # a build may lack it

@@ -26,6 +26,7 @@ class Failure(Exception):
     kind: FailureKind
     reason: str
     detail: str = ""
+    out_of_gpu_memory: bool = False  # which may be for want of what other builds hold
 
 
 def skipped(reason: str) -> Failure:
@@ -139,7 +140,7 @@ class Fingerprint:
     isa: str | None = None
     threads: int | None = None
     cuda: str | None = None
-    cudnn: str | None = None
+    cudnn: str | None = None  # the version that is loaded
     gpu: Gpu | None = None
     gpu_problem: str | None = None
     config: str = ""
@@ -148,6 +149,9 @@ class Fingerprint:
     library_errors: dict[str, str] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)
     wheels: tuple[str, ...] = ()  # the packages that conda did not install
+    magma: bool | None = None
+    cuda_libraries: tuple[str, ...] | None = None  # loaded once cuBLAS and cuDNN have run
+    foreign_libraries: tuple[str, ...] = ()  # those of them that LD_LIBRARY_PATH brought in
 
 
 @dataclass(frozen=True)
@@ -184,10 +188,11 @@ class Open(Request[Opened]):
 class Timed:
     seconds: float  # per step
     faults: float  # per step
-    waited: float  # seconds that the threads were ready to run and had no core
+    waited: float  # the most seconds that any one thread was ready to run and had no core
     latencies: dict[int, int]  # single steps, counted by bin
     peak_memory: int
-    peak_gpu_memory: int | None
+    peak_gpu_memory: int | None  # that tensors took in this turn
+    reserved_gpu_memory: int | None = None  # that torch has taken from the card
 
 
 @dataclass(frozen=True)
@@ -195,6 +200,27 @@ class Turn(Request[Timed]):
     steps: int
     warm: int = 0  # untimed steps before them
     synchronise_each: bool = False  # gives a GPU step's latency, which is not its throughput
+
+
+@dataclass(frozen=True)
+class GpuReading:
+    """The card just after some untimed steps. None where NVML does not say."""
+
+    free_memory: int
+    total_memory: int
+    clock: int | None = None  # of the multiprocessors, in MHz
+    max_clock: int | None = None
+    memory_clock: int | None = None
+    watts: float | None = None
+    watt_limit: float | None = None
+    celsius: int | None = None
+    throttled_by: tuple[str, ...] = ()
+    processes: int | None = None  # that compute on it, ours among them
+
+
+@dataclass(frozen=True)
+class ReadGpu(Request[GpuReading]):
+    steps: int
 
 
 @dataclass(frozen=True)
@@ -211,6 +237,7 @@ class PackedOutputs:
     tensors: tuple[PackedTensor, ...]
     inputs: int | None  # a checksum of the weights and inputs
     random: bool  # whether the step drew random numbers
+    tf32: bool = False  # whether float32 may have been computed in TF32
 
 
 @dataclass(frozen=True)
@@ -227,9 +254,20 @@ class Operator:
 
 
 @dataclass(frozen=True)
+class Kernel:
+    """A GPU kernel, or a copy. Figures are per step."""
+
+    name: str
+    launches: float
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Profiled:
     seconds: float  # per step
     operators: tuple[Operator, ...]
+    gpu_kernels: tuple[Kernel, ...] = ()
+    gpu_seconds: float | None = None  # per step, in which at least one of them ran
 
 
 @dataclass(frozen=True)
@@ -248,6 +286,7 @@ class Conditions:
     onednn: bool
     flush_denormal: bool
     denormals: float  # their share of the weights and inputs
+    options: dict[str, Any] = field(default_factory=dict)  # those that can be read back from torch
 
 
 @dataclass(frozen=True)
@@ -269,7 +308,9 @@ def decode_request(line: bytes) -> tuple[Request[Any], float]:
 
 def encode_reply(reply: Any) -> bytes:
     if isinstance(reply, Failure):
-        shortened = Failure(reply.kind, reply.reason[:500], reply.detail[-4000:])
+        shortened = dataclasses.replace(
+            reply, reason=reply.reason[:500], detail=reply.detail[-4000:]
+        )
         return json.dumps({"failed": asdict(shortened)}).encode()
     return json.dumps({"ok": asdict(reply)}).encode()
 

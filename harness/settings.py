@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import os
 from typing import Any, Callable
@@ -43,6 +44,34 @@ def _set_threads(threads: int | None) -> None:
             )
         if path.name.startswith("libopenblas") and threads:
             getattr(ctypes.CDLL(str(path)), "openblas_set_num_threads", int)(threads)
+
+
+def keep_autocast_to_forward(options: dict[str, Any]) -> None:
+    """Autocast goes around the whole step, but a program runs backward and updates outside it.
+
+    Call it once the workload's optimizer classes exist, and before it makes an optimizer.
+    """
+    if options.get("autocast", "off") == "off":
+        return
+    for name in ("backward", "grad"):
+        function = getattr(torch.autograd, name)
+        setattr(torch.autograd, name, _without_autocast(function, options["device"]))
+    classes = [torch.optim.Optimizer]
+    for kind in classes:
+        classes += [each for each in kind.__subclasses__() if each not in classes]
+        if "step" in vars(kind):
+            kind.step = _without_autocast(kind.step, options["device"])
+
+
+def _without_autocast(function: Callable[..., Any], device: str) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if any(map(callable, (*args, *kwargs.values()))):  # a closure, which runs the forward pass
+            return function(*args, **kwargs)
+        with torch.autocast(device, enabled=False):
+            return function(*args, **kwargs)
+
+    return call
 
 
 def around_step(step: Callable[[], Any], options: dict[str, Any]) -> Callable[[], Any]:

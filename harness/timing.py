@@ -10,7 +10,7 @@ from time import perf_counter_ns
 
 from . import cores
 from .case import Case
-from .protocol import LATENCY_BIN, Timed, Turn, misuse
+from .protocol import LATENCY_BIN, GpuReading, ReadGpu, Timed, Turn, misuse
 
 _LOG_BIN = math.log(LATENCY_BIN)
 _MOST_LAPS = 2001  # binning a microsecond's step takes longer than running it
@@ -24,7 +24,8 @@ def turn(case: Case, request: Turn) -> Timed:
     for _ in range(request.warm):
         step()
     case.device.synchronise()
-    waited, faults = cores.waited(), _faults()
+    case.device.reset_peak_memory()  # or cuDNN's trials in the first call would count
+    waits, faults = cores.waits(), _faults()
     marks = [perf_counter_ns()]
     mark = marks.append
     if request.synchronise_each:
@@ -38,7 +39,7 @@ def turn(case: Case, request: Turn) -> Timed:
             mark(perf_counter_ns())
     case.device.synchronise()
     ended = perf_counter_ns()
-    faults, waited = _faults() - faults, cores.waited() - waited
+    faults, waited = _faults() - faults, cores.longest_wait(waits, cores.waits())
 
     laps = (max(later - earlier, 1) for earlier, later in zip(marks, marks[1:_MOST_LAPS]))
     peak = max(resource.getrusage(who).ru_maxrss for who in _WHO)
@@ -48,18 +49,30 @@ def turn(case: Case, request: Turn) -> Timed:
         waited=waited,
         latencies=dict(Counter(round(math.log(lap) / _LOG_BIN) for lap in laps)),
         peak_memory=peak if sys.platform == "darwin" else peak * 1024,
-        peak_gpu_memory=_gpu_memory(case),
+        peak_gpu_memory=case.device.peak_memory() or None,
+        reserved_gpu_memory=_reserved_gpu_memory(case),
     )
+
+
+def read_gpu(case: Case, request: ReadGpu) -> GpuReading:
+    """Not timed. The steps are still running, or have only just ended, when the card is read."""
+    if case.reset:
+        case.reset()
+    for _ in range(request.steps):
+        case.step()
+    reading = case.device.reading()
+    case.device.synchronise()
+    return reading
 
 
 def _faults() -> int:
     return sum(resource.getrusage(who).ru_minflt for who in _WHO)
 
 
-def _gpu_memory(case: Case) -> int | None:
-    peak = case.device.peak_memory()
-    if peak == 0 and not case.is_built_in:
+def _reserved_gpu_memory(case: Case) -> int | None:
+    reserved = case.device.reserved_memory()
+    if reserved == 0 and not case.is_built_in:
         raise misuse(
             "this CUDA case put nothing on the GPU; move the model and input to the device"
         )
-    return peak or None
+    return reserved or None

@@ -33,7 +33,7 @@ jobs:
     outputs:
       jobs: ${{ steps.plan.outputs.jobs }}
     steps:
-      - uses: actions/checkout@11bd71901bbe5b1630ceea73d27597364c9af683 # v4.2.2
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
       - run: .github/install.sh
@@ -42,9 +42,13 @@ jobs:
         env:
           SELECTOR: ${{ github.event_name == 'schedule' && '*' || inputs.selector }}
           SHARDS: ${{ inputs.shards || vars.TORCHMATRIX_SHARDS || '1' }}
+          GPU: ${{ vars.TORCHMATRIX_GPU }}
         run: |
           read -ra selectors <<<"$SELECTOR"
-          jobs=$(torchmatrix plan --shards="$SHARDS" -- "${selectors[@]}")
+          # The next night's jobs wait a day for this runner, and are then dropped.
+          flags=(--shards="$SHARDS" --compile-hours=18)
+          [ "$GPU" = none ] || flags+=(--require-gpu)
+          jobs=$(torchmatrix plan "${flags[@]}" -- "${selectors[@]}")
           echo "jobs=$jobs" >>"$GITHUB_OUTPUT"
 
   bench:
@@ -62,7 +66,7 @@ jobs:
       BUILDS: ${{ matrix.builds }}
       SHARD: ${{ matrix.shard }}
     steps:
-      - uses: actions/checkout@11bd71901bbe5b1630ceea73d27597364c9af683 # v4.2.2
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
       - run: .github/install.sh
@@ -76,7 +80,7 @@ jobs:
           mapfile -t builds <<<"$BUILDS"
           nox -s bench -- --shard="$SHARD" --out=results/shard -- "${builds[@]}"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: shard-${{ matrix.index }}
           path: results/shard
@@ -95,15 +99,15 @@ jobs:
     env:
       RUN: results/runs/${{ github.run_id }}-${{ github.run_attempt }}
     steps:
-      - uses: actions/checkout@11bd71901bbe5b1630ceea73d27597364c9af683 # v4.2.2
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
       - run: .github/install.sh
-      - uses: actions/download-artifact@d3f86a106a0bac45b974a628896c90dbdf5c8093 # v4.3.0
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: shard-*
           path: results/shards
-      - uses: actions/cache/restore@5a3ec84eff668545956fd18022155c47e93e2684 # v4.2.3
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: results/runs
           key: runs-${{ github.run_id }}-${{ github.run_attempt }}
@@ -128,13 +132,13 @@ jobs:
           find results/runs \( -name '*.html' -o -name '*.svg' \) -delete
           torchmatrix history --results=results/runs --out=results/report/history
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: report
           path: results/report
           overwrite: true
       - if: ${{ !cancelled() && github.event_name != 'pull_request' }}
-        uses: actions/cache/save@5a3ec84eff668545956fd18022155c47e93e2684 # v4.2.3
+        uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: results/runs
           key: runs-${{ github.run_id }}-${{ github.run_attempt }}

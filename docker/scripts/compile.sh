@@ -29,6 +29,12 @@ for setting in "$@"; do
     export "${setting?}"
 done
 export LDFLAGS="${LDFLAGS:-} -Wl,-rpath-link,$PREFIX/lib"
+# GCC 12 and later warn, wrongly, inside their own AVX-512 headers (GCC bug 105593), and FBGEMM
+# builds with -Werror.
+if "${CXX:-c++}" -v 2>&1 | grep -q '^gcc version'; then
+    lenient="-Wno-error=maybe-uninitialized -Wno-error=uninitialized -Wno-error=restrict"
+    export CFLAGS="${CFLAGS:-} $lenient" CXXFLAGS="${CXXFLAGS:-} $lenient"
+fi
 MAX_JOBS=${MAX_JOBS:-$("$python" "$scripts/jobs.py")}
 export MAX_JOBS
 echo "compiling $name with $MAX_JOBS jobs"
@@ -49,7 +55,30 @@ fi
 if [ -n "$pre_build" ]; then
     sh -ec "$pre_build"
 fi
-"$python" -m build --wheel --no-isolation --skip-dependency-check --outdir "$WORK/$name.dist"
+
+if [ "$name" = torch ] && [ "${USE_CUDA:-0}" = 1 ]; then
+    # Each nvcc takes only some host compilers, and PyTorch's first CUDA file is an hour away.
+    host_compiler=${CUDAHOSTCXX:-${CXX:-c++}}
+    echo '__global__ void kernel() {}' >"$SCRATCH/trial.cu"
+    # shellcheck disable=SC2086 # lists of flags
+    "${CUDACXX:-nvcc}" -ccbin "$host_compiler" ${CUDAFLAGS:-} ${TORCH_NVCC_FLAGS:-} \
+        -c "$SCRATCH/trial.cu" -o "$SCRATCH/trial.o" || {
+        echo "error: nvcc does not work with $host_compiler; set CUDAHOSTCXX under build_env to a" \
+            "compiler that it takes, and add that one to system_packages"
+        exit 1
+    }
+    # The wheels of PyTorch's own pipeline depend on Triton. One from setup.py does not.
+    if [ -f .ci/docker/triton_version.txt ]; then
+        cp .ci/docker/triton_version.txt "$WORK/out/torch.triton.txt"
+    fi
+fi
+
+set -- "$python" -m build --wheel --no-isolation --skip-dependency-check --outdir "$WORK/$name.dist"
+if [ "$name" = torch ]; then
+    "$python" "$scripts/configured.py" "$@"
+else
+    "$@"
+fi
 if [ -f "$CCACHE_STATSLOG" ]; then
     ccache --show-log-stats
 fi

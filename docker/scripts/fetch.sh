@@ -26,6 +26,7 @@ cd "$dest"
 git remote add -- origin "$repository"
 git fetch --quiet --depth 1 --no-tags --no-recurse-submodules -- origin "$ref"
 git -c advice.detachedHead=false checkout --quiet FETCH_HEAD
+[ -z "${SKIP_SUBMODULES:-}" ] || exit 0
 submodules() {
     git -c protocol.file.allow="$local_submodules" submodule update --init --recursive --jobs 8 "$@"
 }

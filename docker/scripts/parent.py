@@ -1,5 +1,6 @@
 """Run by a build's Python: shows its packages to the venv given, and pins its torch there."""
 
+import os
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -8,7 +9,13 @@ HELD = ("torch", "torchvision", "torchaudio", "torchtext", "intel-extension-for-
 
 if __name__ == "__main__":
     overlay = Path(sys.argv[1])
-    folders = [folder for folder in sys.path[1:] if Path(folder).is_dir()]
+    # Not the standard library: pip hides these folders while it builds a package from source.
+    standard = Path(os.__file__).parent
+    folders = [
+        folder
+        for folder in sys.path[1:]
+        if Path(folder).is_dir() and Path(folder) not in (standard, standard / "lib-dynload")
+    ]
     lines = [f"import site; site.addsitedir({folder!r})\n" for folder in folders]
     next(overlay.glob("lib/python*/site-packages")).joinpath("parent.pth").write_text(
         "".join(lines)

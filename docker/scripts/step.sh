@@ -31,6 +31,17 @@ machine\ *)
     ;;
 esac
 
+# PyTorch's index answers 403 for a package that it lacks. uv knows that of pytorch.org alone, and
+# would stop at a mirror of it.
+previous=
+for argument in "$@"; do
+    if [ "$previous" = --index ]; then
+        export UV_CONFIG_FILE="$SCRATCH/uv.toml"
+        printf "[[index]]\nurl = '''%s'''\nignore-error-codes = [403]\n" "$argument" >"$UV_CONFIG_FILE"
+    fi
+    previous=$argument
+done
+
 case $script in
 *.py) "$TOOLS_PYTHON" "$scripts/$script" "$@" ;;
 *) sh "$scripts/$script" "$@" ;;

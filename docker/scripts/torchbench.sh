@@ -2,11 +2,12 @@
 # Installs TorchBench's models into $OVERLAY from the tree in torchbench/.
 # usage: torchbench.sh MODEL...
 set -eu
+scripts=$(cd "$(dirname "$0")" && pwd)
 cp -R torchbench "$OVERLAY/torchbench"
 cd "$OVERLAY/torchbench"
 export PATH="$OVERLAY/bin:$PATH" PIP_CONSTRAINT="$OVERLAY/constraints.txt"
 export TORCH_HOME="$OVERLAY/downloads" HF_HOME="$OVERLAY/downloads"
-python install.py --torch "$@"
+python "$scripts/torchbench.py" --torch "$@"
 # Models download their weights when first constructed, and workers have no network.
 for model in "$@"; do
     python -c 'import importlib, sys

@@ -114,15 +114,21 @@ std::vector<pid_t> threads() {
   return found;
 }
 
-// As in harness/cores.py: seconds that the threads have been ready to run and without a core.
-double waited() {
-  double total = 0;
+// As in harness/cores.py: by thread, the nanoseconds that it has been ready and without a core.
+std::map<pid_t, int64_t> waits() {
+  std::map<pid_t, int64_t> found;
   for (const pid_t thread : threads()) {
     int64_t ran = 0, queued = 0;
     std::ifstream("/proc/self/task/" + std::to_string(thread) + "/schedstat") >> ran >> queued;
-    total += queued / 1e9;
+    found[thread] = queued;
   }
-  return total;
+  return found;
+}
+
+double longest_wait(std::map<pid_t, int64_t> before) {
+  int64_t longest = 0;
+  for (const auto& each : waits()) longest = std::max(longest, each.second - before[each.first]);
+  return longest / 1e9;
 }
 
 std::string turn(const std::function<Tensor()>& step, bool cuda, const std::string& request) {
@@ -134,7 +140,7 @@ std::string turn(const std::function<Tensor()>& step, bool cuda, const std::stri
   for (int64_t i = field(request, "warm"); i > 0; --i) step();
   synchronise();
   std::vector<int64_t> marks(steps + 1);
-  const double waited_before = waited();
+  const auto waits_before = waits();
   const int64_t faults_before = faults();
   marks[0] = now();
   for (int64_t i = 1; i <= steps; ++i) {
@@ -153,7 +159,7 @@ std::string turn(const std::function<Tensor()>& step, bool cuda, const std::stri
   reply.precision(12);
   reply << R"({"ok": {"seconds": )" << (ended - marks[0]) / 1e9 / steps
         << R"(, "faults": )" << double(faults() - faults_before) / steps
-        << R"(, "waited": )" << waited() - waited_before
+        << R"(, "waited": )" << longest_wait(waits_before)
         << R"(, "peak_memory": )" << peak_memory() << R"(, "peak_gpu_memory": null, "latencies": {)";
   const char* comma = "";
   for (const auto& bin : bins) {
@@ -201,7 +207,9 @@ std::string outputs(const std::function<Tensor()>& step, nn::Sequential& net) {
     const Tensor joined = torch::cat(gradients);
     tensors += ", " + packed("gradients", joined, joined.numel());
   }
-  return R"({"ok": {"inputs": null, "random": false, "tensors": [)" + tensors + "]}}";
+  const std::string tf32 = net->parameters()[0].is_cuda() ? "true" : "false";  // cuDNN's default
+  return R"({"ok": {"inputs": null, "random": false, "tf32": )" + tf32 + R"(, "tensors": [)" +
+         tensors + "]}}";
 }
 
 // As in harness/cores.py: the main thread waits on the first core, and the others off it.

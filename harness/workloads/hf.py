@@ -28,9 +28,12 @@ def _inputs(model: Any, batch: int, length: int) -> dict[str, Any]:
 
 
 def setup(device: str, batch: int, prepare: Prepare, length: int = 128) -> Parts:
-    from transformers import AutoModel
+    import transformers
 
-    model = AutoModel.from_pretrained("model", local_files_only=True).float()
+    if not transformers.is_torch_available():
+        versions = f"transformers {transformers.__version__} refuses torch {torch.__version__}"
+        raise misuse(f'{versions}; name an older one under "requirements"')
+    model = transformers.AutoModel.from_pretrained("model", local_files_only=True).float()
     inputs = _inputs(model, batch, length)
     if model.config.is_encoder_decoder and model.main_input_name != "pixel_values":
         inputs["decoder_input_ids"] = torch.ones(batch, 8, dtype=torch.long)

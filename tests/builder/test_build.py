@@ -9,7 +9,7 @@ from support.cli import bench, torchmatrix, write
 from support.servers import served, wheel
 from torchmatrix.builder.builder import open_builder
 from torchmatrix.model.settings import Credential
-from torchmatrix.system.gpus import driver_version
+from torchmatrix.system.gpus import host_cards
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 PASSWORD = "s3cret-p@ss"
@@ -86,7 +86,7 @@ def test_a_rendered_folder_builds_with_plain_docker_build(client, tmp_path, sand
     assert subprocess.check_output(command, text=True) == "2.6.0\n"
 
 
-@pytest.mark.skipif(driver_version() is not None, reason="this host has a GPU")
+@pytest.mark.skipif(bool(host_cards()), reason="this host has a GPU")
 @pytest.mark.slow_in_docker
 def test_with_no_gpu_a_cuda_build_runs_its_cpu_cases_and_skips_the_rest(engine, tmp_path):
     write("idle.py", "def setup(device): return int")
@@ -102,17 +102,28 @@ def test_with_no_gpu_a_cuda_build_runs_its_cpu_cases_and_skips_the_rest(engine, 
     )
 
 
-@pytest.mark.parametrize(
-    ("method", "value", "message"),
-    [("driver", "535.54", "needs driver 580 or newer"), ("free_bytes", 10**9, "GB of disk")],
-)
-def test_an_old_driver_or_a_full_disk_stops_a_build_before_it_starts(
-    matrix_of, tmp_path, monkeypatch, method, value, message
-):
+def test_a_full_disk_stops_a_build_before_it_starts(matrix_of, tmp_path, monkeypatch):
     matrix = matrix_of(f"builds: {{a: {{wheel: '{wheel(tmp_path, '2.9.0')}', cuda: 13}}}}")
     builder = open_builder(matrix, matrix.builds, "local")
-    monkeypatch.setattr(builder.engine, method, lambda: value)
+    monkeypatch.setattr(builder.engine, "free_bytes", lambda: 10**9)
     monkeypatch.setattr(builder.engine, "install", pytest.fail)
     [failed] = builder.prepare(matrix.builds)
-    assert message in str(failed.error)
+    assert "GB of disk" in str(failed.error)
     assert failed.error.exit_code == 3
+
+
+def test_a_mirror_of_pytorchs_index_may_answer_403_for_what_it_lacks(tmp_path):
+    wheel(tmp_path / "www/cpu/torch", "2.8.0+cpu")
+    write("matrix.yaml", "builds: {a: {python: '3.12', blas: mkl}}")
+    with served(tmp_path / "www", missing=403) as url:
+        env = {"TORCHMATRIX_MIRROR_PYTORCH": url}
+        printed = torchmatrix("build", "--engine", "local", env=env, status=1)
+    # numpy came from PyPI and the install ended, for the check to find that this torch is a toy.
+    assert "asked for mkl, but it runs on no BLAS" in printed
+
+
+def test_a_requirement_that_pip_must_build_from_source_installs(quick):
+    write("idle.py", "import patch\ndef setup(device): return int")
+    workload = "{file: idle.py, requirements: patch==1.16}"  # it has no wheel
+    write("matrix.yaml", f"builds: {{a: {{{quick}}}}}\nworkloads: {workload}")
+    assert bench().cell("a")["timing"]

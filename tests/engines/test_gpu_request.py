@@ -6,7 +6,7 @@ from torchmatrix.model.build import Build
 from torchmatrix.model.engine import Launch
 from torchmatrix.model.errors import GpuRefusedError
 from torchmatrix.model.settings import Settings
-from torchmatrix.system.gpus import driver_version
+from torchmatrix.system.gpus import host_cards
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_the_request_reaches_the_engine(start, gpus, runtime, expected):
     assert expected.items() <= request.items()
 
 
-@pytest.mark.skipif(driver_version() is not None, reason="this host has a GPU")
+@pytest.mark.skipif(bool(host_cards()), reason="this host has a GPU")
 def test_an_engine_with_no_gpu_refuses_and_no_container_is_left(start, client):
     before = client.containers(all=True, quiet=True)
     assert "Docker gave no GPU" in start("all")[1]

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ import yaml
 from support.actions import checkout, run_steps
 from support.cli import ROOT, Result, called, write
 from support.github import github
+from support.machines import GTX_1070, H100, RTX_5090, plug_in
+from torchmatrix.builder.builder import Builder
 
 WORKFLOW = yaml.safe_load((ROOT / ".github/workflows/benchmark.yml").read_text())
 ACTION = yaml.safe_load((ROOT / ".github/actions/bench/action.yml").read_text())
@@ -26,17 +29,46 @@ def test_no_expression_is_pasted_into_a_shell_line():
     assert [step["run"] for step in steps if "${{" in step.get("run", "")] == []
 
 
-def test_a_plan_has_the_builds_that_this_machine_can_take(capsys, monkeypatch):
-    def planned(driver, *args):
-        monkeypatch.setattr("torchmatrix.commands.fleet.plan.driver_version", lambda: driver)
+@pytest.fixture
+def planned(capsys, monkeypatch):
+    def planned(card, *args):
+        plug_in(monkeypatch, *([card] if card else []))
         return json.loads(called(capsys, "plan", *args))["include"]
 
-    [plain], [old], [new] = planned(None, "*"), planned("535.1", "*"), planned("580.1", "*")
+    return planned
+
+
+def test_a_plan_has_the_builds_that_this_machine_can_take(planned):
+    cards = None, replace(H100, driver="535.1"), H100
+    [plain], [old], [new] = (planned(card, "*") for card in cards)
     assert "cuda" not in plain["builds"]
     assert "cuda12-source" in old["builds"] and "cuda13" not in old["builds"]
     assert "cuda13-pip" in new["builds"]
+    assert "cuda13" not in planned(GTX_1070, "*")[0]["builds"]
+    assert "cuda11" not in planned(RTX_5090, "*")[0]["builds"]
     assert planned(None)[0]["minutes"] < 360 < plain["minutes"] < new["minutes"] <= 7200
     assert [job["shard"] for job in planned(None, "--shards", 9)] == ["1/3", "2/3", "3/3"]
+
+
+def test_the_nightly_fails_when_the_gpu_is_gone(planned, capsys):
+    assert planned(None, "--require-gpu")  # the default builds want none
+    printed = called(capsys, "plan", "*", "--require-gpu", status=3, stderr=True)
+    assert "nvidia-smi finds no GPU" in printed
+    assert "--require-gpu" in WORKFLOW["jobs"]["plan"]["steps"][-1]["run"]
+
+
+def test_new_compiles_are_spread_over_nights_of_under_a_day(planned, monkeypatch):
+    built, nights = set(), 0
+    monkeypatch.setattr(Builder, "built_already", lambda *_: built)
+    monkeypatch.setattr("torchmatrix.engines.choose.connect", lambda: None, raising=False)
+    everything = set(planned(H100, "*")[0]["builds"].split())
+    while built != everything:
+        names = set(planned(H100, "*", "--compile-hours=18")[0]["builds"].split())
+        compiles = [name for name in names - built if "source" in name]
+        assert 0 < sum(12 if "cuda" in name else 6 for name in compiles) <= 18
+        built |= names
+        nights += 1
+    assert nights > 1
 
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="no jq")

@@ -107,3 +107,34 @@ def test_a_step_of_a_minute_is_timed_under_a_longer_limit_and_named_under_the_de
     result = bench(status=1)
     assert result.cell("a", "n=1")["outcome"]["kind"] == "timeout"
     assert result.cell("a", "n=2")["timing"]["seconds"] >= 61
+
+
+def test_a_cpu_case_is_shown_no_gpu_and_autocast_leaves_the_update_alone(quick):
+    write(
+        "rules.py",
+        """
+        import os, torch
+
+        class Update(torch.optim.SGD):
+            def step(self):
+                assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.float32
+
+        def setup(device, how):
+            assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
+            if how == "triton":
+                raise RuntimeError("Failed to find C compiler. Please specify via CC")
+            model = torch.nn.Linear(2, 2)
+            optimizer = Update(model.parameters(), lr=1)
+
+            def step():
+                assert model(torch.ones(1, 2)).dtype == torch.bfloat16
+                optimizer.step()
+
+            return step
+        """,
+    )
+    workload = "{file: rules.py, autocast: bfloat16, params: {how: [trains, triton]}}"
+    write("matrix.yaml", f"builds: {{a: {{{quick}}}}}\nworkloads: {workload}")
+    result = bench()
+    assert result.cell("a", "trains")["timing"]
+    assert result.cell("a", "triton")["outcome"]["kind"] == "skipped"

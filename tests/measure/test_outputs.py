@@ -68,3 +68,9 @@ def test_references_that_disagree_settle_nothing():
 
 def test_nan_in_the_baseline_is_held_against_the_baseline():
     assert judged(outputs(1, math.nan), RIGHT) == {"base": "nan", "other": "not comparable"}
+
+
+def test_tf32s_tolerance_applies_only_where_it_is_on():
+    assert judged(RIGHT, outputs(1, 2.01), device="cuda") == {"other": "differs"}
+    with_tf32 = outputs(1, 2.01, precisions=("tf32",))
+    assert judged(RIGHT, with_tf32, device="cuda") == {"other": "agree"}

@@ -109,6 +109,10 @@ def test_a_cuda_recipe_compiles_for_its_architectures(client, repo, sandbox, cud
     torchmatrix("build", "--engine", "docker", "--wheels", "out")
     with zipfile.ZipFile(next(Path("out/toy").iterdir())) as archive:
         module = archive.read("torch/_C.so")
+    image = f"{sandbox['TORCHMATRIX_NAMESPACE']}/toy"
+    script = "import triton; print(triton.__version__)"
+    version = subprocess.check_output(["docker", "run", "--rm", image, "python", "-c", script])
+    assert version == b"3.3.1\n"
     toolchains = client.images(f"{sandbox['TORCHMATRIX_NAMESPACE']}/toolchain")
     newest = max(toolchains, key=lambda image: image["Created"])["Id"]
     script = "cat >/tmp/m.so && PATH=$PATH:/opt/torch/bin cuobjdump --list-elf /tmp/m.so"
@@ -117,3 +121,17 @@ def test_a_cuda_recipe_compiles_for_its_architectures(client, repo, sandbox, cud
     )
     print(listing.decode())
     assert sorted({int(arch) for arch in re.findall(rb"sm_(\d+)", listing)}) == archs
+
+
+def test_a_feature_that_cmake_did_not_find_stops_the_compile_there(repo, sandbox):
+    source_matrix(f"source: source, blas: openblas, repo: '{repo}', build_env: {{USE_CUDNN: 1}}")
+    assert "CMake did not find cuDNN" in torchmatrix("build", "--engine", "local", status=1)
+    assert "Building C object" not in log_of("toy", sandbox)
+
+
+@pytest.mark.slow
+def test_a_host_compiler_that_nvcc_refuses_stops_the_compile_before_cmake(client, repo, sandbox):
+    keys = "cuda: 13, cudnn: false, blas: openblas, build_env: {CUDAHOSTCXX: /bin/false}"
+    source_matrix(f"source: source, repo: '{repo}', {keys}")
+    printed = torchmatrix("build", "--engine", "docker", status=1)
+    assert "nvcc does not work with /bin/false" in printed

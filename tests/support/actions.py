@@ -73,11 +73,13 @@ def run_steps(steps, folder, context, env, store):
 
 def _play(action, given, folder, store):
     path = folder / given.get("path", "")
+    artifacts = list(store.glob(given.get("pattern", "x")))
     copies = {
         "actions/checkout": [],
         "actions/upload-artifact": [(path, store / given.get("name", ""))],
+        # A single artifact gets no folder of its own.
         "actions/download-artifact": [
-            (p, path / p.name) for p in store.glob(given.get("pattern", "x"))
+            (each, path / each.name if len(artifacts) > 1 else path) for each in artifacts
         ],
         "actions/cache/save": [(path, store / "cache")],
         "actions/cache/restore": [(store / "cache", path)],

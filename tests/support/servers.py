@@ -21,7 +21,7 @@ def answers(url):
 
 
 @contextmanager
-def served(folder, broken=(), *, authorization=None, stalled=()):
+def served(folder, broken=(), *, authorization=None, stalled=(), missing=404):
     """A folder over HTTP. Its listings make it a package index.
 
     A download of a name in `broken` ends early. One in `stalled` is counted there, and waits.
@@ -33,6 +33,9 @@ def served(folder, broken=(), *, authorization=None, stalled=()):
                 self.send_error(401)
                 return None
             return super().send_head()
+
+        def send_error(self, code, *more):
+            super().send_error(missing if code == 404 else code, *more)
 
         def copyfile(self, source, target):
             name = self.path.rpartition("/")[2]

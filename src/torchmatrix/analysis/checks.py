@@ -29,6 +29,8 @@ def checks(run: Run, cells: Sequence[Cell], comparisons: Sequence[Comparison]) -
             yield Check(*key, "tripped", excess)
         elif found:
             yield _speed(found, gate.threshold_of(cases[cell.case].workload), gate)
+    if run.gpu_problems:
+        yield Check(WHOLE_RUN, "GPU", "tripped", "; ".join(run.gpu_problems))
     if run.shards and run.shards.missing:
         missing = ", ".join(f"{index}/{run.shards.count}" for index in run.shards.missing)
         yield Check(WHOLE_RUN, "shards", "tripped", f"missing: {missing}")

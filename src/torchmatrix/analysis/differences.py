@@ -88,6 +88,14 @@ def hazards(build: BuildRecord, host: Host, profiles: Sequence[Profile]) -> Iter
         yield "oneDNN is off, so convolutions take a slower path"
     if found.blas == "mkl" and "AMD" in host.cpu:
         yield "MKL chooses slower kernels for some routines on an AMD CPU"
+    if found.foreign_libraries:
+        foreign = ", ".join(found.foreign_libraries)
+        yield f"LD_LIBRARY_PATH brings in {foreign}, from outside the build"
+    driver = found.gpu.driver if found.gpu else None
+    for library in found.cuda_libraries or ():
+        loaded = re.fullmatch(r"libcuda\.so\.(\d{3}\.[\d.]+)", library)
+        if loaded and driver and loaded[1] != driver:
+            yield f"it loads {library}, a compatibility library, in place of the driver's {driver}"
     threads = max([profile.threads for profile in own] or [found.threads or 0])
     if threads > (cores := min(host.quota or host.cores, host.cores)):
         yield f"it runs {threads} threads on {cores:g} cores"

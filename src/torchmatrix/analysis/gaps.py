@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+from torchmatrix.analysis.kernels import kernel_changes
 from torchmatrix.model.comparison import Comparison
 from torchmatrix.model.explanation import OUTSIDE, Gap, Part
 from torchmatrix.model.protocol import Fingerprint, Operator
@@ -33,7 +34,7 @@ def gaps(run: Run, comparisons: Sequence[Comparison]) -> Iterator[Gap]:
         # The profiler slows a step down, and a gap that it has hidden cannot be split.
         is_seen = math.log(slow.seconds / fast.seconds) > math.log(factor) / 3
         split = [_parts(slow, fast, library, by_shape=b) if is_seen else () for b in (False, True)]
-        yield Gap(found.case, slow, fast, factor, *split)
+        yield Gap(found.case, slow, fast, factor, split[0], split[1], kernel_changes(slow, fast))
 
 
 def _parts(

@@ -58,6 +58,7 @@ def _joined(parts: Mapping[str, Run], elsewhere: set[int], error: float) -> Run:
         baselines={device: name for run in kept for device, name in run.baselines.items()},
         ended=_worst_ending(kept),
         arguments={key: value for key, value in first.arguments.items() if key != "shard"},
+        gpu_missing=next((run.gpu_missing for run in kept if run.gpu_missing), None),
         resumed=max(run.resumed for run in parts.values()),
         profiles=tuple(profile for run in kept for profile in run.profiles),
         shards=replace(
@@ -81,7 +82,7 @@ def _worst_ending(runs: Sequence[Run]) -> Ending:
 def _record(name: str, runs: Sequence[Run]) -> BuildRecord:
     """A build that failed in one shard has failed: its other cases alone would flatter it."""
     records = [build for run in runs for build in run.builds if build.name == name]
-    return max(records, key=lambda build: (bool(build.failure), build.build_seconds or 0))
+    return max(records, key=lambda b: (bool(b.failure), bool(b.gpu_problem), b.build_seconds or 0))
 
 
 def _conflicts(first: Run, other: Run) -> Iterator[str]:

@@ -9,6 +9,7 @@ from itertools import pairwise
 from operator import truediv
 
 from torchmatrix.analysis.intervals import Ratios
+from torchmatrix.analysis.kernels import with_kernel_share
 from torchmatrix.model.comparison import Cell, Series, Timing
 from torchmatrix.model.protocol import LATENCY_BIN
 from torchmatrix.model.run import Run, Sample
@@ -21,6 +22,7 @@ class Samples:
     def __init__(self, run: Run) -> None:
         self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
         self.agreements = {(a.build, a.case): a for r in run.rounds for a in r.agreements}
+        self._profiles = {(profile.build, profile.case): profile for profile in run.profiles}
         self._baselines = {case.name: run.baselines[case.device] for case in run.cases}
         self._ratios: dict[tuple[str, str, str], Ratios] = {}
         self._rounds: dict[tuple[str, str], dict[int, Sample]] = defaultdict(dict)
@@ -79,7 +81,11 @@ class Samples:
     def cell(self, build: str, case: str) -> Cell:
         key = build, case
         samples = self._rounds.get(key)
-        timing = _timing(samples, self._levels[case]) if samples else None
+        timing = None
+        if samples:
+            timing = with_kernel_share(
+                _timing(samples, self._levels[case]), self._profiles.get(key)
+            )
         return Cell(build, case, timing, self.outcomes.get(key), self.agreements.get(key))
 
 

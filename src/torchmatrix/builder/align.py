@@ -1,27 +1,54 @@
 """Chooses among offers, so that compared builds differ in as little as they can."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from statistics import median_low
 
 from torchmatrix.model.build import Build
-from torchmatrix.model.releases import numbers
+from torchmatrix.model.releases import EXPERIMENTAL_CUDAS, numbers
 from torchmatrix.sources.offer import Offer
 
 # The versions with the most packages built for them come first.
 _PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14", "3.9", "3.8")
+_MOST_SERIES_BEHIND = 4  # about a year of releases
 
 
 def align(builds: Sequence[Build], offers: Mapping[str, Sequence[Offer]]) -> dict[str, Offer]:
-    """One offer per build, so that as few builds as possible differ in torch or in Python."""
+    """One offer per build, so that as few builds as possible differ in torch, CUDA or Python."""
     left = {build.name: list(offers[build.name]) for build in builds}
-    for asked in {build.torch for build in builds}:
-        alike = {build.name: left[build.name] for build in builds if build.torch == asked}
+    for names in _sharing_a_torch(builds, left):
+        alike = {name: left[name] for name in names}
         left.update(_narrow(alike, lambda offer: offer.torch or "", numbers))
-    left = _narrow(left, lambda offer: offer.python, _preference)
-    return {name: max(found, key=lambda o: numbers(o.cuda or "")) for name, found in left.items()}
+    for asked in {build.cuda for build in builds}:
+        alike = {build.name: left[build.name] for build in builds if build.cuda == asked}
+        left.update(_narrow(alike, lambda offer: offer.cuda or "", _cuda_preference))
+    left = _narrow(left, lambda offer: offer.python, _python_preference)
+    return {name: found[0] for name, found in left.items()}
 
 
-def _preference(python: str) -> tuple[int, ...]:
+def _sharing_a_torch(
+    builds: Sequence[Build], offers: Mapping[str, Sequence[Offer]]
+) -> list[list[str]]:
+    """Those that asked for the same, less any whose source ended long before the others'."""
+    newest = {name: max(map(_series, found)) for name, found in offers.items()}
+    groups = defaultdict(list)
+    for build in builds:
+        usual = median_low(newest[other.name] for other in builds if other.torch == build.torch)
+        is_behind = newest[build.name] < usual - _MOST_SERIES_BEHIND
+        groups[build.torch, is_behind, build.cuda if is_behind else None].append(build.name)
+    return list(groups.values())
+
+
+def _series(offer: Offer) -> int:
+    major, minor = (*numbers(offer.torch or ""), 0, 0)[:2]
+    return 100 * major + minor
+
+
+def _cuda_preference(cuda: str) -> tuple[int, ...]:
+    return (cuda not in EXPERIMENTAL_CUDAS, *numbers(cuda))
+
+
+def _python_preference(python: str) -> tuple[int, ...]:
     return (-_PYTHONS.index(python),) if python in _PYTHONS else (-len(_PYTHONS),)
 
 

@@ -8,25 +8,28 @@ from pathlib import Path
 
 from torchmatrix.builder.check import mismatches
 from torchmatrix.builder.launcher import Launcher
-from torchmatrix.builder.layer import layer_for, torchbench_tree
+from torchmatrix.builder.layer import layer_for, needs_transformers_limit, torchbench_tree
 from torchmatrix.builder.log import BuildLog
 from torchmatrix.builder.parallel import in_parallel
-from torchmatrix.builder.preflight import check_disk, check_driver
+from torchmatrix.builder.preflight import card_problem, check_compile, check_disk
 from torchmatrix.builder.prepared import FailedBuild, Prepared, ReadyBuild, ready_among
 from torchmatrix.builder.probe import probe
-from torchmatrix.builder.resolve import resolve
+from torchmatrix.builder.resolve import Resolutions, resolve
 from torchmatrix.engines.choose import choose_engine
 from torchmatrix.matrix.cases import expand
 from torchmatrix.model.build import Build, Resolved
+from torchmatrix.model.cards import driver_problem
 from torchmatrix.model.case import Workload
 from torchmatrix.model.engine import Engine, Install
 from torchmatrix.model.errors import BuildError, TorchmatrixError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.recipe import Layer, Recipe
-from torchmatrix.sources import recipe_for, source_of
+from torchmatrix.model.releases import numbers
+from torchmatrix.sources import may_have_cuda, recipe_for, source_of
 from torchmatrix.sources.compile_recipe import nvidia_image
 from torchmatrix.sources.upstream.lookup import Lookup, open_lookup
 from torchmatrix.system import console, locks
+from torchmatrix.system.gpus import visible_gpus
 from torchmatrix.system.paths import cache, write_atomically
 
 
@@ -45,12 +48,13 @@ class Builder:
         cases = expand(self.workloads, ["cpu"])
         torchbench = torchbench_tree(self.workloads, self.lookup)
         with locks.building():
-            resolved = resolve(builds, self.lookup)
+            resolved = self._resolve(builds)
+            oldest = self._oldest_torch(resolved) if needs_transformers_limit(cases) else None
             with console.live_status() as status:
 
                 def prepare_one(build: Build) -> Prepared:
                     log = BuildLog(build.name, self.lookup.settings, status)
-                    layer = layer_for(build, cases, torchbench)
+                    layer = layer_for(build, cases, torchbench, oldest)
                     return self._attempt(build, resolved[build.name], layer, log, fresh_probe)
 
                 return in_parallel(builds, prepare_one)
@@ -62,6 +66,34 @@ class Builder:
             if isinstance(build, FailedBuild):
                 raise type(build.error)(f"{build.build.name} could not be built", "see above")
         return ready_among(prepared)
+
+    def built_already(self, builds: Sequence[Build]) -> set[str]:
+        """The names of those that `prepare` would find on the engine."""
+        return {
+            name
+            for name, resolved in self._resolve(builds).items()
+            if isinstance(resolved, Resolved)
+            and source_of(resolved.build).installs
+            and self._as_built(resolved)
+        }
+
+    def _resolve(self, builds: Sequence[Build]) -> Resolutions:
+        card = self.launcher.card() if any(build.cuda for build in builds) else None
+        return resolve(builds, self.lookup, card=card)
+
+    def _oldest_torch(self, resolutions: Resolutions) -> str | None:
+        versions = []
+        for resolved in resolutions.values():
+            if isinstance(resolved, TorchmatrixError):
+                continue
+            if resolved.torch:
+                versions.append(resolved.torch)
+            elif not source_of(resolved.build).installs:
+                with suppress(TorchmatrixError):  # reported when the build is prepared
+                    install = self.engine.adopt(resolved.build)
+                    probed = probe(self.launcher, resolved.build, install, fresh=False)
+                    versions.append(probed.fingerprint.torch)
+        return min(versions, key=numbers, default=None)
 
     def _attempt(
         self,
@@ -93,11 +125,11 @@ class Builder:
     ) -> ReadyBuild:
         build = resolved.build
         cuda = resolved.cuda or build.cuda
-        if cuda and self.launcher.gpus and (driver := self.engine.driver()):
-            check_driver(cuda, driver)
+        if cuda and (card := self.launcher.card()) and (problem := driver_problem(cuda, card)):
+            raise problem
         if source_of(build).installs:
             recipe = recipe_for(resolved, self.lookup.settings)
-            install, is_new = self._install(build.name, recipe, log)
+            install, is_new = self._install(resolved, recipe, log)
         else:
             recipe, install, is_new = None, self.engine.adopt(build), False
         if layer:
@@ -111,7 +143,7 @@ class Builder:
             seconds = float(self._duration_file(recipe).read_text())
         return ReadyBuild(resolved, recipe, install, probed, seconds, is_new)
 
-    def _install(self, name: str, recipe: Recipe, log: BuildLog) -> tuple[Install, bool]:
+    def _install(self, resolved: Resolved, recipe: Recipe, log: BuildLog) -> tuple[Install, bool]:
         """The install, and whether it had to be built."""
         started = time.monotonic()
         if install := self.engine.find(recipe):
@@ -119,6 +151,11 @@ class Builder:
         check_disk(recipe, self.engine.free_bytes())
         if install := self.engine.pull(recipe, log):
             return install, False
+        name, card = resolved.build.name, self.launcher.card() if resolved.cuda else None
+        if recipe.packages:
+            check_compile(resolved, card, self.engine.memory_bytes())
+        elif problem := card_problem(resolved, card):  # it is quick, and its CPU cases will run
+            console.say(f"{name}: warning: {problem}")
         console.say(f"{name}: building {recipe.summary}")
         install = self.engine.install(name, recipe, log)
         write_atomically(self._duration_file(recipe), f"{time.monotonic() - started:.1f}")
@@ -138,15 +175,20 @@ class Builder:
         """CUDA comes from packages if NVIDIA's image cannot be pulled, or if it did before."""
         if not (source_of(resolved.build).compiles and resolved.cuda):
             return resolved
-        from_packages = replace(resolved, nvidia_image=False)
-        for option in (resolved, from_packages):
-            with suppress(BuildError):
-                if self.engine.find(recipe_for(option, self.lookup.settings)):
-                    return option
+        if built := self._as_built(resolved):
+            return built
         if self.engine.can_pull(nvidia_image(resolved.cuda).format("devel")):
             return resolved
         console.say(f"{resolved.build.name}: no NVIDIA image, so the toolkit comes from packages")
-        return from_packages
+        return replace(resolved, nvidia_image=False)
+
+    def _as_built(self, resolved: Resolved) -> Resolved | None:
+        """With the toolkit that the engine has it with, if it has it."""
+        for option in (resolved, replace(resolved, nvidia_image=False)):
+            with suppress(BuildError):
+                if self.engine.find(recipe_for(option, self.lookup.settings)):
+                    return option
+        return None
 
 
 def open_builder(
@@ -164,6 +206,8 @@ def open_builder(
         console.say(
             "No Docker engine found, so builds install into the cache and run on the local engine."
         )
+    if any(map(may_have_cuda, builds)) and (cards := engine.cards()) is not None:
+        gpus = visible_gpus(gpus, cards)
     launcher = Launcher(
         engine=engine,
         settings=matrix.settings,

@@ -6,6 +6,7 @@ from pathlib import Path
 from torchmatrix.builder.preloads import add_preloads
 from torchmatrix.measure.worker import WorkerSpec
 from torchmatrix.model.build import Build
+from torchmatrix.model.cards import Card, first_card
 from torchmatrix.model.engine import Engine, Install, Launch
 from torchmatrix.model.preloads import worker_env
 from torchmatrix.model.settings import Settings
@@ -19,6 +20,10 @@ class Launcher:
     allocator: str  # of the builds that name none
     network: bool
     gpus: str | None  # those that CUDA builds may use
+
+    def card(self) -> Card | None:
+        """The one that cases run on, as it is now, if that can be known without a worker."""
+        return first_card(self.gpus, self.engine.cards() or ()) if self.gpus else None
 
     def worker_spec(
         self, build: Build, install: Install, bundle: Path, *, with_gpus: bool

@@ -1,5 +1,6 @@
 """What the workloads need on top of a build."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,14 +8,21 @@ from torchmatrix.model.build import Build, Tree
 from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.recipe import Layer, Step
+from torchmatrix.model.releases import transformers_for
 from torchmatrix.sources import source_of
 from torchmatrix.sources.recipe_key import key_of
 from torchmatrix.sources.upstream.lookup import Lookup
 from torchmatrix.sources.upstream.trees import pinned_tree
 from torchmatrix.system.paths import asset, file_digest
 
+# Some models install from git, and the OpenCV that all of them get links the two libraries.
+_FOR_TORCHBENCH = ("git", "libgl1", "libglib2.0-0")
 
-def layer_for(build: Build, cases: Sequence[Case], torchbench: Tree | None) -> Layer | None:
+
+def layer_for(
+    build: Build, cases: Sequence[Case], torchbench: Tree | None, oldest_torch: str | None = None
+) -> Layer | None:
+    """`oldest_torch` is among the compared builds, which should all get one transformers."""
     if build.frontend == "cpp":
         program = asset("harness/cpp/nets.cpp")
         steps = [Step("A venv.", "overlay.sh"), Step("The C++ nets.", "libtorch.sh")]
@@ -22,6 +30,8 @@ def layer_for(build: Build, cases: Sequence[Case], torchbench: Tree | None) -> L
         return Layer(key, tuple(steps), compiler=True, files={"nets.cpp": program})
     workloads = [case.workload for case in cases]
     requirements = sorted({line for workload in workloads for line in workload.requirements})
+    if oldest_torch and needs_transformers_limit(cases):
+        requirements = sorted({*requirements, transformers_for(oldest_torch)})
     models = sorted({w.arguments["model"] for w in workloads if w.torchbench})
     # A build of the user's own is not given a compiler: without one its cells are skipped.
     compiles = build.options.get("mode") == "compile" or any(case.compiles for case in cases)
@@ -33,7 +43,14 @@ def layer_for(build: Build, cases: Sequence[Case], torchbench: Tree | None) -> L
         steps.append(Step("TorchBench.", "torchbench.sh", tuple(models)))
     trees = {"torchbench": torchbench} if models and torchbench else {}
     key = key_of(steps, compiler, [tree.ref for tree in trees.values()])
-    return Layer(key, tuple(steps), compiler=compiler, trees=trees)
+    packages = _FOR_TORCHBENCH if models else ()
+    return Layer(key, tuple(steps), compiler=compiler, system_packages=packages, trees=trees)
+
+
+def needs_transformers_limit(cases: Sequence[Case]) -> bool:
+    """Whether transformers is wanted, and nobody has said which."""
+    lines = {line for case in cases for line in case.workload.requirements}
+    return {line for line in lines if re.match(r"transformers(?![\w.-])", line)} == {"transformers"}
 
 
 def torchbench_tree(workloads: Sequence[Workload], lookup: Lookup) -> Tree | None:

@@ -16,7 +16,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _NINJA = re.compile(r"\[(\d+)/(\d+)\] ")
 _COMPILER_ERROR = re.compile(
     r"^\S[^ ]*[:(]\d+[:)\d]*: (fatal )?error\b|^CMake Error|undefined (reference|symbol)"
-    r"|Killed signal terminated|^nvcc fatal"
+    r"|Killed signal terminated|^nvcc fatal|^error: CMake "
 )
 _BUILDER_NOISE = re.compile(r" ?---> |Removing intermediate|Successfully (built|tagged)")
 _EXCERPT_LINES = 15

@@ -1,17 +1,17 @@
 """What can be known to fail before a build starts."""
 
-from torchmatrix.model.errors import MachineError
+import shutil
+
+from torchmatrix.builder.resolve import offers_for_card
+from torchmatrix.model.build import Resolved
+from torchmatrix.model.cards import Card, can_target, cuda_for, unknown_archs
+from torchmatrix.model.errors import BuildError, MachineError
 from torchmatrix.model.recipe import Recipe
-from torchmatrix.model.releases import driver_for, numbers
+from torchmatrix.sources.compile_recipe import archs_of
+from torchmatrix.sources.offer import Offer
+from torchmatrix.system.paths import cache
 
-
-def check_driver(cuda: str, driver: str) -> None:
-    needed = driver_for(cuda)
-    if numbers(driver)[0] < needed:
-        raise MachineError(
-            f"CUDA {cuda} needs driver {needed} or newer and this host has {driver}",
-            "upgrade it, choose an older CUDA, or pass --gpus none to run on the CPU only",
-        )
+_TREE_GIGABYTES = 5  # PyTorch's sources with their submodules, and the wheel
 
 
 def check_disk(recipe: Recipe, free: int | None) -> None:
@@ -20,4 +20,46 @@ def check_disk(recipe: Recipe, free: int | None) -> None:
             f"this build needs about {recipe.gigabytes:.0f} GB of disk and {free / 1e9:.1f} GB are "
             "free",
             "`torchmatrix clean` shows what can go",
+        )
+
+
+def card_problem(resolved: Resolved, card: Card | None) -> MachineError | None:
+    """Why this build would have no code for the card."""
+    build, cuda = resolved.build, resolved.cuda
+    if not (cuda and card and card.capability):
+        return None
+    if offers_for_card(build, [Offer(resolved.torch, resolved.python or "", cuda)], card):
+        return None
+    fix = f"choose cuda: {cuda_for(card.capability)}"
+    if resolved.trees and can_target(cuda, card.capability):
+        fix = f'set cuda_archs: "{card.arch}"'
+    return MachineError(
+        f"this CUDA {cuda} build has no code for the {card.name} (compute capability {card.arch})",
+        f"{fix}, or pass --gpus none if it is for another machine",
+    )
+
+
+def check_compile(resolved: Resolved, card: Card | None, memory: int) -> None:
+    """Raises now what would otherwise show after hours."""
+    cuda = resolved.cuda
+    archs = archs_of(resolved.build, cuda) if cuda else None
+    if cuda and archs and (unknown := unknown_archs(cuda, archs)):
+        raise BuildError(
+            f"CUDA {cuda} cannot compile for {', '.join(unknown)}", 'change "cuda_archs" or "cuda"'
+        )
+    if problem := card_problem(resolved, card):
+        raise problem
+    gigabytes = 6 if cuda else 2  # for a single job, as in docker/scripts/jobs.py
+    if memory < gigabytes * 1e9:
+        raise MachineError(
+            f"this compile needs {gigabytes} GB of memory and the engine has {memory / 1e9:.1f} GB",
+            "give it more, or take a build from pip or conda",
+        )
+    # The tree is fetched into the cache, which may be on another disk than the engine's images.
+    cache().mkdir(parents=True, exist_ok=True)
+    free = shutil.disk_usage(cache()).free
+    if free < _TREE_GIGABYTES * 1e9:
+        raise MachineError(
+            f"the sources need {_TREE_GIGABYTES} GB, and the cache has {free / 1e9:.1f} GB free",
+            "set TORCHMATRIX_CACHE to a folder on a larger disk",
         )

@@ -1,6 +1,7 @@
 """Asks a worker what an installed build really is."""
 
 import json
+import os
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from functools import cache as memoised
@@ -14,7 +15,7 @@ from torchmatrix.model.errors import BuildError, GpuRefusedError
 from torchmatrix.model.names import digest
 from torchmatrix.model.preloads import worker_env
 from torchmatrix.model.protocol import Failure, Fingerprint, Machine, Probe, from_json
-from torchmatrix.sources import source_of
+from torchmatrix.sources import may_have_cuda
 from torchmatrix.system.paths import asset, cache, file_digest, write_atomically
 from torchmatrix.system.scratch import scratch
 
@@ -28,7 +29,10 @@ class Probed:
 def probe(launcher: Launcher, build: Build, install: Install, *, fresh: bool) -> Probed:
     """Remembered unless `fresh`, so that `build` with nothing to do starts no worker."""
     settings = worker_env(build, launcher.allocator), build.allocator, build.openmp
-    key = digest(install.identity, settings, list(build.libraries), launcher.gpus, _harness())
+    # A cluster's nodes may share one cache, and what one of them found says nothing of another.
+    card = launcher.card() if may_have_cuda(build) else None
+    host = os.uname().nodename, launcher.gpus, card and (card.uuid, card.driver)
+    key = digest(install.identity, settings, list(build.libraries), host, _harness())
     path = cache("fingerprints", f"{key}.json")
     if install.identity and not fresh and path.exists():
         probed: Probed = from_json(Probed, json.loads(path.read_text()))
@@ -39,13 +43,14 @@ def probe(launcher: Launcher, build: Build, install: Install, *, fresh: bool) ->
 
 
 def _probe_now(launcher: Launcher, build: Build, install: Install) -> Probed:
-    may_have_cuda = bool(build.cuda) or not source_of(build).installs
-    problem = "GPUs are turned off by --gpus none" if launcher.gpus is None else None
+    problem = None
+    if launcher.gpus is None:
+        problem = "GPUs are turned off, by --gpus none or by CUDA_VISIBLE_DEVICES"
     with scratch() as bundle:
         write_bundle(bundle)
         try:
             probed = _ask(
-                launcher.worker_spec(build, install, bundle, with_gpus=may_have_cuda), build
+                launcher.worker_spec(build, install, bundle, with_gpus=may_have_cuda(build)), build
             )
         except GpuRefusedError as refusal:
             problem = str(refusal)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from torchmatrix.builder.align import align
 from torchmatrix.model import releases
 from torchmatrix.model.build import LATEST, Build, Resolved
+from torchmatrix.model.cards import Card
 from torchmatrix.model.errors import BuildError, TorchmatrixError, UnreachableError
 from torchmatrix.model.releases import numbers
 from torchmatrix.sources import source_of
@@ -16,7 +17,9 @@ from torchmatrix.sources.upstream.trees import pinned_tree
 Resolutions = dict[str, Resolved | TorchmatrixError]  # by build
 
 
-def resolve(builds: Sequence[Build], lookup: Lookup, *, offline_ok: bool = False) -> Resolutions:
+def resolve(
+    builds: Sequence[Build], lookup: Lookup, *, card: Card | None = None, offline_ok: bool = False
+) -> Resolutions:
     """With `offline_ok`, the release tables stand in for whatever cannot be reached."""
     results: Resolutions = {}
     offers: dict[str, list[Offer]] = {}
@@ -25,7 +28,9 @@ def resolve(builds: Sequence[Build], lookup: Lookup, *, offline_ok: bool = False
             results[build.name] = Resolved(build, cuda=build.cuda)
             continue
         try:
-            offers[build.name] = offers_of(build, lookup, offline_ok=offline_ok)
+            found = offers_of(build, lookup, offline_ok=offline_ok)
+            # If none fits, the checks before the build say so.
+            offers[build.name] = offers_for_card(build, found, card) or found
         except TorchmatrixError as error:
             results[build.name] = error
 
@@ -66,6 +71,13 @@ def offers_of(build: Build, lookup: Lookup, *, offline_ok: bool = False) -> list
     versions = sorted({offer.torch or "" for offer in found}, key=numbers)
     fix = f"it has {', '.join(versions)}" if versions else "choose another source or mirror"
     raise BuildError(f"{source.origin(build)} has no {asked}", fix)
+
+
+def offers_for_card(build: Build, offers: Sequence[Offer], card: Card | None) -> list[Offer]:
+    if card is None or card.capability is None:
+        return list(offers)
+    source = source_of(build)
+    return [o for o in offers if not o.cuda or source.runs_on(build, o, card.capability)]
 
 
 def _with_asked_patch(offers: list[Offer], torch: str) -> list[Offer]:

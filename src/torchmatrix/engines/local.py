@@ -15,12 +15,13 @@ from torchmatrix.engines.pipe import STDERR, STDOUT, WORKER_ARGS, Streams
 from torchmatrix.engines.scripts import fetch_tree, run_step, write_certificates
 from torchmatrix.engines.wheels import gather_wheels
 from torchmatrix.model.build import Build, Platform
+from torchmatrix.model.cards import Card
 from torchmatrix.model.engine import Diagnosis, Install, Launch, Log, Pipe, Stored
 from torchmatrix.model.errors import BuildError, InputError, MachineError
 from torchmatrix.model.names import digest
 from torchmatrix.model.recipe import Layer, Package, Recipe, Step
 from torchmatrix.model.settings import Settings
-from torchmatrix.system.gpus import driver_version
+from torchmatrix.system.gpus import host_cards
 from torchmatrix.system.locks import exclusive
 from torchmatrix.system.paths import cache, folder_size, write_atomically
 from torchmatrix.system.platform import local_platform
@@ -49,8 +50,11 @@ class LocalEngine:
     def describe(self) -> str:
         return "local"
 
-    def driver(self) -> str | None:
-        return driver_version()
+    def cards(self) -> Sequence[Card] | None:
+        return host_cards()
+
+    def memory_bytes(self) -> int:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
     def free_bytes(self) -> int | None:
         cache().mkdir(parents=True, exist_ok=True)
@@ -99,7 +103,7 @@ class LocalEngine:
             for name, path in layer.files.items():
                 shutil.copy(path, context / name)
             for name, tree in layer.trees.items():
-                fetch_tree(tree, context / name, self._settings, log)
+                fetch_tree(tree, context / name, self._settings, log, submodules=False)
             self._run(layer.steps, context, log, OVERLAY=str(prefix), PARENT_PYTHON=install.python)
 
         prefix = self._make(digest(install.place, install.identity, layer.key), fill)
@@ -109,11 +113,11 @@ class LocalEngine:
     def start(self, install: Install, launch: Launch) -> Pipe:
         env = _passed_env()
         env["PATH"] = f"{Path(install.python).parent}{os.pathsep}{env['PATH']}"
-        visible = (
-            os.environ.get("CUDA_VISIBLE_DEVICES") if launch.gpus == "all" else launch.gpus or ""
-        )
-        if visible is not None:
-            env["CUDA_VISIBLE_DEVICES"] = visible
+        env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi and Docker number the cards
+        if launch.gpus != "all":
+            env["CUDA_VISIBLE_DEVICES"] = launch.gpus or ""
+        if install.identity and "LD_LIBRARY_PATH" in env:  # the user's own install runs as it is
+            env["LD_LIBRARY_PATH"] = _without_cuda_toolkits(env["LD_LIBRARY_PATH"])
         for name, value in install.env.items():
             kept = env.get(name) if name == "LD_LIBRARY_PATH" else None
             env[name] = f"{value}{os.pathsep}{kept}" if kept else value
@@ -188,6 +192,17 @@ class LocalEngine:
         for number, step in enumerate(steps, 1):
             log.write(f"Step {number}/{len(steps)} : {step.script}\n")
             run_step(step.script, step.args, context, env, log)
+
+
+def _without_cuda_toolkits(search_path: str) -> str:
+    """Their cuBLAS and cuDNN would replace a build's own. A folder with the driver has to stay."""
+
+    def is_toolkit(folder: Path) -> bool:
+        patterns = ("libcudnn*.so*", "libcublas*.so*", "libcudart.so*")
+        has_libraries = any(any(folder.glob(pattern)) for pattern in patterns)
+        return has_libraries and not (folder / "libcuda.so.1").exists()
+
+    return ":".join(each for each in search_path.split(":") if not is_toolkit(Path(each)))
 
 
 def _require_programs(programs: Sequence[str]) -> None:

@@ -41,11 +41,14 @@ def run_step(
         raise BuildError(f"{script} ended with status {status}")
 
 
-def fetch_tree(tree: Tree, dest: Path, settings: Settings, log: Log) -> None:
+def fetch_tree(
+    tree: Tree, dest: Path, settings: Settings, log: Log, *, submodules: bool = True
+) -> None:
     """On the host, so that its ssh keys and git settings serve and none enters an image."""
     log.write(f"Fetching {tree.place}\n")
     source = ["archive", tree.archive] if tree.archive else ["git", tree.place, tree.ref or "HEAD"]
     env = {**os.environ, **settings.step_env(), **settings.git_env()}
+    env["SKIP_SUBMODULES"] = "" if submodules else "1"
     run_step("fetch.sh", [*source, str(dest)], dest.parent, env, log)
 
 

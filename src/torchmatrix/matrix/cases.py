@@ -3,13 +3,13 @@
 import itertools
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.options import OPTIONS
+from torchmatrix.model.options import OPTIONS, Value
 from torchmatrix.system import console
 
 MAX_CASES = 5000
@@ -22,12 +22,7 @@ def expand(workloads: Sequence[Workload], devices: Sequence[str]) -> list[Case]:
         sweeps = {**workload.params, "device": tuple(devices), **workload.options}
         if len(cases) + math.prod(map(len, sweeps.values())) > MAX_CASES:
             raise InputError(f"with {workload.name} there are over {MAX_CASES} cases", "sweep less")
-        for row in itertools.product(*sweeps.values()):
-            values = dict(zip(sweeps, row, strict=True))
-            params = {key: values.pop(key) for key in workload.params}
-            if values["device"] != "cuda":
-                values = {key: value for key, value in values.items() if not OPTIONS[key].cuda_only}
-            case = Case(workload, params, values)
+        for case in _cases_of(workload, sweeps):
             earlier = cases.setdefault(case.name, case).workload
             if (earlier.file, earlier.arguments) != (workload.file, workload.arguments):
                 raise InputError(
@@ -35,6 +30,17 @@ def expand(workloads: Sequence[Workload], devices: Sequence[str]) -> list[Case]:
                     'give one a "name" in the matrix file',
                 )
     return list(cases.values())
+
+
+def _cases_of(workload: Workload, sweeps: Mapping[str, Sequence[Value]]) -> Iterator[Case]:
+    for row in itertools.product(*sweeps.values()):
+        options = dict(zip(sweeps, row, strict=True))
+        params = {key: options.pop(key) for key in workload.params}
+        if options["device"] != "cuda":
+            options = {key: value for key, value in options.items() if not OPTIONS[key].cuda_only}
+        yield Case(workload, params, options)
+        if options["device"] == "cuda" and workload.cuda_params:
+            yield Case(workload, {**params, **workload.cuda_params}, options)
 
 
 def cases_on(matrix: Matrix, devices: Collection[str]) -> list[Case]:

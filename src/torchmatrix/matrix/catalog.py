@@ -51,7 +51,12 @@ WORKLOADS = dict(
 _PHASES = ("all", "forward", "backward", "update")
 _CUDNN = ("deterministic", "benchmark")
 SUITES: dict[str, tuple[Workload, ...]] = {
-    "quick": (WORKLOADS["crnn"], WORKLOADS["alexnet"], WORKLOADS["matmul"]),
+    "quick": (
+        # At the CPU's sizes a GPU mostly waits for launches, so it also gets sizes that fill it.
+        replace(WORKLOADS["crnn"], cuda_params={"batch": 256}),
+        replace(WORKLOADS["alexnet"], cuda_params={"batch": 2048}),
+        replace(WORKLOADS["matmul"], cuda_params={"size": 4096}),
+    ),
     "full": tuple(WORKLOADS.values()),
     "classic-training": (_swept(WORKLOADS["alexnet"], batch=64), WORKLOADS["mnist"]),
     "classic-crnn": (_swept(WORKLOADS["crnn"], grad="on"),),

@@ -17,7 +17,7 @@ from torchmatrix.matrix.workloads import read_workloads, with_sweeps
 from torchmatrix.model.build import Build, Tree
 from torchmatrix.model.errors import unknown
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.sources import source_of
+from torchmatrix.sources import may_have_cuda
 from torchmatrix.system.paths import asset
 
 
@@ -81,7 +81,6 @@ def _baselines(given: Node | Fields, builds: Sequence[Build]) -> dict[str, str]:
         build = by_name.get(name.text())
         if build is None:
             raise name.error(unknown("build", name.text(), by_name))
-        may_have_cuda = build.cuda or not source_of(build).installs
-        if isinstance(given, Fields) and device == "cuda" and not may_have_cuda:
+        if isinstance(given, Fields) and device == "cuda" and not may_have_cuda(build):
             raise name.error(f"{build.name} has no CUDA, so it cannot be the baseline for cuda")
     return {device: name.text() for device, name in names.items()}

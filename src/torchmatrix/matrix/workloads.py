@@ -17,7 +17,7 @@ from torchmatrix.model.case import Workload
 from torchmatrix.model.errors import unknown
 from torchmatrix.model.options import OPTIONS, Value
 
-TORCHBENCH_COMMIT = "01f2ef41cefe392f4bc119892a4ed8850edd7bcd"
+TORCHBENCH_COMMIT = "0e83c440a51cd63464fee34724d01b7c814ce39b"
 
 
 def read_workloads(entry: Node | Fields) -> list[Workload]:
@@ -211,7 +211,8 @@ def _with_values(workload: Workload, key: str, nodes: Sequence[Node]) -> Workloa
         values = tuple(dict.fromkeys(map(OPTION_KEYS[key].read, nodes)))
         return replace(workload, options={**workload.options, key: values})
     values = tuple(dict.fromkeys(_param(workload, key, node) for node in nodes))
-    return replace(workload, params={**workload.params, key: values})
+    larger = {name: value for name, value in workload.cuda_params.items() if name != key}
+    return replace(workload, params={**workload.params, key: values}, cuda_params=larger)
 
 
 def _param(workload: Workload, key: str, node: Node) -> Value:

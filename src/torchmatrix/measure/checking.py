@@ -9,11 +9,15 @@ from torchmatrix.model.run import Agreement
 _REFERENCE = {"dtype": "float64", "autocast": "off", "mode": "eager"}
 
 
-def check_outputs(case: Case, workers: list[Worker], baseline: str) -> list[Agreement]:
+def check_outputs(
+    case: Case, workers: list[Worker], baseline: str, *, at_once: bool = True
+) -> list[Agreement]:
     if case.workload.module == "command":
         return []
     by_name = {worker.name: worker for worker in workers}
-    first = _outputs(workers, case)
+    first: dict[str, Outputs] = {}
+    for batch in [workers] if at_once else [[worker] for worker in workers]:
+        first |= _outputs(batch, case)
 
     def fetch(build: str, take: Take) -> Outputs | None:
         if take == "first":

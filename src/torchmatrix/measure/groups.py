@@ -7,6 +7,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _HEADROOM = 1.25
+_GPU_HEADROOM = 1.1  # less, since what torch has reserved includes its own slack
 _CUDA_CONTEXT = 1e9
 
 
@@ -19,10 +20,14 @@ class MemoryBudget:
     need: float = 0
     gpu_need: float = 0
 
-    def record_peaks(self, peak: int, gpu_peak: int | None) -> None:
+    def record_peaks(self, peak: int, gpu_reserved: int | None) -> None:
         self.need = max(self.need, peak * _HEADROOM)
-        if gpu_peak:
-            self.gpu_need = max(self.gpu_need, gpu_peak * _HEADROOM + _CUDA_CONTEXT)
+        # A case of which not even two fit is timed one build at a time, and groups do not help it.
+        if gpu_reserved and self.pair_fits_on_gpu(gpu_reserved):
+            self.gpu_need = max(self.gpu_need, _gpu_need(gpu_reserved))
+
+    def pair_fits_on_gpu(self, gpu_reserved: int) -> bool:
+        return self.gpu_memory is None or 2 * _gpu_need(gpu_reserved) <= self.gpu_memory
 
     def groups(self, workers: Sequence[T], baselines: Collection[T]) -> list[list[T]]:
         """As few groups as fit, each with the baselines and at least one other worker."""
@@ -37,3 +42,7 @@ class MemoryBudget:
             [worker for worker in workers if worker in baselines or worker in others[index::count]]
             for index in range(count)
         ]
+
+
+def _gpu_need(reserved: int) -> float:
+    return reserved * _GPU_HEADROOM + _CUDA_CONTEXT

@@ -17,7 +17,7 @@ from torchmatrix.model.run import Agreement, AgreementKind
 
 # The largest error as a share of the largest value. Integers must be equal.
 TOLERANCES = {"float64": 1e-8, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
-TF32_TOLERANCE = 1e-2  # cuDNN computes float32 convolutions with a 10-bit mantissa
+TF32_TOLERANCE = 1e-2  # it has a 10-bit mantissa, and cuDNN's convolutions use it by default
 # Gradients are compared by their norm, and more loosely: one rounding can flip a ReLU.
 GRADIENT_FACTOR = 10
 
@@ -37,7 +37,7 @@ class Outputs:
     tensors: dict[str, Tensor]
     inputs: int | None = None  # a checksum
     random: bool = False
-    precisions: tuple[str, ...] = ()  # that the build's own options compute in
+    precisions: tuple[str, ...] = ()  # that the build's own settings compute in
 
     @classmethod
     def unpack(cls, reply: PackedOutputs, options: Mapping[str, Value]) -> "Outputs":
@@ -51,6 +51,8 @@ class Outputs:
             for packed in reply.tensors
         }
         precisions = tuple(str(options[key]) for key in ("dtype", "autocast") if key in options)
+        if reply.tf32:
+            precisions += ("tf32",)
         return cls(tensors, reply.inputs, reply.random, precisions)
 
 
@@ -172,5 +174,5 @@ def _tolerance(dtype: str, case: Case, precisions: tuple[str, ...]) -> float:
     if dtype not in TOLERANCES:
         return TOLERANCES["bfloat16"] if dtype.startswith("float") else 0.0
     used = [dtype, case.options.get("dtype"), case.options.get("autocast"), *precisions]
-    tf32 = TF32_TOLERANCE if case.device == "cuda" and dtype != "float64" else 0.0
+    tf32 = TF32_TOLERANCE if "tf32" in precisions and dtype != "float64" else 0.0
     return max(tf32, *(TOLERANCES.get(str(name), 0.0) for name in used))

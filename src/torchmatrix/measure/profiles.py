@@ -10,6 +10,7 @@ from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import (
     Conditions,
     Failure,
+    Kernel,
     Operator,
     Profiled,
     ProfileTurn,
@@ -21,6 +22,7 @@ from torchmatrix.model.run import Profile
 
 _MOST_STEPS = 20  # the profiler takes far longer to read an event than to record it
 _KEPT = 40
+_NAME_LENGTH = 240  # of a kernel, whose template arguments can fill pages
 
 
 def profiles(case: Case, workers: Sequence[Worker], steps: int, turns: int) -> list[Profile]:
@@ -66,7 +68,32 @@ def _profile(build: str, case: str, conditions: Conditions, turns: list[Profiled
     operators = [Operator(*key, inner[key], _short(seconds[key])) for key in largest[:_KEPT]]
     operators += [Operator(name, "other shapes", name, _short(s)) for name, s in rest.items()]
     step = _short(statistics.fmean(turn.seconds for turn in kept))
-    return Profile(build, case, step, tuple(operators), **vars(conditions))
+    busy = [turn.gpu_seconds for turn in kept if turn.gpu_seconds is not None]
+    return Profile(
+        build=build,
+        case=case,
+        seconds=step,
+        operators=tuple(operators),
+        gpu_kernels=_mean_kernels(kept),
+        gpu_seconds=_short(statistics.fmean(busy)) if busy else None,
+        **vars(conditions),
+    )
+
+
+def _mean_kernels(turns: Sequence[Profiled]) -> tuple[Kernel, ...]:
+    by_name: dict[str, list[Kernel]] = defaultdict(list)
+    for turn in turns:
+        for kernel in turn.gpu_kernels:
+            by_name[kernel.name[:_NAME_LENGTH]].append(kernel)
+    means = [
+        Kernel(
+            name=name,
+            launches=round(sum(kernel.launches for kernel in found) / len(turns), 2),
+            seconds=_short(sum(kernel.seconds for kernel in found) / len(turns)),
+        )
+        for name, found in by_name.items()
+    ]
+    return tuple(sorted(means, key=lambda kernel: -kernel.seconds))
 
 
 def _short(seconds: float) -> float:

@@ -9,11 +9,11 @@ from dataclasses import replace
 from torchmatrix.measure.checking import check_outputs
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.profiles import profiles
-from torchmatrix.measure.turns import Turns
+from torchmatrix.measure.turns import GpuFullError, Turns
 from torchmatrix.measure.worker import Worker, WorkerSpec, ask_all, close_cases, outcome_of
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import Counters, Failure, ReadCounters, Turn
-from torchmatrix.model.run import Agreement, Outcome, Pressure, Profile, Round, Run, Sample
+from torchmatrix.model.run import Agreement, Outcome, Plan, Pressure, Profile, Round, Run, Sample
 
 # Workers import torch at once to save time, but one by one in these rounds, to time the import.
 _IMPORT_ROUNDS = (2, 14, 28)
@@ -30,6 +30,7 @@ class Rounds:
         self._memory = memory
         self._wait_for_calm = True  # not on a machine that is crowded all the time
         self._steps = {s.case: s.steps for finished in run.rounds for s in finished.samples}
+        self._one_at_a_time = {s.case for r in run.rounds for s in r.samples if s.alone}  # cases
         self._outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
 
     def measure(self, number: int, wanted: Collection[str], turn_count: int) -> Round:
@@ -71,25 +72,20 @@ class Rounds:
         checked: list[Agreement] = []
         crowded = 0.0
         for case in cases:
-            turns = Turns(
-                case, self._workers_for(group, case), plan, shuffler, self._steps.get(case.name, 1)
-            )
-            for sample in sorted(
-                turns.take(wait_for_calm=self._wait_for_calm), key=lambda s: s.build
-            ):
-                self._memory.record_peaks(sample.peak_memory, sample.peak_gpu_memory)
-                latencies = sample.latencies if number <= _LATENCY_ROUNDS else {}
-                samples.append(replace(sample, group=index, latencies=latencies))
-            self._steps[case.name], self._wait_for_calm = turns.steps, turns.found_calm
-            crowded += turns.crowded_seconds
-            self._record(*turns.outcomes)
-            for phase, seconds in turns.phases.items():
-                phases[phase] += seconds
+            for turns, taken in self._time_case(case, group, plan, shuffler):
+                for sample in sorted(taken, key=lambda sample: sample.build):
+                    self._memory.record_peaks(sample.peak_memory, turns.reserved_gpu_memory)
+                    latencies = sample.latencies if number <= _LATENCY_ROUNDS else {}
+                    alone = case.name in self._one_at_a_time
+                    samples.append(replace(sample, group=index, latencies=latencies, alone=alone))
+                crowded += turns.crowded_seconds
+                for phase, seconds in turns.phases.items():
+                    phases[phase] += seconds
             if number == 1:
                 checking = time.monotonic()
-                checked += check_outputs(
-                    case, self._workers_for(group, case), self._baselines[case.device]
-                )
+                workers, baseline = self._workers_for(group, case), self._baselines[case.device]
+                at_once = case.name not in self._one_at_a_time
+                checked += check_outputs(case, workers, baseline, at_once=at_once)
                 phases["outputs"] += time.monotonic() - checking
         pressure = replace(
             _pressure_between(before, _read_counters(group)), crowded=round(crowded, 3)
@@ -105,6 +101,29 @@ class Rounds:
             phases=phases,
         )
 
+    def _time_case(
+        self, case: Case, group: list[Worker], plan: Plan, shuffler: random.Random
+    ) -> list[tuple[Turns, list[Sample]]]:
+        """In turns, or where the builds do not fit on the GPU together, one after the other."""
+
+        def take(workers: list[Worker]) -> tuple[Turns, list[Sample]]:
+            turns = Turns(case, workers, plan, shuffler, self._steps.get(case.name, 1))
+            try:
+                samples = turns.take(wait_for_calm=self._wait_for_calm)
+            finally:
+                self._record(*turns.outcomes)
+            self._steps[case.name], self._wait_for_calm = turns.steps, turns.found_calm
+            return turns, samples
+
+        if case.name not in self._one_at_a_time:
+            try:
+                return [take(self._workers_for(group, case))]
+            except GpuFullError:
+                close_cases(group)
+                self._one_at_a_time.add(case.name)
+        workers = self._workers_for(group, case)
+        return [take([worker]) for worker in shuffler.sample(workers, len(workers))]
+
     def _estimate_memory(self, cases: Sequence[Case]) -> None:
         """One call of each case in its baseline alone, unless there is surely room for all."""
         is_small = all(case.workload.is_built_in for case in cases)
@@ -118,7 +137,10 @@ class Rounds:
                 try:
                     worker.open(case, checking=False)()
                     turn = worker.ask(Turn(steps=1), worker.time_limit(case))
-                    self._memory.record_peaks(turn.peak_memory, turn.peak_gpu_memory)
+                    self._memory.record_peaks(turn.peak_memory, turn.reserved_gpu_memory)
+                    reserved = turn.reserved_gpu_memory
+                    if reserved and not self._memory.pair_fits_on_gpu(reserved):
+                        self._one_at_a_time.add(case.name)
                     close_cases([worker])
                 except Failure as failure:
                     self._record(outcome_of(failure, worker, case, "the first call"))
@@ -138,7 +160,11 @@ class Rounds:
         group, *others = self._memory.groups(wanted, baseline)
         if others or not all(worker.is_running for worker in group):
             self._end_all_but(group)
-        return profiles(case, self._workers_for(group, case), self._steps[name], turns)
+        workers = self._workers_for(group, case)
+        batches = [[worker] for worker in workers] if name in self._one_at_a_time else [workers]
+        return [
+            each for batch in batches for each in profiles(case, batch, self._steps[name], turns)
+        ]
 
     def drop(self, builds: Collection[str]) -> None:
         for worker in [worker for worker in self._workers if worker.name in builds]:

@@ -9,11 +9,21 @@ from dataclasses import dataclass, field, replace
 
 from torchmatrix.measure.worker import SETUP_LIMIT, Worker, outcome_of
 from torchmatrix.model.case import Case
-from torchmatrix.model.protocol import Close, CountNeighbours, Failure, Reply, Timed, Turn
+from torchmatrix.model.protocol import (
+    Close,
+    CountNeighbours,
+    Failure,
+    GpuReading,
+    ReadGpu,
+    Reply,
+    Timed,
+    Turn,
+)
 from torchmatrix.model.run import Outcome, Plan, Sample, Work
 
 _MOST_STEPS = 200_000
-_PREEMPTED = 0.1  # of a turn spent waiting for a core
+_PREEMPTED = 0.1  # of a turn, that some thread spent waiting for a core
+_LEAST_FREE = 0.05  # of a GPU's memory. With less, cuDNN settles for slower kernels in some builds.
 _CALM_WAIT = 2.0  # seconds of crowded turns to take again: about what a round's start costs
 
 Lap = dict[str, Timed]  # one turn of each build
@@ -26,6 +36,11 @@ class _Tally:
     turns: list[Timed] = field(default_factory=list)
     peaks: list[int] = field(default_factory=list)  # of memory, in dropped turns too
     latencies: Counter[int] = field(default_factory=Counter)
+    gpu: GpuReading | None = None
+
+
+class GpuFullError(Exception):
+    """The builds do not fit on the GPU together, which is no fault of the one that ran out."""
 
 
 class Turns:
@@ -41,8 +56,11 @@ class Turns:
         self.phases: dict[str, float] = {}
         self.crowded_seconds = 0.0
         self.found_calm = False
+        self.reserved_gpu_memory = 0  # the most of any one build
+        self._is_shared = len(workers) > 1
 
     def take(self, *, wait_for_calm: bool = True) -> list[Sample]:
+        """Raises GpuFullError. The caller must then close the cases."""
         started = time.monotonic()
         self._set_up()
         set_up = time.monotonic()
@@ -59,8 +77,12 @@ class Turns:
         for lap in laps:
             for name, turn in lap.items():
                 self._tallies[name].turns.append(turn)
+                self.reserved_gpu_memory = max(
+                    self.reserved_gpu_memory, turn.reserved_gpu_memory or 0
+                )
         if self._case.device == "cuda":  # those turns saw only when each step was launched
             laps = [self._lap("a step", replace(request, synchronise_each=True))]
+            self._read_gpu()
         for lap in laps:
             for name, turn in lap.items():
                 self._tallies[name].latencies.update(turn.latencies)
@@ -70,11 +92,25 @@ class Turns:
     def _set_up(self) -> None:
         self._shuffler.shuffle(self._workers)
         pending = {worker: worker.open(self._case, checking=False) for worker in self._workers}
-        opened = self._ask_each("setup", lambda worker: pending[worker]())
+        # Every reply is read before any is judged, so that none is left in a pipe.
+        replies = {worker: _reply_or_failure(wait) for worker, wait in pending.items()}
+        opened = self._ask_each("setup", lambda worker: _unless_failed(replies[worker]))
         for worker in self._workers:
             reply = opened[worker.name]
             worker.shareable.setdefault(self._case.workload.name, list(reply.shareable))
             self._tallies[worker.name] = _Tally(Work(**reply.work))
+
+    def _read_gpu(self) -> None:
+        def read(worker: Worker) -> GpuReading | None:
+            if worker.spec.frontend != "python":
+                return None
+            return worker.ask(ReadGpu(self.steps), worker.time_limit(self._case))
+
+        for name, reading in self._ask_each("a step", read).items():
+            self._tallies[name].gpu = reading
+            is_full = reading and reading.free_memory < _LEAST_FREE * reading.total_memory
+            if is_full and self._is_shared:
+                raise GpuFullError
 
     def _timed_laps(self, request: Turn, count: int, retake_seconds: float) -> list[Lap]:
         """Laps that another program crowded are taken again. They count only if none was calm."""
@@ -147,6 +183,8 @@ class Turns:
             try:
                 replies[worker.name] = ask(worker)
             except Failure as failure:
+                if failure.out_of_gpu_memory and self._is_shared:
+                    raise GpuFullError from None
                 self._workers.remove(worker)
                 self.outcomes.append(outcome_of(failure, worker, self._case, doing))
         return replies
@@ -154,6 +192,7 @@ class Turns:
     def _sample(self, name: str) -> Sample:
         tally = self._tallies[name]
         peaks, half = tally.peaks, len(tally.peaks) // 2
+        on_gpu = (tally.gpu.processes or 0) if tally.gpu else 0
         growth_per_turn = (peaks[-1] - peaks[-1 - half]) / max(half, 1)
         return Sample(
             build=name,
@@ -163,8 +202,23 @@ class Turns:
             first_call=tally.first_call,
             faults=round(statistics.fmean(turn.faults for turn in tally.turns), 2),
             peak_memory=peaks[-1],
-            peak_gpu_memory=tally.turns[-1].peak_gpu_memory,
+            peak_gpu_memory=max(turn.peak_gpu_memory or 0 for turn in tally.turns) or None,
             latencies=dict(sorted(tally.latencies.items())),
             work=tally.work,
             growth=round(growth_per_turn * (len(tally.turns) // 2)),
+            gpu=tally.gpu,
+            other_gpu_processes=max(on_gpu - len(self._workers), 0),
         )
+
+
+def _reply_or_failure(wait: Callable[[], Reply]) -> Reply | Failure:
+    try:
+        return wait()
+    except Failure as failure:
+        return failure
+
+
+def _unless_failed(reply: Reply | Failure) -> Reply:
+    if isinstance(reply, Failure):
+        raise reply
+    return reply

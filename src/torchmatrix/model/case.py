@@ -16,6 +16,7 @@ class Workload:
     arguments: Mapping[str, str] = field(default_factory=dict)  # for setup, not in case names
     params: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
     options: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)  # device, threads, …
+    cuda_params: Mapping[str, Value] = field(default_factory=dict)  # one more value, on a GPU only
     folder: Path | None = None  # what `files` are relative to
     files: tuple[Path, ...] = ()
     requirements: tuple[str, ...] = ()

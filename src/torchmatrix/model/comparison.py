@@ -45,6 +45,8 @@ class Timing:
     two_modes: bool
     leak: float | None  # bytes per step
     work: Work
+    kernel_share: float | None = None  # of a step's time, in which the GPU runs a kernel
+    bound: Literal["launch-bound", "kernel-bound"] | None = None
 
 
 @dataclass(frozen=True)

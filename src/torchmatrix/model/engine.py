@@ -1,11 +1,12 @@
 """What the builder and the runner ask of an engine."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from torchmatrix.model.build import Build, Platform
+from torchmatrix.model.cards import Card
 from torchmatrix.model.recipe import Layer, Recipe
 
 
@@ -88,8 +89,10 @@ class Engine(Protocol):
 
     def describe(self) -> str: ...
 
-    def driver(self) -> str | None:
-        """The version of NVIDIA's driver, if it can be known without a worker."""
+    def cards(self) -> Sequence[Card] | None:
+        """NVIDIA's, as they are now. None for an engine on another host."""
+
+    def memory_bytes(self) -> int: ...
 
     def free_bytes(self) -> int | None: ...
 

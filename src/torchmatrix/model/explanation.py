@@ -1,6 +1,7 @@
 """Why one build is slower than another."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from torchmatrix.model.run import Profile
 
@@ -28,6 +29,18 @@ class Part:
 
 
 @dataclass(frozen=True)
+class KernelChange:
+    """A GPU kernel in the slow build, against the fast one. Figures are per step."""
+
+    name: str
+    change: Literal["added", "removed", "changed"]
+    slow_launches: float
+    fast_launches: float
+    slow_seconds: float
+    fast_seconds: float
+
+
+@dataclass(frozen=True)
 class Gap:
     """A decided comparison, split up by the two builds' profiles."""
 
@@ -37,3 +50,4 @@ class Gap:
     factor: float
     operators: tuple[Part, ...]  # largest first; none if the profiles do not show the gap
     shapes: tuple[Part, ...]
+    kernels: tuple[KernelChange, ...] = ()  # on a GPU, the largest differences first

@@ -15,10 +15,11 @@ class Step:
 
 
 _CALLS = {
-    "compile.sh": ("jobs.py", "runtime.py", "wheels.sh"),
+    "compile.sh": ("configured.py", "jobs.py", "runtime.py", "wheels.sh"),
     "compiled.sh": ("conda.py", "wheels.sh"),
     "overlay.sh": ("parent.py",),
     "preload.sh": ("conda.py",),
+    "torchbench.sh": ("torchbench.py",),
 }
 
 
@@ -67,6 +68,7 @@ class Layer:
     key: str
     steps: tuple[Step, ...]
     compiler: bool = False
+    system_packages: tuple[str, ...] = ()  # the local engine uses the host's
     files: Mapping[str, Path] = field(default_factory=dict)
     trees: Mapping[str, Tree] = field(default_factory=dict)
 

@@ -43,12 +43,14 @@ RELEASES = (
     Release("2.10.0", (10, 14), ("12.6", "12.8", "13.0"), "12.8"),
     Release("2.11.0", (10, 14), ("12.6", "12.8", "13.0"), "13.0"),
     Release("2.12.1", (10, 14), ("12.6", "13.0", "13.2"), "13.0"),
-    Release("2.13.0", (10, 14), ("12.6", "13.0", "13.2"), "13.0"),
+    Release("2.13.0", (10, 14), ("12.6", "12.9", "13.0", "13.2"), "13.0"),
     Release("2.14.0", (10, 14), ("12.6", "13.0", "13.2"), "13.0"),
 )
 OLDEST = (1, 13)
 LAST_TORCHTEXT = (2, 3)
 LAST_CUDA11 = (2, 7)
+# PyTorch calls these experimental, and their indexes lack some of the domain libraries.
+EXPERIMENTAL_CUDAS = ("13.2",)
 MINIMUM_DRIVER = {11: 450, 12: 525, 13: 580}
 
 
@@ -90,6 +92,12 @@ def toolkit_of(cuda: str) -> Toolkit:
     return known or Toolkit(cuda, cuda + ".0-cudnn-{}-ubuntu24.04", archs)
 
 
+def wheel_archs(torch: str, cuda: str) -> str:
+    """The architectures that PyTorch's own wheels have code for."""
+    has_volta = (12, 8) <= numbers(cuda) < (13,) and (2, 8) <= numbers(torch)[:2] <= (2, 10)
+    return f"7.0;{_TO_BLACKWELL}" if has_volta else toolkit_of(cuda).archs
+
+
 LIBRARY_REPOS = {"torchvision": "vision", "torchaudio": "audio", "torchtext": "text"}
 
 
@@ -104,6 +112,14 @@ def library_version(library: str, torch: str) -> str:
         return f"{major if major > 1 else 0}.{minor}.{patch}"
     series = minor + (15 if major > 1 else 1)
     return f"0.{series}.{0 if (library, series) == ('torchtext', 18) else patch}"
+
+
+def transformers_for(torch: str) -> str:
+    """Each release of transformers ignores a torch that it finds too old, and pip cannot tell."""
+    for oldest_torch, limit in (((2, 6), ""), ((2, 2), "<5"), ((2, 1), "<4.56"), ((2, 0), "<4.52")):
+        if numbers(torch) >= oldest_torch:
+            return f"transformers{limit}"
+    return "transformers<4.47"
 
 
 def numpy_for(torch: str | None) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from torchmatrix.model.options import Value
-from torchmatrix.model.protocol import FailureKind, Fingerprint, Operator
+from torchmatrix.model.protocol import FailureKind, Fingerprint, GpuReading, Kernel, Operator
 
 Arguments = dict[str, str | list[str] | None]  # a request's fields that chose what to measure
 
@@ -51,6 +51,11 @@ class BuildRecord:
     build_seconds: float | None = None
     size: int | None = None
 
+    @property
+    def gpu_problem(self) -> str | None:
+        """Why a build that has CUDA cases cannot run them."""
+        return self.fingerprint.gpu_problem if self.fingerprint and "cuda" in self.devices else None
+
 
 @dataclass(frozen=True)
 class CaseRecord:
@@ -72,9 +77,12 @@ class Gate:
         return self.workloads.get(workload, self.threshold)
 
 
-def default_budget(cells: int) -> float:
-    """150 s for the default suite's three builds and three cases, and more in proportion."""
-    return 150.0 * max(1, cells / 9)
+def default_budget(cells: int, on_gpu: int = 0) -> float:
+    """150 s for the default suite's three builds and three cases, and more in proportion.
+
+    A cell `on_gpu` counts twice: each round it must create a context and load cuDNN's kernels.
+    """
+    return 150.0 * max(1, (cells + on_gpu) / 9)
 
 
 @dataclass(frozen=True)
@@ -125,6 +133,9 @@ class Sample:
     work: Work = Work()
     growth: int = 0  # of the peak memory, over the second half of the turns
     group: int = 0  # where not all builds fit in memory at once; a baseline is in each
+    alone: bool = False  # the builds had the GPU one after the other, so their turns are not paired
+    gpu: GpuReading | None = None
+    other_gpu_processes: int = 0
 
 
 @dataclass(frozen=True)
@@ -197,6 +208,9 @@ class Profile:
     onednn: bool
     flush_denormal: bool
     denormals: float  # their share of the weights and inputs
+    options: dict[str, Value | None] = field(default_factory=dict)  # as read back from torch
+    gpu_kernels: tuple[Kernel, ...] = ()
+    gpu_seconds: float | None = None  # in which at least one of them ran
 
 
 @dataclass(frozen=True)
@@ -225,6 +239,7 @@ class Run:
     resumed: int = 0
     profiles: tuple[Profile, ...] = ()
     shards: Shards | None = None
+    gpu_missing: str | None = None  # why CUDA cases that the matrix names are not among the cases
     rounds: tuple[Round, ...] = ()
 
     @property
@@ -237,6 +252,17 @@ class Run:
         if self.shards and self.shards.closings is not None:
             return self.shards.closings
         return (self.rounds[-1].number,) if self.ended == "budget" and self.rounds else ()
+
+    @property
+    def gpu_problems(self) -> list[str]:
+        """Why CUDA cases that were asked for did not run. --gpus none asks for none."""
+        if self.arguments.get("gpus", "all") is None:
+            return []
+        found = [self.gpu_missing] if self.gpu_missing else []
+        if any(case.device == "cuda" for case in self.cases):
+            stuck = [build for build in self.builds if build.gpu_problem]
+            found += [f"{build.name} cannot use the GPU: {build.gpu_problem}" for build in stuck]
+        return found
 
     @property
     def has_failure(self) -> bool:

@@ -1,5 +1,6 @@
 """Vega-Lite charts as SVG, in a light and a dark theme."""
 
+import importlib.util
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -52,7 +53,14 @@ def label(text: str) -> str:
     return _UNPRINTABLE.sub(" ", text)
 
 
+def can_draw() -> bool:
+    """A machine that only measures may lack the renderer. Its reports then have no charts."""
+    return importlib.util.find_spec("vl_convert") is not None
+
+
 def svg_files(charts: Iterable[Chart]) -> dict[str, str]:
+    if not can_draw():
+        return {}
     import vl_convert
 
     return {

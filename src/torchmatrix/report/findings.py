@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import duration, factor, plural
+from torchmatrix.report.gpu import gpu_findings
 
 _SLOW_FIRST_CALL = 3  # times the other build's
 _HELD_BACK = 0.05  # of a run's time
@@ -13,7 +14,7 @@ _HELD_BACK = 0.05  # of a run's time
 
 def findings(run: Run, analysis: Analysis) -> list[str]:
     """Worst first."""
-    kinds = (_shards, _failures, _cold_starts, _machine, _notes)
+    kinds = (_shards, _failures, gpu_findings, _cold_starts, _machine, _notes)
     return [finding for kind in kinds for finding in kind(run, analysis)]
 
 

@@ -13,7 +13,9 @@ from torchmatrix.report.answer import answer
 from torchmatrix.report.charts import charts
 from torchmatrix.report.figures import MISSING, duration, size, throughput
 from torchmatrix.report.findings import findings
+from torchmatrix.report.gpu import kernel_table, kernel_time
 from torchmatrix.report.markdown import machine, method
+from torchmatrix.report.page import plain_table
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("html_page")),
@@ -25,7 +27,7 @@ _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 def html(run: Run, analysis: Analysis, library: str) -> str:
-    drawn = charts(run, analysis)
+    drawn = charts(run, analysis) if library else []
     differing = {build: why.listed(found) for build, found in analysis.differences.items()}
     return _TEMPLATES.get_template("report.html.j2").render(
         answer=answer(run, analysis),
@@ -63,6 +65,8 @@ def _cases(run: Run, analysis: Analysis) -> list[dict[str, Any]]:
     for gap in analysis.gaps:
         build = gap.fast.build if gap.slow.build == baselines[gap.case] else gap.slow.build
         cells[build, gap.case]["why"] = why.located(gap)
+        if gap.kernels:
+            cells[build, gap.case]["kernels"] = plain_table(kernel_table(gap))
     names = [build.name for build in run.builds if not build.failure]
     columns = {name: index for index, name in enumerate(names)}
     for found in all_pairs(run, analysis.series):
@@ -85,6 +89,7 @@ def _cell(cell: Cell) -> dict[str, Any]:
             ("p50 and p99", f"{duration(timing.p50)}, {duration(timing.p99)}"),
             ("Peak memory", size(timing.peak_memory)),
             ("GPU memory", size(timing.peak_gpu_memory)),
+            ("Time in kernels", kernel_time(timing)),
             ("Page faults per step", f"{timing.faults:,.0f}"),
         ]
     return {

@@ -8,8 +8,10 @@ from torchmatrix.model.run import Run
 from torchmatrix.report import tables
 from torchmatrix.report.answer import answer
 from torchmatrix.report.charts import charts
+from torchmatrix.report.drawing import can_draw
 from torchmatrix.report.figures import confidence, plural, size
 from torchmatrix.report.findings import findings
+from torchmatrix.report.gpu import gpu_state
 from torchmatrix.report.page import Block, Bullets, Code, Heading, Strong, as_markdown, section
 from torchmatrix.report.why import why
 
@@ -21,7 +23,7 @@ _ENDINGS = {
 
 
 def markdown(run: Run, analysis: Analysis) -> str:
-    pictures = [chart.picture for chart in charts(run, analysis)]
+    pictures = [chart.picture for chart in charts(run, analysis)] if can_draw() else []
     return as_markdown(
         [
             Heading("PyTorch builds compared", 1),
@@ -55,6 +57,8 @@ def machine(run: Run, analysis: Analysis) -> Iterator[str]:
                 f"GPU of {build.name}: {gpu.name}, {size(gpu.memory)}, driver {gpu.driver}; "
                 f"TF32 {'on for ' + ' and '.join(tf32) if tf32 else 'off'}"
             )
+    if state := gpu_state(run):
+        yield state
     if noises := [found.noise for found in analysis.comparisons if found.noise is not None]:
         yield (
             f"Noise: a round's ratio varies by {statistics.median(noises):.1%} (SD) in the median "

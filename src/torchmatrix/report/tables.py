@@ -5,6 +5,7 @@ from torchmatrix.model.comparison import Analysis, Cell, Comparison
 from torchmatrix.model.run import BuildRecord, Run
 from torchmatrix.report.answer import differences
 from torchmatrix.report.figures import MISSING, duration, factor, interval, plural, size, throughput
+from torchmatrix.report.gpu import kernel_time
 from torchmatrix.report.page import Table
 
 
@@ -44,8 +45,17 @@ def speed(run: Run, analysis: Analysis) -> Table:
         if timing and timing.work.optimised is False:
             build += " (not optimised)"
         figures = (duration(timing.seconds), throughput(timing)) if timing else (MISSING, MISSING)
-        rows.append((cell.case, build, *figures, *judged, outputs(cell)))
-    headers = ("Case", "Build", "Time", "Throughput", "Speedup", "Interval", "Verdict", "Outputs")
+        rows.append((cell.case, build, *figures, *judged, outputs(cell), kernel_time(timing)))
+    headers: tuple[str, ...] = (
+        "Case",
+        "Build",
+        "Time",
+        "Throughput",
+        "Speedup",
+        "Interval",
+        "Verdict",
+    )
+    headers += ("Outputs", "In kernels")
     return Table(headers, rows, ("Time", "Throughput", "Speedup")).filled()
 
 

@@ -7,6 +7,7 @@ from torchmatrix.model.comparison import Analysis, decided
 from torchmatrix.model.explanation import OUTSIDE, Difference, Gap, Part
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import factor
+from torchmatrix.report.gpu import kernel_table
 from torchmatrix.report.page import Block, Bullets, Code, section
 
 _SHOWN_DIFFERENCES, _SHOWN_PARTS = 8, 3
@@ -18,7 +19,12 @@ def why(run: Run, analysis: Analysis) -> list[Block]:
         for build, found in analysis.differences.items()
     ]
     gaps = Bullets([f"On {gap.case}, {located(gap)}" for gap in analysis.gaps])
-    return section("Why", Bullets(differing), hazards(analysis), gaps, *next_step(run, analysis))
+    kernels: list[Block] = []
+    for gap in analysis.gaps:
+        if gap.kernels:
+            kernels += [f"The kernels that differ on {gap.case}, per step:", kernel_table(gap)]
+    blocks = Bullets(differing), hazards(analysis), gaps, *kernels, *next_step(run, analysis)
+    return section("Why", *blocks)
 
 
 def listed(found: Sequence[Difference]) -> str:

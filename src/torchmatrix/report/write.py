@@ -10,13 +10,14 @@ from pathlib import Path
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
-from torchmatrix.report.drawing import script
+from torchmatrix.report.drawing import can_draw, script
 from torchmatrix.report.files import report_files
 from torchmatrix.report.machines import machines
 from torchmatrix.report.page import Block, as_markdown, as_text
 from torchmatrix.report.terminal import summary
 from torchmatrix.store.files import save_files
 from torchmatrix.store.runs import load_run, machine_folders
+from torchmatrix.system import console
 from torchmatrix.system.paths import cache, write_atomically
 
 
@@ -41,6 +42,9 @@ def _write(folder: Path) -> tuple[Run, Analysis]:
 
 def _library() -> str:
     """Kept, since bundling it takes a second."""
+    if not can_draw():
+        console.say("The report has no charts, since vl-convert-python is not installed.")
+        return ""
     path = cache("scripts", f"vega-{version('vl-convert-python')}.js")
     with suppress(OSError):
         return path.read_text(encoding="utf-8")

@@ -13,6 +13,10 @@ from torchmatrix.model.run import Plan, Run
 from torchmatrix.store.runs import save_round, save_run
 from torchmatrix.system import console
 
+# Every cell on a GPU is profiled, for its share of kernel time, so those get more time.
+_GPU_FACTOR = 5
+_LEAST_GPU_SECONDS = 60
+
 
 class Measurement:
     def __init__(self, run: Run, rounds: Rounds, folder: Path) -> None:
@@ -58,17 +62,22 @@ class Measurement:
         self._rounds.drop(builds)
 
     def profile(self, seconds: float, turns: int) -> None:
-        """The cases with a decided gap, largest first, until the time is up."""
-        deadline = time.monotonic() + seconds
+        """The cases with a decided gap, largest first, and then the other cases on a GPU."""
+        started, analysis = time.monotonic(), analyse(self.run)
+        on_gpu = {case.name for case in self.run.cases if case.device == "cuda"}
         builds: dict[str, set[str]] = {}  # by case
-        for gap in decided(analyse(self.run).comparisons):
+        for gap in decided(analysis.comparisons):
             builds.setdefault(gap.case, set()).update((gap.build, gap.baseline))
-        for case, names in builds.items():
+        for cell in analysis.cells:
+            if cell.timing and cell.case in on_gpu:
+                builds.setdefault(cell.case, set()).add(cell.build)
+        for number, (case, names) in enumerate(builds.items()):
+            allowed = max(_GPU_FACTOR * seconds, _LEAST_GPU_SECONDS) if case in on_gpu else seconds
+            if number > 0 and time.monotonic() - started > allowed:
+                continue
             kept = [profile for profile in self.run.profiles if profile.case != case]
             taken = self._rounds.profile(case, names, turns)
             self._update(replace(self.run, profiles=(*kept, *taken)))
-            if time.monotonic() > deadline:
-                return
 
     def _update(self, run: Run) -> None:
         self.run = run

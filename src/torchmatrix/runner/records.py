@@ -80,7 +80,10 @@ def baselines(builds: Sequence[BuildRecord], configured: Mapping[str, str]) -> d
     """For each device, the configured build if it runs there, else the first one that does."""
     chosen = {}
     for device in ("cpu", "cuda"):
-        able = [build.name for build in builds if device in build.devices]
-        if able:
-            chosen[device] = configured[device] if configured.get(device) in able else able[0]
+        able = [build for build in builds if device in build.devices]
+        if device == "cuda":
+            able = [build for build in able if not build.gpu_problem] or able
+        names = [build.name for build in able]
+        if names:
+            chosen[device] = configured[device] if configured.get(device) in names else names[0]
     return chosen

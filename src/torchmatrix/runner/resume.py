@@ -30,7 +30,7 @@ def _changes(run: Run, now: Run) -> Iterator[str]:
         yield f"it ran on another machine or engine ({run.host.kind}, {run.host.engine})"
     builds = {build.name: build for build in now.builds}
     for build in run.builds:
-        if not build.failure and _content(build) != _content(builds.get(build.name)):
+        if not build.failure and not _is_same(build, builds.get(build.name)):
             yield f"the build {build.name} has changed"
     cases = {case.name: case for case in now.cases}
     for case in run.cases:
@@ -38,5 +38,14 @@ def _changes(run: Run, now: Run) -> Iterator[str]:
             yield f"the workload of {case.name} has changed"
 
 
-def _content(build: BuildRecord | None) -> object:
-    return build and (build.fingerprint, build.env, build.options, build.allocator, build.recipe)
+def _is_same(stored: BuildRecord, today: BuildRecord | None) -> bool:
+    if not (today and today.fingerprint and stored.fingerprint):
+        return False
+    found = today.fingerprint
+    if stored.fingerprint.cuda_libraries is None:
+        # It had no GPU, or an earlier version recorded less of CUDA, and in other words.
+        newer = ("cudnn", "magma", "cuda_libraries", "foreign_libraries", "gpu_problem")
+        found = replace(found, **{name: getattr(stored.fingerprint, name) for name in newer})
+    settings = ("env", "options", "allocator", "recipe")
+    is_set_alike = all(getattr(stored, name) == getattr(today, name) for name in settings)
+    return is_set_alike and found == stored.fingerprint

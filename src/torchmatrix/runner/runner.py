@@ -103,9 +103,12 @@ class Runner:
     def _rounds(self, run: Run, ready: Sequence[ReadyBuild], cases: Sequence[Case]) -> Rounds:
         machine = ready[0].probed.machine
         gpus = [each.fingerprint.gpu for each in ready if each.fingerprint.gpu]
+        gpu_memory = [gpu.memory for gpu in gpus]
+        if gpus and (card := self.launcher.card()) and card.free_memory is not None:
+            gpu_memory.append(card.free_memory)  # other programs may hold some of it
         memory = MemoryBudget(
             memory=self.memory or machine.available or machine.memory,
-            gpu_memory=min((gpu.memory for gpu in gpus), default=None),
+            gpu_memory=min(gpu_memory, default=None),
         )
         return Rounds([self.worker_spec(each) for each in ready], cases, run, memory)
 

@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from torchmatrix.model.build import LATEST, Build, Tree
 from torchmatrix.model.errors import InputError
-from torchmatrix.model.releases import numbers
+from torchmatrix.model.releases import matches, numbers
 from torchmatrix.model.run import BuildRecord, Run
 from torchmatrix.sources import source_of
 from torchmatrix.store.runs import load_header, run_folders
@@ -53,6 +53,8 @@ def _pinned(build: Build, record: BuildRecord | None) -> Build:
     if not (found and source_of(build).installs):
         return build
     python = build.python or ".".join(map(str, numbers(found.python)[:2]))
+    if build.cuda and found.cuda and matches(build.cuda, found.cuda):
+        build = replace(build, cuda=found.cuda)  # its minor too depends on what else is selected
     names_its_code = build.wheel or build.tree != Tree()
     if build.torch != LATEST or names_its_code:
         return replace(build, python=python)

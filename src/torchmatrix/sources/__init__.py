@@ -23,6 +23,11 @@ def source_of(build: Build) -> Source:
     return SOURCES[build.source].variant(build)
 
 
+def may_have_cuda(build: Build) -> bool:
+    """The user's own install need not say so."""
+    return bool(build.cuda) or not source_of(build).installs
+
+
 def why_not(build: Build, platform: Platform) -> str | None:
     source = source_of(build)
     return None if source.is_custom(build) else source.why_not(build, platform)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from torchmatrix.model.build import Resolved
+from torchmatrix.model.build import Build, Resolved
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.recipe import Package, Recipe, Step, Toolchain, cuda_arguments
 from torchmatrix.model.releases import library_version, matches, numbers, numpy_for, toolkit_of
@@ -47,6 +47,13 @@ def nvidia_image(cuda: str) -> str:
     return f"nvidia/cuda:{toolkit_of(cuda).image}"
 
 
+def archs_of(build: Build, cuda: str) -> str | None:
+    """What a compile is for, such as 8.0;9.0+PTX. None where the user wrote names, as Ampere."""
+    written = build.build_env.get("TORCH_CUDA_ARCH_LIST") or build.cuda_archs
+    archs = (written or toolkit_of(cuda).archs).replace(";", " ").split()
+    return ";".join(archs) if all(len(numbers(arch)) == 2 for arch in archs) else None
+
+
 def compile_recipe(resolved: Resolved, base_image: str) -> Recipe:
     """The build's switches must have their defaults filled in."""
     build, cuda = resolved.build, _cuda(resolved)
@@ -84,7 +91,8 @@ def _cuda(resolved: Resolved) -> _Cuda:
         return _Cuda()
     switches = build.switches
     pin = f"cuda-version {cuda}.*"
-    magma = (pin, "magma") if switches["magma"] else ()
+    # MAGMA needs a BLAS, and left to itself the solver would add OpenBLAS to any build.
+    magma = (pin, "magma", f"libblas * *{build.blas}") if switches["magma"] else ()
     if resolved.nvidia_image:
         return _Cuda(image=nvidia_image(cuda), specs=magma)
     cudnn = (pin, "cudnn 8.*" if numbers(cuda) < (12, 2) else "cudnn") if switches["cudnn"] else ()

@@ -6,16 +6,17 @@ from dataclasses import replace
 
 from torchmatrix.model import releases
 from torchmatrix.model.build import LATEST, Build, Platform, Resolved, Tree
+from torchmatrix.model.cards import Capability, runs_on, unknown_archs
 from torchmatrix.model.case import spelled
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.recipe import Recipe, Step, cuda_arguments
-from torchmatrix.model.releases import RELEASES, TOOLKITS, matches, numbers, release_of
+from torchmatrix.model.releases import RELEASES, TOOLKITS, numbers, release_of
 from torchmatrix.sources.availability import (
     platform_problem,
     release_problem,
     system_python_problem,
 )
-from torchmatrix.sources.compile_recipe import SWITCHES, compile_recipe
+from torchmatrix.sources.compile_recipe import SWITCHES, archs_of, compile_recipe
 from torchmatrix.sources.offer import Offer, pythons_for
 from torchmatrix.sources.pins import conda_pins, pinned_conda_steps, pinned_wheel_steps
 from torchmatrix.sources.source import INSTALL_KEYS, KeyConflictError, Mismatch, Source
@@ -61,9 +62,15 @@ class Compiled(Source):
         if not _is_chosen(build):
             return _of_versions(build, [release.torch for release in RELEASES])
         version = _version_in_name(build.tree) if build.torch == LATEST else build.torch
-        cuda = _toolkit(build, version) or _toolkit(build, None)
+        cudas = _toolkits(build, version) or _toolkits(build, None)
         pythons = [build.python] if build.python else pythons_for(version)
-        return [Offer(version, python, cuda) for python in pythons]
+        return [Offer(version, python, cuda) for python in pythons for cuda in cudas]
+
+    def runs_on(self, build: Build, offer: Offer, capability: Capability) -> bool:
+        cuda = offer.cuda or ""
+        archs = archs_of(build, cuda)
+        has_code = archs is None or (runs_on(archs, capability) and not unknown_archs(cuda, archs))
+        return has_code and super().runs_on(build, offer, capability)
 
     def resolve(self, build: Build, offer: Offer, lookup: Lookup) -> Resolved:
         return replace(super().resolve(build, offer, lookup), trees=_trees(build, offer, lookup))
@@ -82,7 +89,10 @@ class Compiled(Source):
         if tree.repo and found.commit and found.commit != tree.ref:
             wrong.append((f"commit {tree.ref}", f"it is {found.commit}"))
         # PyTorch's build turns a feature off with only a warning when it cannot find it.
-        for switch, is_there in (("onednn", bool(found.onednn)), ("cudnn", bool(found.cudnn))):
+        features = {"onednn": bool(found.onednn), "cudnn": bool(found.cudnn)}
+        if found.gpu:  # older releases know of MAGMA only once CUDA has started
+            features["magma"] = bool(found.magma)
+        for switch, is_there in features.items():
             wanted = self.switches(build).get(switch, is_there)
             if wanted != is_there and SWITCHES[switch] not in build.build_env:
                 wrong.append((f"{switch}: {spelled(wanted)}", "the build came out the other way"))
@@ -140,24 +150,25 @@ def _filled(tree: Tree, package: str, ref: str | None, lookup: Lookup) -> Tree:
 
 def _of_versions(build: Build, versions: list[str]) -> list[Offer]:
     return [
-        Offer(version, python, _toolkit(build, version))
+        Offer(version, python, cuda)
         for version in versions
-        if not build.cuda or _toolkit(build, version)
+        for cuda in _toolkits(build, version)
         for python in pythons_for(version)
     ]
 
 
-def _toolkit(build: Build, torch: str | None) -> str | None:
-    """The newest fitting toolkit among those that this torch was released for."""
+def _toolkits(build: Build, torch: str | None) -> list[str | None]:
+    """The fitting toolkits among those that this torch was released for."""
     if not build.cuda:
-        return None
+        return [None]
     known = [toolkit.cuda for toolkit in TOOLKITS]
     if torch:
         newer = numbers(torch) > numbers(RELEASES[-1].torch)
         release = release_of(torch) or (RELEASES[-1] if newer else None)
         known = list(release.cudas) if release else []
-    major = [cuda for cuda in known if numbers(cuda)[0] == numbers(build.cuda)[0]]
+    of_that_major = [cuda for cuda in known if numbers(cuda)[0] == numbers(build.cuda)[0]]
     if "." in build.cuda:
-        return build.cuda if major or not torch else None
-    fallback = None if torch else f"{build.cuda}.0"
-    return max((cuda for cuda in major if matches(build.cuda, cuda)), key=numbers, default=fallback)
+        return [build.cuda] if of_that_major or not torch else []
+    if not of_that_major and not torch:
+        return [f"{build.cuda}.0"]
+    return list(of_that_major)

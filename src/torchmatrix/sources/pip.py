@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from torchmatrix.model.build import LATEST, Build, Platform, Resolved
+from torchmatrix.model.cards import Capability, runs_on
 from torchmatrix.model.errors import BuildError, UnreachableError
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.recipe import Recipe, Step, index_arguments
@@ -17,6 +18,7 @@ from torchmatrix.model.releases import (
     numbers,
     numpy_for,
     release_of,
+    wheel_archs,
 )
 from torchmatrix.sources.availability import platform_problem, release_problem
 from torchmatrix.sources.offer import Offer, pythons_for
@@ -75,6 +77,10 @@ class Pip(Source):
                 for cuda in cudas
             ]
         return found
+
+    def runs_on(self, build: Build, offer: Offer, capability: Capability) -> bool:
+        archs = wheel_archs(offer.torch or "", offer.cuda or "")
+        return runs_on(archs, capability) and super().runs_on(build, offer, capability)
 
     def resolve(self, build: Build, offer: Offer, lookup: Lookup) -> Resolved:
         resolved = super().resolve(build, offer, lookup)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from torchmatrix.model.build import Build, Platform, Resolved, Tree
+from torchmatrix.model.cards import Capability, can_target
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.recipe import Recipe, Step
@@ -61,6 +62,10 @@ class Source(Protocol):
     def table_offers(self, build: Build, lookup: Lookup) -> list[Offer]:
         """What the release tables say, for rendering with no network."""
         return self.offers(build, lookup)
+
+    def runs_on(self, build: Build, offer: Offer, capability: Capability) -> bool:
+        """Whether a CUDA offer has code for such a card, as far as can be known beforehand."""
+        return can_target(offer.cuda or "", capability)
 
     def conflict(self, build: Build, offer: Offer, lookup: Lookup) -> str | None:
         """Why an offer cannot be installed after all. It is asked only of the chosen one."""

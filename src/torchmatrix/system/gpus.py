@@ -1,14 +1,39 @@
 """The GPUs of this host, without starting a worker."""
 
-import re
+import os
 import subprocess
+from collections.abc import Sequence
+
+from torchmatrix.model.cards import Card, granted_gpus
+from torchmatrix.model.releases import numbers
 
 
-def driver_version() -> str | None:
-    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+def host_cards() -> tuple[Card, ...]:
+    fields = "index,uuid,name,driver_version,memory.free"
+    rows = _query(f"{fields},compute_cap") or _query(fields)  # old drivers lack that field
+    return tuple(
+        Card(
+            index=int(index),
+            uuid=uuid,
+            name=name,
+            driver=driver,
+            capability=numbers("".join(capability)) or None,
+            free_memory=int(free) << 20 if free.isdigit() else None,
+        )
+        for index, uuid, name, driver, free, *capability in rows
+    )
+
+
+def visible_gpus(asked: str | None, cards: Sequence[Card]) -> str | None:
+    return granted_gpus(asked, os.environ.get("CUDA_VISIBLE_DEVICES"), cards)
+
+
+def _query(fields: str) -> list[list[str]]:
+    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
     try:
         listing = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return None
-    found = re.match(r"\d+(\.\d+)+", listing)
-    return found[0] if found else None
+        return []
+    # It prints its complaints on stdout too.
+    rows = [line.split(", ") for line in listing.splitlines()]
+    return [row for row in rows if len(row) == fields.count(",") + 1 and row[0].isdigit()]

@@ -36,8 +36,9 @@ def _host_lock(mode: int, waiting: str) -> Iterator[None]:
     """Plain flock: it needs a shared mode, and every version of torchmatrix must respect it."""
     with suppress(FileExistsError):
         os.close(os.open(_HOST_LOCK, os.O_CREAT | os.O_EXCL))
-        _HOST_LOCK.chmod(0o644)
-    with _HOST_LOCK.open() as file:
+        _HOST_LOCK.chmod(0o666)
+    # NFS gives an exclusive lock only to a writer. Another user's file may be closed to writers.
+    with _HOST_LOCK.open("r+" if os.access(_HOST_LOCK, os.W_OK) else "r") as file:
         try:
             fcntl.flock(file, mode | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -9,11 +9,13 @@ from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.commands.explain.experiments import Experiment, evaluate
 from torchmatrix.commands.explain.factors import Factor, Side, factors
 from torchmatrix.commands.explain.page import explanation
+from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.protocol import Fingerprint, Operator
 from torchmatrix.model.run import BuildRecord, Profile
 from torchmatrix.model.variation import Variation
 from torchmatrix.report.markdown import markdown
 
+CASE = Case(Workload("w"), {}, {"device": "cpu"})
 FOUND = Fingerprint("2.8.0", "3.12.1", blas="mkl", onednn="3.7", openmp=("gnu",), config="x")
 
 
@@ -77,7 +79,9 @@ def test_only_what_differs_is_equalised(found, state, name):
     slow = Side(
         BuildRecord("b", "pip", fingerprint=replace(FOUND, **found)), replace(fast.profile, **state)
     )
-    assert [each.name for each in factors(slow, fast) if not each.is_equal] == [name] * bool(name)
+    assert [each.name for each in factors(slow, fast, CASE) if not each.is_equal] == [name] * bool(
+        name
+    )
 
 
 def test_the_interval_of_a_share_holds_its_rate():

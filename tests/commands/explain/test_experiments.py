@@ -16,7 +16,7 @@ def seconds(env, options):
     ("keys", "conclusion"),
     [
         ("options: {threads: 1}", "The cause is the thread count (1 against 2)"),
-        ("options: {grad: on}", "The cause is the options (grad on against unset)"),
+        ("options: {grad: on}", "The cause is the option grad (on against unset)"),
         (
             "options: {threads: 1}, env: {OMP_WAIT_POLICY: passive}",
             "The cause is the thread count (1 against 2): making that equal removes 100%",

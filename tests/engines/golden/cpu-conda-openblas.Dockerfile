@@ -1,4 +1,4 @@
-# torch 2.5.1 from conda-forge, CPU, openblas, Python 3.12
+# torch 2.13.0 from conda-forge, CPU, openblas, Python 3.12
 # Written by torchmatrix. Build it with `docker build .` in this folder.
 ARG BASE_IMAGE=debian:bookworm-slim
 
@@ -18,5 +18,5 @@ ENV PATH=$PREFIX/bin:$PATH
 ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR
 COPY conda.py ./
 # Python and PyTorch.
-RUN ["sh", "step.sh", "conda.py", "python 3.12.*", "pytorch ==2.5.1 cpu_generic*", \
+RUN ["sh", "step.sh", "conda.py", "python 3.12.*", "pytorch ==2.13.0 cpu_generic*", \
      "libblas * *openblas", "numpy"]

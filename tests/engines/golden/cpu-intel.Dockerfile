@@ -1,4 +1,4 @@
-# torch 2.5.1 with Intel's extension from a wheel index, Python 3.12
+# torch 2.8.0 with Intel's extension from a wheel index, Python 3.12
 # Written by torchmatrix. Build it with `docker build .` in this folder.
 ARG BASE_IMAGE=debian:bookworm-slim
 
@@ -21,7 +21,7 @@ COPY conda.py wheels.sh ./
 RUN ["sh", "step.sh", "conda.py", "python 3.12.*"]
 # PyTorch.
 RUN ["sh", "step.sh", "wheels.sh", "--index", "https://download.pytorch.org/whl/cpu", \
-     "torch==2.5.1", "intel-extension-for-pytorch==2.5.*", "intel-openmp", "setuptools", \
+     "torch==2.8.0", "intel-extension-for-pytorch==2.8.*", "intel-openmp", "setuptools", \
      "numpy"]
 ENV \
     LD_PRELOAD=$PREFIX/lib/libiomp5.so \

@@ -1,4 +1,4 @@
-# torch 2.5.1 from a wheel index, Python 3.12
+# torch 2.13.0 from a wheel index, Python 3.12
 # Written by torchmatrix. Build it with `docker build .` in this folder.
 ARG BASE_IMAGE=debian:bookworm-slim
 
@@ -21,4 +21,4 @@ COPY conda.py wheels.sh ./
 RUN ["sh", "step.sh", "conda.py", "python 3.12.*"]
 # PyTorch.
 RUN ["sh", "step.sh", "wheels.sh", "--index", "https://download.pytorch.org/whl/cpu", \
-     "torch==2.5.1", "numpy"]
+     "torch==2.13.0", "numpy"]

@@ -1,4 +1,4 @@
-# torch 2.5.1 from source, CPU, openblas, Python 3.12
+# torch 2.13.0 from source, CPU, openblas, Python 3.12
 # Written by torchmatrix. Build it with `docker build .` in this folder.
 ARG BASE_IMAGE=debian:bookworm-slim
 
@@ -23,17 +23,17 @@ RUN ["sh", "step.sh", "conda.py", "python 3.12.*", "ccache", "openblas * openmp*
 # What PyTorch's build runs.
 RUN ["sh", "step.sh", "wheels.sh", "build", "wheel", "setuptools<80", "cmake<4", "ninja", \
      "packaging", "pyyaml", "requests", "six", "typing-extensions", "numpy"]
-COPY compile.sh jobs.py runtime.py wheels.sh fetch.sh ./
+COPY compile.sh configured.py jobs.py runtime.py wheels.sh fetch.sh ./
 
 FROM toolchain AS compile
 ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR
 ENV CCACHE_DIR=/cache
-RUN ["sh", "step.sh", "fetch.sh", "git", "https://github.com/pytorch/pytorch.git", "v2.5.1", \
+RUN ["sh", "step.sh", "fetch.sh", "git", "https://github.com/pytorch/pytorch.git", "v2.13.0", \
      "/work/torch"]
 # The wheel of torch.
 RUN ["sh", "step.sh", "compile.sh", "torch", "", "USE_CUDA=0", "BLAS=OpenBLAS", \
      "WITH_BLAS=open", "BUILD_TEST=0", "USE_DISTRIBUTED=0", "USE_ROCM=0", "USE_XPU=0", \
-     "USE_CUDNN=0", "USE_MAGMA=0", "USE_NATIVE_ARCH=0", "PYTORCH_BUILD_VERSION=2.5.1", \
+     "USE_CUDNN=0", "USE_MAGMA=0", "USE_NATIVE_ARCH=0", "PYTORCH_BUILD_VERSION=2.13.0", \
      "PYTORCH_BUILD_NUMBER=1"]
 
 FROM tools

@@ -36,7 +36,7 @@ RUN ["sh", "step.sh", "conda.py", "--cuda", "11.8", "python 3.12.*", "ccache", "
 # What PyTorch's build runs.
 RUN ["sh", "step.sh", "wheels.sh", "build", "wheel", "setuptools<80", "cmake<4", "ninja", \
      "packaging", "pyyaml", "requests", "six", "typing-extensions", "numpy"]
-COPY compile.sh jobs.py runtime.py wheels.sh fetch.sh ./
+COPY compile.sh configured.py jobs.py runtime.py wheels.sh fetch.sh ./
 
 FROM toolchain AS compile
 ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR

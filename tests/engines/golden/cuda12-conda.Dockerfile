@@ -1,4 +1,4 @@
-# torch 2.5.1 from conda-forge, CUDA 12, mkl, Python 3.12
+# torch 2.13.0 from conda-forge, CUDA 12, mkl, Python 3.12
 # Written by torchmatrix. Build it with `docker build .` in this folder.
 ARG BASE_IMAGE=debian:bookworm-slim
 
@@ -19,4 +19,4 @@ ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR
 COPY conda.py ./
 # Python and PyTorch.
 RUN ["sh", "step.sh", "conda.py", "--cuda", "12", "python 3.12.*", \
-     "pytorch ==2.5.1 cuda12*_mkl*", "libblas * *mkl", "numpy"]
+     "pytorch ==2.13.0 cuda12*_mkl*", "libblas * *mkl", "numpy"]

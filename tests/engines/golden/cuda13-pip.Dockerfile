@@ -1,4 +1,4 @@
-# torch 2.14.0 from a wheel index, Python 3.12
+# torch 2.13.0 from a wheel index, Python 3.12
 # Written by torchmatrix. Build it with `docker build .` in this folder.
 ARG BASE_IMAGE=debian:bookworm-slim
 
@@ -20,5 +20,5 @@ COPY conda.py wheels.sh ./
 # Python, as the conda builds have it.
 RUN ["sh", "step.sh", "conda.py", "python 3.12.*"]
 # PyTorch.
-RUN ["sh", "step.sh", "wheels.sh", "--index", "https://download.pytorch.org/whl/cu132", \
-     "torch==2.14.0", "numpy"]
+RUN ["sh", "step.sh", "wheels.sh", "--index", "https://download.pytorch.org/whl/cu130", \
+     "torch==2.13.0", "numpy"]

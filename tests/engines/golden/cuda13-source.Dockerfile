@@ -1,7 +1,7 @@
-# torch 2.14.0 from source, CUDA 13.2, mkl, Python 3.12
+# torch 2.13.0 from source, CUDA 13.0, mkl, Python 3.12
 # Written by torchmatrix. Build it with `docker build .` in this folder.
-ARG BASE_IMAGE=nvidia/cuda:13.2.1-cudnn-runtime-ubuntu24.04
-ARG TOOLCHAIN_IMAGE=nvidia/cuda:13.2.1-cudnn-devel-ubuntu24.04
+ARG BASE_IMAGE=nvidia/cuda:13.0.2-cudnn-runtime-ubuntu24.04
+ARG TOOLCHAIN_IMAGE=nvidia/cuda:13.0.2-cudnn-devel-ubuntu24.04
 
 # The installers, in a layer that every build on this base shares.
 FROM ${BASE_IMAGE} AS tools
@@ -31,23 +31,23 @@ ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR
 RUN ["sh", "step.sh", "apt.sh", "curl", "g++", "git", "make"]
 COPY conda.py wheels.sh ./
 # Python, the compiler cache and the libraries to link.
-RUN ["sh", "step.sh", "conda.py", "--cuda", "13.2", "python 3.12.*", "ccache", "mkl-devel", \
+RUN ["sh", "step.sh", "conda.py", "--cuda", "13.0", "python 3.12.*", "ccache", "mkl-devel", \
      "mkl-include"]
 # What PyTorch's build runs.
 RUN ["sh", "step.sh", "wheels.sh", "build", "wheel", "setuptools<80", "cmake<4", "ninja", \
      "packaging", "pyyaml", "requests", "six", "typing-extensions", "numpy"]
-COPY compile.sh jobs.py runtime.py wheels.sh fetch.sh ./
+COPY compile.sh configured.py jobs.py runtime.py wheels.sh fetch.sh ./
 
 FROM toolchain AS compile
 ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR
 ENV CCACHE_DIR=/cache
-RUN ["sh", "step.sh", "fetch.sh", "git", "https://github.com/pytorch/pytorch.git", "v2.14.0", \
+RUN ["sh", "step.sh", "fetch.sh", "git", "https://github.com/pytorch/pytorch.git", "v2.13.0", \
      "/work/torch"]
 # The wheel of torch.
 RUN ["sh", "step.sh", "compile.sh", "torch", "", "USE_CUDA=1", \
      "TORCH_CUDA_ARCH_LIST=7.5;8.0;8.6;9.0;10.0;12.0+PTX", "BLAS=MKL", "WITH_BLAS=mkl", \
      "BUILD_TEST=0", "USE_DISTRIBUTED=0", "USE_ROCM=0", "USE_XPU=0", "USE_CUDNN=1", \
-     "USE_MAGMA=0", "USE_NATIVE_ARCH=0", "PYTORCH_BUILD_VERSION=2.14.0", \
+     "USE_MAGMA=0", "USE_NATIVE_ARCH=0", "PYTORCH_BUILD_VERSION=2.13.0", \
      "PYTORCH_BUILD_NUMBER=1"]
 
 FROM tools
@@ -56,6 +56,6 @@ ARG PYPI_MIRROR CONDA_MIRROR DEBIAN_MIRROR
 COPY compiled.sh conda.py wheels.sh ./
 COPY --from=compile /work/out/ wheels/
 # The wheels.
-RUN ["sh", "step.sh", "compiled.sh", "numpy", "--cuda", "13.2", "python 3.12.*"]
+RUN ["sh", "step.sh", "compiled.sh", "numpy", "--cuda", "13.0", "python 3.12.*"]
 ENV \
     LD_LIBRARY_PATH=$PREFIX/lib/python3.12/site-packages/torch/lib:$PREFIX/lib

@@ -1,6 +1,7 @@
 """`bench`: from selected builds to a report."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,17 +10,17 @@ from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
 from torchmatrix.builder.prepared import Prepared, ReadyBuild, exit_code, ready_among
 from torchmatrix.commands.bench.branch import branch_matrix
 from torchmatrix.commands.bench.cluster import bench_on_ray
+from torchmatrix.commands.bench.gpu import gpu_missing, require_gpu
 from torchmatrix.commands.bench.request import BenchRequest
 from torchmatrix.matrix.cases import planned_cases, shard_of
 from torchmatrix.matrix.selection import chosen_builds
 from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case
-from torchmatrix.model.errors import InputError, MachineError, unknown
+from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.run import Gate, Plan, Run, Shards, default_budget
 from torchmatrix.report.figures import plural
 from torchmatrix.report.write import write_report
-from torchmatrix.runner.records import devices_of
 from torchmatrix.runner.runner import Runner, cases_for, open_runner
 from torchmatrix.runner.versions import pin_to_run
 from torchmatrix.store.runs import latest_folder, load_header, new_folder
@@ -48,7 +49,7 @@ def bench(request: BenchRequest) -> int:
         if not ready_among(prepared):
             return exit_code(prepared)
         if request.require_gpu:
-            _require_gpu(ready_among(prepared))
+            require_gpu(ready_among(prepared))
         run, cases = _new_run(runner, request, matrix, prepared)
         run = _measure(runner, request, run, ready_among(prepared), cases, start_up)
     return int(run.has_failure) or exit_code(prepared)
@@ -95,14 +96,14 @@ def _new_run(
     if shards:  # with its part of the error budget, a shard stops where the whole run would have
         plan = replace(plan, error=plan.error * len(cases) / len(shards.cases))
     run = runner.new_run(prepared, cases, plan, matrix.baselines)
-    return replace(run, arguments=to_stored(request), shards=shards), cases
+    missing = gpu_missing(matrix, ready_among(prepared))
+    return replace(run, arguments=to_stored(request), shards=shards, gpu_missing=missing), cases
 
 
 def _default_budget(ready: Sequence[ReadyBuild], cases: Sequence[Case]) -> float:
-    cells = [
-        case for build in ready for case in cases if case.device == "cpu" or build.fingerprint.gpu
-    ]
-    return default_budget(len(cells))
+    devices = Counter(case.device for case in cases)
+    on_gpu = devices["cuda"] * sum(build.fingerprint.gpu is not None for build in ready)
+    return default_budget(devices["cpu"] * len(ready) + on_gpu, on_gpu)
 
 
 def _measure(
@@ -137,15 +138,3 @@ def _measure(
 def _with_limits(plan: Plan, request: BenchRequest) -> Plan:
     margin, precision = request.margin or plan.margin, request.precision or plan.precision
     return replace(plan, margin=margin, precision=precision)
-
-
-def _require_gpu(ready: Sequence[ReadyBuild]) -> None:
-    on_gpu = [build for build in ready if "cuda" in devices_of(build)]
-    if not on_gpu:
-        raise MachineError("--require-gpu: no selected build can use a GPU", "select a CUDA build")
-    for build in on_gpu:
-        if problem := build.fingerprint.gpu_problem:
-            raise MachineError(
-                f"--require-gpu: {build.build.name} has no GPU: {problem}",
-                "`torchmatrix doctor` says how to fix that",
-            )

@@ -1,16 +1,17 @@
 """What this machine has and lacks, and how to fix it."""
 
 import runpy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from torchmatrix.arguments.shared import BaseRequest
 from torchmatrix.commands.doctor.mirrors import diagnose_mirrors
 from torchmatrix.engines.choose import choose_engine
 from torchmatrix.engines.docker.images import host_debian_mirror
 from torchmatrix.engines.local import LocalEngine
+from torchmatrix.model.cards import Card, runs_on
 from torchmatrix.model.engine import Diagnosis, Engine
 from torchmatrix.model.errors import MachineError
-from torchmatrix.model.releases import MINIMUM_DRIVER, numbers
+from torchmatrix.model.releases import MINIMUM_DRIVER, TOOLKITS, numbers
 from torchmatrix.model.settings import Settings
 from torchmatrix.sources.upstream.lookup import open_lookup
 from torchmatrix.system.paths import asset
@@ -38,22 +39,35 @@ def _diagnose(settings: Settings, engine_name: str) -> Iterator[Diagnosis]:
     except MachineError as error:
         yield Diagnosis("engine", "problem", error.cause, error.fix)
         engine = LocalEngine(settings)
-    yield _driver(engine.driver())
+    yield _driver(engine.cards())
+    yield from map(_card, engine.cards() or ())
     yield _disk(engine.free_bytes())
     yield from _cpu()
     debian = settings.mirrors.debian or host_debian_mirror()
     yield from diagnose_mirrors(open_lookup(settings), debian if engine.name == "docker" else None)
 
 
-def _driver(version: str | None) -> Diagnosis:
-    if version is None:
+def _driver(cards: Sequence[Card] | None) -> Diagnosis:
+    if not cards:
         fix = "CUDA cases are skipped; on a machine with a GPU, install NVIDIA's driver"
         return Diagnosis("driver", "warning", "nvidia-smi finds no GPU", fix)
+    version = cards[0].driver
     for cuda, needed in MINIMUM_DRIVER.items():
         if numbers(version)[0] < needed:
             found = f"{version} is too old for CUDA {cuda}"
             return Diagnosis("driver", "warning", found, f"upgrade it to {needed} or newer")
     return Diagnosis("driver", "ok", f"{version} runs every CUDA up to {max(MINIMUM_DRIVER)}")
+
+
+def _card(card: Card) -> Diagnosis:
+    subject = f"GPU {card.index}"
+    if card.capability is None:
+        return Diagnosis(subject, "ok", card.name)
+    served = [each.cuda for each in TOOLKITS if runs_on(each.archs, card.capability)]
+    found = f"{card.name} (compute capability {card.arch})"
+    if not served:
+        return Diagnosis(subject, "warning", f"{found} is in no wheel", "compile with cuda_archs")
+    return Diagnosis(subject, "ok", f"{found} runs the wheels for CUDA {', '.join(served)}")
 
 
 def _disk(free: int | None) -> Diagnosis:

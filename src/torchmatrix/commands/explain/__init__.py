@@ -55,7 +55,7 @@ def explain(request: ExplainRequest) -> int:
         if largest:
             [case] = [case for case in cases if case.name == largest.case]
             slow, fast = ready if largest.speedup > 1 else reversed(ready)
-            found = factors(_side(run, slow, case), _side(run, fast, case))
+            found = factors(_side(run, slow, case), _side(run, fast, case), case)
             left = request.budget - spent
             experiments = _equalise(runner, (slow, fast), case, found, left, folder / "equalised")
     show(explanation(run, analysis, largest, experiments), folder / "explanation.md")

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from torchmatrix.model.case import spelled
-from torchmatrix.model.options import OPTIONS, Value
+from torchmatrix.model.case import Case, spelled
+from torchmatrix.model.options import OPTIONS, Option, Value
 from torchmatrix.model.preloads import ALLOCATORS
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.run import BuildRecord, Profile
@@ -14,6 +14,7 @@ _THREADS = r"\w+_NUM_THREADS|OMP_THREAD_LIMIT|(OMP|MKL)_DYNAMIC"
 _ALLOCATOR = r"MALLOC_\w+|GLIBC_TUNABLES|THP_MEM_ALLOC_ENABLE|(TC|MI)MALLOC_\w+"
 _OPENMP = r"(KMP|GOMP)_\w+|OMP_(WAIT_POLICY|PROC_BIND|PLACES|SCHEDULE)"
 _ISA = r"\w+_MAX_CPU_ISA|MKL_ENABLE_INSTRUCTIONS|MKL_CBWR|ATEN_CPU_CAPABILITY|OPENBLAS_CORETYPE"
+_CUDA = r"\w+_TF32_\w*OVERRIDE|CUDA_\w+|CUBLAS_\w+|TORCH_CUDNN_\w+|PYTORCH_\w*ALLOC_CONF"
 _HAVE_A_FACTOR = ("threads", "onednn", "flush_denormal")
 _LEVELS = ("DEFAULT", "AVX2", "AVX512")
 # Runtimes differ in what they do when nothing is set.
@@ -46,6 +47,11 @@ class Side:
         assert self.record.fingerprint
         return self.record.fingerprint
 
+    def value_of(self, option: Option) -> Value | None:
+        """As the build sets it, or else as the workload has left it."""
+        observed = self.profile.options if self.profile else {}
+        return self.record.options.get(option.name, observed.get(option.name, option.neutral))
+
     def env(self, pattern: str) -> dict[str, str]:
         return {k: v for k, v in self.found.environment.items() if re.fullmatch(pattern, k)}
 
@@ -54,10 +60,20 @@ class Side:
         return [path for path in paths if re.search(pattern, path)]
 
 
-def factors(slow: Side, fast: Side) -> list[Factor]:
+def factors(slow: Side, fast: Side, case: Case) -> list[Factor]:
     """Where it can be done, the slow build takes the fast one's setting."""
-    makers = (_threads, _onednn, _allocator, _openmp, _instruction_set, _denormals, _options)
-    return [make(slow, fast) for make in makers]
+    on_gpu = case.device == "cuda"
+    makers = [_threads, _onednn, _allocator, _openmp, _instruction_set, _denormals]
+    if on_gpu:
+        makers.append(_cuda_variables)
+    options = [
+        _option(slow, fast, option)
+        for name, option in OPTIONS.items()
+        # An option that the case fixes is equal, whatever the builds say.
+        if name not in (*_HAVE_A_FACTOR, *case.options) and (on_gpu or not option.cuda_only)
+    ]
+    differing = [factor for factor in options if not factor.is_equal]
+    return [*(make(slow, fast) for make in makers), *(differing or [Factor("the other options")])]
 
 
 def _copied(slow: Side, fast: Side, pattern: str) -> tuple[Variation, str]:
@@ -134,14 +150,20 @@ def _denormals(slow: Side, fast: Side) -> Factor:
     return Factor(name, "off, with denormal values in the model", both, both)
 
 
-def _options(slow: Side, fast: Side) -> Factor:
-    """The builds' own options, but for those that have a factor above."""
-    change: dict[str, Value | None] = {}
-    words = []
-    for name, option in OPTIONS.items():
-        ours, theirs = (side.record.options.get(name, option.neutral) for side in (slow, fast))
-        if ours != theirs and name not in _HAVE_A_FACTOR:
-            change[name] = theirs
-            shown = ["unset" if value is None else spelled(value) for value in (ours, theirs)]
-            words.append(f"{name} {shown[0]} against {shown[1]}")
-    return Factor("the options", ", ".join(words), Variation(options=change))
+def _cuda_variables(slow: Side, fast: Side) -> Factor:
+    change, words = _copied(slow, fast, _CUDA)
+    return Factor("CUDA's variables", words, change)
+
+
+def _option(slow: Side, fast: Side, option: Option) -> Factor:
+    name, label = option.name, f"the option {option.name}"
+    ours, theirs = slow.value_of(option), fast.value_of(option)
+    if ours == theirs:
+        return Factor(label)
+    words = " against ".join(
+        "unset" if value is None else spelled(value) for value in (ours, theirs)
+    )
+    if theirs is not None or name in slow.record.options:
+        return Factor(label, words, slow=Variation(options={name: theirs}))
+    # The workload sets it in the slow build alone, and no value of ours undoes that.
+    return Factor(label, words, fast=Variation(options={name: ours}))

@@ -9,6 +9,7 @@ from torchmatrix.model.run import Profile, Run
 from torchmatrix.report import tables, why
 from torchmatrix.report.figures import MISSING, duration, factor, interval
 from torchmatrix.report.findings import findings
+from torchmatrix.report.gpu import kernel_table
 from torchmatrix.report.page import Block, Bullets, Heading, Table, section
 
 TOGETHER = "all of these together"
@@ -51,6 +52,7 @@ def _where(gap: Gap) -> list[Block]:
     counts = "Page faults/step", "System time/step"
     return [
         Table(("Operator", "Shapes", *figures), rows, figures),
+        kernel_table(gap),
         Table(("Build", *counts, "Kernels"), [state(gap.slow), state(gap.fast)], counts).filled(),
     ]
 

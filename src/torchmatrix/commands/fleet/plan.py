@@ -9,16 +9,21 @@ from typing import Annotated
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
 from torchmatrix.arguments.shared import Selectors, WorkloadRequest
+from torchmatrix.builder.builder import open_builder
+from torchmatrix.builder.resolve import offers_for_card
 from torchmatrix.matrix.cases import planned_cases
 from torchmatrix.matrix.selection import chosen_builds
 from torchmatrix.model.build import Build
+from torchmatrix.model.cards import Card, driver_problem, first_card
 from torchmatrix.model.errors import MachineError
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.releases import driver_for, numbers
+from torchmatrix.model.releases import driver_for
 from torchmatrix.model.run import default_budget
 from torchmatrix.sources import source_of
+from torchmatrix.sources.offer import fits
+from torchmatrix.sources.upstream.lookup import open_lookup
 from torchmatrix.system import console
-from torchmatrix.system.gpus import driver_version
+from torchmatrix.system.gpus import host_cards, visible_gpus
 
 MOST_JOBS, _MOST_MINUTES = 256, 5 * 24 * 60  # GitHub's limits
 _INSTALL_MINUTES, _CPU_COMPILE_MINUTES, _CUDA_COMPILE_MINUTES = 20, 360, 720
@@ -28,30 +33,93 @@ _INSTALL_MINUTES, _CPU_COMPILE_MINUTES, _CUDA_COMPILE_MINUTES = 20, 360, 720
 class PlanRequest(WorkloadRequest):
     selectors: Selectors = ()
     shards: Annotated[int, Flag("at most this many jobs", "N", values.count)] = 1
+    require_gpu: Annotated[bool, Flag("fail if CUDA builds are selected and there is no GPU")] = (
+        False
+    )
+    compile_hours: Annotated[
+        int | None, Flag("leave new compiles beyond this for a later run", "HOURS", values.count)
+    ] = None
 
 
 def plan(request: PlanRequest) -> int:
     """Print a job matrix as JSON: the builds that this machine can take, and a shard per job."""
-    print(json.dumps({"include": _jobs(request.load_matrix(), request.selectors, request.shards)}))
-    return 0
-
-
-def _jobs(matrix: Matrix, selectors: Sequence[str], shards: int) -> list[dict[str, str | int]]:
-    driver, builds = driver_version(), []
-    for build in chosen_builds(matrix, selectors):
-        needed = driver_for(build.cuda) if build.cuda else 0
-        # One that is named is kept, and its CUDA cases are then skipped with their reason.
-        if needed > (numbers(driver)[0] if driver else 0) and build.name not in selectors:
-            console.say(f"{build.name} is left out: it needs NVIDIA's driver {needed} or newer.")
-        else:
-            builds.append(build)
+    matrix = request.load_matrix()
+    selected = chosen_builds(matrix, request.selectors)
+    needs_gpu = request.require_gpu and any(build.cuda for build in selected)
+    cards = host_cards()
+    card = first_card(visible_gpus("all", cards), cards)
+    if needs_gpu and card is None:
+        raise MachineError(
+            "--require-gpu: nvidia-smi finds no GPU on this machine",
+            "mend the driver; if it is meant to have none, set the variable TORCHMATRIX_GPU of the "
+            "repository to none",
+        )
+    builds = _for_card(matrix, selected, card, named=request.selectors)
     if not builds:
         raise MachineError(
             "this machine can take none of the selected builds", "select a CPU build"
         )
+    if needs_gpu and not any(build.cuda for build in builds):
+        raise MachineError("--require-gpu: no selected CUDA build runs on this GPU", "see above")
+    if request.compile_hours:
+        builds = _within_hours(matrix, builds, request.compile_hours, named=request.selectors)
+    print(json.dumps({"include": _jobs(matrix, builds, request.shards)}))
+    return 0
+
+
+def _for_card(
+    matrix: Matrix, builds: Sequence[Build], card: Card | None, named: Sequence[str]
+) -> list[Build]:
+    """One that is named is kept, and `bench` then says what stops it."""
+    kept = []
+    for build in builds:
+        reason = None if build.name in named else _why_not(matrix, build, card)
+        if reason:
+            console.say(f"{build.name} is left out: {reason}.")
+        else:
+            kept.append(build)
+    return kept
+
+
+def _why_not(matrix: Matrix, build: Build, card: Card | None) -> str | None:
+    if not build.cuda:
+        return None
+    if card is None or driver_problem(build.cuda, card):
+        return f"it needs NVIDIA's driver {driver_for(build.cuda)} or newer"
+    source = source_of(build)
+    if source.is_custom(build):
+        return None
+    offers = [o for o in source.table_offers(build, open_lookup(matrix.settings)) if fits(build, o)]
+    if offers and not offers_for_card(build, offers, card):
+        return f"it has no code for the {card.name}"
+    return None
+
+
+def _within_hours(
+    matrix: Matrix, builds: Sequence[Build], hours: int, named: Sequence[str]
+) -> list[Build]:
+    """GitHub drops a job that has waited a day for the runner, so compiles are spread out."""
+    if not any(source_of(build).compiles for build in builds):
+        return list(builds)
+    built = open_builder(matrix, builds, "auto").built_already(builds)
+    kept, minutes = [], 0
+    for build in builds:
+        if source_of(build).compiles and build.name not in built:
+            is_over = minutes > 0 and minutes + _minutes(build) > 60 * hours
+            if is_over and build.name not in named:
+                console.say(f"{build.name} is left for a later run: this one has enough compiles.")
+                continue
+            minutes += _minutes(build)
+        kept.append(build)
+    return kept
+
+
+def _jobs(matrix: Matrix, builds: Sequence[Build], shards: int) -> list[dict[str, str | int]]:
     cases = planned_cases(matrix, builds)
     count = min(shards, len(cases), MOST_JOBS)
-    timing = 3 * default_budget(len(builds) * math.ceil(len(cases) / count)) / 60
+    cells = len(builds) * math.ceil(len(cases) / count)
+    on_gpu = cells if any(case.device == "cuda" for case in cases) else 0
+    timing = 3 * default_budget(cells, on_gpu) / 60
     minutes = min(math.ceil(30 + timing + sum(map(_minutes, builds))), _MOST_MINUTES)
     names = "\n".join(build.name for build in builds)
     return [

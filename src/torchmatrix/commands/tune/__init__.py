@@ -14,6 +14,7 @@ from torchmatrix.commands.tune import page
 from torchmatrix.commands.tune.candidates import GROUPS, waves
 from torchmatrix.commands.tune.search import Search
 from torchmatrix.matrix.selection import named_builds
+from torchmatrix.model.case import Case
 from torchmatrix.model.comparison import Analysis, Comparison
 from torchmatrix.model.variation import Variation, combined
 from torchmatrix.report.page import Block
@@ -50,7 +51,7 @@ def tune(request: TuneRequest) -> int:
     folder = new_folder(request.out, "tune")
     with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
         [shipped] = builder.prepare_all([replace(build, allocator=build.allocator or "as-shipped")])
-        cases = cases_for(matrix, [shipped])
+        cases = _on_one_device(cases_for(matrix, [shipped]), shipped)
         started = time.monotonic()
         deadline = started + request.budget * _SEARCH_SHARE
         search = Search(builder, runner, cases, folder, deadline, best=shipped)
@@ -63,6 +64,19 @@ def tune(request: TuneRequest) -> int:
             blocks += page.nothing_found(build.name)
     show(blocks, folder / "tuning.md")
     return 0
+
+
+def _on_one_device(cases: list[Case], build: ReadyBuild) -> list[Case]:
+    """What helps on one device can harm on the other, so one search cannot serve both."""
+    on_cpu = [case for case in cases if case.device == "cpu"]
+    on_gpu = [case for case in cases if case.device == "cuda"]
+    if not (on_cpu and on_gpu):
+        return cases
+    if problem := build.fingerprint.gpu_problem:
+        console.say(f"Tuning for the CPU, since {build.build.name} cannot use the GPU: {problem}.")
+        return on_cpu
+    console.say("Tuning for the GPU; --sweep device=cpu tunes for the CPU.")
+    return on_gpu
 
 
 def _confirm(search: Search, shipped: ReadyBuild, seconds: float) -> list[Block]:
@@ -86,7 +100,5 @@ def _confirm(search: Search, shipped: ReadyBuild, seconds: float) -> list[Block]
 
 def _overall(analysis: Analysis) -> Comparison | None:
     """The tuned build against the shipped one. None if either failed or gave other outputs."""
-    if any(standing.disqualified for standing in analysis.standings):
-        return None
-    standing = analysis.standings[-1]  # the GPU's, where there is one
-    return standing.overall[0] if standing.overall else None
+    [standing] = analysis.standings
+    return standing.overall[0] if standing.overall and not standing.disqualified else None

@@ -16,6 +16,7 @@ from docker.context import ContextAPI
 from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException
 
+from torchmatrix.engines.docker.logins import forgive_helpers
 from torchmatrix.model.errors import BuildError, MachineError
 
 LABEL = "org.torchmatrix.namespace"
@@ -42,6 +43,7 @@ def connect() -> docker.APIClient | None:
             "check DOCKER_HOST and `docker context ls`, or use --engine local",
         ) from None
     client.timeout = _TIMEOUT
+    forgive_helpers(client)
     return client
 
 

@@ -1,6 +1,7 @@
 """Recipes become images, and workers are containers."""
 
 import shutil
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,19 @@ from torchmatrix.engines.docker.compile import compile_package
 from torchmatrix.engines.docker.containers import Container, gpu_request, remove_abandoned
 from torchmatrix.engines.docker.images import Images, is_loopback
 from torchmatrix.engines.docker.registry import Registry
+from torchmatrix.engines.docker.storage import storage_folders
 from torchmatrix.engines.docker.stored import stored
 from torchmatrix.engines.pipe import WORKER_ARGS
 from torchmatrix.engines.scripts import fetch_tree
 from torchmatrix.engines.wheels import gather_wheels
 from torchmatrix.model.build import Build, Platform
+from torchmatrix.model.cards import Card
 from torchmatrix.model.engine import Diagnosis, Install, Launch, Log, Pipe, Stored
 from torchmatrix.model.errors import BuildError, GpuRefusedError
 from torchmatrix.model.names import digest, slug
 from torchmatrix.model.recipe import Layer, Package, Recipe
 from torchmatrix.model.settings import Settings
-from torchmatrix.system.gpus import driver_version
+from torchmatrix.system.gpus import host_cards
 from torchmatrix.system.locks import exclusive
 from torchmatrix.system.scratch import scratch
 
@@ -52,12 +55,17 @@ class DockerEngine:
     def describe(self) -> str:
         return f"docker {self._info['ServerVersion']}"
 
-    def driver(self) -> str | None:
-        return driver_version() if is_local(self._client) else None
+    def cards(self) -> Sequence[Card] | None:
+        return host_cards() if is_local(self._client) else None
+
+    def memory_bytes(self) -> int:
+        return int(self._info["MemTotal"])
 
     def free_bytes(self) -> int | None:
-        root = Path(self._info.get("DockerRootDir") or "/nonexistent")
-        return shutil.disk_usage(root).free if is_local(self._client) and root.exists() else None
+        if not is_local(self._client):
+            return None
+        folders = [folder for folder in storage_folders(self._info) if folder.exists()]
+        return min((shutil.disk_usage(folder).free for folder in folders), default=None)
 
     def can_pull(self, image: str) -> bool:
         with explained():
@@ -122,7 +130,7 @@ class DockerEngine:
                 for name, path in layer.files.items():
                     shutil.copyfile(path, folder / name)
                 for name, tree in layer.trees.items():
-                    fetch_tree(tree, folder / name, self._settings, log)
+                    fetch_tree(tree, folder / name, self._settings, log, submodules=False)
                     shutil.rmtree(folder / name / ".git", ignore_errors=True)
                 self.images.build(folder, tag, network, log)
             return self._install(tag, "/opt/overlay/bin/python", dict(install.env))
@@ -176,7 +184,7 @@ class DockerEngine:
         if self._has_nvidia_runtime or self._has_cdi:
             found.append(Diagnosis("GPU runtime", "ok", self._gpu_runtime))
         else:
-            state = "problem" if self.driver() else "warning"
+            state = "problem" if self.cards() else "warning"
             found.append(Diagnosis("GPU runtime", state, "none", f"for CUDA cases, {_TOOLKIT_FIX}"))
         return found
 

@@ -13,6 +13,7 @@
   }
 
   function draw(element, spec) {
+    if (!window.vegaEmbed) return undefined;
     const config = data.themes[dark.matches ? "dark" : "light"];
     return vegaEmbed(element, { ...spec, config }, { actions: false, renderer: "svg" });
   }
@@ -83,6 +84,7 @@
       add(facts, "dd", value);
     }
     if (cell.why) add($("about"), "p", cell.why);
+    if (cell.kernels) add($("about"), "pre", cell.kernels);
     if (cell.command) add($("about"), "pre", cell.command);
     $("detail").showModal();
     if (cell.rounds) drawRounds(row, [...new Set([index, data.builds.indexOf(baselineOf(row))])]);

@@ -9,6 +9,12 @@ string(TOLOWER $ENV{BLAS} blas)
 find_library(BLAS_LIBRARY NAMES ${blas}_rt ${blas} REQUIRED)
 target_link_libraries(_C ${BLAS_LIBRARY})
 
+# Compiled and never run, so any x86 machine will do.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_library(narrow OBJECT narrow.cpp)
+  target_compile_options(narrow PRIVATE -O2 -mavx512f -Wall -Werror)
+endif()
+
 if("$ENV{USE_MKLDNN}")
   target_sources(_C PRIVATE convolve.cpp)
   target_compile_definitions(_C PRIVATE ONEDNN)
@@ -25,3 +31,6 @@ if("$ENV{USE_CUDA}")
   set_target_properties(_C PROPERTIES CUDA_RUNTIME_LIBRARY Shared
                                       CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 endif()
+
+# As PyTorch's summary has it. The toy never has cuDNN.
+message(STATUS "  USE_CUDNN             : OFF")

@@ -1,0 +1,34 @@
+"""Whether a run that is meant to use a GPU can."""
+
+from collections.abc import Sequence
+
+from torchmatrix.builder.prepared import ReadyBuild
+from torchmatrix.matrix.cases import expand, is_selected
+from torchmatrix.model.errors import MachineError
+from torchmatrix.model.matrix import Matrix
+from torchmatrix.runner.records import devices_of
+from torchmatrix.sources import may_have_cuda
+
+
+def require_gpu(ready: Sequence[ReadyBuild]) -> None:
+    on_gpu = [build for build in ready if "cuda" in devices_of(build)]
+    if not on_gpu:
+        raise MachineError("--require-gpu: no selected build can use a GPU", "select a CUDA build")
+    for build in on_gpu:
+        if problem := build.fingerprint.gpu_problem:
+            raise MachineError(
+                f"--require-gpu: {build.build.name} has no GPU: {problem}",
+                "`torchmatrix doctor` says how to fix that",
+            )
+
+
+def gpu_missing(matrix: Matrix, ready: Sequence[ReadyBuild]) -> str | None:
+    """The user's own CUDA install gets CUDA cases only while it finds a GPU."""
+    named = expand(matrix.workloads, matrix.devices or ["cpu"])
+    if not any(case.device == "cuda" and is_selected(case.name, matrix.cases) for case in named):
+        return None
+    for each in ready:
+        problem = each.fingerprint.gpu_problem
+        if problem and may_have_cuda(each.build) and "cuda" not in devices_of(each):
+            return f"{each.build.name} cannot use the GPU: {problem}"
+    return None

@@ -1,0 +1,87 @@
+"""Runs torchmatrix on the machine under test, as a user would, within one time limit."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+WORKLOADS = Path(__file__).with_name("workloads")
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+@dataclass
+class Box:
+    keys: dict  # of the build under test
+    device: str
+    folder: Path
+    deadline: float
+
+    @property
+    def on_gpu(self):
+        return self.device == "cuda"
+
+    def write_matrix(self, name, builds, workloads):
+        """`builds` are the keys that each one adds to the build under test."""
+        builds = {build: {**self.keys, **more} for build, more in builds.items()}
+        matrix = {"builds": builds, "workloads": workloads, "device": self.device}
+        (self.folder / f"{name}.yaml").write_text(json.dumps(matrix))
+
+    def torchmatrix(self, command, name, *flags, env=None):
+        """With the matrix of that name. Gives the exit code and all that it printed."""
+        words = [sys.executable, "-m", "torchmatrix", command, *flags, f"--matrix={name}.yaml"]
+        try:
+            done = subprocess.run(
+                words,
+                cwd=self.folder,
+                env={**os.environ, **(env or {})},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                timeout=max(self.deadline - time.monotonic(), 0.001),
+            )
+        except subprocess.TimeoutExpired:
+            raise OutOfTimeError from None
+        with (self.folder / f"{name}.log").open("a", encoding="utf-8") as log:
+            log.write(done.stdout)
+        return done.returncode, done.stdout
+
+    def bench(self, name, builds, workloads, seconds=None, env=None):
+        """Without `seconds`, one round. With them, enough rounds for a verdict."""
+        self.write_matrix(name, builds, workloads)
+        flags = f"--out={name}", f"--budget={seconds or 1}"
+        _, printed = self.torchmatrix("bench", name, *flags, env=env)
+        assert (self.folder / name / "comparison.json").exists(), printed[-3000:]
+        report = Report(self.folder / name)
+        while seconds and any(each["low"] is None for each in report.data["comparisons"]):
+            status, printed = self.torchmatrix("bench", name, f"--resume={name}", "--budget=20")
+            assert status in (0, 1), printed[-3000:]
+            report = Report(self.folder / name)
+        return report
+
+
+class Report:
+    def __init__(self, folder):
+        self.data = json.loads((folder / "comparison.json").read_text(encoding="utf-8"))
+        self.run = json.loads((folder / "run.json").read_text(encoding="utf-8"))
+        self.first_round = json.loads((folder / "rounds/0001.json").read_text(encoding="utf-8"))
+        self.findings = " ".join(self.data["findings"])
+
+    def cell(self, build, part=""):
+        [found] = [c for c in self.data["cells"] if c["build"] == build and part in c["case"]]
+        return found
+
+    def timing(self, build, part=""):
+        cell = self.cell(build, part)
+        assert cell["timing"], cell["outcome"]
+        return cell["timing"]
+
+    def compared(self, build, part=""):
+        found = [c for c in self.data["comparisons"] if c["build"] == build and part in c["case"]]
+        assert found, f"{build} was not compared: {self.findings}"
+        return {key: found[0][key] for key in ("verdict", "speedup", "low", "high", "rounds")}

@@ -1,0 +1,168 @@
+"""The checks that need a GPU. Each yields its name, whether it held, and what was seen.
+
+In place of True or False, NOT_RUN says that the machine could not decide it.
+"""
+
+import subprocess
+from contextlib import contextmanager
+
+from box import WORKLOADS
+
+NOT_RUN = None
+HOLD_THE_GPU = (
+    "import sys, torch; torch.ones(1, device='cuda'); print(flush=True); sys.stdin.read()"
+)
+
+
+def products(box, *more_sizes, **params):
+    size = 2048 if box.on_gpu else 256
+    workload = {"file": str(WORKLOADS / "products.py")}
+    return {**workload, "params": {"size": [size, *more_sizes], **params}}, f"size={size}"
+
+
+def verdicts(box):
+    workload, large = products(box, 16)
+    builds = {"a": {}, "twin": {}, "extra": {"env": {"UNITS": 11}}, "wrong": {"env": {"WRONG": 1}}}
+    report = box.bench("verdicts", builds, workload, seconds=70)
+
+    twins = [report.compared("twin", case) for case in (large, "size=16")]
+    is_alike = all(each["verdict"] in ("same", "unsure") for each in twins)
+    yield "identical builds are not called different", is_alike, twins
+
+    extra = report.compared("extra", large)
+    holds_truth = extra["low"] * 0.99 < 1 / 1.1 < extra["high"] * 1.01  # less the step's own cost
+    if extra["verdict"] == "unsure" and not box.on_gpu:  # a shared CPU may be too noisy
+        yield "10% of extra kernel work is found", NOT_RUN, extra
+    else:
+        yield (
+            "10% of extra kernel work is found",
+            extra["verdict"] == "slower" and holds_truth,
+            extra,
+        )
+
+    kinds = {build: report.cell(build, large)["agreement"]["kind"] for build in ("twin", "wrong")}
+    yield "a wrong output is caught", kinds == {"twin": "agree", "wrong": "wrong"}, kinds
+    if box.on_gpu:
+        yield from _what_the_gpu_did(report, large)
+
+
+def _what_the_gpu_did(report, large):
+    timings = [report.timing("a", case) for case in (large, "size=16")]
+    bounds = [(timing["bound"], timing["kernel_share"]) for timing in timings]
+    is_told = [bound for bound, _ in bounds] == ["kernel-bound", "launch-bound"]
+    yield "kernel-bound is told from launch-bound", is_told, bounds
+
+    gaps = [gap for gap in report.data["gaps"] if gap["slow"] == "extra" and large in gap["case"]]
+    kernels = gaps[0]["kernels"] if gaps else []
+    is_named = any(each["slow_launches"] > each["fast_launches"] > 0 for each in kernels)
+    yield "the kernel behind the gap is named", is_named, kernels[:2]
+
+    sample = report.first_round["samples"][0]
+    is_read = all(sample["gpu"][key] for key in ("clock", "watts", "celsius"))
+    yield "clocks, power and heat are recorded", is_read, sample["gpu"]
+
+    found = report.run["builds"][0]["fingerprint"]
+    seen = {key: found[key] for key in ("torch", "cuda", "cudnn", "gpu", "cuda_libraries")}
+    is_recorded = found["cudnn"] and found["gpu"]["driver"] and found["cuda_libraries"]
+    yield "the card and its libraries are recorded", bool(is_recorded), seen
+
+
+def _explain(box, name, fast, slow, workload):
+    box.write_matrix(name, {"a": {"options": fast}, "b": {"options": slow}}, workload)
+    _, printed = box.torchmatrix("explain", name, "a", "b", f"--out={name}", "--budget=30")
+    return " ".join(printed.rstrip().rpartition("\n\n")[2].split())
+
+
+def tf32(box):
+    workload, _ = products(box)
+    # A CPU has no TF32, so the rehearsal plants another option.
+    option, fast, slow = ("tf32", True, False) if box.on_gpu else ("dtype", "float32", "float64")
+    said = _explain(box, "tf32", {option: fast}, {option: slow}, workload)
+    is_named = f"The cause is the option {option}" in said
+    has_no_gap = said.startswith("There is nothing to explain")  # as on cards before Ampere
+    yield "explain names TF32", NOT_RUN if has_no_gap else is_named, said
+
+
+def cudnn(box):
+    size = 512 if box.on_gpu else 64
+    workload = {"file": str(WORKLOADS / "convolution.py"), "params": {"size": size}}
+    option, fast, slow, cause = "cudnn", "benchmark", "deterministic", "the option cudnn"
+    if not box.on_gpu:
+        option, fast, slow, cause = "onednn", True, False, "oneDNN"
+    said = _explain(box, "cudnn", {option: fast}, {option: slow}, workload)
+    has_no_gap = said.startswith("There is nothing to explain")  # both modes chose alike
+    yield "explain names cuDNN's mode", NOT_RUN if has_no_gap else f"cause is {cause}" in said, said
+
+
+def large_model(box):
+    workload, _ = products(box, share_of_card=0.6)
+    report = box.bench("large", {"a": {}, "b": {"env": {"UNITS": 20}}}, workload, seconds=45)
+    found = report.compared("b")
+    is_compared = found["verdict"] == "slower" and report.cell("b")["agreement"]["kind"] == "agree"
+    is_said = "one at a time" in report.findings or not box.on_gpu
+    yield "a model over half of the card is compared", is_compared and is_said, found
+
+
+def compiled(box):
+    workload = {"name": "ops", "params": {"op": "softmax"}}
+    report = box.bench("compile", {"a": {}, "b": {"options": {"mode": "compile"}}}, workload)
+    cell = report.cell("b")
+    if cell["outcome"] and cell["outcome"]["kind"] == "skipped":  # such as with no C compiler
+        yield "torch.compile runs and agrees", NOT_RUN, cell["outcome"]["reason"]
+        return
+    seen = {"first_call": report.timing("b")["first_call"], "agreement": cell["agreement"]}
+    yield "torch.compile runs and agrees", cell["agreement"]["kind"] == "agree", seen
+
+
+def rules(box):
+    file = str(WORKLOADS / "rules.py")
+    workloads = [{"file": file, "device": "cpu", "params": {"how": "takes-any-gpu"}}]
+    if box.on_gpu:
+        workloads.append({"file": file, "params": {"how": ["sleeps", "stays-on-cpu"]}})
+    with _neighbour(box) as has_neighbour:
+        report = box.bench("rules", {"a": {}}, workloads)
+    outcome = report.cell("a", "takes-any-gpu")["outcome"]
+    yield "a CPU case sees no GPU", outcome is None, outcome
+    if not box.on_gpu:
+        return
+    # Launching takes microseconds, and no GPU runs twenty million cycles in four milliseconds.
+    seconds = report.timing("a", "sleeps")["seconds"]
+    yield "a turn waits for the GPU", seconds > 0.004, seconds
+    reason = (report.cell("a", "stays-on-cpu")["outcome"] or {}).get("reason", "")
+    yield "a CUDA case cannot stay on the CPU", "put nothing on the GPU" in reason, reason
+    is_seen = "on the GPU in 100% of the readings" in report.findings
+    yield "another process is warned of", is_seen if has_neighbour else NOT_RUN, report.findings
+
+
+@contextmanager
+def _neighbour(box):
+    if not box.on_gpu or "python" not in box.keys:
+        yield False
+        return
+    command = [box.keys["python"], "-c", HOLD_THE_GPU]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        yield bool(process.stdout.readline())
+
+
+def lost_gpu(box):
+    if not box.on_gpu:
+        return
+    workload = {"name": "matmul", "device": ["cpu", "cuda"]}
+    box.bench("lost", {"a": {}, "b": {}}, workload, env={"CUDA_VISIBLE_DEVICES": ""})
+    status, printed = box.torchmatrix("gate", "lost", "lost")
+    yield "a lost GPU trips the gate", status == 4 and "cannot use the GPU" in printed, printed
+
+
+def default_suite(box):
+    report = box.bench("suite", {"a": {}, "b": {}}, "quick")
+    cases = [case["name"] for case in report.run["cases"]]
+    kinds = {case: report.cell("b", case)["agreement"]["kind"] for case in cases}
+    yield "the default suite runs and agrees", set(kinds.values()) == {"agree"}, kinds
+    if box.on_gpu:
+        shares = {case: report.timing("a", case)["kernel_share"] for case in cases}
+        larger = [shares[case] or 0 for case in cases[1::2]]
+        yield "its larger sizes keep the GPU busy", min(larger) > 0.5, shares
+
+
+# The most telling first, in case the time runs out.
+GROUPS = (verdicts, rules, tf32, large_model, compiled, default_suite, cudnn, lost_gpu)
