@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import costs
+import prediction
 import trials
 from peers import PEERS
 from summary import summary
@@ -25,7 +26,7 @@ from torchmatrix.engines.docker.client import connect
 Trial = tuple[dict[str, Any], Callable[[Path], dict[str, Any]]]
 OWN_REPEATS = 5  # of 4 steps, quiet and not: 40 runs on identical builds and 40 with extra work
 SAME_REPEATS = 3  # in which identical builds are resumed until they are the `same`
-PARTS = ("ours", "peers", "costs")
+PARTS = ("ours", "prediction", "peers", "costs")
 
 
 def planned(torch: str) -> dict[str, list[Trial]]:
@@ -62,7 +63,15 @@ def planned(torch: str) -> dict[str, list[Trial]]:
     if connect():
         measures |= {"container": costs.container, "cold build": costs.cold_build}
     python()  # so that no trial's time holds the install
-    return {"ours": own, "peers": peers, "costs": [({"tool": k}, f) for k, f in measures.items()]}
+    return {
+        "ours": own,
+        "prediction": [
+            ({"tool": "prediction", "pair": pair}, partial(prediction.predict, pair=pair))
+            for pair in prediction.PAIRS
+        ],
+        "peers": peers,
+        "costs": [({"tool": name}, measure) for name, measure in measures.items()],
+    }
 
 
 def _python(torch: str) -> str:
@@ -102,7 +111,7 @@ def main() -> None:
         entries.append({**key, "torch": args.torch, **found, "took": time.monotonic() - started})
         with args.journal.open("a") as journal:
             journal.write(json.dumps(entries[-1]) + "\n")
-    print(f"\n{summary(entries)}")
+    print(f"\n{summary(entries)}\n\n{prediction.table(entries)}")
 
 
 if __name__ == "__main__":

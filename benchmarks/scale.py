@@ -58,7 +58,7 @@ def write(folder: Path, cases: int) -> None:
     run = made_up(BUILDS, cases)
     save_run(folder, replace(run, rounds=()))
     for finished in rounds(run, ROUNDS, TURNS):
-        save_round(folder, finished)
+        save_round(folder, finished, run)
 
 
 def measure(cases: int) -> tuple[float, float]:

@@ -57,7 +57,7 @@ def calm(rng: random.Random, _round: int) -> float:
 class Scenario:
     base: Noise
     other: Noise | None = None  # None: the same as the baseline's
-    excess: float = 0.0  # the mean of `other` less that of `base`
+    excess: float = 0.0  # the log of the mean time under `other` ÷ that under `base`
     builds: int = 2
     cases: int = 1
 
@@ -68,10 +68,10 @@ SCENARIOS = {
     "drift": Scenario(drifting),
     "zero variance": Scenario(lambda *_: 0.0),
     "a slow mode in both builds, 30% of rounds": Scenario(slow_mode(0.3)),
-    "skew in one build": Scenario(calm, skewed, 0.05),
+    "skew in one build": Scenario(calm, skewed, -math.log(1 - 0.05)),
     **{
         f"a slow mode in one build, {share:.0%} of rounds": Scenario(
-            calm, slow_mode(share), share * math.log(1.5)
+            calm, slow_mode(share), math.log(1 + share / 2)
         )
         for share in (0.5, 0.25, 0.1)
     },

@@ -10,8 +10,8 @@ gc.disable()
 import torch  # noqa: E402
 from torch import nn  # noqa: E402
 
-gc.freeze()
 gc.enable()
+gc.collect()
 
 Step = Callable[[], Any]
 

@@ -14,7 +14,7 @@ from typing import Any, Callable
 
 import torch
 
-from . import settings
+from . import lazy, memory, settings
 from .devices import DEVICES, Device
 from .prepare import Preparer
 from .protocol import Open, misuse, skipped
@@ -29,6 +29,7 @@ class Case:
         self.device: Device = DEVICES[chosen["device"]]()
         settings.apply(chosen)
         module = load(request)
+        self._memory_at_start = memory.allocated("VmRSS")
         self.is_built_in = bool(request.module) and not hasattr(module, "OWN_INPUTS")
         setup = getattr(module, "setup", None)
         if not callable(setup):
@@ -50,13 +51,33 @@ class Case:
         if parts.get("training") and chosen.get("grad", "on") != "on":
             raise skipped("training needs autograd")
         self.raw_step: Callable[[], Any] = parts["step"]
-        self.step = settings.around_step(self.raw_step, chosen)
+        if chosen.get("grad") in ("on", "off"):
+            torch.set_grad_enabled(chosen["grad"] == "on")
+        self._options, self._checking = chosen, request.checking
+        self.step = settings.around_step(self._first_step, chosen)
         self.reset: Callable[[], Any] | None = parts.get("reset")
         self.outputs: Callable[[], Any] | None = parts.get("outputs")
         self.models = prepare.models
         self.work = {key: parts[key] for key in _WORK if parts.get(key) is not None}
         self.work["optimised"] = prepare.optimised
         self.device.synchronise()
+
+    def _first_step(self) -> Any:
+        """Only its result shows whether a step is lazy. One that is not is then called as it is."""
+        result = self.raw_step()
+        step = self._finished_step if lazy.is_lazy(result) else self.raw_step
+        self.step = settings.around_step(step, self._options)
+        return lazy.finished(result, keep=self._checking)
+
+    def _finished_step(self) -> Any:
+        return lazy.finished(self.raw_step(), keep=self._checking)
+
+    def own_memory(self) -> int | None:
+        """The most that setup and the steps have held, beyond what the imports took."""
+        most = memory.allocated("VmHWM")
+        if most is None or self._memory_at_start is None:
+            return None
+        return max(most - self._memory_at_start, 0)
 
 
 def seed() -> None:

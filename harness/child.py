@@ -9,7 +9,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from . import cores, libtorch, profiling, protocol
+from . import cores, libtorch, memory, profiling, protocol
 from .case import Case
 from .fingerprint import fingerprint
 from .outputs import first_outputs
@@ -67,6 +67,9 @@ def serve(pipe: Pipe) -> None:
 def _answer(case: Case, request: protocol.Request[Any]) -> object:
     if isinstance(request, protocol.Turn):
         return turn(case, request)
+    if isinstance(request, protocol.KeepFreedMemory):
+        memory.keep_freed()
+        return protocol.Done()
     if isinstance(request, protocol.ReadGpu):
         return read_gpu(case, request)
     if isinstance(request, protocol.ReadOutputs):

@@ -193,6 +193,9 @@ class Timed:
     peak_memory: int
     peak_gpu_memory: int | None  # that tensors took in this turn
     reserved_gpu_memory: int | None = None  # that torch has taken from the card
+    own_memory: int | None = None  # the part of the peak that is not the imports'
+    median_step: float | None = None
+    slowest: dict[int, float] = field(default_factory=dict)  # a few steps' seconds, by their index
 
 
 @dataclass(frozen=True)
@@ -200,6 +203,11 @@ class Turn(Request[Timed]):
     steps: int
     warm: int = 0  # untimed steps before them
     synchronise_each: bool = False  # gives a GPU step's latency, which is not its throughput
+
+
+@dataclass(frozen=True)
+class KeepFreedMemory(Request[Done]):
+    """Go on under the steady allocator."""
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,4 @@ def around_step(step: Callable[[], Any], options: dict[str, Any]) -> Callable[[]
         step = torch.autocast(options["device"], dtype=dtype)(step)
     if options.get("grad") == "inference":
         step = torch.inference_mode()(step)
-    elif "grad" in options:
-        torch.set_grad_enabled(options["grad"] == "on")
     return step

@@ -135,14 +135,18 @@ def _import_shared(modules: list[str]) -> None:
 
 
 def _import(module: str, *, as_usual: bool = False) -> None:
+    if module in sys.modules:
+        return
     if not as_usual:
         gc.disable()  # a fifth of the time, spent on objects that all stay
     try:
         importlib.import_module(module)
     finally:
-        # Otherwise a child's first collection walks, and so copies, all that was imported.
-        gc.freeze()
         gc.enable()
+    if not as_usual:
+        # This leaves the collector as an ordinary import would. The objects are not frozen, since
+        # a full collection in the user's program has to walk them too.
+        gc.collect()
 
 
 def _renew(host: Pipe) -> None:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import heapq
 import math
+import operator
 import resource
-import sys
+import statistics
 from collections import Counter
 from time import perf_counter_ns
 
-from . import cores
+from . import cores, memory
 from .case import Case
 from .protocol import LATENCY_BIN, GpuReading, ReadGpu, Timed, Turn, misuse
 
 _LOG_BIN = math.log(LATENCY_BIN)
-_MOST_LAPS = 2001  # binning a microsecond's step takes longer than running it
+_SLOWEST = 4
+_MOST_LAPS = 2000  # binning a microsecond's step takes longer than running it
 _WHO = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
 
 
@@ -41,14 +44,17 @@ def turn(case: Case, request: Turn) -> Timed:
     ended = perf_counter_ns()
     faults, waited = _faults() - faults, cores.longest_wait(waits, cores.waits())
 
-    laps = (max(later - earlier, 1) for earlier, later in zip(marks, marks[1:_MOST_LAPS]))
-    peak = max(resource.getrusage(who).ru_maxrss for who in _WHO)
+    laps = list(map(operator.sub, marks[1:], marks))
+    binned = [max(lap, 1) for lap in laps[:_MOST_LAPS]]
     return Timed(
         seconds=(ended - marks[0]) / 1e9 / steps,
         faults=faults / steps,
         waited=waited,
-        latencies=dict(Counter(round(math.log(lap) / _LOG_BIN) for lap in laps)),
-        peak_memory=peak if sys.platform == "darwin" else peak * 1024,
+        latencies=dict(Counter(round(math.log(lap) / _LOG_BIN) for lap in binned)),
+        median_step=statistics.median_low(binned) / 1e9,
+        slowest={laps.index(lap): lap / 1e9 for lap in heapq.nlargest(_SLOWEST, laps)},
+        peak_memory=memory.peak(),
+        own_memory=case.own_memory(),
         peak_gpu_memory=case.device.peak_memory() or None,
         reserved_gpu_memory=_reserved_gpu_memory(case),
     )

@@ -3,7 +3,6 @@
 import ctypes
 import importlib
 import inspect
-import io
 import os
 import shutil
 import signal
@@ -16,6 +15,7 @@ from typing import Any
 from torchmatrix.arguments.parser import parse_request
 from torchmatrix.model.errors import InputError, MachineError, TorchmatrixError, unknown
 from torchmatrix.model.settings import redact
+from torchmatrix.system import console
 
 # Each is a function of one request, in a module of torchmatrix.commands. Its docstring is its help.
 # Only the one that is called gets imported, so that a light command starts quickly.
@@ -81,17 +81,13 @@ def request_type(command: Callable[[Any], int]) -> type:
 
 
 def exit_code_of(command: Callable[[], int]) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale has no ×
-        sys.stdout.reconfigure(errors="backslashreplace")
+    console.outlast_readers()
     _stop_in_good_order()
     try:
         return command()
     except TorchmatrixError as error:
         print(f"error: {redact(str(error))}", file=sys.stderr)
         return error.exit_code
-    except BrokenPipeError:  # as in `torchmatrix list | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except OSError as error:
         print(f"error: {error}; check the disk's room and permissions", file=sys.stderr)
         return MachineError.exit_code

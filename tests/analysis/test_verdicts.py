@@ -10,6 +10,8 @@ from torchmatrix.analysis.intervals import estimate
 from torchmatrix.analysis.verdicts import analyse, open_cases
 from torchmatrix.model.run import Agreement, Outcome
 
+CLOSING_ERROR = 0.05 * 0.85 / 2 * 0.5 * 0.8  # for speed, for cells, at the end, before a resume
+
 
 def verdicts(run):
     return {found.build: found.verdict for found in analyse(run).comparisons}
@@ -27,8 +29,9 @@ def test_the_interval_is_a_t_interval_over_rounds_at_its_share_of_the_error():
     for _ in range(5):
         run = with_round(run, lambda *_: next(times))
     [found] = analyse(run).comparisons
-    logs = [-math.log(time) for time in (1.1, 1.3, 1.2, 1.15, 1.25)]
-    expected = stats.ttest_1samp(logs, 0).confidence_interval(1 - 0.05 / 2 * 0.5 * 0.8)
+    # The speedup is that of total times, and its error is by the delta method.
+    logs = [-math.log(1.2) + 1 - time / 1.2 for time in (1.1, 1.3, 1.2, 1.15, 1.25)]
+    expected = stats.ttest_1samp(logs, 0).confidence_interval(1 - CLOSING_ERROR)
     assert (found.low, found.high) == pytest.approx([math.exp(end) for end in expected])
     [again] = analyse(replace(run, resumed=1)).comparisons
     assert again.low < found.low < found.high < again.high
@@ -39,10 +42,10 @@ def test_one_slow_round_lengthens_the_interval_on_its_side_alone():
     for number in range(20):
         run = with_round(run, lambda build, _, n=number: 1.5 if (build, n) == ("moody", 7) else 1)
     [found] = analyse(run).comparisons
-    logs = [-math.log(1.5)] + [0] * 19
-    low, high = stats.ttest_1samp(logs, 0).confidence_interval(1 - 0.05 / 2 * 0.5 * 0.8)
+    logs = [-math.log(1.025) + 1 - time / 1.025 for time in [1.5] + [1] * 19]
+    low, high = stats.ttest_1samp(logs, 0).confidence_interval(1 - CLOSING_ERROR)
     assert found.high == pytest.approx(math.exp(high))
-    assert found.low < math.exp(1.4 * low)
+    assert found.low < math.exp(1.3 * low)
 
 
 def test_before_the_first_look_everything_is_unsure():
@@ -113,8 +116,9 @@ def test_a_machine_that_changes_speed_under_every_build_is_no_mode_of_theirs():
     assert not any(cell.timing.two_modes for cell in analyse(run).cells)
 
 
-def test_stalls_that_the_median_drops_are_reported_beside_it():
+def test_in_a_run_of_the_earlier_method_stalls_are_reported_beside_the_median():
     run = simulated({"base": 1, "stalling": 1, "twin": 1}, noise=0)
+    run = replace(run, plan=replace(run.plan, method="median turn"))
 
     def stalled(sample):
         return replace(sample, turns=(1, 1, 1, 1, 6 if sample.build == "stalling" else 1))

@@ -1,12 +1,19 @@
+import os
+import subprocess
 from dataclasses import replace
 
 import pytest
 
-from support.cli import called, write
+from support.cli import COMMAND, called, write
 from support.runs import empty_run, saved, simulated, with_first_round, with_samples
 from torchmatrix.model.run import Agreement, Outcome
 
 SAME = simulated({"base": 1, "new": 1})
+TWO_CASES = simulated({"base": 1, "new": 1}, cases=["a", "b"])
+
+
+def with_memory(base, new):
+    return with_samples(with_samples(SAME, "base", own_memory=base), "new", own_memory=new)
 
 
 @pytest.mark.parametrize(
@@ -17,7 +24,7 @@ SAME = simulated({"base": 1, "new": 1})
         (simulated({"base": 1, "new": 1.07}, noise=0.003), 0, "1 check passed"),
         (simulated({"base": 1, "new": 1.2}, noise=0), 4, "TRIPPED: new, case: +20.0% time"),
         (simulated({"base": 1, "new": 1.1}, noise=0.05), 0, "warning: new, case: unsure"),
-        (simulated({"base": 1, "new": 3}, rounds=2), 0, "too few rounds"),
+        (simulated({"base": 1, "new": 3}, rounds=2), 4, "no case has enough rounds"),
         (with_first_round(SAME, agreements=(Agreement("new", "case", "wrong"),)), 4, "outputs"),
         (with_first_round(SAME, outcomes=(Outcome("new", "case", "crashed", "gone"),)), 4, "gone"),
         (with_first_round(SAME, outcomes=(Outcome("new", "case", "skipped", ""),)), 4, "nothing"),
@@ -32,6 +39,13 @@ SAME = simulated({"base": 1, "new": 1})
             replace(SAME, builds=(SAME.builds[0], replace(SAME.builds[1], failure="no wheel"))),
             4,
             "no wheel",
+        ),
+        (with_memory(70e6, 120e6), 4, "own memory is 120 MB against 70 MB"),
+        (with_memory(3e6, 12e6), 0, "The gate passed"),
+        (
+            with_first_round(TWO_CASES, outcomes=(Outcome("new", "b", "skipped", "no kernel"),)),
+            4,
+            "new, b: it runs only in base: no kernel",
         ),
         (simulated({"base": 1}), 4, "nothing was compared"),
         (empty_run(["base", "new"]), 4, "nothing was compared"),
@@ -58,3 +72,17 @@ def test_a_slower_case_goes_on_until_the_gate_can_tell(capsys):
     run = simulated({"base": 1, "new": 1.14}, noise=0.04, rounds=128, seed=1)
     assert len(run.rounds) > 12
     called(capsys, "gate", saved(run, "run"), status=4)
+
+
+def test_a_gate_that_could_not_tell_does_not_say_passed(capsys):
+    run = saved(simulated({"base": 1, "new": 1.1}, noise=0.05), "run")
+    assert "passed" not in called(capsys, "gate", run)
+
+
+@pytest.mark.parametrize(("time", "status"), [(1, 0), (2, 4)])
+def test_a_closed_pipe_leaves_the_exit_code(time, status):
+    run = saved(simulated({"base": 1, "new": time}), "run")
+    reading, writing = os.pipe()
+    os.close(reading)
+    assert subprocess.call([*COMMAND, "gate", run], stdout=writing, stderr=writing) == status
+    os.close(writing)

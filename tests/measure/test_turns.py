@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from torchmatrix.analysis.course import Pacing
 from torchmatrix.measure.turns import Turns
 from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.protocol import CountNeighbours, Neighbours, Opened, Timed, Turn
@@ -48,13 +49,15 @@ class Preempted(Scripted):
 
 def turns_of(workers, seed=0):
     case = Case(Workload("w", "matmul"), {}, {"device": "cpu"})
-    return Turns(case, workers, Plan(1, 0, turns=10), random.Random(seed), 1)
+    turns = Turns(case, workers, Plan(1, 0, turns=10), random.Random(seed), 1)
+    turns.begin()
+    return turns
 
 
 def schedule(**seconds):
     journal = []
     workers = [Scripted(name, each, journal) for name, each in seconds.items()]
-    samples = turns_of(workers).take()
+    samples = turns_of(workers).take(Pacing())
     return samples, journal[-len(samples[0].turns) * len(workers) :]
 
 
@@ -73,7 +76,7 @@ def test_no_build_is_always_set_up_first():
     firsts = set()
     for seed in range(8):
         journal = []
-        turns_of([Scripted(name, 0.001, journal) for name in "ab"], seed).take()
+        turns_of([Scripted(name, 0.001, journal) for name in "ab"], seed).take(Pacing())
         firsts.add(journal[0][:2])
     assert firsts == {("a", "open"), ("b", "open")}
 
@@ -93,12 +96,14 @@ def test_long_steps_get_fewer_turns_and_no_rewarming():
     ],
 )
 def test_preempted_turns(a, b, others, slow):
-    samples = turns_of([Preempted("a", a, others), Preempted("b", b, others)]).take()
+    samples = turns_of([Preempted("a", a, others), Preempted("b", b, others)]).take(Pacing())
     turns = [sample.turns for sample in sorted(samples, key=lambda sample: sample.build)]
     assert [(len(each), each.count(0.002)) for each in turns] == [(10, n) for n in slow]
 
 
 def test_a_machine_that_is_always_crowded_still_gives_samples():
     turns = turns_of([Preempted(name, range(1, 99), 1) for name in "ab"])
-    assert [sample.turns for sample in turns.take(wait_for_calm=False)] == [(0.002,) * 10] * 2
+    assert [sample.turns for sample in turns.take(Pacing(), wait_for_calm=False)] == [
+        (0.002,) * 10
+    ] * 2
     assert not turns.found_calm

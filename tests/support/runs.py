@@ -56,7 +56,7 @@ def with_first_round(run, **changes):
 def saved(run, folder):
     save_run(Path(folder), run)
     for finished in run.rounds:
-        save_round(Path(folder), finished)
+        save_round(Path(folder), finished, run)
     return Path(folder)
 
 

@@ -101,7 +101,7 @@ def _conflicts(first: Run, other: Run) -> Iterator[str]:
             yield f"{a.name} is not the same build in both; pin its torch, or share a registry"
     if any(first.baselines.get(device, name) != name for device, name in other.baselines.items()):
         yield "they have other baselines"
-    if (first.plan.margin, first.plan.looks) != (other.plan.margin, other.plan.looks):
+    if len({(run.plan.margin, run.plan.looks, run.plan.method) for run in (first, other)}) > 1:
         yield "they have other margins, or come from other versions of torchmatrix"
 
 

@@ -4,12 +4,14 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from itertools import pairwise
 from operator import truediv
+from statistics import fmean
 
+from torchmatrix.analysis.course import Courses, Pacing
 from torchmatrix.analysis.intervals import Ratios
 from torchmatrix.analysis.kernels import with_kernel_share
+from torchmatrix.analysis.stalls import Times, step_times
 from torchmatrix.model.comparison import Cell, Series, Timing
 from torchmatrix.model.protocol import LATENCY_BIN
 from torchmatrix.model.run import Run, Sample
@@ -22,48 +24,73 @@ class Samples:
     def __init__(self, run: Run) -> None:
         self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
         self.agreements = {(a.build, a.case): a for r in run.rounds for a in r.agreements}
+        self._courses = Courses(trace for finished in run.rounds for trace in finished.traces)
+        self._by_median = run.plan.method == "median turn"
         self._profiles = {(profile.build, profile.case): profile for profile in run.profiles}
         self._baselines = {case.name: run.baselines[case.device] for case in run.cases}
         self._ratios: dict[tuple[str, str, str], Ratios] = {}
-        self._rounds: dict[tuple[str, str], dict[int, Sample]] = defaultdict(dict)
+        self._times: dict[str, dict[str, Times]] = {}
+        self._rounds: dict[str, dict[str, dict[int, Sample]]] = defaultdict(dict)  # by case, build
         self._of_baseline: dict[tuple[str, int, int], Sample] = {}  # by case, round and group
-        for finished in run.rounds:
-            for sample in finished.samples:
-                # A cell that failed in any round has no figures: the rest would flatter it.
-                if (sample.build, sample.case) not in self.outcomes:
-                    self._rounds[sample.build, sample.case][finished.number] = sample
-                    if sample.build == self._baselines.get(sample.case):
-                        self._of_baseline[sample.case, finished.number, sample.group] = sample
+        pacings = {case.name: self._courses.pacing(case.name) for case in run.cases}
+        samples = [(r.number, sample) for r in run.rounds for sample in r.samples]
+        latest = {sample.case: number for number, sample in samples}
+        for number, sample in samples:
+            # A cell that failed in any round has no figures: the rest would flatter it.
+            if (sample.build, sample.case) in self.outcomes:
+                continue
+            if number == latest[sample.case] or _is_steady(sample, pacings[sample.case]):
+                self._rounds[sample.case].setdefault(sample.build, {})[number] = sample
+                if sample.build == self._baselines.get(sample.case):
+                    self._of_baseline[sample.case, number, sample.group] = sample
 
-    @cached_property
-    def _levels(self) -> dict[str, dict[int, dict[str, float]]]:
-        """Log-times, by case, round and build."""
-        levels: dict[str, dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-        for (build, case), samples in self._rounds.items():
-            for number, sample in samples.items():
-                levels[case][number][build] = _level(sample)
-        return levels
+    def rounds(self, build: str, case: str) -> Mapping[int, Sample]:
+        return self._rounds[case].get(build, {})
 
     def count(self, build: str, case: str) -> int:
-        return len(self._rounds.get((build, case), ()))
+        return len(self.rounds(build, case))
+
+    def times(self, build: str, case: str) -> Times:
+        """A step's seconds in each round."""
+        if case not in self._times:
+            self._times[case] = self._times_of(case)
+        return self._times[case].get(build, {})
+
+    def _times_of(self, case: str) -> dict[str, Times]:
+        cells, baseline = self._rounds[case], self._baselines[case]
+        if self._by_median or not cells:
+            return {
+                build: {n: statistics.median(sample.turns) for n, sample in rounds.items()}
+                for build, rounds in cells.items()
+            }
+        times = step_times(cells, baseline)
+        for build, rounds in cells.items():
+            for number, sample in rounds.items():
+                # Timed in another group, it is scaled by how the baseline fared in each.
+                near = self._of_baseline.get((case, number, sample.group))
+                if near and near is not (far := cells[baseline][number]):
+                    times[build][number] *= fmean(far.turns) / fmean(near.turns)
+        return times
 
     def ratios(self, build: str, baseline: str, case: str) -> Ratios:
-        """Turns are paired, since neighbours in time share their noise; a median drops the rest."""
+        """One value for each round. Their mean is the log of the speedup."""
         key = build, baseline, case
-        if key not in self._ratios:
+        if key not in self._ratios and self._by_median:
             self._ratios[key] = self._paired(*key, _by_median)
+        elif key not in self._ratios:
+            self._ratios[key] = _of_totals(self.times(build, case), self.times(baseline, case))
         return self._ratios[key]
 
     def stalls(self, build: str, baseline: str, case: str) -> Ratios:
-        """What the median drops: how far the ratio of total times is from it, in each round."""
+        """What a median drops: how far the ratio of total times is from it, in each round."""
         totals = self._paired(build, baseline, case, _by_total)
         return {n: totals[n] - ratio for n, ratio in self.ratios(build, baseline, case).items()}
 
     def _paired(
         self, build: str, other: str, case: str, ratio: Callable[[Sample, Sample], float]
     ) -> Ratios:
-        found, others = {}, self._rounds.get((other, case), {})
-        for number, ours in self._rounds.get((build, case), {}).items():
+        found, others = {}, self.rounds(other, case)
+        for number, ours in self.rounds(build, case).items():
             theirs = others.get(number)
             if theirs and theirs.group == ours.group:
                 found[number] = ratio(ours, theirs)
@@ -74,19 +101,79 @@ class Samples:
         return found
 
     def series(self, build: str, case: str) -> Series:
-        samples, ratios = self._rounds[build, case], self.ratios(build, self._baselines[case], case)
-        seconds = (math.exp(self._levels[case][number][build]) for number in samples)
-        return Series(build, case, tuple(samples), tuple(seconds), tuple(map(ratios.get, samples)))
+        times, ratios = self.times(build, case), self.ratios(build, self._baselines[case], case)
+        return Series(
+            build, case, tuple(times), tuple(times.values()), tuple(map(ratios.get, times))
+        )
 
     def cell(self, build: str, case: str) -> Cell:
-        key = build, case
-        samples = self._rounds.get(key)
-        timing = None
-        if samples:
-            timing = with_kernel_share(
-                _timing(samples, self._levels[case]), self._profiles.get(key)
-            )
+        key, timing = (build, case), None
+        if self.count(build, case):
+            timing = with_kernel_share(self._timing(build, case), self._profiles.get(key))
         return Cell(build, case, timing, self.outcomes.get(key), self.agreements.get(key))
+
+    def _timing(self, build: str, case: str) -> Timing:
+        samples, times = list(self.rounds(build, case).values()), self.times(build, case)
+        logs = list(map(math.log, times.values()))
+        latencies: Counter[int] = Counter()
+        for sample in samples:
+            latencies.update(sample.latencies)
+        gpu_peaks = [s.peak_gpu_memory for s in samples if s.peak_gpu_memory is not None]
+        own_peaks = [s.own_memory for s in samples if s.own_memory is not None]
+        steps = [s.starts[-1] + s.steps - 1 for s in samples if s.starts]
+        steps += [trace.steps for trace in self._courses.traces(build, case)]
+        return Timing(
+            seconds=math.exp(fmean(logs)) if self._by_median else fmean(times.values()),
+            first_call=statistics.median(sample.first_call for sample in samples),
+            p50=_percentile(latencies, 0.5),
+            p99=_percentile(latencies, 0.99) if latencies.total() >= _P99_STEPS else None,
+            faults=fmean(sample.faults for sample in samples),
+            peak_memory=max(sample.peak_memory for sample in samples),
+            peak_gpu_memory=max(gpu_peaks, default=None),
+            two_modes=_has_two_modes(logs) and _has_two_modes(self._apart(build, case)),
+            leak=_leak(samples),
+            work=samples[0].work,
+            own_memory=round(statistics.median(own_peaks)) if own_peaks else None,
+            steps_seen=max(steps, default=None),
+            course=self._courses.course(build, case),
+            steady_gain=_steady_gain(samples),
+        )
+
+    def _apart(self, build: str, case: str) -> list[float]:
+        """Log-times against the other builds'. When all slow down at once, that is the machine."""
+        others = [self.times(name, case) for name in self._rounds[case] if name != build]
+        return [
+            math.log(own) - fmean([math.log(times[n]) for times in others if n in times] or [0])
+            for n, own in self.times(build, case).items()
+        ]
+
+
+def _is_steady(sample: Sample, pacing: Pacing) -> bool:
+    """False for a round that was timed before a long run showed that it was too early or short."""
+    if not sample.starts:
+        return True
+    covers_period = len(sample.turns) * sample.steps >= 0.9 * (pacing.period or 0)
+    return covers_period and sample.starts[0] > pacing.settled
+
+
+def _of_totals(ours: Times, theirs: Times) -> Ratios:
+    """The ratio of total times, spread over the rounds by the delta method."""
+    rounds = [number for number in ours if number in theirs]
+    if not rounds:
+        return {}
+    our_mean, their_mean = (fmean(times[n] for n in rounds) for times in (ours, theirs))
+    overall = math.log(their_mean / our_mean)
+    return {n: overall + (theirs[n] / their_mean - ours[n] / our_mean) for n in rounds}
+
+
+def _steady_gain(samples: Sequence[Sample]) -> float | None:
+    tried = [s for s in samples if s.steady_saving is not None]
+    if not tried:
+        return None
+    saved = statistics.median((s.steady_saving or 0) / fmean(s.turns) for s in tried)
+    gain = 1 / max(1 - saved, 1e-3)
+    # The machine's noise is in it too, so few trials must show more.
+    return gain if gain > 1.05 + 0.45 / len(tried) ** 1.5 else None
 
 
 def _by_median(ours: Sample, theirs: Sample) -> float:
@@ -96,36 +183,6 @@ def _by_median(ours: Sample, theirs: Sample) -> float:
 
 def _by_total(ours: Sample, theirs: Sample) -> float:
     return math.log(sum(theirs.turns) / sum(ours.turns))
-
-
-def _level(sample: Sample) -> float:
-    return math.log(statistics.median(sample.turns))
-
-
-def _timing(rounds: Mapping[int, Sample], levels: Mapping[int, Mapping[str, float]]) -> Timing:
-    samples = list(rounds.values())
-    logs = [levels[number][sample.build] for number, sample in rounds.items()]
-    # When every build slows down at once, that is the machine and not a mode of this build.
-    apart = [
-        own - (sum(levels[number].values()) - own) / max(len(levels[number]) - 1, 1)
-        for number, own in zip(rounds, logs, strict=True)
-    ]
-    latencies: Counter[int] = Counter()
-    for sample in samples:
-        latencies.update(sample.latencies)
-    gpu_peaks = [s.peak_gpu_memory for s in samples if s.peak_gpu_memory is not None]
-    return Timing(
-        seconds=math.exp(statistics.fmean(logs)),
-        first_call=statistics.median(sample.first_call for sample in samples),
-        p50=_percentile(latencies, 0.5),
-        p99=_percentile(latencies, 0.99) if latencies.total() >= _P99_STEPS else None,
-        faults=statistics.fmean(sample.faults for sample in samples),
-        peak_memory=max(sample.peak_memory for sample in samples),
-        peak_gpu_memory=max(gpu_peaks, default=None),
-        two_modes=_has_two_modes(logs) and _has_two_modes(apart),
-        leak=_leak(samples),
-        work=samples[0].work,
-    )
 
 
 def _leak(samples: Sequence[Sample]) -> float | None:

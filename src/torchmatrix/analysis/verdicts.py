@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from torchmatrix.analysis.checks import checks, is_gate_undecided
+from torchmatrix.analysis.costs import costs
 from torchmatrix.analysis.differences import differences, hazards
 from torchmatrix.analysis.gaps import gaps
 from torchmatrix.analysis.intervals import Ratios, compare, estimate
@@ -28,8 +29,9 @@ class _Comparer:
         # Bonferroni: half of the error for the cells, and half for every pair of builds overall.
         cells = sum(len(self._pairs[case.device]) for case in run.cases)
         overall = sum(math.comb(len(names), 2) for names in self.builds.values())
-        self._cell_alpha = run.plan.error / 2 / max(cells, 1)
-        self._overall_alpha = run.plan.error / 2 / max(overall, 1)
+        error = run.plan.error * (1 - run.plan.cost_share)
+        self._cell_alpha = error / 2 / max(cells, 1)
+        self._overall_alpha = error / 2 / max(overall, 1)
 
     def _pairs_on(self, device: str) -> list[Pair]:
         names, baseline = self.builds[device], self.run.baselines[device]
@@ -48,6 +50,8 @@ class _Comparer:
         return compare(build, other, case, estimate([ratios]), self._cell_alpha, self.run)
 
     def _with_stalls(self, found: Comparison) -> Comparison:
+        if self.run.plan.method == "total time":
+            return found
         key = found.build, found.baseline, found.case
         stalls = self._compare(*key, self.samples.stalls(*key))
         is_large = abs(math.log(stalls.speedup)) > math.log1p(self.run.plan.margin)
@@ -103,6 +107,7 @@ def analyse(run: Run) -> Analysis:
     baselines = {c.build: c.baseline for c in reversed(compared)}
     places = [(build, case) for case in run.cases for build in comparer.builds[case.device]]
     cells = tuple(comparer.samples.cell(build, case.name) for build, case in places)
+    other_costs = costs(run, comparer.samples, compared)
     return Analysis(
         cells=cells,
         comparisons=compared,
@@ -116,7 +121,8 @@ def analyse(run: Run) -> Analysis:
         },
         hazards={b.name: tuple(hazards(b, run.host, run.profiles)) for b in run.builds},
         gaps=tuple(gaps(run, compared)),
-        checks=tuple(checks(run, cells, compared)),
+        checks=tuple(checks(run, cells, compared, other_costs)),
+        costs=other_costs,
         series=tuple(
             comparer.samples.series(cell.build, cell.case) for cell in cells if cell.timing
         ),

@@ -211,7 +211,7 @@ def open_builder(
     launcher = Launcher(
         engine=engine,
         settings=matrix.settings,
-        allocator=matrix.allocator,
+        allocator=matrix.allocator or "as-shipped",
         network=any(workload.network for workload in matrix.workloads),
         gpus=gpus,
     )

@@ -63,7 +63,7 @@ def export(request: ExportRequest) -> int:
         run = None
     found = _as_measured(ready, run)
 
-    env = _environment(ready.build, matrix.allocator)
+    env = _environment(ready.build, matrix.allocator or (run.plan.allocator if run else None))
     written = _write_settings(ready.build, found, env, folder)
     if ready.recipe:
         recipe = _pinned(ready.recipe, ready.resolved, found)
@@ -89,7 +89,7 @@ def _as_measured(ready: ReadyBuild, run: Run | None) -> Fingerprint:
     return record.fingerprint
 
 
-def _environment(build: Build, allocator: str) -> dict[str, str]:
+def _environment(build: Build, allocator: str | None) -> dict[str, str]:
     env = {name: text for name, text in worker_env(build, allocator).items() if text is not None}
     if isinstance(threads := build.options.get("threads"), int):
         env["OMP_NUM_THREADS"] = env["MKL_NUM_THREADS"] = str(threads)
@@ -105,8 +105,10 @@ def _write_settings(
     build: Build, found: Fingerprint, env: Mapping[str, str], folder: Path
 ) -> list[str]:
     """Gives the names of the files that have something to say."""
+    exports = [f"export {name}={shlex.quote(text)}" for name, text in env.items()]
     files = {
-        "settings.sh": [f"export {name}={shlex.quote(text)}" for name, text in env.items()],
+        # Always there, for the scripts that source it.
+        "settings.sh": exports or ["# It was measured with no variable set."],
         "settings.py": _code(build),
         "requirements.txt": wheel_pins(found),
         "conda.txt": conda_pins(found),

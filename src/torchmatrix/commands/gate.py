@@ -78,11 +78,14 @@ def _page(run: Run, analysis: Analysis, unused: Sequence[str]) -> list[Block]:
     ]
     if run.ended == "interrupted":
         lines.insert(0, "warning: the run was interrupted")
-    tally = f"{plural(counts['passed'], 'check')} passed with {confidence(run.plan)} confidence"
-    tally += "".join(
-        f", {counts[state]} {state}" for state in ("tripped", "unsure", "skipped") if counts[state]
-    )
-    return [
-        Bullets(lines),
-        f"The gate {'tripped' if counts['tripped'] else 'passed'} on {run.machine}: {tally}.",
+    parts = [
+        f"{counts[state]} {state}" for state in ("tripped", "unsure", "skipped") if counts[state]
     ]
+    if counts["passed"]:
+        sure = confidence(run.plan)
+        parts.insert(0, f"{plural(counts['passed'], 'check')} passed with {sure} confidence")
+    tally = ", ".join(parts)
+    result = "passed" if counts["passed"] else "is unsure, which the rules allow,"
+    if counts["tripped"]:
+        result = "tripped"
+    return [Bullets(lines), f"The gate {result} on {run.machine}: {tally}."]

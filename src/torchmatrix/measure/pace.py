@@ -1,6 +1,6 @@
 """How long the next round's turns go on. It reads only the clock, never which build was faster."""
 
-from torchmatrix.model.run import Run
+from torchmatrix.model.run import Round, Run
 
 LEAST_TURNS = 6
 
@@ -13,7 +13,7 @@ def pace(run: Run, done: int, turns: int, left: float) -> tuple[int, float]:
     plan = run.plan
     per_turn = max(run.rounds[-1].timed_seconds / turns, 1e-6)
     # The lesser of two, since some rounds also start containers, check outputs or time imports.
-    overhead = min(each.seconds - each.timed_seconds for each in run.rounds[-min(done, 2) :])
+    overhead = min(map(_overhead, run.rounds[-min(done, 2) :]))
     overhead /= 2 if done == 1 else 1
 
     def fitting(rounds: int) -> float:
@@ -25,3 +25,8 @@ def pace(run: Run, done: int, turns: int, left: float) -> tuple[int, float]:
         wanted = min(overhead / 2 / per_turn, fitting(plan.least_rounds))
     chosen = min(plan.turns, max(LEAST_TURNS, 2 * int(wanted / 2)))
     return chosen, overhead + chosen * per_turn
+
+
+def _overhead(finished: Round) -> float:
+    """Without its long runs, which later rounds do not have."""
+    return max(finished.seconds - finished.timed_seconds - finished.phases.get("long runs", 0), 0)

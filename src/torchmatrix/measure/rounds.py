@@ -6,17 +6,29 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from torchmatrix.analysis.course import Courses
 from torchmatrix.measure.checking import check_outputs
 from torchmatrix.measure.groups import MemoryBudget
+from torchmatrix.measure.laps import GpuFullError
+from torchmatrix.measure.long_run import Allowance, allowance_for
 from torchmatrix.measure.profiles import profiles
-from torchmatrix.measure.turns import GpuFullError, Turns
+from torchmatrix.measure.turns import Turns
 from torchmatrix.measure.worker import Worker, WorkerSpec, ask_all, close_cases, outcome_of
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import Counters, Failure, ReadCounters, Turn
-from torchmatrix.model.run import Agreement, Outcome, Plan, Pressure, Profile, Round, Run, Sample
+from torchmatrix.model.run import (
+    Agreement,
+    Outcome,
+    Plan,
+    Pressure,
+    Profile,
+    Round,
+    Run,
+    Sample,
+    Trace,
+)
 
-# Workers import torch at once to save time, but one by one in these rounds, to time the import.
-_IMPORT_ROUNDS = (2, 14, 28)
+_STEADY_TRIALS = 4  # of a cell, under the steady allocator
 _LATENCY_ROUNDS = 12  # enough for a percentile, and they are the bulk of a long run
 _SMALL = 2e9  # bytes in which a built-in workload fits
 
@@ -32,9 +44,16 @@ class Rounds:
         self._steps = {s.case: s.steps for finished in run.rounds for s in finished.samples}
         self._one_at_a_time = {s.case for r in run.rounds for s in r.samples if s.alone}  # cases
         self._outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
+        self._traces = [trace for finished in run.rounds for trace in finished.traces]
+        self._courses = Courses(self._traces)
+        self._as_shipped = {build.name for build in run.builds if build.allocator == "as-shipped"}
+        self._steady_trials = Counter(
+            (s.build, s.case) for r in run.rounds for s in r.samples if s.steady_saving is not None
+        )
 
     def measure(self, number: int, wanted: Collection[str], turn_count: int) -> Round:
         started, earlier_outcomes = time.monotonic(), len(self._outcomes)
+        earlier_traces = len(self._traces)
         cases = [case for case in self._cases if case.name in wanted]
         self._skip_without_gpu(cases)
         if not self._memory.need:
@@ -55,6 +74,7 @@ class Rounds:
             imports={name: took for part in parts for name, took in part.imports.items()},
             pressure=_total([part.pressure for part in parts]),
             phases={phase: round(seconds, 3) for phase, seconds in phases.items()},
+            traces=tuple(self._traces[earlier_traces:]),
             seconds=round(time.monotonic() - started, 3),
         )
 
@@ -64,7 +84,7 @@ class Rounds:
         started, shuffler = time.monotonic(), random.Random(f"{self._plan.seed} {number} {index}")
         # Who starts first gets other pages of memory, and that must not always be the same build.
         order = shuffler.sample(group, len(group))
-        imports = self._restart(order, cases, one_by_one=number in _IMPORT_ROUNDS)
+        imports = self._restart(order, cases, one_by_one=number in self._plan.import_rounds)
         phases = defaultdict(float, {"import": time.monotonic() - started})
         before = _read_counters(group)
         plan = replace(self._plan, turns=turn_count)
@@ -76,6 +96,7 @@ class Rounds:
                 for sample in sorted(taken, key=lambda sample: sample.build):
                     self._memory.record_peaks(sample.peak_memory, turns.reserved_gpu_memory)
                     latencies = sample.latencies if number <= _LATENCY_ROUNDS else {}
+                    self._steady_trials[sample.build, case.name] += sample.steady_saving is not None
                     alone = case.name in self._one_at_a_time
                     samples.append(replace(sample, group=index, latencies=latencies, alone=alone))
                 crowded += turns.crowded_seconds
@@ -85,7 +106,9 @@ class Rounds:
                 checking = time.monotonic()
                 workers, baseline = self._workers_for(group, case), self._baselines[case.device]
                 at_once = case.name not in self._one_at_a_time
-                checked += check_outputs(case, workers, baseline, at_once=at_once)
+                agreements, failures = check_outputs(case, workers, baseline, at_once=at_once)
+                checked += agreements
+                self._record(*failures)
                 phases["outputs"] += time.monotonic() - checking
         pressure = replace(
             _pressure_between(before, _read_counters(group)), crowded=round(crowded, 3)
@@ -107,13 +130,7 @@ class Rounds:
         """In turns, or where the builds do not fit on the GPU together, one after the other."""
 
         def take(workers: list[Worker]) -> tuple[Turns, list[Sample]]:
-            turns = Turns(case, workers, plan, shuffler, self._steps.get(case.name, 1))
-            try:
-                samples = turns.take(wait_for_calm=self._wait_for_calm)
-            finally:
-                self._record(*turns.outcomes)
-            self._steps[case.name], self._wait_for_calm = turns.steps, turns.found_calm
-            return turns, samples
+            return self._take_turns(case, workers, plan, shuffler)
 
         if case.name not in self._one_at_a_time:
             try:
@@ -123,6 +140,48 @@ class Rounds:
                 self._one_at_a_time.add(case.name)
         workers = self._workers_for(group, case)
         return [take([worker]) for worker in shuffler.sample(workers, len(workers))]
+
+    def _take_turns(
+        self, case: Case, workers: list[Worker], plan: Plan, shuffler: random.Random
+    ) -> tuple[Turns, list[Sample]]:
+        turns = Turns(case, workers, plan, shuffler, self._steps.get(case.name, 1))
+        traces: list[Trace] = []
+        try:
+            turns.begin()
+            if allowance := self._long_run_allowance(case, workers):
+                traces = turns.long_run(allowance)
+                self._courses.add(traces)
+            samples = turns.take(
+                self._courses.pacing(case.name),
+                wait_for_calm=self._wait_for_calm,
+                try_steady=[w.name for w in workers if self._may_try_steady(w, case)],
+            )
+        except GpuFullError:
+            self._record(*turns.outcomes)
+            self._courses = Courses(self._traces)
+            raise
+        # A step whose data runs out, say, can still be timed in rounds that stop before that.
+        ran_out = turns.common_errors if traces else {}
+        self._record(*(outcome for outcome in turns.outcomes if outcome.build not in ran_out))
+        self._traces += [replace(trace, failure=ran_out.get(trace.build)) for trace in traces]
+        if ran_out:
+            self._courses = Courses(self._traces)
+            return self._take_turns(case, [w for w in workers if w.name in ran_out], plan, shuffler)
+        self._steps[case.name], self._wait_for_calm = turns.steps, turns.found_calm
+        return turns, samples
+
+    def _long_run_allowance(self, case: Case, workers: Sequence[Worker]) -> Allowance | None:
+        if case.workload.module == "command":  # each of its steps is a whole process
+            return None
+        cells = sum(each.device in w.spec.devices for each in self._cases for w in self._workers)
+        seconds = self._plan.long_run_share * self._plan.budget / max(cells, 1)
+        return allowance_for(case.name, [w.name for w in workers], self._courses, seconds)
+
+    def _may_try_steady(self, worker: Worker, case: Case) -> bool:
+        is_ours = worker.spec.frontend == "python" and case.workload.module != "command"
+        is_due = self._steady_trials[worker.name, case.name] < _STEADY_TRIALS
+        # `explain` and `tune`, whose plans have no gate, make their own experiments.
+        return is_ours and is_due and worker.name in self._as_shipped and bool(self._plan.gate)
 
     def _estimate_memory(self, cases: Sequence[Case]) -> None:
         """One call of each case in its baseline alone, unless there is surely room for all."""

@@ -1,165 +1,146 @@
 """One case in one round: every build takes short turns, so that drift hits them all alike."""
 
+import math
 import random
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
-from torchmatrix.measure.worker import SETUP_LIMIT, Worker, outcome_of
+from torchmatrix.analysis.course import Pacing
+from torchmatrix.measure.laps import (
+    GpuFullError,
+    Lap,
+    OpenCase,
+    rounded_times,
+    slow_steps,
+    steps_for,
+)
+from torchmatrix.measure.long_run import Allowance, long_run
+from torchmatrix.measure.worker import SETUP_LIMIT, Worker
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import (
     Close,
     CountNeighbours,
     Failure,
     GpuReading,
+    KeepFreedMemory,
     ReadGpu,
     Reply,
     Timed,
     Turn,
 )
-from torchmatrix.model.run import Outcome, Plan, Sample, Work
+from torchmatrix.model.run import Outcome, Plan, Sample, Trace, Work
 
-_MOST_STEPS = 200_000
 _PREEMPTED = 0.1  # of a turn, that some thread spent waiting for a core
 _LEAST_FREE = 0.05  # of a GPU's memory. With less, cuDNN settles for slower kernels in some builds.
 _CALM_WAIT = 2.0  # seconds of crowded turns to take again: about what a round's start costs
-
-Lap = dict[str, Timed]  # one turn of each build
-
-
-@dataclass
-class _Tally:
-    work: Work
-    first_call: float = 0.0
-    turns: list[Timed] = field(default_factory=list)
-    peaks: list[int] = field(default_factory=list)  # of memory, in dropped turns too
-    latencies: Counter[int] = field(default_factory=Counter)
-    gpu: GpuReading | None = None
-
-
-class GpuFullError(Exception):
-    """The builds do not fit on the GPU together, which is no fault of the one that ran out."""
+_MANY_FAULTS = 1000  # a second. That of a huge page costs as much as hundreds of small ones.
 
 
 class Turns:
+    """Call `begin`, then `long_run` if one is due, then `take`. Each may raise GpuFullError."""
+
     def __init__(
         self, case: Case, workers: Sequence[Worker], plan: Plan, shuffler: random.Random, steps: int
     ) -> None:
         self._case, self._plan, self._shuffler = case, plan, shuffler
-        self._workers = list(workers)
-        self._tallies: dict[str, _Tally] = {}
+        self._opened = OpenCase(case, workers)
+        self._work: dict[str, Work] = {}
+        self._first_calls: dict[str, Timed] = {}
+        self._laps: list[Lap] = []  # the timed ones, whether or not they were kept
         # The same in every build, so that a net in training is in the same state in each.
         self.steps = steps
-        self.outcomes: list[Outcome] = []
         self.phases: dict[str, float] = {}
         self.crowded_seconds = 0.0
         self.found_calm = False
-        self.reserved_gpu_memory = 0  # the most of any one build
-        self._is_shared = len(workers) > 1
 
-    def take(self, *, wait_for_calm: bool = True) -> list[Sample]:
-        """Raises GpuFullError. The caller must then close the cases."""
-        started = time.monotonic()
-        self._set_up()
-        set_up = time.monotonic()
-        for name, turn in self._lap("the first call", Turn(steps=1)).items():
-            self._tallies[name].first_call = turn.seconds
-        step_seconds = self._warm_up()
-        self.phases = {"setup": set_up - started, "warm-up": time.monotonic() - set_up}
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return self._opened.outcomes
 
-        # After a thaw the caches are cold and the threads asleep. A long step does not notice.
-        warm = max(1, self.steps // 10) if step_seconds < self._plan.turn_seconds else 0
-        request = Turn(self.steps, warm)
-        retake_seconds = _CALM_WAIT if wait_for_calm else 0
-        laps = self._timed_laps(request, self._turn_count(step_seconds), retake_seconds)
-        for lap in laps:
-            for name, turn in lap.items():
-                self._tallies[name].turns.append(turn)
-                self.reserved_gpu_memory = max(
-                    self.reserved_gpu_memory, turn.reserved_gpu_memory or 0
-                )
-        if self._case.device == "cuda":  # those turns saw only when each step was launched
-            laps = [self._lap("a step", replace(request, synchronise_each=True))]
-            self._read_gpu()
-        for lap in laps:
-            for name, turn in lap.items():
-                self._tallies[name].latencies.update(turn.latencies)
-        self._ask_each("its end", lambda worker: worker.ask(Close(), SETUP_LIMIT))
-        return [self._sample(worker.name) for worker in self._workers]
+    @property
+    def common_errors(self) -> dict[str, str]:
+        """By build, if all that were left raised an error in the same lap."""
+        failed = self._opened.last_to_fail
+        is_error = all(outcome.kind == "error" for outcome in failed)
+        return {outcome.build: outcome.reason for outcome in failed if is_error}
 
-    def _set_up(self) -> None:
-        self._shuffler.shuffle(self._workers)
-        pending = {worker: worker.open(self._case, checking=False) for worker in self._workers}
+    @property
+    def reserved_gpu_memory(self) -> int:
+        """The most of any one build."""
+        turns = (turn for lap in self._laps for turn in lap.turns.values())
+        return max((turn.reserved_gpu_memory or 0 for turn in turns), default=0)
+
+    def begin(self) -> None:
+        started, opened = time.monotonic(), self._opened
+        self._shuffler.shuffle(opened.workers)
+        pending = {worker: worker.open(self._case, checking=False) for worker in opened.workers}
         # Every reply is read before any is judged, so that none is left in a pipe.
         replies = {worker: _reply_or_failure(wait) for worker, wait in pending.items()}
-        opened = self._ask_each("setup", lambda worker: _unless_failed(replies[worker]))
-        for worker in self._workers:
-            reply = opened[worker.name]
+        set_up = opened.ask_each("setup", lambda worker: _unless_failed(replies[worker]))
+        for worker in opened.workers:
+            reply = set_up[worker.name]
             worker.shareable.setdefault(self._case.workload.name, list(reply.shareable))
-            self._tallies[worker.name] = _Tally(Work(**reply.work))
+            self._work[worker.name] = Work(**reply.work)
+        self._first_calls = opened.lap(Turn(steps=1), "the first call").turns
+        self.phases["setup"] = time.monotonic() - started
 
-    def _read_gpu(self) -> None:
-        def read(worker: Worker) -> GpuReading | None:
-            if worker.spec.frontend != "python":
-                return None
-            return worker.ask(ReadGpu(self.steps), worker.time_limit(self._case))
+    def long_run(self, allowance: Allowance) -> list[Trace]:
+        started = time.monotonic()
+        traces = long_run(self._opened, allowance, self._plan.turn_seconds)
+        self.phases["long runs"] = time.monotonic() - started
+        if traces:
+            self.steps = traces[0].counts[-1]
+        return traces
 
-        for name, reading in self._ask_each("a step", read).items():
-            self._tallies[name].gpu = reading
-            is_full = reading and reading.free_memory < _LEAST_FREE * reading.total_memory
-            if is_full and self._is_shared:
-                raise GpuFullError
+    def take(
+        self, pacing: Pacing, *, wait_for_calm: bool = True, try_steady: Collection[str] = ()
+    ) -> list[Sample]:
+        """`try_steady` are the builds that may be tried under the steady allocator afterwards."""
+        started, opened = time.monotonic(), self._opened
+        step_seconds = self._warm_up(pacing.settled)
+        self.phases["warm-up"] = time.monotonic() - started
+        count = self._turn_count(step_seconds)
+        if pacing.period and pacing.period > self.steps:
+            laps = self._whole_periods(pacing.period, count)
+        else:
+            if pacing.period:
+                self.steps = round(self.steps / pacing.period) * pacing.period
+            # After a thaw the caches are cold and the threads asleep. A long step does not notice.
+            warm = max(1, self.steps // 10) if step_seconds < self._plan.turn_seconds else 0
+            laps = self._timed_laps(Turn(self.steps, warm), count, wait_for_calm)
+        latency_laps, readings = laps, {}
+        if self._case.device == "cuda":  # those turns saw only when each step was launched
+            latency_laps = [opened.lap(Turn(self.steps, synchronise_each=True))]
+            readings = self._read_gpu()
+        samples = [
+            self._sample(worker.name, laps, latency_laps, readings.get(worker.name))
+            for worker in opened.workers
+        ]
+        samples = [self._with_steady_trial(s) if s.build in try_steady else s for s in samples]
+        opened.ask_each("its end", lambda worker: worker.ask(Close(), SETUP_LIMIT))
+        return samples
 
-    def _timed_laps(self, request: Turn, count: int, retake_seconds: float) -> list[Lap]:
-        """Laps that another program crowded are taken again. They count only if none was calm."""
-        calm: list[Lap] = []
-        crowded: list[Lap] = []
-        while self._workers and len(calm) < count:
-            if len(calm) + len(crowded) >= count and self.crowded_seconds >= retake_seconds:
-                break
-            started, pair = time.monotonic(), []
-            self._shuffler.shuffle(self._workers)
-            for _ in range(min(count, 2)):
-                pair.append(self._lap("a step", request))
-                self._workers.reverse()  # an order and its reverse cancel a steady drift
-                for name, turn in pair[-1].items():
-                    self._tallies[name].peaks.append(turn.peak_memory)
-            if self._is_crowded(pair):
-                crowded += pair
-                self.crowded_seconds += time.monotonic() - started
-            else:
-                calm += pair
-        self.found_calm = bool(calm)
-        self.phases["dropped turns"] = self.crowded_seconds if calm else 0
-        return calm or crowded
+    def _warm_up(self, settled: int) -> float:
+        """Untimed turns, until the builds have settled and a turn is as long as planned.
 
-    def _is_crowded(self, laps: Sequence[Lap]) -> bool:
-        """True if another program took the cores.
-
-        It ignores which build was faster, so a retake cannot bias the result.
+        Gives a step's time.
         """
-        if not any(all(map(self._waited_for_a_core, lap.values())) for lap in laps):
-            return False
-        # Builds also wait for their own threads. All are frozen now, so what runs is not theirs.
-        replies = self._ask_each("a step", lambda w: w.ask(CountNeighbours(), 10), first_only=True)
-        return any(reply.running for reply in replies.values())
-
-    def _waited_for_a_core(self, turn: Timed) -> bool:
-        return turn.waited > _PREEMPTED * turn.seconds * self.steps
-
-    def _warm_up(self) -> float:
-        """Runs untimed turns until they are about the planned length. Gives a step's time."""
-        typical, turn_seconds = 0.0, self._plan.turn_seconds
+        opened, turn_seconds = self._opened, self._plan.turn_seconds
+        while opened.workers and opened.steps_taken < settled:
+            opened.lap(Turn(min(self.steps, settled - opened.steps_taken)))
+        typical = 0.0
         for attempt in range(5):
-            times = [turn.seconds for turn in self._lap("a step", Turn(self.steps)).values()]
+            # Of a random length, so that work on every nth step is not always cut off alike.
+            tried = self._shuffler.randint(max(self.steps // 2, 1), self.steps + self.steps // 2)
+            times = [turn.seconds for turn in opened.lap(Turn(tried)).turns.values()]
             if not times:
                 break
-            typical, tried = statistics.geometric_mean(times), self.steps
-            longest = min(10 * turn_seconds / max(times), _MOST_STEPS)
-            self.steps = max(1, round(min(turn_seconds / typical, longest)))
-            if self.steps <= 2 * tried and (attempt or typical > turn_seconds):
+            typical, earlier = statistics.geometric_mean(times), self.steps
+            self.steps = steps_for(times, turn_seconds)
+            if self.steps <= 2 * earlier and (attempt or typical > turn_seconds):
                 break
         return typical
 
@@ -171,44 +152,124 @@ class Turns:
         pairs = round(plan.turns * plan.turn_seconds / max(step_seconds, plan.turn_seconds) * 0.75)
         return min(plan.turns, 2 * max(1, pairs))
 
-    def _lap(self, doing: str, request: Turn) -> Lap:
-        return self._ask_each(doing, lambda w: w.ask(request, w.time_limit(self._case)))
+    def _whole_periods(self, period: int, count: int) -> list[Lap]:
+        """Every step of some periods, so none is untimed and no lap is taken again."""
+        total = period * max(round(count * self.steps / period), 1)
+        # An even number of turns of about the usual length, which add up to the total if any do.
+        counts = range(2, 2 * max(count, total // self.steps) + 3, 2)
+        count = min(counts, key=lambda n: _misfit(total, n, self.steps))
+        self.steps = max(round(total / count), 1)
+        self.found_calm = True
+        return [lap for _ in range(count // 2) for lap in self._both_orders(Turn(self.steps), 2)]
 
-    def _ask_each(
-        self, doing: str, ask: Callable[[Worker], Reply], *, first_only: bool = False
-    ) -> dict[str, Reply]:
-        """Asks each worker in turn. One that fails is out, and the others go on."""
-        replies = {}
-        for worker in self._workers[:1] if first_only else list(self._workers):
-            try:
-                replies[worker.name] = ask(worker)
-            except Failure as failure:
-                if failure.out_of_gpu_memory and self._is_shared:
-                    raise GpuFullError from None
-                self._workers.remove(worker)
-                self.outcomes.append(outcome_of(failure, worker, self._case, doing))
-        return replies
+    def _timed_laps(self, request: Turn, count: int, wait_for_calm: bool) -> list[Lap]:
+        """Laps that another program crowded are taken again. They count only if none was calm."""
+        retake_seconds = _CALM_WAIT if wait_for_calm else 0
+        calm: list[Lap] = []
+        crowded: list[Lap] = []
+        while self._opened.workers and len(calm) < count:
+            if len(calm) + len(crowded) >= count and self.crowded_seconds >= retake_seconds:
+                break
+            started = time.monotonic()
+            pair = self._both_orders(request, min(count, 2))
+            if self._is_crowded(pair):
+                crowded += pair
+                self.crowded_seconds += time.monotonic() - started
+            else:
+                calm += pair
+        self.found_calm = bool(calm)
+        self.phases["dropped turns"] = self.crowded_seconds if calm else 0
+        return calm or crowded
 
-    def _sample(self, name: str) -> Sample:
-        tally = self._tallies[name]
-        peaks, half = tally.peaks, len(tally.peaks) // 2
-        on_gpu = (tally.gpu.processes or 0) if tally.gpu else 0
+    def _both_orders(self, request: Turn, count: int) -> list[Lap]:
+        """A shuffled order and its reverse, which cancel a steady drift."""
+        self._shuffler.shuffle(self._opened.workers)
+        for _ in range(count):
+            self._laps.append(self._opened.lap(request))
+            self._opened.workers.reverse()
+        return self._laps[-count:]
+
+    def _is_crowded(self, laps: Sequence[Lap]) -> bool:
+        """True if another program took the cores.
+
+        It ignores which build was faster, so a retake cannot bias the result.
+        """
+        if not any(all(map(self._waited_for_a_core, lap.turns.values())) for lap in laps):
+            return False
+        # Builds also wait for their own threads. All are frozen now, so what runs is not theirs.
+        first = self._opened.workers[:1]
+        replies = self._opened.ask_each(
+            "a step", lambda w: w.ask(CountNeighbours(), 10), only=first
+        )
+        return any(reply.running for reply in replies.values())
+
+    def _waited_for_a_core(self, turn: Timed) -> bool:
+        return turn.waited > _PREEMPTED * turn.seconds * self.steps
+
+    def _read_gpu(self) -> dict[str, GpuReading]:
+        readings = self._opened.ask_each(
+            "a step",
+            lambda worker: worker.ask(ReadGpu(self.steps), worker.time_limit(self._case)),
+            only=[worker for worker in self._opened.workers if worker.spec.frontend == "python"],
+        )
+        is_full = any(r.free_memory < _LEAST_FREE * r.total_memory for r in readings.values())
+        if is_full and self._opened.is_shared:
+            raise GpuFullError
+        return readings
+
+    def _with_steady_trial(self, sample: Sample) -> Sample:
+        """A few more turns of the same process, if it spends its time on page faults."""
+        usual = statistics.median(sample.turns)
+        if sample.faults / usual < _MANY_FAULTS:
+            return sample
+        started = time.monotonic()
+        [worker] = [worker for worker in self._opened.workers if worker.name == sample.build]
+        limit = worker.time_limit(self._case)
+        try:
+            worker.ask(KeepFreedMemory(), limit)
+            worker.ask(Turn(max(self.steps, 3)), limit)  # the heap grows to its full size
+            times = [worker.ask(Turn(self.steps), limit).seconds for _ in range(3)]
+        except Failure:  # no fault of the build as shipped
+            return sample
+        finally:
+            self.phases["allocator"] = self.phases.get("allocator", 0) + time.monotonic() - started
+        return replace(sample, steady_saving=float(f"{usual - statistics.median(times):.3g}"))
+
+    def _sample(
+        self, name: str, laps: Sequence[Lap], latency_laps: Sequence[Lap], gpu: GpuReading | None
+    ) -> Sample:
+        turns, last = [lap.turns[name] for lap in laps], self._laps[-1].turns[name]
+        peaks, half = [lap.turns[name].peak_memory for lap in self._laps], len(self._laps) // 2
         growth_per_turn = (peaks[-1] - peaks[-1 - half]) / max(half, 1)
+        latencies: Counter[int] = Counter()
+        for lap in latency_laps:
+            latencies.update(lap.turns[name].latencies)
+        on_gpu = (gpu.processes or 0) if gpu else 0
+        is_command = self._case.workload.module == "command"  # each step is another process
         return Sample(
             build=name,
             case=self._case.name,
-            turns=tuple(float(f"{turn.seconds:.6g}") for turn in tally.turns),
+            turns=rounded_times(laps, name),
             steps=self.steps,
-            first_call=tally.first_call,
-            faults=round(statistics.fmean(turn.faults for turn in tally.turns), 2),
-            peak_memory=peaks[-1],
-            peak_gpu_memory=max(turn.peak_gpu_memory or 0 for turn in tally.turns) or None,
-            latencies=dict(sorted(tally.latencies.items())),
-            work=tally.work,
-            growth=round(growth_per_turn * (len(tally.turns) // 2)),
-            gpu=tally.gpu,
-            other_gpu_processes=max(on_gpu - len(self._workers), 0),
+            first_call=self._first_calls[name].seconds,
+            faults=round(statistics.fmean(turn.faults for turn in turns), 2),
+            peak_memory=last.peak_memory,
+            peak_gpu_memory=max(turn.peak_gpu_memory or 0 for turn in turns) or None,
+            latencies=dict(sorted(latencies.items())),
+            work=self._work[name],
+            growth=round(growth_per_turn * (len(turns) // 2)),
+            gpu=gpu,
+            other_gpu_processes=max(on_gpu - len(self._opened.workers), 0),
+            own_memory=None if is_command else last.own_memory,
+            starts=() if is_command else tuple(lap.start for lap in laps),
+            slow_steps={} if is_command else slow_steps(laps, name),
         )
+
+
+def _misfit(total: int, turns: int, usual_steps: int) -> float:
+    """Missing the total by 1% is as bad as turns that are e times too long or short."""
+    steps = max(round(total / turns), 1)
+    return 100 * abs(steps * turns / total - 1) + abs(math.log(steps / usual_steps))
 
 
 def _reply_or_failure(wait: Callable[[], Reply]) -> Reply | Failure:

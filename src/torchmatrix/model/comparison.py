@@ -24,13 +24,42 @@ class Comparison:
     rounds: int
     more_rounds: int | None = None  # that would settle an `unsure`; None if too many to say
     noise: float | None = None  # SD of the log-ratio between rounds
-    with_stalls: float | None = None  # the speedup by total time, if that is clearly another
+    with_stalls: float | None = None  # beside a median's speedup, that by total time if another
 
 
 def decided(comparisons: Iterable[Comparison]) -> list[Comparison]:
     """Those that are `faster` or `slower`, the largest gap first."""
     found = [each for each in comparisons if each.verdict in ("faster", "slower")]
     return sorted(found, key=lambda each: -abs(math.log(each.speedup)))
+
+
+@dataclass(frozen=True)
+class Course:
+    """How a cell's step changes over the life of a process."""
+
+    settled: int = 0  # the step after which its speed stays as it is
+    period: int | None = None  # in steps, of extra work
+    early_steps: int = 0  # that ran at another speed
+    early_factor: float = 1.0  # their time ÷ that of the later ones
+    slowing: float | None = None  # last ÷ first, where it was still slowing when the run ended
+    failure: str | None = None  # where every build failed after so many steps
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Something other than a step's time, in a build and in its baseline."""
+
+    what: Literal["memory", "GPU memory", "first call", "import"]
+    build: str
+    baseline: str
+    case: str | None  # None for the import
+    value: float
+    baseline_value: float
+    ratio: float  # build ÷ baseline
+    low: float | None
+    high: float | None
+    verdict: Literal["lower", "higher", "same", "unsure"]
+    rounds: int
 
 
 @dataclass(frozen=True)
@@ -47,6 +76,10 @@ class Timing:
     work: Work
     kernel_share: float | None = None  # of a step's time, in which the GPU runs a kernel
     bound: Literal["launch-bound", "kernel-bound"] | None = None
+    own_memory: int | None = None  # the part of the peak that is not the imports'
+    steps_seen: int | None = None  # in its longest-lived process
+    course: Course = Course()
+    steady_gain: float | None = None  # the speedup that the steady allocator would bring
 
 
 @dataclass(frozen=True)
@@ -105,3 +138,4 @@ class Analysis:
     gaps: tuple[Gap, ...]
     checks: tuple[Check, ...]
     series: tuple[Series, ...]
+    costs: tuple[Cost, ...]

@@ -17,7 +17,7 @@ class Matrix:
     baselines: Mapping[str, str] = field(default_factory=dict)  # by device
     devices: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()  # selectors, from --case
-    allocator: str = "steady"
+    allocator: str | None = None  # None: as shipped, or as in the run that is resumed
     memory: float | None = None  # that the workers may use together
     gate: Gate | None = None
     settings: Settings = field(default_factory=Settings)

@@ -43,7 +43,7 @@ def preloads_of(build: Build) -> list[Preload]:
     return [preload for preload in found if preload]
 
 
-def worker_env(build: Build, allocator: str) -> dict[str, str | None]:
+def worker_env(build: Build, allocator: str | None) -> dict[str, str | None]:
     """`allocator` is the matrix's, which a build's own overrides."""
     is_steady = (build.allocator or allocator) == "steady"
     return {**(STEADY_ALLOCATOR if is_steady else {}), **build.env}

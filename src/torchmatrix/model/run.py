@@ -4,6 +4,7 @@ Those that a worker sends as they are stored, such as Fingerprint, are in protoc
 """
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 from torchmatrix.model.options import Value
@@ -13,7 +14,8 @@ Arguments = dict[str, str | list[str] | None]  # a request's fields that chose w
 
 Ending = Literal["settled", "budget", "interrupted"]
 
-FORMAT = 1
+Method = Literal["total time", "median turn"]  # what a speedup compares; format 1 has the second
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class BuildRecord:
     twin: str | None = None  # for a C++ build, the same build driven from Python
     env: dict[str, str] = field(default_factory=dict)
     options: dict[str, Value] = field(default_factory=dict)
-    allocator: str = "steady"
+    allocator: str = "as-shipped"
     openmp: str | None = None
     notes: tuple[str, ...] = ()
     fingerprint: Fingerprint | None = None
@@ -102,7 +104,12 @@ class Plan:
     least_rounds: int = 5  # for any verdict
     turn_seconds: float = 0.03
     turns: int = 20  # at most: a short budget gets fewer, so that it holds more rounds
-    allocator: str = "steady"
+    allocator: str = "as-shipped"
+    method: Method = "total time"
+    long_run_share: float = 0.1  # of the budget, for watching one process of each cell for longer
+    cost_share: float = 0.15  # of the error, for the intervals of memory, first call and import
+    # Workers import torch at once to save time, but one by one in these rounds, to time the import.
+    import_rounds: tuple[int, ...] = (2, 8, 9, 10, 11, 14, 28)
     gate: Gate | None = field(default_factory=Gate)  # None: no case goes on for the gate's sake
 
 
@@ -136,6 +143,33 @@ class Sample:
     alone: bool = False  # the builds had the GPU one after the other, so their turns are not paired
     gpu: GpuReading | None = None
     other_gpu_processes: int = 0
+    own_memory: int | None = None  # the part of the peak that is not the imports'
+    starts: tuple[int, ...] = ()  # the number of each turn's first step; a process's first is 1
+    slow_steps: dict[int, float] = field(default_factory=dict)  # extra seconds, by step number
+    steady_saving: float | None = None  # seconds a step, where the steady allocator was tried
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One process of a cell in a long run: every step from its second on, in turns."""
+
+    build: str
+    case: str
+    ends: tuple[int, ...]  # the number of each turn's last step
+    turns: tuple[float, ...]  # seconds per step
+    slow_steps: dict[int, float] = field(default_factory=dict)
+    cut_at: float | None = None  # the seconds that it was allowed, if that is what ended it
+    is_repeat: bool = False  # to confirm what the one before showed
+    failure: str | None = None  # where the next turn failed in every build
+
+    @property
+    def steps(self) -> int:
+        return self.ends[-1] if self.ends else 1
+
+    @property
+    def counts(self) -> list[int]:
+        """Of the steps in each turn."""
+        return [end - before for before, end in pairwise((1, *self.ends))]
 
 
 @dataclass(frozen=True)
@@ -187,6 +221,7 @@ class Round:
     imports: dict[str, float] = field(default_factory=dict)  # where workers started one by one
     pressure: Pressure = Pressure()
     phases: dict[str, float] = field(default_factory=dict)  # seconds apart from the timed turns
+    traces: tuple[Trace, ...] = ()
 
     @property
     def timed_seconds(self) -> float:
@@ -246,6 +281,11 @@ class Run:
     def machine(self) -> str:
         gpus = {b.fingerprint.gpu.name for b in self.builds if b.fingerprint and b.fingerprint.gpu}
         return ", ".join([self.host.kind, *sorted(gpus)])
+
+    @property
+    def format(self) -> int:
+        """A resumed or merged run keeps its method, and so its format."""
+        return 1 if self.plan.method == "median turn" else FORMAT
 
     @property
     def closing_rounds(self) -> tuple[int, ...]:

@@ -6,12 +6,13 @@ import json
 from dataclasses import asdict, replace
 
 from torchmatrix.model.comparison import Analysis
-from torchmatrix.model.run import FORMAT, Run
+from torchmatrix.model.run import Run
 from torchmatrix.report.answer import answer
 from torchmatrix.report.findings import findings
 
 _JUDGED = ("baseline", "speedup", "low", "high", "verdict", "rounds")
 _TIMED = ("seconds", "first_call", "p50", "p99", "peak_memory", "peak_gpu_memory")
+_LATER = ("own_memory", "steps_seen")  # last, so that no column of an earlier release moves
 
 
 def comparison_json(run: Run, analysis: Analysis) -> str:
@@ -20,7 +21,8 @@ def comparison_json(run: Run, analysis: Analysis) -> str:
     for gap in parts["gaps"]:
         gap["slow"], gap["fast"] = gap["slow"]["build"], gap["fast"]["build"]
     data = {
-        "format": FORMAT,
+        "format": run.format,
+        "method": run.plan.method,
         "answer": answer(run, analysis),
         "findings": findings(run, analysis),
         "comparisons": parts.pop("comparisons"),
@@ -34,7 +36,17 @@ def comparison_csv(_run: Run, analysis: Analysis) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(
-        ("case", "build", *_JUDGED, *_TIMED, "outputs", "output_error", "outcome", "reason")
+        (
+            "case",
+            "build",
+            *_JUDGED,
+            *_TIMED,
+            "outputs",
+            "output_error",
+            "outcome",
+            "reason",
+            *_LATER,
+        )
     )
     for cell in analysis.cells:
         row = (
@@ -43,6 +55,7 @@ def comparison_csv(_run: Run, analysis: Analysis) -> str:
             *(getattr(cell.timing, name, None) for name in _TIMED),
             *(getattr(cell.agreement, name, None) for name in ("kind", "error")),
             *(getattr(cell.outcome, name, None) for name in ("kind", "reason")),
+            *(getattr(cell.timing, name, None) for name in _LATER),
         )
         writer.writerow(map(_inert, row))
     return text.getvalue()

@@ -1,12 +1,15 @@
 """What went wrong or surprised, which a reader must know beside the answer."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
+from torchmatrix.analysis.checks import is_lost
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import duration, factor, plural
 from torchmatrix.report.gpu import gpu_findings
+from torchmatrix.report.steady_state import allocator_findings, course_findings, memory_findings
 
 _SLOW_FIRST_CALL = 3  # times the other build's
 _HELD_BACK = 0.05  # of a run's time
@@ -14,7 +17,10 @@ _HELD_BACK = 0.05  # of a run's time
 
 def findings(run: Run, analysis: Analysis) -> list[str]:
     """Worst first."""
-    kinds = (_shards, _failures, gpu_findings, _cold_starts, _machine, _notes)
+    kinds = (
+        *(_shards, _failures, _lost_cases, gpu_findings, memory_findings, course_findings),
+        *(_cold_starts, allocator_findings, _machine, _notes),
+    )
     return [finding for kind in kinds for finding in kind(run, analysis)]
 
 
@@ -50,6 +56,17 @@ def _failures(run: Run, analysis: Analysis) -> Iterator[str]:
             verb = {"nan": "gives NaN", "wrong": "is wrong"}.get(cell.agreement.kind, "differs")
             error = f" by {cell.agreement.error:.1e}" if cell.agreement.error else ""
             yield f"{cell.build} {verb}{error} on {cell.case}: {cell.agreement.reason}"
+
+
+def _lost_cases(run: Run, analysis: Analysis) -> Iterator[str]:
+    cells = {(cell.build, cell.case): cell for cell in analysis.cells}
+    for build, case in itertools.product(run.builds, run.cases):
+        cell, baseline = (
+            cells.get((n, case.name)) for n in (build.name, run.baselines[case.device])
+        )
+        if cell and cell.outcome and baseline and is_lost(cell, baseline, build, case):
+            reason = cell.outcome.reason
+            yield f"{build.name} cannot run {case.name}, which {baseline.build} can: {reason}"
 
 
 def _cold_starts(run: Run, analysis: Analysis) -> Iterator[str]:
@@ -95,6 +112,11 @@ def _machine(run: Run, _analysis: Analysis) -> Iterator[str]:
 
 
 def _notes(run: Run, analysis: Analysis) -> Iterator[str]:
+    if run.plan.method == "median turn":
+        yield (
+            "This run was measured by an earlier method (format 1): the median turn of a process's "
+            "first steps. It can miss periodic work and late changes, which a new run counts."
+        )
     if run.ended == "interrupted":
         yield f"The run was interrupted after {plural(len(run.rounds), 'round')}."
     for build in run.builds:

@@ -16,6 +16,7 @@ from torchmatrix.report.findings import findings
 from torchmatrix.report.gpu import kernel_table, kernel_time
 from torchmatrix.report.markdown import machine, method
 from torchmatrix.report.page import plain_table
+from torchmatrix.report.steady_state import costs_table
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("html_page")),
@@ -34,6 +35,7 @@ def html(run: Run, analysis: Analysis, library: str) -> str:
         findings=findings(run, analysis),
         charts=drawn,
         builds=tables.builds(run, analysis),
+        costs=costs_table(analysis),
         differences=differing,
         hazards=why.hazards(analysis).items,
         machine=list(machine(run, analysis)),
@@ -88,9 +90,11 @@ def _cell(cell: Cell) -> dict[str, Any]:
             ("First call", duration(timing.first_call)),
             ("p50 and p99", f"{duration(timing.p50)}, {duration(timing.p99)}"),
             ("Peak memory", size(timing.peak_memory)),
+            ("Own memory", size(timing.own_memory)),
             ("GPU memory", size(timing.peak_gpu_memory)),
             ("Time in kernels", kernel_time(timing)),
             ("Page faults per step", f"{timing.faults:,.0f}"),
+            ("Steps seen in one process", f"{timing.steps_seen:,}" if timing.steps_seen else ""),
         ]
     return {
         "time": duration(timing.seconds) if timing else None,

@@ -13,8 +13,10 @@ from torchmatrix.report.figures import confidence, plural, size
 from torchmatrix.report.findings import findings
 from torchmatrix.report.gpu import gpu_state
 from torchmatrix.report.page import Block, Bullets, Code, Heading, Strong, as_markdown, section
+from torchmatrix.report.steady_state import costs_table
 from torchmatrix.report.why import why
 
+_COMPARED = {"total time": "total time in the steady state", "median turn": "median turn"}
 _ENDINGS = {
     "settled": "until no case needed more",
     "budget": "until the budget ran out",
@@ -34,6 +36,7 @@ def markdown(run: Run, analysis: Analysis) -> str:
             *section("C++ against Python", tables.frontends(run, analysis)),
             *why(run, analysis),
             *section("Cold and warm", tables.cold_and_warm(analysis)),
+            *section("Memory and start-up against the baseline", costs_table(analysis)),
             *section("Builds", tables.builds(run, analysis)),
             *section("Machine", Bullets(list(machine(run, analysis)))),
             *section("Method", method(run)),
@@ -76,7 +79,8 @@ def method(run: Run) -> str:
         f"{seconds:.0f} s, {timed:.0f} s of them in timed steps, from {run.started} "
         f"{_ENDINGS[run.ended]}.",
         "Each round starts a fresh process per build, and they take short turns in shuffled order.",
-        "Speedup is the baseline's time ÷ the build's; overall it is the geometric mean.",
+        f"Speedup is the baseline's {_COMPARED[plan.method]} ÷ the build's; overall it is the "
+        "geometric mean.",
         f"With {confidence(plan)} confidence, all the intervals in this report hold at once.",
         f"The verdict same means that the whole interval is within {plan.margin * 100:g}% of 1.",
         "Output errors are relative to the largest value.",

@@ -80,12 +80,18 @@ def cold_and_warm(analysis: Analysis) -> Table:
         (
             *(cell.case, cell.build),
             *map(duration, (timing.first_call, timing.p50, timing.p99)),
-            *(size(timing.peak_memory), size(timing.peak_gpu_memory), f"{timing.faults:,.0f}"),
+            *map(size, (timing.peak_memory, timing.own_memory, timing.peak_gpu_memory)),
+            f"{timing.faults:,.0f}",
+            f"{timing.steps_seen:,}" if timing.steps_seen else MISSING,
+            f"{timing.course.period:,} steps" if timing.course.period else MISSING,
         )
         for cell in analysis.cells
         if (timing := cell.timing)
     ]
-    figures = ("First call", "p50", "p99", "Peak memory", "GPU memory", "Page faults/step")
+    figures = (
+        *("First call", "p50", "p99", "Peak memory", "Own memory", "GPU memory"),
+        *("Page faults/step", "Steps seen", "Extra work every"),
+    )
     return Table(("Case", "Build", *figures), rows, figures).filled()
 
 

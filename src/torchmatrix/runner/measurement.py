@@ -36,7 +36,7 @@ class Measurement:
 
     def add_round(self, cases: Collection[str], turns: int) -> None:
         latest = self._rounds.measure(len(self.run.rounds) + 1, cases, turns)
-        save_round(self.folder, latest)
+        save_round(self.folder, latest, self.run)
         self.run = replace(self.run, rounds=(*self.run.rounds, latest))
 
     def add_rounds(

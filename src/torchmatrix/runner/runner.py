@@ -46,7 +46,8 @@ class Runner:
     def quick_plan(self, budget: float) -> Plan:
         """For one of several runs of a command, each about a gap that is expected to be large."""
         plan = self.new_plan(budget, gate=None)
-        return replace(plan, looks=(6, 9, 14, 20, 30, 45, 64), confirming_rounds=0, precision=0.5)
+        looks = (6, 9, 14, 20, 30, 45, 64)
+        return replace(plan, looks=looks, confirming_rounds=0, precision=0.5, import_rounds=(2,))
 
     def new_run(
         self,

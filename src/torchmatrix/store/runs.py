@@ -54,11 +54,12 @@ def latest_folder() -> Path:
 def save_run(folder: Path, run: Run) -> None:
     header = asdict(replace(run, rounds=()))
     del header["rounds"]
-    save_json(folder / "run.json", header, indent=1)
+    save_json(folder / "run.json", {"format": run.format, **header}, indent=1)
 
 
-def save_round(folder: Path, finished: Round) -> None:
-    save_json(folder / f"rounds/{finished.number:04}.json", _ROUND.dump_python(finished))
+def save_round(folder: Path, finished: Round, run: Run) -> None:
+    data = {"format": run.format, **_ROUND.dump_python(finished)}
+    save_json(folder / f"rounds/{finished.number:04}.json", data)
 
 
 def load_header(folder: Path) -> Run:
@@ -95,3 +96,8 @@ def _round_faults(run: Run, found: Round, number: int) -> Iterator[str]:
             yield f"it has {sample.build} on {sample.case}"
         if not (sample.turns and min(sample.turns) > 0 and sum(sample.turns) < math.inf):
             yield "a time is not above 0"
+        if sample.steps < 1 or len(sample.starts) not in (0, len(sample.turns)):
+            yield "its steps do not fit its turns"
+    for trace in found.traces:
+        if len(trace.ends) != len(trace.turns) or min([1, *trace.turns, *trace.counts]) <= 0:
+            yield "a long run's steps do not fit its turns"

@@ -1,5 +1,6 @@
 """What the user sees while we work, on stderr. Results go to stdout."""
 
+import io
 import math
 import sys
 import threading
@@ -9,9 +10,30 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
     from rich.progress import Progress, TaskID
 
 _QUIET_SECONDS = 20  # between a build's lines where they cannot be redrawn
+
+
+class _Unread(io.FileIO):
+    def write(self, data: "ReadableBuffer") -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return memoryview(data).nbytes
+
+
+def outlast_readers() -> None:
+    """After `| head` or `| true` the command still runs to its end, and keeps its exit code."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream and stream is getattr(sys, f"__{name}__"):
+            stream.flush()
+            file = io.BufferedWriter(_Unread(stream.fileno(), "w", closefd=False))
+            # An ASCII locale has no ×.
+            text = io.TextIOWrapper(file, stream.encoding, "backslashreplace", line_buffering=True)
+            setattr(sys, name, text)
 
 
 def say(message: str) -> None:

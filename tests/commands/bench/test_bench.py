@@ -1,8 +1,6 @@
 """Whole runs of real PyTorch. Each test runs on both engines."""
 
 import json
-import statistics
-from operator import truediv
 from pathlib import Path
 
 import pytest
@@ -24,11 +22,12 @@ def test_two_real_builds_are_built_checked_timed_and_reported(engine):
     assert found[0]["torch"] == found[1]["torch"]
     assert result.run["host"]["engine"].startswith(engine)
     assert result.cell("cpu-conda-openblas", "crnn")["agreement"]["kind"] == "agree"
-    turns = {s["build"]: s["turns"] for s in first_round()["samples"] if "matmul" in s["case"]}
-    ratios = sorted(map(truediv, turns["cpu-conda"], turns["cpu-conda-openblas"]))
-    middle = ratios[(len(ratios) - 1) // 2], ratios[len(ratios) // 2]
+    samples = [sample for sample in first_round()["samples"] if "matmul" in sample["case"]]
+    times = [result.cell(sample["build"], "matmul")["timing"]["seconds"] for sample in samples]
+    for sample, seconds in zip(samples, times, strict=True):
+        assert min(sample["turns"]) <= seconds <= max(sample["turns"])
     speedup = result.compared("cpu-conda-openblas", "matmul")["speedup"]
-    assert speedup == pytest.approx(statistics.geometric_mean(middle))
+    assert speedup == pytest.approx(times[0] / times[1])
     assert torchmatrix("build", "--engine", engine).count("up to date") == 2
 
     Path("run/report.md").unlink()

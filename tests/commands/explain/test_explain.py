@@ -42,7 +42,7 @@ def test_explain_finds_a_setting_that_the_workload_itself_makes(quick):
         ("env: {OMP_NUM_THREADS: 1}", "matmul", "thread count"),
         ("options: {onednn: false}", "conv.py", "oneDNN"),
         ("env: {ONEDNN_MAX_CPU_ISA: SSE41}", "conv.py", "instruction set"),
-        ("allocator: as-shipped", "large.py", "allocator"),
+        ("env: {MALLOC_MMAP_THRESHOLD_: 65536}", "large.py", "allocator"),
     ],
 )
 def test_explain_names_the_planted_cause_and_no_other(planted, workload, cause):

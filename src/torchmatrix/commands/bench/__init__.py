@@ -67,7 +67,9 @@ def _what_to_compare(request: BenchRequest) -> tuple[Matrix, list[Build]]:
     if request.baseline:
         matrix = _with_baseline(matrix, builds, request.baseline)
     if isinstance(request.resume, Path):
-        builds = pin_to_run(builds, load_header(request.resume))
+        stored = load_header(request.resume)
+        builds = pin_to_run(builds, stored)
+        matrix = replace(matrix, allocator=matrix.allocator or stored.plan.allocator)
     return matrix, builds
 
 

@@ -83,6 +83,8 @@ def bisect(request: BisectRequest) -> int:
     matrix, tree = with_tree(request.load_matrix(), request.repo, request.good)
     if not request.build:  # conda-forge's CPU packages are the smallest, and each step installs one
         matrix = replace(matrix, builds=(Build("cpu-conda", "conda"),))
+    if request.resume:
+        matrix = replace(matrix, allocator=matrix.allocator or load_bisection(folder).allocator)
     [model] = named_builds(matrix, request.build or "cpu-conda")
     _require_bisectable(model, ends, tree.repo)
 
@@ -90,7 +92,7 @@ def bisect(request: BisectRequest) -> int:
     stages: list[Found] = []
     with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
         codes = {each.name: code_digest(runner.bundle, each) for each in matrix.workloads}
-        state = _state(request, codes, folder)
+        state = replace(_state(request, codes, folder), allocator=builder.launcher.allocator)
         search = Search(builder, runner, matrix, request.metric, request.budget, folder, state)
         try:
             for found in _stages(search, model, ends, tree.repo):

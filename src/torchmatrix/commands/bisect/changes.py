@@ -9,7 +9,7 @@ from dataclasses import replace
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.commands.bisect.state import Change, Step
 from torchmatrix.model.comparison import Cell, decided
-from torchmatrix.model.run import Run
+from torchmatrix.model.run import Run, Sample
 
 _FIRST_CALL_MARGIN = 0.25  # a first call is a single sample a round, and so is noisy
 _COLD_START = 3  # times what the steady state accounts for
@@ -18,10 +18,15 @@ _COLD_START = 3  # times what the steady state accounts for
 def first_calls(run: Run) -> Run:
     """The run as if each round had timed only the first call."""
     rounds = tuple(
-        replace(r, samples=tuple(replace(s, turns=(s.first_call,)) for s in r.samples))
-        for r in run.rounds
+        replace(r, samples=tuple(map(_first_call, r.samples)), traces=()) for r in run.rounds
     )
-    return replace(run, rounds=rounds, plan=replace(run.plan, margin=_FIRST_CALL_MARGIN))
+    # By the geometric mean, which one cold disk does not sway.
+    plan = replace(run.plan, margin=_FIRST_CALL_MARGIN, method="median turn")
+    return replace(run, rounds=rounds, plan=plan)
+
+
+def _first_call(sample: Sample) -> Sample:
+    return replace(sample, turns=(sample.first_call,), starts=(), slow_steps={})
 
 
 def change_in(run: Run, metric: str | None) -> Change | None:

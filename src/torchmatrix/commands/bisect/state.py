@@ -40,6 +40,7 @@ class Bisection:
     codes: dict[str, str | None] = field(default_factory=dict)  # of the user's files, by workload
     changes: dict[str, Change] = field(default_factory=dict)  # by stage: releases, commits
     steps: tuple[Step, ...] = ()
+    allocator: str = "steady"  # format 1 does not say, and had this default
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,103 @@
+"""Whether a verdict predicts what plain runs of the same program do."""
+
+import math
+import os
+import statistics
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from product import COMMAND, ROOT, built, wall_time, write_matrix
+from scipy.special import stdtrit
+from tabulate import tabulate
+
+from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.store.runs import load_run
+from torchmatrix.system import locks
+
+Entry = dict[str, Any]
+NEWEST = {"torch": "2.13.0"}
+# The function in pairs.py, what it is, and the conda builds of its sides a and b.
+PAIRS = {
+    "sampling": ("`multinomial`, torch 2.6.0 → 2.8.0", {"torch": "2.6.0"}, {"torch": "2.8.0"}),
+    "attention": ("bfloat16 attention, 2.3.1 → 2.6.0", {"torch": "2.3.1"}, {"torch": "2.6.0"}),
+    "blas": ("Linear layers, MKL → OpenBLAS", NEWEST, {**NEWEST, "blas": "openblas"}),
+    "temporaries": ("In place → a new 40 MB result", NEWEST, NEWEST),
+    "accumulation": ("Adam on every 4th → every 48th step", NEWEST, NEWEST),
+    "collection": ("None → `gc.collect()` on every 100th step", NEWEST, NEWEST),
+    "loader": ("A DataLoader with 0 → 2 workers", NEWEST, NEWEST),
+    "torchscript": ("Eager → TorchScript", NEWEST, NEWEST),
+    "identical": ("A conv net against itself", NEWEST, NEWEST),
+}
+WORKLOAD = ROOT / "benchmarks/pairs.py"
+BUDGETS = (45, 30, 75)  # for a run, and for resuming it until it has an interval
+LEAST_RUNS, MOST_RUNS, TRUTH_WITHIN = 6, 40, 1.1
+
+
+def predict(folder: Path, pair: str) -> Entry:
+    sides = dict(zip("ab", PAIRS[pair][1:], strict=True))
+    builds = {s: {"source": "conda", **keys, "env": {"SIDE": s}} for s, keys in sides.items()}
+    workload = {"file": str(WORKLOAD), "params": {"pair": pair}}
+    matrix = write_matrix(folder, builds=builds, workloads=[workload])
+    pythons = {ready.build.name: ready.install.python for ready in built(matrix, "local")[1]}
+    flags = ["--out", str(folder / "run")]
+    for budget in BUDGETS:
+        chosen = ("--engine", "local", "--matrix", matrix, "--budget", str(budget))
+        wall_time(*COMMAND, "bench", *chosen, *flags)
+        run, flags = load_run(folder / "run"), ["--resume", str(folder / "run")]
+        [found] = analyse(run).comparisons
+        if found.low:
+            break
+    ours = {key: getattr(found, key) for key in ("speedup", "low", "high", "verdict")}
+    return {"ours": ours, "truth": _truth(pythons, pair), "host": run.host.kind}
+
+
+def _truth(pythons: dict[str, str], pair: str) -> Entry:
+    """The ratio of total times, with a 95% interval by the delta method."""
+    times: dict[str, list[float]] = {"a": [], "b": []}
+    with locks.timing():
+        for runs in range(2, MOST_RUNS + 1, 2):
+            for side in "abba":
+                env = {"PATH": os.defpath, "SIDE": side}
+                command = [pythons[side], WORKLOAD, pair]
+                done = subprocess.run(command, env=env, capture_output=True, check=True)
+                times[side].append(float(done.stdout))
+            mean_a, mean_b = map(statistics.fmean, times.values())
+            gaps = [a / mean_a - b / mean_b for a, b in zip(*times.values(), strict=True)]
+            spread = math.exp(stdtrit(runs - 1, 0.975) * statistics.stdev(gaps) / math.sqrt(runs))
+            if runs >= LEAST_RUNS and spread <= TRUTH_WITHIN:
+                break
+    speedup = mean_a / mean_b
+    return {"speedup": speedup, "low": speedup / spread, "high": speedup * spread, "runs": runs}
+
+
+def _result(ours: Entry, truth: Entry) -> str:
+    if truth["high"] > TRUTH_WITHIN * truth["speedup"]:
+        return "the truth is too noisy"
+    if ours["low"] is None or ours["low"] > truth["high"] or ours["high"] < truth["low"]:
+        return "missed: no overlap"
+    if ours["verdict"] == "same" and not 1 / 1.1 <= truth["speedup"] <= 1.1:
+        return "missed: not the same"
+    is_opposite = {"faster": truth["high"] < 1, "slower": truth["low"] > 1}
+    return "missed: wrong sign" if is_opposite.get(ours["verdict"]) else "right"
+
+
+def table(entries: Sequence[Entry]) -> str:
+    def shown(found: Entry) -> str:
+        span = f" ({found['low']:.2f} to {found['high']:.2f})" if found["low"] else ""
+        return f"{found['speedup']:.2f}×{span}"
+
+    by_pair = {entry["pair"]: entry for entry in entries if entry["tool"] == "prediction"}
+    rows = [
+        (
+            label,
+            shown(entry["truth"]),
+            shown(entry["ours"]),
+            entry["ours"]["verdict"],
+            _result(entry["ours"], entry["truth"]),
+        )
+        for pair, (label, *_) in PAIRS.items()
+        if (entry := by_pair.get(pair))
+    ]
+    return tabulate(rows, ("Pair", "Plain runs", "torchmatrix", "Verdict", "Result"), "github")

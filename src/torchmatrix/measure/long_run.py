@@ -1,0 +1,95 @@
+"""A long run: one process of each build takes many more steps than a round would give it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from torchmatrix.analysis.course import LEAST_TURNS, Courses, settled_step
+from torchmatrix.measure.laps import Lap, OpenCase, rounded_times, slow_steps, steps_for
+from torchmatrix.model.protocol import Turn
+from torchmatrix.model.run import Trace
+
+_ENOUGH_STEPS, _ENOUGH_SECONDS = 1000, 3.0  # both, for each build
+_LEAST_STEPS = 32
+_OVERRUN = 3  # times its allowance, to reach the least steps or to see a change out
+_MOST_GROWTH = 1e9  # bytes; a leak is found without filling the machine
+
+
+@dataclass(frozen=True)
+class Allowance:
+    seconds: float  # for each build
+    steps: int | None = None  # where it repeats an earlier long run
+
+
+def allowance_for(
+    case: str, builds: Sequence[str], courses: Courses, seconds: float
+) -> Allowance | None:
+    """None if these builds need no long run of this case now."""
+    traces = [courses.traces(build, case) for build in builds]
+    firsts = [each[0] for each in traces if each]
+    if not seconds or any(trace.failure for each in traces for trace in each):
+        return None
+    # A resumed run has a larger budget.
+    if len(firsts) < len(builds) or any(t.cut_at and seconds > 2 * t.cut_at for t in firsts):
+        return Allowance(seconds)
+    if steps := max((courses.steps_to_confirm(build, case) for build in builds), default=0):
+        return Allowance(seconds, steps)
+    return None
+
+
+def long_run(opened: OpenCase, allowance: Allowance, turn_seconds: float) -> list[Trace]:
+    """Follows the first call."""
+    laps: list[Lap] = []
+    steps, seconds, allowed, is_cut = 1, 0.0, allowance.seconds, True
+    while opened.workers:
+        lap = opened.lap(Turn(steps))
+        if not lap.turns:
+            break
+        laps.append(lap)
+        opened.workers.reverse()
+        seconds += steps * sum(turn.seconds for turn in lap.turns.values()) / len(lap.turns)
+        is_enough = opened.steps_taken >= _ENOUGH_STEPS and seconds >= _ENOUGH_SECONDS
+        if _is_leaking(laps):
+            is_cut = False
+            break
+        if allowance.steps:
+            if opened.steps_taken >= allowance.steps and len(laps) >= LEAST_TURNS:
+                break
+        elif is_enough or seconds >= allowed:
+            if seconds >= _OVERRUN * allowance.seconds or not _should_go_on(opened, laps):
+                is_cut = not is_enough
+                break
+            allowed = 1.25 * seconds
+        # By the last few laps, so that one slow step does not shorten the next turn.
+        times = [median(each.turns[name].seconds for each in laps[-3:]) for name in lap.turns]
+        steps = min(steps_for(times, turn_seconds), 8 * steps)
+    cut_at = allowance.seconds if is_cut else None
+    return [
+        replace(t, cut_at=cut_at, is_repeat=bool(allowance.steps)) for t in _traces(opened, laps)
+    ]
+
+
+def _should_go_on(opened: OpenCase, laps: Sequence[Lap]) -> bool:
+    if opened.steps_taken < _LEAST_STEPS:
+        return True
+    traces = _traces(opened, laps)
+    settled = (settled_step(t, [other for other in traces if other is not t]) for t in traces)
+    return max(settled) > opened.steps_taken / 2
+
+
+def _is_leaking(laps: Sequence[Lap]) -> bool:
+    first, last = laps[0].turns, laps[-1].turns
+    return any(last[name].peak_memory - first[name].peak_memory > _MOST_GROWTH for name in last)
+
+
+def _traces(opened: OpenCase, laps: Sequence[Lap]) -> list[Trace]:
+    return [
+        Trace(
+            build=build,
+            case=opened.case.name,
+            ends=tuple(lap.start + lap.steps - 1 for lap in laps),
+            turns=rounded_times(laps, build),
+            slow_steps=slow_steps(laps, build),
+        )
+        for build in sorted(laps[-1].turns if laps else ())
+    ]

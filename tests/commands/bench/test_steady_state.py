@@ -1,0 +1,135 @@
+"""Whole runs on workers whose every step takes a set time, on a machine that drifts and stalls."""
+
+import heapq
+import math
+import random
+import statistics
+import sys
+
+import pytest
+
+from support.cli import Result, called, write
+from support.scripted import ScriptedPipe, scripted_workers
+from torchmatrix.model import protocol
+
+MS = 0.001
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, own_cache):
+    """`a` and `b` give a step's seconds from its number."""
+    monkeypatch.setitem(sys.modules, "vl_convert", None)
+    monkeypatch.setattr("secrets.randbits", lambda _: 0)
+
+    def run(a, b, *flags, stalls=0.03, seed=0, status=0):
+        rng, drift = random.Random(seed), [0.0]
+
+        class Steps(ScriptedPipe):
+            def on_open(self, request):
+                self.taken = 0
+                return super().on_open(request)
+
+            def on_turn(self, request):
+                step = a if self.env["SIDE"] == "a" else b
+                first = self.taken + request.warm + 1
+                self.taken += request.warm + request.steps
+                drift[0] = 0.95 * drift[0] + rng.gauss(0, 0.02)
+                speed = math.exp(drift[0] + rng.gauss(0, 0.02))
+                times = [speed * step(number) for number in range(first, self.taken + 1)]
+                if rng.random() < stalls:
+                    times[rng.randrange(len(times))] += rng.uniform(10 * MS, 60 * MS)
+                slowest = dict(heapq.nlargest(4, enumerate(times), key=lambda pair: pair[1]))
+                mean, median = statistics.fmean(times), statistics.median_low(times)
+                return protocol.Timed(mean, 0, 0, {}, 1, None, median_step=median, slowest=slowest)
+
+        scripted_workers(monkeypatch, lambda *_: MS, Steps)
+        own = f"source: existing, python: '{sys.executable}'"
+        builds = ", ".join(f"{side}: {{{own}, env: {{SIDE: {side}}}}}" for side in "ab")
+        write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: matmul")
+        return Result("run", called(capsys, "bench", *(flags or ["--out=run"]), status=status))
+
+    return run
+
+
+def flat(_number):
+    return MS
+
+
+def every(period, extra):
+    return lambda number: MS + extra * (number % period == 0)
+
+
+def assert_predicts(result, truth):
+    found = result.compared("b")
+    assert found["low"] <= truth <= found["high"] < 1.1**2 * found["low"]
+    times = [result.cell(side)["timing"]["seconds"] for side in "ab"]
+    assert found["speedup"] == pytest.approx(times[0] / times[1])
+
+
+@pytest.mark.parametrize("period", [3, 20, 64, 700, 2000])
+def test_work_on_every_nth_step_counts(run, period):
+    assert_predicts(run(every(period, 0.1 * period * MS), every(period, period * MS)), 1.1 / 2)
+
+
+def test_extra_work_at_uneven_steps_counts(run):
+    rng = random.Random(1)
+    slow = {number for number in range(10**5) if rng.random() < 0.01}
+    found = run(flat, lambda number: MS + 50 * MS * (number in slow)).compared("b")
+    assert found["speedup"] == pytest.approx(1 / 1.5, rel=0.1)
+
+
+def test_a_builds_own_stalls_at_random_steps_count(run):
+    rng = random.Random(1)
+    assert_predicts(run(flat, lambda _: MS + 30 * MS * (rng.random() < 0.01)), 1 / 1.3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_machines_stalls_neither_count_nor_become_findings(run, seed):
+    result = run(flat, flat, stalls=0.08, seed=seed)
+    assert result.compared("b")["verdict"] == "same"
+    assert result.comparison["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("change", "early", "late", "finding"),
+    [
+        (20, 30 * MS, 5 * MS, "b has a slow start"),
+        (250, 30 * MS, 5 * MS, "b has a slow start"),
+        (200, 10 * MS, 20 * MS, "b slows down"),
+    ],
+)
+def test_the_verdict_is_about_the_speed_that_a_build_settles_at(run, change, early, late, finding):
+    result = run(lambda _: 10 * MS, lambda number: early if number < change else late)
+    assert_predicts(result, 10 * MS / late)
+    timing = result.cell("b")["timing"]
+    assert timing["course"]["early_steps"] == pytest.approx(change, rel=0.2)
+    assert timing["steps_seen"] > change
+    assert finding in result.printed
+
+
+def test_a_single_late_compile_is_part_of_the_warm_up(run):
+    assert_predicts(run(flat, lambda number: 1 if number == 150 else MS), 1)
+
+
+def test_a_step_that_keeps_slowing_is_a_finding(run):
+    result = run(flat, lambda number: MS * (1 + number / 1000))
+    assert "b keeps slowing" in result.printed
+    assert result.compared("b")["verdict"] == "slower"
+
+
+@pytest.mark.parametrize("steps", [1000, 2000])
+def test_data_that_runs_out_late_in_every_build_fails_none(run, steps):
+    result = run(lambda n: MS / (n < steps), lambda n: 2 * MS / (n < steps))
+    assert_predicts(result, 0.5)
+    assert "fails in every build after about" in result.printed
+
+
+def test_a_build_that_alone_fails_late_has_failed(run):
+    result = run(flat, lambda number: MS / (number < 2000), status=1)
+    assert result.cell("b")["outcome"]["kind"] == "error"
+
+
+def test_a_resumed_run_looks_further_and_drops_the_rounds_that_were_too_early(run):
+    sides = flat, lambda number: MS if number < 800 else 2 * MS
+    assert run(*sides, "--out=run", "--budget=0.1").compared("b")["speedup"] > 0.8
+    assert_predicts(run(*sides, "--resume=run"), 0.5)
