@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from . import cores, libtorch, memory, profiling, protocol
 from .case import Case
 from .fingerprint import fingerprint
-from .outputs import first_outputs
+from .outputs import Check
 from .pipe import Pipe
 from .protocol import Failure
 from .timing import read_gpu, turn
 
+Answer = Callable[[protocol.Request[Any]], object]
+
 _HARNESS = str(Path(__file__).parent)
 # torch.optim imports this, which takes as long as torch itself and is safe to fork after.
 _SHAREABLE = ("torch._dynamo",)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_CAUSE = re.compile(r"(\w+ )?\w*[Ee]rror: ")
 _UNSUPPORTED = re.compile(
     r"not implemented for '|(Dynamo|torch\.compile) is not supported|not yet supported for torch"
     r"|No working C\+\+ compiler|InvalidCxxCompiler|Cannot find a working triton"
@@ -35,7 +40,8 @@ _OUT_OF_GPU_MEMORY = re.compile(
 
 def serve(pipe: Pipe) -> None:
     """The first request opens a case, or asks for the fingerprint. Later ones use that case."""
-    case, line = None, pipe.receive()
+    answer: Answer | None = None
+    line = pipe.receive()
     while True:
         request, _ = protocol.decode_request(line)
         reply: object
@@ -43,14 +49,12 @@ def serve(pipe: Pipe) -> None:
             if isinstance(request, protocol.Probe):
                 reply = fingerprint(request)
             elif isinstance(request, protocol.Open):
-                if request.frontend == "cpp":
-                    libtorch.become(request, pipe)
-                case = Case(request)
+                case, answer = _open(request, pipe)
                 shareable = tuple(module for module in _SHAREABLE if module in sys.modules)
                 reply = protocol.Opened(case.work, shareable)
             else:
-                assert case
-                reply = _answer(case, request)
+                assert answer
+                reply = answer(request)
         except BaseException as error:
             reply = _failure(error)
         for stream in (sys.__stdout__, sys.__stderr__):
@@ -64,6 +68,18 @@ def serve(pipe: Pipe) -> None:
             return
 
 
+def _open(request: protocol.Open, pipe: Pipe) -> tuple[Case, Answer]:
+    if request.frontend == "cpp":
+        libtorch.become(request, pipe)
+    if request.recording:
+        from .replay import Replayer  # it needs more of torch than a timed case may assume
+
+        replayer = Replayer(request)
+        return replayer.case, replayer.answer
+    case = Case(request)
+    return case, Check(case).answer if request.checking else functools.partial(_answer, case)
+
+
 def _answer(case: Case, request: protocol.Request[Any]) -> object:
     if isinstance(request, protocol.Turn):
         return turn(case, request)
@@ -72,8 +88,6 @@ def _answer(case: Case, request: protocol.Request[Any]) -> object:
         return protocol.Done()
     if isinstance(request, protocol.ReadGpu):
         return read_gpu(case, request)
-    if isinstance(request, protocol.ReadOutputs):
-        return first_outputs(case)
     if isinstance(request, protocol.ProfileTurn):
         return profiling.profile_turn(case, request)
     assert isinstance(request, protocol.ReadConditions)
@@ -83,8 +97,8 @@ def _answer(case: Case, request: protocol.Request[Any]) -> object:
 def _failure(error: BaseException) -> Failure:
     if isinstance(error, Failure):
         return error
-    text = str(error).strip()
-    first_line = text.splitlines()[0] if text else ""
+    text = _COLOUR.sub("", str(error)).strip()
+    first_line = _gist(text)
     if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(text):
         return Failure("skipped", first_line or "not implemented")
     reason = f"{type(error).__name__}: {first_line}"
@@ -96,6 +110,15 @@ def _failure(error: BaseException) -> Failure:
     return Failure("error", reason, _their_traceback(error), out_of_gpu_memory=is_out_of_memory)
 
 
+def _gist(text: str) -> str:
+    """The first line, and the one that names the cause where advice comes between them."""
+    first, *rest = [line.strip() for line in text.splitlines()] or [""]
+    causes = [line for line in rest if _CAUSE.match(line)]
+    if not causes:
+        return first
+    return f"{first.split('. ')[0].rstrip('.:')}: {causes[0].split('. ')[0]}"
+
+
 def _their_traceback(error: BaseException) -> str:
     """Without our frames, and with their files named as they know them."""
     frames = [
@@ -105,6 +128,6 @@ def _their_traceback(error: BaseException) -> str:
     ]
     frames = frames or traceback.extract_tb(error.__traceback__)  # then the fault is ours
     lines = traceback.format_list(frames) + traceback.format_exception_only(type(error), error)
-    text = "Traceback (most recent call last):\n" + "".join(lines)
+    text = "Traceback (most recent call last):\n" + _COLOUR.sub("", "".join(lines))
     text = re.sub(re.escape(str(Path(_HARNESS).parent) + os.sep) + r"(workloads/\w+/)?", "", text)
     return re.sub(r'File "[^"]*/site-packages/', 'File "', text)

@@ -43,6 +43,9 @@ class Cpu:
     def random_states(self) -> list[Any]:
         return [torch.get_rng_state()]
 
+    def restore_random_states(self, states: list[Any]) -> None:
+        torch.set_rng_state(states[0])
+
     def profiler(self) -> Any:
         return torch.autograd.profiler.profile(record_shapes=True)
 
@@ -89,6 +92,10 @@ class Cuda(Cpu):
 
     def random_states(self) -> list[Any]:
         return [*super().random_states(), torch.cuda.get_rng_state()]
+
+    def restore_random_states(self, states: list[Any]) -> None:
+        super().restore_random_states(states)
+        torch.cuda.set_rng_state(states[1])
 
     def profiler(self) -> Any:
         on_gpu = {"use_device": "cuda"} if torch.__version__ >= "2.4" else {"use_cuda": True}

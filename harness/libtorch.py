@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 from . import machine, settings
+from .arrays import raw_bytes
 from .case import load
 from .devices import DEVICES
-from .outputs import raw_bytes
 from .pipe import Pipe
 from .protocol import Open, Opened, encode_reply, skipped
 

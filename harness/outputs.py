@@ -1,148 +1,151 @@
-"""The first step's outputs and gradients, as raw bytes that the host compares."""
+"""Steps that are checked and not timed: their outputs, gradients and weights."""
 
 from __future__ import annotations
 
-import base64
-import ctypes
 import functools
-import random
-import sys
-import types
-import zlib
-from dataclasses import replace
-from typing import Any, Iterator
+import os
+from contextlib import nullcontext, suppress
+from typing import Any
 
 import torch
 
+from . import draws
+from .arrays import dtype_name, is_plain, sample
 from .case import Case
-from .devices import Device
-from .protocol import PackedOutputs, PackedTensor
+from .held import Held
+from .protocol import CheckedStep, CheckStep, ReadPieces, Request
+from .results import Reader
 
-OUTPUT_VALUES = 1 << 20  # larger outputs are sampled at even strides
-GRADIENT_VALUES = 4096  # per parameter
-_MOST_TENSORS = 256
-
-
-def first_outputs(case: Case) -> PackedOutputs:
-    if not hasattr(torch, "Tensor"):
-        return PackedOutputs(tensors=(), inputs=None, random=False)
-    if case.reset:
-        case.reset()
-    held = held_tensors(case)
-    # Built-in workloads make their inputs alike in every build, whatever layout they are kept in.
-    inputs = None if case.is_built_in else _checksum(held)
-    before = _random_state(case.device)
-    result = case.step()
-    is_random = before != _random_state(case.device)
-    if case.outputs:
-        result = case.outputs()
-
-    found = list(_named(result, "output"))[:_MOST_TENSORS]
-    tensors = [_packed(name, tensor, OUTPUT_VALUES // len(found)) for name, tensor in found]
-    gradients = [t.grad for t in held if isinstance(t, torch.nn.Parameter) and t.grad is not None]
-    # Intel's extension keeps gradients in a blocked layout, which lines up with no other build's.
-    if gradients and not case.work["optimised"]:
-        # As one vector: the gradient of a single parameter may be nothing but rounding.
-        joined = torch.cat([_sampled(g, GRADIENT_VALUES) for g in gradients])
-        packed = _packed("gradients", joined, len(joined))
-        tensors.append(replace(packed, dtype=_dtype(gradients[0])))
-    return PackedOutputs(tuple(tensors), inputs, random=is_random, tf32=case.device.may_use_tf32())
+_LOW_PRECISIONS = ("float16", "bfloat16")
 
 
-def held_tensors(case: Case) -> list[Any]:
-    return list(_held(case.models if case.is_built_in else case.raw_step, set(), 0))
+class Check:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        if case.reset:
+            case.reset()
+        self._held = Held(case)
+        self._reader = Reader()
+        self._steps = 0
+        self._gradients: dict[str, Any] | None = None  # while they are collected
+        self._initial: dict[str, Any] = {}  # of each tensor that has had a gradient
+        self._trainable = self._held.trainable()
+        for name, tensor in self._trainable.items():
+            tensor.register_hook(functools.partial(self._on_gradient, name))
+
+    def answer(self, request: Request[Any]) -> object:
+        if isinstance(request, ReadPieces):
+            return self._reader.shelf.read(request)
+        assert isinstance(request, CheckStep)
+        return self._step(request)
+
+    def _step(self, request: CheckStep) -> CheckedStep:
+        case, is_first = self._case, self._steps == 0
+        self._steps += 1
+        self._reader = Reader()  # frees the outputs of the step before
+        inputs = self._inputs() if is_first else {}
+        if is_first:
+            self._begin(request.nudge)
+        self._gradients = {} if is_first or request.last else None
+        stream = draws.Stream(case.device)
+        drawn: list[tuple[float, ...]] = []
+        with draws.watched(case.device, drawn) if request.watch_draws else nullcontext():
+            result = case.step()
+        position = stream.position_if_moved()
+        self._reader.read("output", case.outputs() if case.outputs else result)
+        if case.work["optimised"] and self._initial:
+            self._reader.unread.append("the gradients and weights (in Intel's own layout)")
+        elif is_first or request.last:
+            has_moved = request.last and self._read_weights()
+            if is_first or not has_moved:
+                self._read_gradients()
+        return CheckedStep(
+            leaves=tuple(self._reader.leaves),
+            unread=tuple(self._reader.unread),
+            inputs=inputs,
+            precisions=self._precisions() if is_first else (),
+            stream=position,
+            draws=tuple(drawn),
+        )
+
+    def _inputs(self) -> dict[str, tuple[float, ...]]:
+        if self._case.is_built_in:  # they make theirs alike in every build
+            return {}
+        return {name: sample(tensor) for name, tensor in self._held.tensors.items()}
+
+    def _begin(self, nudge: float) -> None:
+        if nudge:
+            _nudge(list(self._held.tensors.values()), nudge)
+        for name, tensor in self._trainable.items():
+            if tensor.grad is not None:  # from setup, so the step may be an update alone
+                self._initial[name] = _copy(tensor)
+
+    def _on_gradient(self, name: str, gradient: Any) -> None:
+        """A hook, since a step may clear its gradients before it returns."""
+        if name not in self._initial:
+            self._initial[name] = _copy(self._trainable[name])
+        if self._gradients is not None and gradient is not None:
+            earlier = self._gradients.get(name)
+            self._gradients[name] = _copy(gradient) if earlier is None else earlier + gradient.cpu()
+
+    def _read_gradients(self) -> None:
+        for name, tensor in self._trainable.items():
+            gradient = (self._gradients or {}).get(name, tensor.grad)
+            if gradient is not None:
+                self._reader.read(name, gradient, "gradient", _norm(gradient))
+
+    def _read_weights(self) -> bool:
+        """Only if training has moved any. Gives whether it has."""
+        moved = {
+            name: _norm(self._trainable[name].detach().cpu() - initial)
+            for name, initial in self._initial.items()
+        }
+        if not any(moved.values()):
+            return False
+        for name, distance in moved.items():
+            self._reader.read(name, self._trainable[name], "weight", distance)
+        for name, buffer in self._held.buffers().items():
+            self._reader.read(name, buffer, "weight", _norm(buffer))
+        return True
+
+    def _precisions(self) -> tuple[str, ...]:
+        """Those below float32 that the workload or the build has chosen."""
+        weights = [t for t in self._held.tensors.values() if isinstance(t, torch.nn.Parameter)]
+        found = {dtype_name(tensor) for tensor in weights} & set(_LOW_PRECISIONS)
+        if any(".quantized" in type(module).__module__ for module in self._held.modules.values()):
+            found.add("int8")
+        if os.environ.get("ONEDNN_DEFAULT_FPMATH_MODE", "").upper() == "BF16":
+            found.add("bfloat16")
+        if self._case.device.may_use_tf32():
+            found.add("tf32")
+        return tuple(sorted(found))
 
 
-def _named(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    if torch.is_tensor(value):
-        yield name, value
-    elif isinstance(value, (int, float)):
-        # A float is most often `loss.item()`, which has float32's precision.
-        yield name, torch.tensor(value, dtype=torch.float32 if isinstance(value, float) else None)
-    elif type(value).__name__ == "ndarray" and value.dtype.kind in "fiub":
-        yield name, torch.tensor(value)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from _named(item, f"{name}[{key!r}]")
-    elif isinstance(value, (list, tuple)):
-        for index, item in enumerate(value[:_MOST_TENSORS]):
-            yield from _named(item, f"{name}[{index}]")
+def _copy(tensor: Any) -> Any:
+    return tensor.detach().to("cpu", copy=True)
 
 
-def _plain(tensor: Any) -> Any:
-    tensor = tensor.detach()
-    if tensor.is_quantized:
-        return tensor.dequantize()
-    if tensor.layout != torch.strided:
-        tensor = tensor.to_dense()
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+def _norm(tensor: Any) -> float:
+    values = tensor.detach().coalesce().values() if tensor.is_sparse else tensor.detach()
+    if not values.is_complex() and values.dtype != torch.float64:
+        values = values.float()
+    return float(torch.linalg.vector_norm(values))
 
 
-def _sampled(tensor: Any, most: int) -> Any:
-    flat = _plain(tensor).reshape(-1)
-    return flat[:: max(1, -(-len(flat) // most))].cpu().double()
+def _nudge(tensors: list[Any], share: float) -> None:
+    """Changes weights and inputs by a little more than rounding does, to see what comes of it."""
+    generator = torch.Generator().manual_seed(1)
 
+    def noise(like: Any) -> Any:
+        values = torch.rand(like.shape, generator=generator, dtype=torch.float32, device="cpu")
+        return values.sub_(0.5).mul_(2 * share).to(like.device)
 
-def raw_bytes(tensor: Any) -> bytes:
-    tensor = tensor.contiguous()
-    return ctypes.string_at(tensor.data_ptr(), tensor.numel() * tensor.element_size())
-
-
-def _dtype(tensor: Any) -> str:
-    return str(_plain(tensor).dtype).rpartition(".")[2]
-
-
-def _packed(name: str, tensor: Any, most: int) -> PackedTensor:
-    return PackedTensor(
-        name=name,
-        dtype=_dtype(tensor),
-        shape=tuple(tensor.shape),
-        has_nan=bool(_plain(tensor).isnan().any()),
-        float64=base64.b64encode(raw_bytes(_sampled(tensor, most))).decode(),
-    )
-
-
-def _checksum(tensors: list[Any]) -> int:
-    total = 0
     for tensor in tensors:
-        total = zlib.crc32(raw_bytes(_sampled(tensor, 1 << 16)), total)
-    return total
-
-
-def _random_state(device: Device) -> list[Any]:
-    states = [random.getstate(), *map(raw_bytes, device.random_states())]
-    if "numpy.random" in sys.modules:
-        states.append(repr(sys.modules["numpy.random"].get_state()))
-    return states
-
-
-def _held(value: Any, seen: set[int], depth: int) -> Iterator[Any]:
-    """The tensors that a step can reach: its weights and inputs."""
-    if id(value) in seen or depth > 6:
-        return
-    seen.add(id(value))
-    if torch.is_tensor(value):
-        if value.device.type != "meta":
-            yield value
-        return
-    for part in _parts(value):
-        yield from _held(part, seen, depth + 1)
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, torch.nn.Module):
-        return [*value.parameters(), *value.buffers()]
-    if isinstance(value, types.FunctionType):
-        cells = [cell for cell in value.__closure__ or () if "empty" not in repr(cell)]
-        names = [name for name in value.__code__.co_names if name in value.__globals__]
-        contents = [cell.cell_contents for cell in cells]
-        return [*contents, *(value.__defaults__ or ()), *(value.__globals__[n] for n in names)]
-    if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
-        return [value.__self__]
-    if isinstance(value, functools.partial):
-        return [value.func, *value.args, *value.keywords.values()]
-    if isinstance(value, (list, tuple, dict)):
-        return list(value.values() if isinstance(value, dict) else value)[:1000]
-    if isinstance(value, (types.ModuleType, type)):
-        return []
-    return list(getattr(value, "__dict__", {}).values())
+        if not (is_plain(tensor) and tensor.is_floating_point()):
+            continue
+        with suppress(RuntimeError):  # an expanded tensor cannot be written to
+            values = tensor.data
+            is_whole = values == values.round()  # a mask or a label, which no rounding changes
+            values.add_(noise(values).mul_(values).masked_fill_(is_whole, 0))
+            if tensor.is_leaf and tensor.grad is not None:
+                tensor.grad.add_(noise(values) * tensor.grad.abs().mean())

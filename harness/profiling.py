@@ -14,9 +14,9 @@ import torch
 
 from . import kernels
 from .case import Case
+from .held import Held
 from .libraries import captured_stdout, onednn_kernels
 from .options import OPTIONS
-from .outputs import held_tensors
 from .protocol import Conditions, Operator, Profiled, ProfileTurn, ReadConditions
 
 _MKL_LEVEL = re.compile(r"MKL_VERBOSE .* architecture .*?(AMX|AVX[-\w]*|SSE[\d.]*)")
@@ -125,7 +125,7 @@ def _cpu_kernels(case: Case) -> list[str]:
 
 def _denormal_share(case: Case) -> float:
     """By their bits, since arithmetic sees no denormal while they are flushed."""
-    tensors = [t for t in held_tensors(case) if t.dtype == torch.float32]
+    tensors = [t for t in Held(case).tensors.values() if t.dtype == torch.float32]
     bits = [t.detach().view(torch.int32) & 0x7FFFFFFF for t in tensors if t.layout == torch.strided]
     count = sum(int(((each > 0) & (each < 1 << 23)).sum()) for each in bits)
     return float(count / max(sum(each.numel() for each in bits), 1))

@@ -2,7 +2,7 @@
 
 A message is one line of JSON. A request is {"op": name, "limit": seconds, …its fields}. It gets one
 reply: {"ok": the fields of its reply type}, or {"failed": the fields of a Failure}.
-harness/cpp/nets.cpp answers Turn and ReadOutputs in the same way.
+harness/cpp/nets.cpp answers Turn, CheckStep and ReadPieces in the same way.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 Reply = TypeVar("Reply")
 FailureKind = Literal["skipped", "error", "timeout", "crashed"]
+Role = Literal["output", "gradient", "weight"]
+_PIECE = 1 << 20  # values
 LATENCY_BIN = 1.01  # a step of t nanoseconds is counted in bin round(log(t, LATENCY_BIN))
 
 
@@ -179,6 +181,7 @@ class Open(Request[Opened]):
     checking: bool  # for its outputs, and not for timing
     frontend: str
     extension: bool
+    recording: bool = False  # for the calls that its steps make
 
 
 # What the child does with its open case.
@@ -232,25 +235,118 @@ class ReadGpu(Request[GpuReading]):
 
 
 @dataclass(frozen=True)
-class PackedTensor:
+class Leaf:
+    """One array of a result: a tensor, a number, a list of numbers, or the bytes of a text."""
+
     name: str
+    role: Role
     dtype: str
+    stored: str  # the numpy dtype of its pieces
     shape: tuple[int, ...]
-    has_nan: bool
-    float64: str  # its values, or a sample of them, as raw bytes in base64
+    pieces: tuple[str, ...]  # a digest for each `piece_size` values, in row-major order
+    strides: tuple[int, ...] | None = None
+    nans: int = 0
+    norm: float = 0.0  # of a gradient, or of a weight's change since the first step
+    value: float | None = None  # of a single number, such as a loss
+
+
+def piece_size(shape: tuple[int, ...]) -> int:
+    """Whole rows where they fit, so that each row's argmax is within one piece."""
+    width = shape[-1] if shape else 1
+    return _PIECE // width * width if 0 < width <= _PIECE else _PIECE
 
 
 @dataclass(frozen=True)
-class PackedOutputs:
-    tensors: tuple[PackedTensor, ...]
-    inputs: int | None  # a checksum of the weights and inputs
-    random: bool  # whether the step drew random numbers
-    tf32: bool = False  # whether float32 may have been computed in TF32
+class CheckedStep:
+    leaves: tuple[Leaf, ...]
+    unread: tuple[str, ...] = ()
+    inputs: dict[str, tuple[float, ...]] = field(default_factory=dict)  # samples, before step 1
+    precisions: tuple[str, ...] = ()  # below float32, that the weights or the device compute in
+    stream: str | None = None  # where torch's generators stand, if the step moved them
+    draws: tuple[tuple[float, ...], ...] = ()  # a sample of each random operator's result
 
 
 @dataclass(frozen=True)
-class ReadOutputs(Request[PackedOutputs]):
-    pass
+class CheckStep(Request[CheckedStep]):
+    """Run the next step, and keep its results until the one after."""
+
+    last: bool
+    nudge: float = 0.0  # first change each weight and input by up to this share
+    watch_draws: bool = False
+
+
+@dataclass(frozen=True)
+class Pieces:
+    data: tuple[str, ...]  # raw bytes in base64
+
+
+@dataclass(frozen=True)
+class ReadPieces(Request[Pieces]):
+    digests: list[str]
+
+
+# For a case that was opened with `recording`.
+
+
+@dataclass(frozen=True)
+class Event:
+    """A call of a torch function, or its backward pass."""
+
+    name: str
+    is_backward: bool
+    module: str
+    place: str  # file:line
+    code: str  # that line
+
+
+@dataclass(frozen=True)
+class Recorded:
+    events: tuple[Event, ...]
+
+
+@dataclass(frozen=True)
+class RecordStep(Request[Recorded]):
+    """Run the next step, and keep each call's inputs and results until the one after."""
+
+
+@dataclass(frozen=True)
+class CallDetails:
+    # Its tensors, and then the gradients of `differentiated`. None if any is not a dense tensor.
+    inputs: tuple[Leaf, ...] | None
+    devices: tuple[str, ...]
+    requires_grad: tuple[bool, ...]
+    differentiated: tuple[int, ...]  # in a backward pass, which of its results
+    expression: str  # Python source, with x[0], x[1]… for its tensors
+    definitions: str  # that the expression needs
+    autocast: tuple[str, ...]  # the device and the dtype, if it is on
+
+
+@dataclass(frozen=True)
+class ReadCall(Request[CallDetails]):
+    event: int
+
+
+@dataclass(frozen=True)
+class PutPiece(Request[Done]):
+    digest: str
+    data: str
+
+
+@dataclass(frozen=True)
+class Replayed:
+    leaves: tuple[Leaf, ...]
+    is_random: bool = False
+    finite_difference_error: float | None = None  # of a backward pass in float64
+
+
+@dataclass(frozen=True)
+class Replay(Request[Replayed]):
+    event: int
+    inputs: list[list[str]] | None  # the pieces of each, which were put before; None for its own
+    in_float64: bool
+
+
+# For profiles.
 
 
 @dataclass(frozen=True)

@@ -78,9 +78,16 @@ void fill(Tensor tensor, FILE* data) {
 }
 
 // The number after "key": in a request. Requests are flat and come from our own host.
-int64_t field(const std::string& request, const std::string& key) {
+double field(const std::string& request, const std::string& key) {
   const size_t at = request.find('"' + key + "\":");
-  return at == std::string::npos ? 0 : std::atoll(request.c_str() + at + key.size() + 3);
+  std::istringstream text(at == std::string::npos ? "0" : request.substr(at + key.size() + 3));
+  double value = 0;
+  text >> value;
+  return value;
+}
+
+bool is_set(const std::string& request, const std::string& key) {
+  return request.find('"' + key + "\": true") != std::string::npos;
 }
 
 int64_t now() {
@@ -136,7 +143,7 @@ std::string turn(const std::function<Tensor()>& step, bool cuda, const std::stri
     if (cuda) torch::cuda::synchronize();
   };
   const int64_t steps = field(request, "steps");
-  const bool each = request.find("\"synchronise_each\": true") != std::string::npos;
+  const bool each = is_set(request, "synchronise_each");
   for (int64_t i = field(request, "warm"); i > 0; --i) step();
   synchronise();
   std::vector<int64_t> marks(steps + 1);
@@ -169,17 +176,10 @@ std::string turn(const std::function<Tensor()>& step, bool cuda, const std::stri
   return reply.str() + "}}}";
 }
 
-// As harness/outputs.py samples and packs a tensor.
-Tensor sampled(const Tensor& tensor, int64_t most) {
-  const Tensor flat = tensor.detach().reshape(-1);
-  const int64_t stride = std::max<int64_t>(1, (flat.numel() + most - 1) / most);
-  return flat.slice(0, 0, flat.numel(), stride).cpu().to(torch::kDouble).contiguous();
-}
-
 std::string base64(const Tensor& tensor) {
   static const char* digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   const auto* bytes = static_cast<const uint8_t*>(tensor.data_ptr());
-  const int64_t size = tensor.numel() * sizeof(double);
+  const int64_t size = tensor.nbytes();
   std::string text;
   for (int64_t at = 0; at < size; at += 3) {
     uint32_t group = 0;
@@ -189,28 +189,102 @@ std::string base64(const Tensor& tensor) {
   return text;
 }
 
-std::string packed(const std::string& name, const Tensor& tensor, int64_t most) {
+// As Python's json module spells it.
+std::string number(double value) {
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
   std::ostringstream text;
-  text << R"({"name": ")" << name << R"(", "dtype": "float32", "shape": )" << tensor.sizes()
-       << R"(, "has_nan": )" << (tensor.isnan().any().item<bool>() ? "true" : "false")
-       << R"(, "float64": ")" << base64(sampled(tensor, most)) << "\"}";
+  text.precision(17);
+  text << value;
   return text.str();
 }
 
-std::string outputs(const std::function<Tensor()>& step, nn::Sequential& net) {
-  std::string tensors = packed("output", step(), 1 << 20);
-  std::vector<Tensor> gradients;
-  for (const Tensor& parameter : net->parameters()) {
-    if (parameter.grad().defined()) gradients.push_back(sampled(parameter.grad(), 4096));
+// Answers CheckStep and ReadPieces as harness/outputs.py does.
+class Check {
+ public:
+  explicit Check(nn::Sequential net) : net_(std::move(net)) {}
+
+  std::string step(const std::function<Tensor()>& run, const std::string& request) {
+    const bool first = initial_.empty(), last = is_set(request, "last");
+    if (first) begin(field(request, "nudge"));
+    pieces_.clear();
+    std::string leaves = leaf("output", "output", run(), 0);
+    std::string weights;
+    bool moved = false;
+    for (const auto& each : net_->named_parameters()) {
+      const Tensor& value = each.value();
+      if (!last || !value.grad().defined()) continue;
+      const double distance = norm(value.detach() - initial_[each.key()]);
+      moved = moved || distance != 0;
+      weights += ", " + leaf(each.key(), "weight", value, distance);
+    }
+    if (moved) {
+      leaves += weights;
+      for (const auto& each : net_->named_buffers()) {
+        leaves += ", " + leaf(each.key(), "weight", each.value(), norm(each.value()));
+      }
+    }
+    for (const auto& each : net_->named_parameters()) {
+      const Tensor& gradient = each.value().grad();
+      if (gradient.defined() && (first || (last && !moved))) {
+        leaves += ", " + leaf(each.key(), "gradient", gradient, norm(gradient));
+      }
+    }
+    const std::string tf32 = net_->parameters()[0].is_cuda() ? R"("tf32")" : "";  // cuDNN's default
+    return R"({"ok": {"precisions": [)" + tf32 + R"(], "leaves": [)" + leaves + "]}}";
   }
-  if (!gradients.empty()) {
-    const Tensor joined = torch::cat(gradients);
-    tensors += ", " + packed("gradients", joined, joined.numel());
+
+  std::string read(const std::string& request) {
+    std::string data;
+    for (size_t at = 0; (at = request.find("\"cpp-", at)) != std::string::npos;) {
+      const size_t end = request.find('"', ++at);
+      data += (data.empty() ? "\"" : ", \"") + base64(pieces_.at(request.substr(at, end - at))) + '"';
+    }
+    return R"({"ok": {"data": [)" + data + "]}}";
   }
-  const std::string tf32 = net->parameters()[0].is_cuda() ? "true" : "false";  // cuDNN's default
-  return R"({"ok": {"inputs": null, "random": false, "tf32": )" + tf32 + R"(, "tensors": [)" +
-         tensors + "]}}";
-}
+
+ private:
+  static double norm(const Tensor& tensor) { return tensor.to(torch::kFloat).norm().item<double>(); }
+
+  void begin(double nudge) {
+    torch::manual_seed(1);
+    for (const auto& each : net_->named_parameters()) {
+      const Tensor values = each.value().variable_data();
+      const auto noise = [&] { return (torch::rand_like(values) - 0.5) * 2 * nudge; };
+      if (nudge != 0) {
+        values.add_(noise() * values * values.ne(values.round()));
+        const Tensor& gradient = each.value().grad();
+        if (gradient.defined()) gradient.add_(noise() * gradient.abs().mean());
+      }
+      initial_[each.key()] = values.clone();
+    }
+  }
+
+  std::string leaf(const std::string& name, const char* role, const Tensor& tensor, double size) {
+    const Tensor flat = tensor.detach().cpu().contiguous().view(-1);
+    const int64_t width = tensor.dim() ? tensor.size(-1) : 1;
+    const char* dtype = tensor.is_floating_point() ? "float32" : "int64";
+    std::ostringstream text;
+    text << R"({"name": ")" << name << R"(", "role": ")" << role << R"(", "dtype": ")" << dtype
+         << R"(", "stored": ")" << dtype << R"(", "shape": )" << tensor.sizes()
+         << R"(, "nans": )" << flat.isnan().sum().item<int64_t>() << R"(, "norm": )" << number(size);
+    if (flat.numel() == 1 && flat.is_floating_point()) {
+      text << R"(, "value": )" << number(flat.item<double>());
+    }
+    const char* before = R"(, "pieces": [")";
+    for (const Tensor& piece : flat.split((1 << 20) / width * width)) {
+      const std::string bytes(static_cast<const char*>(piece.data_ptr()), piece.nbytes());
+      const std::string digest = "cpp-" + std::to_string(std::hash<std::string>()(bytes));
+      pieces_[digest] = piece;
+      text << before << digest << '"';
+      before = R"(, ")";
+    }
+    return text.str() + "]}";
+  }
+
+  nn::Sequential net_;
+  std::map<std::string, Tensor> initial_, pieces_;
+};
 
 // As in harness/cores.py: the main thread waits on the first core, and the others off it.
 bool parked(const std::function<bool()>& wait) {
@@ -282,13 +356,20 @@ int main(int, char** argv) {
   const auto& step = steps.at(phase);
 
   std::string reply = argv[11];
-  char line[1024];
+  Check check(net);
+  char* line = nullptr;
+  size_t room = 0;
   while (parked([&] {
     return fprintf(replies, "%s\n", reply.c_str()) > 0 && fflush(replies) == 0 &&
-           fgets(line, sizeof line, requests);
+           getline(&line, &room, requests) > 0;
   })) {
     const std::string request = line;
-    const bool is_turn = request.find("\"Turn\"") != std::string::npos;
-    reply = is_turn ? turn(step, device.is_cuda(), request) : outputs(step, net);
+    if (request.find("\"Turn\"") != std::string::npos) {
+      reply = turn(step, device.is_cuda(), request);
+    } else if (request.find("\"CheckStep\"") != std::string::npos) {
+      reply = check.step(step, request);
+    } else {
+      reply = check.read(request);
+    }
   }
 }

@@ -62,10 +62,13 @@ class ScriptedPipe:
     def on_turn(self, request):
         return protocol.Timed(self.seconds(self.env, self.options), 0, 0, {}, 1 << 20, None)
 
-    def on_readoutputs(self, request):
-        values = base64.b64encode(struct.pack("d", self.output(self.env, self.options))).decode()
-        tensor = protocol.PackedTensor("output", "float32", (1,), False, values)
-        return protocol.PackedOutputs((tensor,), inputs=None, random=False)
+    def on_checkstep(self, request):
+        digest = base64.b64encode(struct.pack("f", self.output(self.env, self.options))).decode()
+        leaf = protocol.Leaf("output", "output", "float32", "float32", (1,), (digest,))
+        return protocol.CheckedStep((leaf,))
+
+    def on_readpieces(self, request):
+        return protocol.Pieces(tuple(request.digests))  # each digest is its own data
 
     def on_readconditions(self, request):
         return protocol.Conditions((), 0, 0, self.options.get("threads", 2), True, False, 0)

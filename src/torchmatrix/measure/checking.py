@@ -1,61 +1,142 @@
-"""A case's outputs, from fresh children: a step that has been timed has changed its state."""
+"""A case's outputs, from fresh children: a step that has been timed has changed its state.
 
+The builds go step by step together, and send digests. Only pieces that differ are fetched.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from torchmatrix.measure.outputs import Outputs, Take, agreements
+from torchmatrix.analysis.outputs.agreement import Retake, agreements
+from torchmatrix.analysis.outputs.takes import Key, Take
+from torchmatrix.analysis.outputs.values import TOLERANCES
+from torchmatrix.measure.spool import Spool, open_spool
 from torchmatrix.measure.worker import Worker, close_cases, outcome_of
 from torchmatrix.model.case import Case
-from torchmatrix.model.protocol import Failure, ReadOutputs
+from torchmatrix.model.protocol import CheckedStep, CheckStep, Failure, Leaf, Reply
 from torchmatrix.model.run import Agreement, Outcome
 
 _REFERENCE = {"dtype": "float64", "autocast": "off", "mode": "eager"}
+_LEAST_STEPS = 3
+_MOST_STEPS = 24  # TorchScript and CUDA graphs change their kernels after some calls
+_MOST_TRAINING_STEPS = 5  # beyond these, rounding that has grown would hide a real difference
+_SECONDS = 0.5  # for the steps beyond the least
+
+Wanted = Callable[[Key], bool]
 
 
 def check_outputs(
-    case: Case, workers: list[Worker], baseline: str, *, at_once: bool = True
+    case: Case, workers: Sequence[Worker], baseline: str, *, at_once: bool = True
 ) -> tuple[list[Agreement], list[Outcome]]:
     """A build that fails here has failed the case: nobody knows what it computes."""
     if case.workload.module == "command":
         return [], []
-    first: dict[str, Outputs | Failure] = {}
-    for batch in [workers] if at_once else [[worker] for worker in workers]:
-        first |= _outputs(batch, case)
-    failures, sound = [], {}
-    for worker in workers:
-        found = first[worker.name]
-        if isinstance(found, Failure):
-            failure = replace(found, kind="error") if found.kind == "skipped" else found
-            if failure.kind == "error":
-                failure = replace(failure, reason=f"{failure.reason} (in the check of its outputs)")
-            failures.append(outcome_of(failure, worker, case, "the check of its outputs"))
-        else:
-            sound[worker.name] = worker
+    by_name = {worker.name: worker for worker in workers}
+    with open_spool() as spool:
+        checker = _Checker(case, spool, steps=1 if len(workers) == 1 else None)
+        found: dict[str, Take | Failure] = {}
+        if at_once:
+            found = checker.take(workers, Retake())
+        else:  # what will differ is not known yet, so every piece is kept
+            for worker in workers:
+                found |= checker.take([worker], Retake(), lambda _: True)
+        takes = {name: take for name, take in found.items() if isinstance(take, Take)}
 
-    def fetch(build: str, take: Take) -> Outputs | None:
-        found = first.get(build)
-        if take != "first":
-            options = _REFERENCE if take == "float64" else {}
-            found = _outputs([sound[build]], case, **options).get(build)
-        return found if isinstance(found, Outputs) else None
+        def rerun(build: str, how: Retake, keys: Collection[Key]) -> Take | None:
+            again = checker.take([by_name[build]], how, keys.__contains__).get(build)
+            return again if isinstance(again, Take) else None
 
-    return agreements(case, list(sound), baseline, fetch), failures
+        judged = agreements(case.name, takes, baseline, rerun, spool.read)
+    failures = [(by_name[name], each) for name, each in found.items() if isinstance(each, Failure)]
+    return judged, [_outcome(failure, worker, case) for worker, failure in failures]
 
 
-def _outputs(workers: list[Worker], case: Case, **options: str) -> dict[str, Outputs | Failure]:
-    limit = sum(worker.time_limit(case) for worker in workers)  # they share the cores
-    found: dict[str, Outputs | Failure] = {}
-    opening = {w: w.open(case, checking=True, **options) for w in workers if w.is_running}
-    reading = {}
-    for worker, wait in opening.items():
+def _outcome(failure: Failure, worker: Worker, case: Case) -> Outcome:
+    if failure.kind in ("skipped", "error"):
+        reason = f"{failure.reason} (in the check of its outputs)"
+        failure = replace(failure, kind="error", reason=reason)
+    return outcome_of(failure, worker, case, "the check of its outputs")
+
+
+class _Checker:
+    def __init__(self, case: Case, spool: Spool, steps: int | None) -> None:
+        self._case, self._spool = case, spool
+        self._steps = steps  # the first take settles it for all
+
+    def take(
+        self, workers: Sequence[Worker], how: Retake, wanted: Wanted | None = None
+    ) -> dict[str, Take | Failure]:
+        """Fetches the `wanted` leaves, or else the pieces in which the workers differ."""
+        case, options = self._case, _REFERENCE if how.in_float64 else {}
+        limit = sum(worker.time_limit(case) for worker in workers)  # they share the cores
+        running = [worker for worker in workers if worker.is_running]
+        opened, failures = _replies(
+            {w: w.open(case, checking=True, recording=False, **options) for w in running}
+        )
+        steps: dict[Worker, list[CheckedStep]] = {worker: [] for worker in opened}
+        started, number, is_last = time.monotonic(), 0, False
+        while steps and not is_last:
+            number += 1
+            is_last = self._is_last(number, next(iter(steps.values())), time.monotonic() - started)
+            request = CheckStep(is_last, how.nudge, how.watch_draws)
+            replies, failed = _replies({worker: worker.send(request, limit) for worker in steps})
+            if number > 1 and not replies and all(f.kind == "error" for f in failed.values()):
+                break  # such as a step whose data has run out, in every build alike
+            for worker, pieces in _pieces_to_fetch(replies, number, wanted):
+                try:
+                    self._spool.fetch(worker, pieces)
+                except Failure as failure:
+                    failed[worker] = failure
+            failures |= failed
+            steps = {w: [*steps[w], replies[w]] for w in steps if w not in failed}
+        close_cases(workers)
+        self._steps = self._steps or (number if steps else None)
+        takes = {worker: self._take(worker, taken, options) for worker, taken in steps.items()}
+        return {w.name: takes.get(w) or failures[w] for w in running}
+
+    def _is_last(self, number: int, earlier: Sequence[CheckedStep], seconds: float) -> bool:
+        if self._steps:
+            return number == self._steps
+        if number < _LEAST_STEPS:
+            return False
+        has_gradients = any(leaf.role == "gradient" for leaf in earlier[0].leaves)
+        most = _MOST_TRAINING_STEPS if has_gradients else _MOST_STEPS
+        return number == most or seconds > _SECONDS
+
+    def _take(self, worker: Worker, steps: list[CheckedStep], options: Mapping[str, str]) -> Take:
+        chosen = {**worker.spec.options, **self._case.options, **options}
+        names = {str(chosen.get("dtype")), str(chosen.get("autocast")), *steps[0].precisions}
+        return Take(tuple(steps), frozenset(names & TOLERANCES.keys() - {"float32"}))
+
+
+def _replies(
+    pending: Mapping[Worker, Callable[[], Reply]],
+) -> tuple[dict[Worker, Reply], dict[Worker, Failure]]:
+    replies, failures = {}, {}
+    for worker, wait in pending.items():
         try:
-            wait()
-            reading[worker] = worker.send(ReadOutputs(), limit)
+            replies[worker] = wait()
         except Failure as failure:
-            found[worker.name] = failure
-    for worker, read in reading.items():
-        try:
-            found[worker.name] = Outputs.unpack(read(), {**worker.spec.options, **options})
-        except Failure as failure:
-            found[worker.name] = failure
-    close_cases(workers)
-    return found
+            failures[worker] = failure
+    return replies, failures
+
+
+def _pieces_to_fetch(
+    replies: Mapping[Worker, CheckedStep], step: int, wanted: Wanted | None
+) -> Iterator[tuple[Worker, list[tuple[Leaf, str]]]]:
+    digests = defaultdict(list)  # by place, one for each worker that has it
+    for reply in replies.values():
+        for leaf in reply.leaves:
+            for number, digest in enumerate(leaf.pieces):
+                digests[leaf.role, leaf.name, number].append(digest)
+
+    def is_needed(leaf: Leaf, number: int) -> bool:
+        if wanted:
+            return wanted((step, leaf.role, leaf.name))
+        found = digests[leaf.role, leaf.name, number]
+        return len(set(found)) > 1 or len(found) < len(replies)
+
+    for worker, reply in replies.items():
+        places = ((leaf, number) for leaf in reply.leaves for number in range(len(leaf.pieces)))
+        yield worker, [(leaf, leaf.pieces[n]) for leaf, n in places if is_needed(leaf, n)]

@@ -72,7 +72,9 @@ class Worker:
             modules.append("intel_extension_for_pytorch")
         return self.send(Import(modules, timed), IMPORT_LIMIT)
 
-    def open(self, case: Case, *, checking: bool, **options: Value) -> Callable[[], Opened]:
+    def open(
+        self, case: Case, *, checking: bool, recording: bool = False, **options: Value
+    ) -> Callable[[], Opened]:
         """Starts a fresh child on setting a case up. Gives a function that waits for that."""
         workload, spec = case.workload, self.spec
         # Importing in the supervisor may start CUDA, which no child could then use.
@@ -87,6 +89,7 @@ class Worker:
             checking=checking,
             frontend=spec.frontend,
             extension=spec.extension,
+            recording=recording,
         )
         return self.send(request, max(SETUP_LIMIT, case.time_limit))
 

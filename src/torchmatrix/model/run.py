@@ -187,6 +187,24 @@ AgreementKind = Literal["agree", "differs", "wrong", "nan", "not comparable"]
 
 
 @dataclass(frozen=True)
+class OutputFigures:
+    """Counts are of the outputs of all the steps that were checked."""
+
+    identical: bool  # bit for bit, gradients and weights too
+    steps: int
+    values: int = 0
+    differing: int = 0  # by any amount
+    worst: str = ""
+    rows: int = 0  # along the last dimension
+    rows_changed: int = 0  # in their argmax
+    gradient_error: float | None = None  # as a share of their norm
+    gradients_off: int = 0  # values beyond the tolerance, as after a flipped ReLU
+    weight_error: float | None = None  # after the last step, as a share of how far they moved
+    losses: tuple[float | None, ...] = ()
+    baseline_losses: tuple[float | None, ...] = ()
+
+
+@dataclass(frozen=True)
 class Agreement:
     """How a build's outputs compare with the baseline's."""
 
@@ -195,6 +213,8 @@ class Agreement:
     kind: AgreementKind
     error: float | None = None
     reason: str = ""
+    notes: tuple[str, ...] = ()  # what is no fault, and may still matter
+    figures: OutputFigures | None = None
 
     @property
     def disqualifies(self) -> bool:

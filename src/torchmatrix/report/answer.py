@@ -1,10 +1,18 @@
 """The answer in a sentence."""
 
-from torchmatrix.model.comparison import Analysis, Comparison, Standing
+from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import confidence, factor, interval, plural
+
+_FAULTS = {
+    "fails": "{build} fails on {where}",
+    "nan": "{build} gives NaN on {where}",
+    "wrong": "{build} is wrong on {where}, by a float64 reference",
+    "differs": "{build} and {baseline} give different outputs on {where}, and nothing shows which "
+    "is right",
+}
 
 
 def answer(run: Run, analysis: Analysis) -> str:
@@ -55,15 +63,36 @@ def _sentence(run: Run, analysis: Analysis, standing: Standing) -> str:
             "Fix it, or choose another with --baseline."
         )
     if len(timed) == 1:
-        return f"Only {timed[0]} could be timed, so there is no verdict."
+        return f"Only {timed[0]} could be timed.{_faults(run, analysis, standing)}"
     if not standing.cases:
         return "No case ran in every build, so the verdicts are per case only."
-    out = ", ".join(standing.disqualified)
-    excluded = f" Not recommended, for its outputs or a failed case: {out}." if out else ""
-    if standing.lead is None:
-        sound = f"{standing.ranking[0]} is the only build" if standing.ranking else "No build is"
-        return f"{sound} without a finding against it.{excluded}"
-    return _ranking(run, standing, standing.lead) + excluded
+    faults = _faults(run, analysis, standing)
+    ranked = _ranking(run, standing, standing.lead) if standing.lead else ""
+    # A large change in speed matters even in a build that has something against it.
+    speeds = [
+        f" {found.build} has {_speed(run, found)}."
+        for found in standing.overall
+        if standing.lead is None or found.build in standing.disqualified
+    ]
+    return (ranked + faults + "".join(speeds)).strip()
+
+
+def _faults(run: Run, analysis: Analysis, standing: Standing) -> str:
+    """A sentence for each build and kind of fault. With no reference, neither side is blamed."""
+    cases = {case.name for case in run.cases if case.device == standing.device}
+    faults: dict[tuple[str, str], list[Cell]] = {}
+    for cell in analysis.cells:
+        if cell.case in cases and cell.outcome and cell.outcome.kind != "skipped":
+            faults.setdefault((cell.build, "fails"), []).append(cell)
+        elif cell.case in cases and cell.agreement and cell.agreement.disqualifies:
+            faults.setdefault((cell.build, cell.agreement.kind), []).append(cell)
+    sentences = []
+    for (build, kind), cells in faults.items():
+        where = cells[0].case if len(cells) == 1 else f"{len(cells)} cases"
+        cause = f": {cells[0].outcome.reason}" if cells[0].outcome and len(cells) == 1 else ""
+        text = _FAULTS[kind].format(build=build, baseline=standing.baseline, where=where)
+        sentences.append(f" {text}{cause.rstrip('.')}.")
+    return "".join(sentences)
 
 
 def _ranking(run: Run, standing: Standing, lead: Comparison) -> str:

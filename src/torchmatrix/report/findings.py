@@ -9,6 +9,7 @@ from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import duration, factor, plural
 from torchmatrix.report.gpu import gpu_findings
+from torchmatrix.report.outputs import output_findings
 from torchmatrix.report.steady_state import allocator_findings, course_findings, memory_findings
 
 _SLOW_FIRST_CALL = 3  # times the other build's
@@ -18,8 +19,8 @@ _HELD_BACK = 0.05  # of a run's time
 def findings(run: Run, analysis: Analysis) -> list[str]:
     """Worst first."""
     kinds = (
-        *(_shards, _failures, _lost_cases, gpu_findings, memory_findings, course_findings),
-        *(_cold_starts, allocator_findings, _machine, _notes),
+        *(_shards, _failures, output_findings, _lost_cases, gpu_findings, memory_findings),
+        *(course_findings, _cold_starts, allocator_findings, _machine, _notes),
     )
     return [finding for kind in kinds for finding in kind(run, analysis)]
 
@@ -52,10 +53,6 @@ def _failures(run: Run, analysis: Analysis) -> Iterator[str]:
                 if other := timed.get(cell.case):
                     beside = f"; in {other[0]} the first call takes {duration(other[1].first_call)}"
             yield f"{cell.build} failed on {cell.case}: {cell.outcome.reason}{beside}"
-        if cell.agreement and cell.agreement.disqualifies:
-            verb = {"nan": "gives NaN", "wrong": "is wrong"}.get(cell.agreement.kind, "differs")
-            error = f" by {cell.agreement.error:.1e}" if cell.agreement.error else ""
-            yield f"{cell.build} {verb}{error} on {cell.case}: {cell.agreement.reason}"
 
 
 def _lost_cases(run: Run, analysis: Analysis) -> Iterator[str]:

@@ -8,7 +8,7 @@ import jinja2
 from torchmatrix.analysis.pairs import all_pairs
 from torchmatrix.model.comparison import Analysis, Cell
 from torchmatrix.model.run import Run
-from torchmatrix.report import drawing, tables, why
+from torchmatrix.report import drawing, outputs, tables, why
 from torchmatrix.report.answer import answer
 from torchmatrix.report.charts import charts
 from torchmatrix.report.figures import MISSING, duration, size, throughput
@@ -83,7 +83,9 @@ def _cases(run: Run, analysis: Analysis) -> list[dict[str, Any]]:
 
 
 def _cell(cell: Cell) -> dict[str, Any]:
-    facts, timing = [("Outputs", tables.outputs(cell))], cell.timing
+    facts, timing = [("Outputs", outputs.in_brief(cell.agreement))], cell.timing
+    if cell.agreement and cell.agreement.figures:
+        facts += outputs.facts(cell.agreement.figures)
     if timing:
         facts[:0] = [
             ("A warm step", f"{duration(timing.seconds)} ({throughput(timing)})"),

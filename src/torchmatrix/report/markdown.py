@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
-from torchmatrix.report import tables
+from torchmatrix.report import outputs, tables
 from torchmatrix.report.answer import answer
 from torchmatrix.report.charts import charts
 from torchmatrix.report.drawing import can_draw
@@ -17,6 +17,10 @@ from torchmatrix.report.steady_state import costs_table
 from torchmatrix.report.why import why
 
 _COMPARED = {"total time": "total time in the steady state", "median turn": "median turn"}
+_OUTPUT_CHECKS = {  # by format
+    1: "Outputs are a sample of the first step's, and errors are relative to the largest value.",
+    2: "An output's error is relative to its own size plus that of a typical value beside it.",
+}
 _ENDINGS = {
     "settled": "until no case needed more",
     "budget": "until the budget ran out",
@@ -34,6 +38,7 @@ def markdown(run: Run, analysis: Analysis) -> str:
             *section("Speed", *pictures[:1], tables.speed(run, analysis), *pictures[1:]),
             *section("Overall", tables.overall(run, analysis)),
             *section("C++ against Python", tables.frontends(run, analysis)),
+            *section("Outputs", *outputs.details(analysis)),
             *why(run, analysis),
             *section("Cold and warm", tables.cold_and_warm(analysis)),
             *section("Memory and start-up against the baseline", costs_table(analysis)),
@@ -83,7 +88,7 @@ def method(run: Run) -> str:
         "geometric mean.",
         f"With {confidence(plan)} confidence, all the intervals in this report hold at once.",
         f"The verdict same means that the whole interval is within {plan.margin * 100:g}% of 1.",
-        "Output errors are relative to the largest value.",
+        _OUTPUT_CHECKS[run.format],
         f"glibc's allocator was {steady if plan.allocator == 'steady' else 'as shipped'},",
         "unless a build's settings say otherwise.",
     )

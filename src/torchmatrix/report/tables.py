@@ -1,11 +1,12 @@
 """The report's tables, as rows of plain text."""
 
 from torchmatrix.model.case import spelled
-from torchmatrix.model.comparison import Analysis, Cell, Comparison
+from torchmatrix.model.comparison import Analysis, Comparison
 from torchmatrix.model.run import BuildRecord, Run
 from torchmatrix.report.answer import differences
 from torchmatrix.report.figures import MISSING, duration, factor, interval, plural, size, throughput
 from torchmatrix.report.gpu import kernel_time
+from torchmatrix.report.outputs import in_brief
 from torchmatrix.report.page import Table
 
 
@@ -16,18 +17,6 @@ def _judged(run: Run, found: Comparison) -> tuple[str, str, str]:
     if differing := differences(run, found.build, found.baseline):
         verdict += f" ({differing})"
     return f"{factor(found.speedup)}×", interval(found), verdict
-
-
-def outputs(cell: Cell) -> str:
-    found = cell.agreement
-    if found is None:
-        return ""
-    if found.kind == "not comparable":
-        return f"not comparable: {found.reason}"
-    kind = "NaN" if found.kind == "nan" else found.kind
-    if found.error is None:
-        return kind
-    return f"{kind} ({found.error:.0e})" if found.error else "equal"
 
 
 def speed(run: Run, analysis: Analysis) -> Table:
@@ -45,7 +34,9 @@ def speed(run: Run, analysis: Analysis) -> Table:
         if timing and timing.work.optimised is False:
             build += " (not optimised)"
         figures = (duration(timing.seconds), throughput(timing)) if timing else (MISSING, MISSING)
-        rows.append((cell.case, build, *figures, *judged, outputs(cell), kernel_time(timing)))
+        rows.append(
+            (cell.case, build, *figures, *judged, in_brief(cell.agreement), kernel_time(timing))
+        )
     headers: tuple[str, ...] = (
         "Case",
         "Build",

@@ -11,6 +11,7 @@ from torchmatrix.arguments.shared import VersionsFrom, WorkloadRequest, budget_f
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.explain.experiments import Experiment, evaluate
 from torchmatrix.commands.explain.factors import Factor, Side, factors
+from torchmatrix.commands.explain.outputs import explain_outputs
 from torchmatrix.commands.explain.page import TOGETHER, explanation
 from torchmatrix.matrix.selection import named_builds
 from torchmatrix.model.case import Case
@@ -33,13 +34,14 @@ _Pair = tuple[ReadyBuild, ReadyBuild]  # the slow build, and the fast one
 class ExplainRequest(WorkloadRequest):
     first: Annotated[str, Flag("a build", "A", positional=True)]
     second: Annotated[str, Flag("another", "B", positional=True)]
+    outputs: Annotated[bool, Flag("find the operator at which their results part")] = False
     budget: Annotated[float, budget_flag("300")] = _DEFAULT_BUDGET
     out: Annotated[Path | None, out_flag("results/explain-DATE-TIME")] = None
     run_folder: VersionsFrom = None
 
 
 def explain(request: ExplainRequest) -> int:
-    """Find out by experiment why one of two builds is slower."""
+    """Find out by experiment why one of two builds is slower, or computes something else."""
     matrix = request.load_matrix()
     builds = named_builds(matrix, request.first, request.second)
     builder = request.open_builder(matrix, builds)
@@ -49,6 +51,8 @@ def explain(request: ExplainRequest) -> int:
     with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
         ready = builder.prepare_all(builds)
         cases = cases_for(matrix, ready)
+        if request.outputs:
+            return explain_outputs(runner, ready, cases, folder)
         run, spent = _measure_gap(runner, ready, cases, request.budget / 2, folder / "gap")
         analysis = analyse(run)
         largest = next(iter(decided(analysis.comparisons)), None)

@@ -1,0 +1,1 @@
+"""Whether two builds compute the same thing."""

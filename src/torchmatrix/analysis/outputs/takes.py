@@ -1,0 +1,140 @@
+"""The checked steps of one process, and how they compare with those of another."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from torchmatrix.analysis.outputs.values import TOLERANCES, Deviation, Read, deviation, is_float
+from torchmatrix.model.protocol import CheckedStep, Leaf, Role
+
+Key = tuple[int, Role, str]  # a leaf's step, role and name
+# Gradients and weights are judged by their norm, at these multiples of the tolerance.
+_NORM_FACTORS = {"gradient": 10, "weight": 50}
+_MOST_NORM_ERROR = 0.3
+_FEW = 0.05  # of a gradient's values, which one flipped ReLU may change
+_SMALL = 100  # values, of which the distance is a matter of luck
+
+
+@dataclass(frozen=True)
+class Take:
+    steps: tuple[CheckedStep, ...]
+    precisions: frozenset[str] = frozenset()  # other than float32, that it was set to compute in
+
+    @cached_property
+    def leaves(self) -> dict[Key, Leaf]:
+        numbered = enumerate(self.steps, 1)
+        return {(n, leaf.role, leaf.name): leaf for n, step in numbered for leaf in step.leaves}
+
+    @property
+    def unread(self) -> list[str]:
+        return list(dict.fromkeys(name for step in self.steps for name in step.unread))
+
+    @property
+    def is_training(self) -> bool:
+        return any(role == "weight" for _, role, _ in self.leaves)
+
+
+def key_of(found: Deviation) -> Key:
+    return found.step, found.leaf.role, found.leaf.name
+
+
+def is_lossy_pair(ours: Take, theirs: Take) -> bool:
+    """Whether they compute in different precisions on purpose."""
+    return bool((ours.precisions ^ theirs.precisions) - {"tf32"})
+
+
+def deviations(
+    ours: Take, theirs: Take, read: Read, keys: Iterable[Key] | None = None
+) -> list[Deviation]:
+    is_lossy, precisions = is_lossy_pair(ours, theirs), ours.precisions | theirs.precisions
+    if keys is None:
+        keys = [
+            key for key in {**theirs.leaves, **ours.leaves} if _both_could_have(key, ours, theirs)
+        ]
+    found = []
+    for key in keys:
+        mine, other = ours.leaves.get(key), theirs.leaves.get(key)
+        if mine or other:
+            found.append(deviation(mine, other, read, precisions, any_float=is_lossy))
+            found[-1].step = key[0]
+    return found
+
+
+def _both_could_have(key: Key, ours: Take, theirs: Take) -> bool:
+    step, role, name = key
+    if step > min(len(ours.steps), len(theirs.steps)):
+        return False
+    if key in ours.leaves and key in theirs.leaves:
+        return True
+    unread = [*ours.unread, *theirs.unread]
+    if role == "output":
+        return not any(name.startswith(each.rpartition(" (")[0]) for each in unread)
+    return not (unread or is_lossy_pair(ours, theirs))
+
+
+def is_disputed(found: Deviation, *, is_lossy: bool = False) -> bool:
+    """Whether it is beyond the tolerance. Something may yet explain it."""
+    if math.isinf(found.error):
+        return True
+    role = found.leaf.role
+    if is_lossy:
+        return role == "output" and found.relative_distance > found.tolerance
+    if role == "output":
+        return found.off > 0
+    if role == "gradient" and found.off <= _FEW * found.size:
+        return found.relative_distance > _MOST_NORM_ERROR
+    return found.relative_distance > min(_NORM_FACTORS[role] * found.tolerance, _MOST_NORM_ERROR)
+
+
+def beyond(disputes: Sequence[Deviation], control: Sequence[Deviation]) -> list[Deviation]:
+    """The disputes that are much larger than what a control run shows in the same results."""
+
+    def group(found: Deviation) -> tuple[bool, Role, str]:
+        return found.step > 1, found.leaf.role, found.leaf.name
+
+    def distances(found: Sequence[Deviation]) -> dict[tuple[bool, Role, str], float]:
+        total: dict[tuple[bool, Role, str], float] = defaultdict(float)
+        for each in found:
+            total[group(each)] = math.hypot(total[group(each)], each.distance)
+        return total
+
+    disputed, usual = distances(disputes), distances(control)
+
+    def is_beyond(found: Deviation) -> bool:
+        factor = 10 if found.size < _SMALL and is_float(found.leaf) else 4
+        return disputed[group(found)] > factor * usual[group(found)]
+
+    return list(filter(is_beyond, disputes))
+
+
+def samples_differ(
+    ours: Sequence[float], theirs: Sequence[float], precisions: Collection[str]
+) -> bool:
+    """Beyond rounding: builds compute even torch.randn a little differently."""
+    tolerance = max(TOLERANCES[name] for name in ("float32", *precisions))
+    if len(ours) != len(theirs):
+        return True
+    return any(
+        abs(mine - other) > tolerance * max(abs(mine), abs(other)) + 1e-6
+        for mine, other in zip(ours, theirs, strict=True)
+    )
+
+
+def differing_inputs(ours: Take, theirs: Take) -> list[str]:
+    mine, other = ours.steps[0].inputs, theirs.steps[0].inputs
+    precisions = ours.precisions | theirs.precisions
+    return [n for n in mine if n in other and samples_differ(mine[n], other[n], precisions)]
+
+
+def draws_differ(ours: Take, theirs: Take) -> bool:
+    precisions = ours.precisions | theirs.precisions
+    for mine, other in zip(ours.steps, theirs.steps, strict=False):
+        if None not in (mine.stream, other.stream) and mine.stream != other.stream:
+            return True
+        if mine.draws and other.draws:
+            drawn = [[value for draw in step.draws for value in draw] for step in (mine, other)]
+            if samples_differ(drawn[0], drawn[1], precisions):
+                return True
+    return False

@@ -1,0 +1,117 @@
+"""What `explain --outputs` says. The last paragraph is the conclusion."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from torchmatrix.analysis.outputs import wording
+from torchmatrix.analysis.outputs.wording import Names
+from torchmatrix.commands.explain.parting import Culprit, Parting
+from torchmatrix.model.case import Case
+from torchmatrix.model.protocol import Event
+from torchmatrix.model.run import Agreement
+from torchmatrix.report.figures import plural
+from torchmatrix.report.outputs import in_brief
+from torchmatrix.report.page import Block, Bullets, Code, Heading
+
+Checked = Mapping[str, Sequence[Agreement]]  # by case
+
+
+def checks(checked: Checked) -> list[Block]:
+    lines = []
+    for case, agreements in checked.items():
+        for found in agreements:
+            remarks = [found.reason] if found.disqualifies else []
+            lines.append(
+                "; ".join([f"{case}, {found.build}: {in_brief(found)}", *remarks, *found.notes])
+            )
+    return [Heading("Where the results part", 1), Bullets(lines)]
+
+
+def nothing_differs(names: Names, checked: Checked) -> str:
+    found = [each for agreements in checked.values() for each in agreements]
+    if not any(each.figures for each in found):
+        return "There is nothing to compare: no case that both builds run returns a value."
+    but = "" if all(each.kind == "agree" for each in found) else ", as far as they can be read"
+    return (
+        f"There is nothing to explain: the results of {names[0]} and {names[1]} are "
+        f"bit-identical{but}."
+    )
+
+
+def only_rounding(names: Names, operators: int, checked: Checked) -> str:
+    error = max(each.error or 0 for agreements in checked.values() for each in agreements)
+    return (
+        f"There is nothing to explain: {names[0]} and {names[1]} differ by rounding alone (at most "
+        f"{error:.0e}), in the outputs and in each of {plural(operators, 'operator')}."
+    )
+
+
+def culprit(
+    found: Culprit, names: Names, case: Case, script: Path | None, *, is_at_fault: bool
+) -> list[Block]:
+    event, deviation = found.events[1], found.found
+    difference = wording.described(deviation, names)
+    if not deviation.off:
+        difference = wording.tiny_values(deviation, names)
+    sentences = [
+        f"On {case.name}, the results part at {_located(event, found.step)}.",
+        f"On identical inputs, {difference}.",
+        *_other_call(found, names),
+        _who_is_right(found, names),
+    ]
+    if not is_at_fault:
+        sentences.append("The step's own outputs stay within the tolerance.")
+    if script:
+        sentences.append(f"{script} shows it, and needs only torch.")
+    else:
+        sentences.append("No script was written: one of its arguments cannot be spelled in one.")
+    code = [Code(f"{event.place}: {event.code}")] if event.code else []
+    return [*code, " ".join(sentences)]
+
+
+def no_culprit(parting: Parting | None, names: Names, case: Case) -> str:
+    start = f"On {case.name}, no operator differs on identical inputs."
+    if parting and parting.extra:
+        side, event = parting.extra
+        return f"{start} Only {names[side]} calls {_located(event, parting.step)}."
+    if parting and parting.event:
+        return (
+            f"{start} The inputs of {_located(parting.event, parting.step)} differ already, so "
+            "the difference comes from before it: setup, a hook, TorchScript or code outside torch."
+        )
+    return (
+        f"{start} The difference is made where nothing is recorded: in plain Python or numpy, "
+        "TorchScript, torch.compile, or a fused path that torch leaves while it is watched."
+    )
+
+
+def _located(event: Event, step: int) -> str:
+    parts = [f"the backward pass of {event.name}" if event.is_backward else event.name]
+    if event.module:
+        parts.append(f"in the module {event.module}")
+    if event.place:
+        parts.append(f"at {event.place}")
+    if step > 1:
+        parts.append(f"in step {step}")
+    return ", ".join(parts)
+
+
+def _other_call(found: Culprit, names: Names) -> list[str]:
+    first, second = (call.expression for call in found.calls)
+    if first == second or not (first and second):
+        return []
+    return [f"The calls differ too: {names[0]} makes {first}, and {names[1]} {second}."]
+
+
+def _who_is_right(found: Culprit, names: Names) -> str:
+    if found.is_random:
+        return "It draws other random numbers in the two builds, and neither is wrong."
+    if found.right is not None:
+        how = "A finite difference in float64" if found.is_other_in_float64 else "float64"
+        return f"{how} bears out {names[found.right]}."
+    if found.is_other_in_float64:
+        return (
+            "float64 bears out neither side: each build gives its own answer there too, so this "
+            "is a change of behaviour and not of precision."
+        )
+    return "It does not run in float64, so nothing shows which build is right."

@@ -1,0 +1,202 @@
+"""Finds the first operator that gives two builds different results from identical inputs."""
+
+import base64
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+
+from torchmatrix.analysis.outputs.values import TOLERANCES, Deviation, deviation
+from torchmatrix.measure.spool import Spool
+from torchmatrix.measure.worker import SETUP_LIMIT, Worker
+from torchmatrix.model.case import Case
+from torchmatrix.model.protocol import (
+    CallDetails,
+    Event,
+    Failure,
+    Leaf,
+    PutPiece,
+    ReadCall,
+    RecordStep,
+    Replay,
+    Replayed,
+)
+
+_FAR_NEARER = 10
+_MOST_REPLAYS = 200
+_RIGHT_SLOPE = 1e-3  # what a finite difference in float64 can confirm
+_SLOWED_BY_RECORDING = 10
+
+Results = tuple[Replayed, Replayed]  # of the first build and the second
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """An operator that makes a difference of its own."""
+
+    step: int
+    events: tuple[Event, Event]
+    calls: tuple[CallDetails, CallDetails]
+    results: Results  # from the first build's inputs
+    found: Deviation  # the first build's against the second's
+    right: int | None = None  # the side that float64 bears out
+    is_other_in_float64: bool = False
+
+    @property
+    def is_random(self) -> bool:
+        return any(result.is_random for result in self.results)
+
+
+@dataclass(frozen=True)
+class Parting:
+    """Where the results differ for the first time, when no operator's replay does."""
+
+    step: int
+    event: Event | None  # the first whose results differ
+    extra: tuple[int, Event] | None  # the last call before it that one side alone makes
+
+
+class Search:
+    def __init__(self, case: Case, workers: tuple[Worker, Worker], spool: Spool) -> None:
+        self._case, self._workers, self._spool = case, workers, spool
+        self._limit = max(SETUP_LIMIT, _SLOWED_BY_RECORDING * case.time_limit)
+        chosen = [{**worker.spec.options, **case.options} for worker in workers]
+        names = {str(options.get(key)) for options in chosen for key in ("dtype", "autocast")}
+        self._precisions = names & TOLERANCES.keys() | (
+            {"tf32"} if case.device == "cuda" else set()
+        )
+        self.compared = self.passed_on = 0  # operators
+        self.parting: Parting | None = None
+
+    def run(self, steps: int) -> Culprit | None:
+        # What torch.compile has fused cannot be looked into.
+        opening = [
+            worker.open(self._case, checking=True, recording=True, mode="eager")
+            for worker in self._workers
+        ]
+        for wait in opening:
+            wait()
+        for step in range(1, steps + 1):
+            if culprit := self._search_step(step):
+                return culprit
+        return None
+
+    def _search_step(self, step: int) -> Culprit | None:
+        first, second = (w.ask(RecordStep(), self._limit).events for w in self._workers)
+        extra: tuple[int, Event] | None = None
+        for one, other in lined_up(first, second):
+            if one is None or other is None:
+                extra = (1, second[other]) if other is not None else (0, first[one or 0])
+                continue
+            self.compared += 1
+            own = self._replay((one, other), fetch_all=False)
+            if own is None or self._worst(*own) is None:
+                continue
+            if self.passed_on < _MOST_REPLAYS:
+                events = first[one], second[other]
+                if culprit := self._on_identical_inputs(step, (one, other), events):
+                    return culprit
+            self.passed_on += 1
+            self.parting = self.parting or Parting(step, first[one], extra)
+        if extra and not self.parting:
+            self.parting = Parting(step, None, extra)
+        return None
+
+    def _on_identical_inputs(
+        self, step: int, numbers: tuple[int, int], events: tuple[Event, Event]
+    ) -> Culprit | None:
+        first, second = self._workers
+        call = first.ask(ReadCall(numbers[0]), self._limit)
+        self._spool.fetch_leaves(first, call.inputs or ())
+        other = second.ask(ReadCall(numbers[1]), self._limit)
+        if call.inputs is None or other.inputs is None or _forms(call) != _forms(other):
+            return None
+        digests = [list(leaf.pieces) for leaf in call.inputs]
+        for worker in self._workers:
+            for digest in dict.fromkeys(digest for leaf in digests for digest in leaf):
+                data = base64.b64encode(self._spool.read(digest) or b"").decode()
+                worker.ask(PutPiece(digest, data), self._limit)
+        results = self._replay(numbers, digests)
+        found = self._worst(*results) if results else None
+        if results is None or found is None:
+            return None
+        culprit = Culprit(step, events, (call, other), results, found)
+        references = self._replay(numbers, digests, in_float64=True)
+        if culprit.is_random or references is None:
+            return culprit
+        return self._judged(culprit, references)
+
+    def _judged(self, culprit: Culprit, references: Results) -> Culprit | None:
+        """None where both builds are about as far from float64: that is rounding."""
+        name = culprit.found.leaf.name
+
+        def distance(one: Replayed, other: Replayed) -> float:
+            leaf, other_leaf = _named(one, name), _named(other, name)
+            return deviation(leaf, other_leaf, read=self._spool.read, any_float=True).distance
+
+        apart = distance(*references)
+        if math.isinf(apart) or _FAR_NEARER * apart > culprit.found.distance:
+            slopes = [reference.finite_difference_error for reference in references]
+            right = [side for side, e in enumerate(slopes) if e is not None and e < _RIGHT_SLOPE]
+            only = right[0] if len(right) == 1 else None
+            return replace(culprit, right=only, is_other_in_float64=True)
+        errors = [distance(result, references[0]) for result in culprit.results]
+        if max(errors) <= _FAR_NEARER * min(errors):
+            return None
+        return replace(culprit, right=errors.index(min(errors)))
+
+    def _replay(
+        self,
+        numbers: tuple[int, int],
+        inputs: list[list[str]] | None = None,
+        *,
+        in_float64: bool = False,
+        fetch_all: bool = True,
+    ) -> Results | None:
+        """None if either build cannot, as for an operator that has no float64 form."""
+        replies = []
+        for worker, number in zip(self._workers, numbers, strict=True):
+            try:
+                replies.append(worker.ask(Replay(number, inputs, in_float64), self._limit))
+            except Failure as failure:
+                if failure.kind in ("crashed", "timeout"):
+                    raise
+                return None
+        if fetch_all or replies[0].leaves != replies[1].leaves:
+            for worker, reply in zip(self._workers, replies, strict=True):
+                self._spool.fetch_leaves(worker, reply.leaves)
+        return replies[0], replies[1]
+
+    def _worst(self, first: Replayed, second: Replayed) -> Deviation | None:
+        """None if they differ by no more than rounding."""
+        names = dict.fromkeys(leaf.name for leaf in (*first.leaves, *second.leaves))
+        found = [
+            deviation(_named(first, name), _named(second, name), self._spool.read, self._precisions)
+            for name in names
+        ]
+        parted = [each for each in found if each.off or each.has_many_tiny]
+        return max(parted, key=lambda each: each.distance, default=None)
+
+
+def lined_up(
+    first: Sequence[Event], second: Sequence[Event]
+) -> Iterator[tuple[int | None, int | None]]:
+    """Pairs of indices, with None beside a call that the other build does not make."""
+    keys = [[(e.name, e.is_backward, e.module) for e in events] for events in (first, second)]
+    matcher = SequenceMatcher(None, keys[0], keys[1], autojunk=False)
+    blocks = [("equal", 0, len(first), 0, len(second))] if keys[0] == keys[1] else None
+    for _, start, stop, other_start, other_stop in blocks or matcher.get_opcodes():
+        ones, others = range(start, stop), range(other_start, other_stop)
+        if len(ones) == len(others):  # the same calls, or others in their place
+            yield from zip(ones, others, strict=True)
+        else:
+            yield from ((one, None) for one in ones)
+            yield from ((None, other) for other in others)
+
+
+def _named(result: Replayed, name: str) -> Leaf | None:
+    return next((leaf for leaf in result.leaves if leaf.name == name), None)
+
+
+def _forms(call: CallDetails) -> list[tuple[str, tuple[int, ...]]]:
+    return [(leaf.dtype, leaf.shape) for leaf in call.inputs or ()]

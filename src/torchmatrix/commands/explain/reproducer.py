@@ -1,0 +1,48 @@
+"""A script that shows one operator's difference with nothing but torch, for a bug report."""
+
+import base64
+import json
+import zlib
+from collections.abc import Sequence
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from torchmatrix.analysis.outputs.values import Read
+from torchmatrix.builder.prepared import ReadyBuild
+from torchmatrix.commands.explain.parting import Culprit
+from torchmatrix.model.protocol import Leaf
+
+
+def reproducer(culprit: Culprit, ready: Sequence[ReadyBuild], read: Read) -> str | None:
+    """It makes the call of the build that is wrong, or else of the second."""
+    side = 0 if culprit.right == 1 else 1
+    call = culprit.calls[side]
+    if not call.expression:
+        return None
+
+    def packed(leaf: Leaf) -> dict[str, Any]:
+        data = b"".join(read(digest) or b"" for digest in leaf.pieces)
+        form = {key: getattr(leaf, key) for key in ("dtype", "stored", "shape", "strides")}
+        return {**form, "data": base64.b64encode(data).decode()}
+
+    results = {
+        f"{build.build.name} (torch {build.fingerprint.torch})": list(map(packed, result.leaves))
+        for build, result in zip(ready, culprit.results, strict=True)
+    }
+    data = {"inputs": list(map(packed, culprit.calls[0].inputs or ())), "results": results}
+    environment = {
+        name: value for name, value in ready[side].build.env.items() if name in call.definitions
+    }
+    template = files(__package__).joinpath("reproduce.py.txt").read_text(encoding="utf-8")
+    compressed = base64.encodebytes(zlib.compress(json.dumps(data).encode())).decode()
+    return Template(template).substitute(
+        environment=repr(environment),
+        definitions=call.definitions,
+        expression=call.expression,
+        devices=repr(call.devices),
+        requires_grad=repr(call.requires_grad),
+        differentiated=repr(call.differentiated),
+        autocast=repr(call.autocast),
+        data=compressed,
+    )

@@ -1,0 +1,85 @@
+"""What the report says about outputs."""
+
+from collections.abc import Iterator
+
+from torchmatrix.model.comparison import Analysis
+from torchmatrix.model.run import Agreement, OutputFigures, Run
+from torchmatrix.report.figures import MISSING
+from torchmatrix.report.page import Block, Table
+
+_DIGITS = 7  # of a loss: what float32 has
+
+
+def in_brief(found: Agreement | None) -> str:
+    if found is None:
+        return ""
+    if found.kind == "not comparable":
+        return f"not comparable: {found.reason}"
+    kind = "NaN" if found.kind == "nan" else found.kind
+    if found.error:
+        return f"{kind} ({found.error:.0e})"
+    is_identical = found.figures.identical if found.figures else found.error == 0
+    return "equal" if is_identical else kind
+
+
+def output_findings(run: Run, analysis: Analysis) -> Iterator[str]:
+    baselines = {case.name: run.baselines[case.device] for case in run.cases}
+    for cell in analysis.cells:
+        found, baseline = cell.agreement, baselines[cell.case]
+        if found is None:
+            continue
+        if found.disqualifies:
+            yield f"{_charge(found, baseline)} on {cell.case}: {found.reason}."
+        elif found.kind == "not comparable" and found.figures:
+            yield f"{cell.build} cannot be compared with {baseline} on {cell.case}: {found.reason}."
+        for note in found.notes:
+            yield f"{cell.build} and {baseline} on {cell.case}: {note}."
+
+
+def _charge(found: Agreement, baseline: str) -> str:
+    if found.kind == "differs":
+        return f"{found.build} and {baseline} differ"
+    return f"{found.build} {'gives NaN' if found.kind == 'nan' else 'is wrong'}"
+
+
+def details(analysis: Analysis) -> list[Block]:
+    rows = []
+    losses: dict[tuple[str, str], str] = {}
+    for cell in analysis.cells:
+        if cell.agreement and (figures := cell.agreement.figures):
+            rows.append((cell.case, cell.build, *(text for _, text in facts(figures))))
+            if figures.losses:
+                losses.setdefault((cell.case, "baseline"), _losses(figures.baseline_losses))
+                losses[cell.case, cell.build] = _losses(figures.losses)
+    if not rows:
+        return []
+    headers = [header for header, _ in facts(OutputFigures(identical=True, steps=0))]
+    return [
+        Table(("Case", "Build", *headers), rows).filled(),
+        Table(("Case", "Build", "Loss at each step"), [(*key, row) for key, row in losses.items()]),
+    ]
+
+
+def facts(figures: OutputFigures) -> list[tuple[str, str]]:
+    gradients = weights = argmax = MISSING
+    if figures.gradient_error is not None:
+        gradients = f"{figures.gradient_error:.0e}" if figures.gradient_error else "equal"
+        if figures.gradients_off:
+            gradients += f"; {figures.gradients_off:,} values beyond the tolerance"
+    if figures.weight_error is not None:
+        weights = f"{figures.weight_error:.0e} of their change" if figures.weight_error else "equal"
+    if figures.rows:
+        argmax = f"{figures.rows_changed:,} of {figures.rows:,} rows"
+    return [
+        ("Steps checked", str(figures.steps)),
+        ("Bit-identical", "yes" if figures.identical else "no"),
+        ("Values that differ", f"{figures.differing:,} of {figures.values:,}"),
+        ("Worst value", figures.worst or MISSING),
+        ("Argmax changed", argmax),
+        ("Gradient error", gradients),
+        ("Weight error", weights),
+    ]
+
+
+def _losses(values: tuple[float | None, ...]) -> str:
+    return ", ".join("not finite" if value is None else f"{value:.{_DIGITS}g}" for value in values)
