@@ -5,13 +5,15 @@ import os
 import re
 import shutil
 import statistics
+import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import psutil
 from product import COMMAND, ROOT, built, wall_time, write_matrix
 
 from torchmatrix.analysis.verdicts import analyse
@@ -49,6 +51,33 @@ def overhead(folder: Path) -> Result:
     [cell] = analyse(load_run(folder / "run")).cells
     assert cell.timing
     return {"value": cell.timing.seconds / 100e-6 - 1}
+
+
+def large_output(folder: Path) -> Result:
+    """The memory that comparing 1 GB adds, in all of a run's processes, ÷ that gigabyte."""
+    builds = {side: {"source": "conda", "env": {"SIDE": side}} for side in "ab"}
+    peaks = []
+    for whole in (False, True):
+        workload = {"file": str(ROOT / "benchmarks/timed/large.py"), "params": {"whole": whole}}
+        matrix = write_matrix(folder, builds=builds, workloads=[workload])
+        built(matrix, "local")
+        flags = ("--engine", "local", "--budget", "1", "--out", folder / f"whole-{whole}")
+        peaks.append(_peak_memory(*COMMAND, "bench", "--matrix", matrix, *flags))
+    return {"value": (peaks[1] - peaks[0]) / 1e9, "peaks": peaks}
+
+
+def _peak_memory(*command: str | Path) -> int:
+    """Of the command and all its descendants together, in bytes."""
+    peak = 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):  # one has just ended
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            time.sleep(0.05)
+    if process.returncode:
+        raise SystemExit(f"{' '.join(map(str, command))} failed")
+    return peak
 
 
 def container(folder: Path) -> Result:

@@ -78,6 +78,13 @@ def _targets(entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
     yield "The best peer's cost of precision ÷ ours", "at least 20×", best
     for what, target, tool, form in (
         ("Share of a warm default run in timed steps", "at least 60%", "share", "{value:.0%}"),
+        (
+            "Share of that run in the check of outputs",
+            "under 10%",
+            "share",
+            "{phases[outputs]:.0%}",
+        ),
+        ("Memory that comparing 1 GB adds ÷ 1 GB", "at most 1", "large output", "{value:.2f}"),
         ("Harness overhead on a 100 µs step", "under 1%", "overhead", "{value:.2%}"),
         (
             "A matmul in a container ÷ on the local engine",

@@ -12,8 +12,9 @@ SAME = simulated({"base": 1, "new": 1})
 TWO_CASES = simulated({"base": 1, "new": 1}, cases=["a", "b"])
 
 
-def with_memory(base, new):
-    return with_samples(with_samples(SAME, "base", own_memory=base), "new", own_memory=new)
+def with_memory(base_mb, new_mb):
+    run = with_samples(SAME, "base", own_memory=base_mb * 10**6)
+    return with_samples(run, "new", own_memory=new_mb * 10**6)
 
 
 @pytest.mark.parametrize(
@@ -40,8 +41,8 @@ def with_memory(base, new):
             4,
             "no wheel",
         ),
-        (with_memory(70e6, 120e6), 4, "own memory is 120 MB against 70 MB"),
-        (with_memory(3e6, 12e6), 0, "The gate passed"),
+        (with_memory(70, 120), 4, "own memory is 120 MB against 70 MB"),
+        (with_memory(3, 12), 0, "The gate passed"),
         (
             with_first_round(TWO_CASES, outcomes=(Outcome("new", "b", "skipped", "no kernel"),)),
             4,

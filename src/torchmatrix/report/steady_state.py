@@ -22,10 +22,12 @@ def memory_findings(_run: Run, analysis: Analysis) -> Iterator[str]:
         is_large &= abs(cost.value - cost.baseline_value) > LEAST_OWN_MEMORY
         if cost.what in ("memory", "GPU memory") and is_decided and is_large:
             apart = ", apart from the imports" if cost.what == "memory" else ""
+            # The allocator's luck differs from one process to the next.
+            doubt = " There are too few rounds to rule out chance." if cost.low is None else ""
             yield (
                 f"{cost.build} needs {factor(cost.ratio)}× the {cost.what} of {cost.baseline} on "
                 f"{cost.case}: {_shown(cost, cost.value)} against "
-                f"{_shown(cost, cost.baseline_value)}{apart}."
+                f"{_shown(cost, cost.baseline_value)}{apart}.{doubt}"
             )
 
 
