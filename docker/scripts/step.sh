@@ -32,12 +32,16 @@ machine\ *)
 esac
 
 # PyTorch's index answers 403 for a package that it lacks. uv knows that of pytorch.org alone, and
-# would stop at a mirror of it.
+# would stop at a mirror of it. It can be told so only in a file, which a flag would override.
 previous=
 for argument in "$@"; do
+    shift
     if [ "$previous" = --index ]; then
         export UV_CONFIG_FILE="$SCRATCH/uv.toml"
-        printf "[[index]]\nurl = '''%s'''\nignore-error-codes = [403]\n" "$argument" >"$UV_CONFIG_FILE"
+        url=$(printf %s "$argument" | sed "s/'/%27/g") # a quote would end TOML's string
+        printf "[[index]]\nurl = '%s'\nignore-error-codes = [403]\n" "$url" >"$UV_CONFIG_FILE"
+    elif [ "$argument" != --index ]; then
+        set -- "$@" "$argument"
     fi
     previous=$argument
 done
