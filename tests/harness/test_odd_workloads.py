@@ -27,6 +27,7 @@ ODD = """
     """
 
 
+@pytest.mark.slow_in_docker
 def test_each_odd_workload_gets_its_own_outcome(real):
     write("odd.py", ODD)
     hows = "[oom, flood, leak, instant, bfloat16, nested, huge]"

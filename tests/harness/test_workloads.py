@@ -52,6 +52,7 @@ def two_builds(interpreters):
     write("matrix.yaml", "matrix: {source: conda, blas: [mkl, openblas]}")
 
 
+@pytest.mark.slow
 def test_the_full_suite_runs_and_mkl_agrees_with_openblas(two_builds):
     result = bench("--engine", "local", "--workload", "full", "--sweep", "batch=2")
     assert all(cell["timing"] for cell in result.comparison["cells"])

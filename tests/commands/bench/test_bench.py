@@ -66,6 +66,7 @@ def test_planted_extra_work_is_called_slower_and_every_round_is_a_new_process(re
     assert "hunter22" not in result.markdown + str(result.run)
 
 
+@pytest.mark.slow_in_docker
 def test_a_misbehaving_workload_fails_its_own_cell_and_the_rest_stand(real):
     write(
         "odd.py",
@@ -106,6 +107,7 @@ def test_a_misbehaving_workload_fails_its_own_cell_and_the_rest_stand(real):
     assert all(result.cell("sound", how)["timing"] for how in outcomes)
 
 
+@pytest.mark.slow_in_docker
 def test_wrong_outputs_and_gradients_are_caught_and_dropout_is_not_blamed(real):
     write(
         "net.py",

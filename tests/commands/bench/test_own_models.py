@@ -53,6 +53,7 @@ def test_a_requirement_that_needs_another_torch_fails_the_build(real):
     assert "a: FAILED: overlay.sh" in torchmatrix("build", status=1)
 
 
+@pytest.mark.slow_in_docker
 def test_a_script_and_a_command_are_timed_whole_with_the_builds_python(pair):
     write(
         "train.py",

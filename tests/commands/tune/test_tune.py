@@ -10,6 +10,7 @@ from support.cli import bench, conclusion, torchmatrix, write
 from support.workloads import CONDA, LARGE
 
 
+@pytest.mark.slow_in_docker
 def test_a_preloaded_allocator_is_really_the_one_in_use(real):
     write("matrix.yaml", f"builds: {{a: {{{real}, allocator: jemalloc}}}}\nworkloads: matmul")
     result = bench()
