@@ -37,6 +37,7 @@ _PREEMPTED = 0.1  # of a turn, that some thread spent waiting for a core
 _LEAST_FREE = 0.05  # of a GPU's memory. With less, cuDNN settles for slower kernels in some builds.
 _CALM_WAIT = 2.0  # seconds of crowded turns to take again: about what a round's start costs
 _MANY_FAULTS = 1000  # a second. That of a huge page costs as much as hundreds of small ones.
+_HEAP_TURNS, _HEAP_SECONDS = 12, 1.5  # the most to wait for a heap to stop growing
 
 
 class Turns:
@@ -227,7 +228,12 @@ class Turns:
         limit = worker.time_limit(self._case)
         try:
             worker.ask(KeepFreedMemory(), limit)
-            worker.ask(Turn(max(self.steps, 3)), limit)  # the heap grows to its full size
+            worker.ask(Turn(max(self.steps, 3)), limit)
+            # Until its gaps are large enough to use again, the heap can grow for ten steps or so.
+            for _ in range(_HEAP_TURNS):
+                has_grown = worker.ask(Turn(self.steps), limit).faults < sample.faults / 10
+                if has_grown or time.monotonic() - started > _HEAP_SECONDS:
+                    break
             times = [worker.ask(Turn(self.steps), limit).seconds for _ in range(3)]
         except Failure:  # no fault of the build as shipped
             return sample
