@@ -17,7 +17,6 @@ from torchmatrix.matrix.load import load_matrix
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
-REAL_BUILDS = "matrix: {source: conda, blas: [mkl, openblas]}\n"
 # The fixtures that need an engine, a download, PyTorch or a browser. `nox -s unit` has none.
 REAL_THINGS = {"client", "engine", "interpreters", "sandbox", "browser"}
 
@@ -72,8 +71,8 @@ def engine(request):
     return request.param
 
 
-def _ready(engine, folder):
-    (folder / "matrix.yaml").write_text(REAL_BUILDS)
+def _ready(engine, folder, blas):
+    (folder / "matrix.yaml").write_text(f"matrix: {{source: conda, blas: {blas}}}")
     matrix = load_matrix(folder / "matrix.yaml")
     prepared = open_builder(matrix, matrix.builds, engine).prepare(matrix.builds)
     assert all(isinstance(build, ReadyBuild) for build in prepared), prepared
@@ -83,21 +82,21 @@ def _ready(engine, folder):
 @pytest.fixture(scope="session")
 def interpreters(tmp_path_factory):
     """Real PyTorch on MKL and on OpenBLAS, kept in the user's cache between runs."""
-    installs = _ready("local", tmp_path_factory.mktemp("real"))
+    installs = _ready("local", tmp_path_factory.mktemp("real"), "[mkl, openblas]")
     return {blas: install.python for blas, install in installs.items()}
 
 
 @pytest.fixture(scope="session")
-def images(client, tmp_path_factory):
-    installs = _ready("docker", tmp_path_factory.mktemp("real"))
-    return {blas: install.place for blas, install in installs.items()}
+def image(client, tmp_path_factory):
+    """Real PyTorch in Docker."""
+    return _ready("docker", tmp_path_factory.mktemp("real"), "openblas")["openblas"].place
 
 
 @pytest.fixture
 def real(engine, request):
     """The keys of a build that is real PyTorch, already installed on this engine."""
     if engine == "docker":
-        return f"source: existing, image: '{request.getfixturevalue('images')['openblas']}'"
+        return f"source: existing, image: '{request.getfixturevalue('image')}'"
     return f"source: existing, python: '{request.getfixturevalue('interpreters')['openblas']}'"
 
 

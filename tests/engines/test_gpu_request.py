@@ -10,7 +10,7 @@ from torchmatrix.system.gpus import host_cards
 
 
 @pytest.fixture
-def start(client, images, tmp_path, monkeypatch):
+def start(client, image, tmp_path, monkeypatch):
     """Starts a worker, and keeps what the real engine recorded of its container."""
     write_bundle(tmp_path / "bundle")
     real_start, recorded = client.start, {}
@@ -21,7 +21,7 @@ def start(client, images, tmp_path, monkeypatch):
 
     def start(gpus, runtime="nvidia"):
         engine = DockerEngine(client, Settings(gpu_runtime=runtime))
-        install = engine.adopt(Build("b", "existing", image=images["openblas"]))
+        install = engine.adopt(Build("b", "existing", image=image))
         try:
             engine.start(install, Launch(tmp_path / "bundle", {}, gpus)).close()
         except GpuRefusedError as error:

@@ -3,9 +3,7 @@ import pytest
 from support.cli import bench, write
 
 
-@pytest.mark.parametrize(
-    "engine", ["local", pytest.param("docker", marks=pytest.mark.slow)], indirect=True
-)
+@pytest.mark.slow
 def test_cpp_and_python_give_the_same_losses_and_gradients(engine):
     write(
         "matrix.yaml",

@@ -77,7 +77,7 @@ def test_a_late_failure_of_the_baseline_takes_one_case_and_an_edit_changes_nothi
     ]
 
 
-def test_a_container_has_no_network_no_privileges_and_a_memory_limit(images):
+def test_a_container_has_no_network_no_privileges_and_a_memory_limit(image):
     write(
         "look.py",
         """
@@ -92,7 +92,7 @@ def test_a_container_has_no_network_no_privileges_and_a_memory_limit(images):
             raise ValueError(routes, [int(each, 16) for each in rights], int(limit) < 1 << 50)
         """,
     )
-    write("matrix.yaml", f"builds: {{a: {{source: existing, image: '{images['openblas']}'}}}}")
+    write("matrix.yaml", f"builds: {{a: {{source: existing, image: '{image}'}}}}")
     outcome = bench("--workload", "look.py", status=1).cell("a")["outcome"]
     assert outcome["reason"] == "ValueError: ([], [0, 1], True)"
 

@@ -21,7 +21,7 @@ def round_files(folder="run"):
 
 
 def test_a_lost_engine_blames_no_case_and_the_run_resumes_through_a_context(
-    client, images, tmp_path
+    client, image, tmp_path
 ):
     def connect():
         engine = socket.socket(socket.AF_UNIX)
@@ -29,7 +29,7 @@ def test_a_lost_engine_blames_no_case_and_the_run_resumes_through_a_context(
         return engine
 
     write("work.py", NOTHING)
-    write("matrix.yaml", f"builds: {{a: {{source: existing, image: '{images['openblas']}'}}}}")
+    write("matrix.yaml", f"builds: {{a: {{source: existing, image: '{image}'}}}}")
     with relayed(connect) as (port, cut):
         env = {**os.environ, "DOCKER_HOST": f"tcp://127.0.0.1:{port}"}
         command = [*COMMAND, "bench", "--workload", "work.py", "--out", "run"]
@@ -66,7 +66,7 @@ def test_a_full_disk_loses_no_finished_round(quick):
     write("matrix.yaml", f"builds: {{a: {{{quick}}}}}\nworkloads: work.py")
     Path("disk").mkdir()
     script = (
-        'mount -t tmpfs -o size=40k none disk || exit 77; "$@"; s=$?; cp -r disk/run run; exit $s'
+        'mount -t tmpfs -o size=20k none disk || exit 77; "$@"; s=$?; cp -r disk/run run; exit $s'
     )
     command = [
         "unshare",

@@ -12,7 +12,7 @@ from support.cli import COMMAND, Result, marked_processes, torchmatrix, wait_unt
     ("number", "status"),
     [
         (signal.SIGINT, 130),
-        (signal.SIGKILL, -9),
+        pytest.param(signal.SIGKILL, -9, marks=pytest.mark.slow_in_docker),
         pytest.param(signal.SIGTERM, 130, marks=pytest.mark.slow),
     ],
 )
@@ -26,7 +26,7 @@ def test_nothing_is_left_after_an_interrupt_and_finished_rounds_report(
 
         def setup(device):
             subprocess.Popen(["sleep", "600"])
-            return lambda: time.sleep(0.2)
+            return lambda: time.sleep(0.05)
         """,
     )
     mark = f"mark-{os.getpid()}-{tmp_path.name}"
@@ -34,7 +34,7 @@ def test_nothing_is_left_after_an_interrupt_and_finished_rounds_report(
     write("matrix.yaml", f"builds: {{a: {build}, b: {build}}}\nworkloads: slow.py")
     client = request.getfixturevalue("client") if engine == "docker" else None
     with subprocess.Popen(
-        [*COMMAND, "bench", "--out", "run"], stderr=subprocess.DEVNULL
+        [*COMMAND, "bench", "--budget", "40", "--out", "run"], stderr=subprocess.DEVNULL
     ) as process:
         owned = {"label": f"org.torchmatrix.owner={os.uname().nodename} {process.pid}"}
         try:

@@ -28,7 +28,7 @@ def log_of(name, sandbox):
     return path.read_text()
 
 
-@pytest.mark.slow_in_docker
+@pytest.mark.slow
 def test_a_branch_is_compared_with_its_merge_base_and_hits_the_cache(engine, repo, sandbox):
     source_matrix("source: source, blas: openblas")
     result = bench("toy", "--repo", repo, "--ref", "feature/slow", "--engine", engine, budget=60)

@@ -14,6 +14,7 @@ def first_round():
     return json.loads(Path("run/rounds/0001.json").read_text())
 
 
+@pytest.mark.slow_in_docker
 def test_two_real_builds_are_built_checked_timed_and_reported(engine):
     write("matrix.yaml", TWO_BLAS)
     result = bench("--engine", engine, "--workload", "matmul", "--workload", "crnn")
@@ -35,7 +36,7 @@ def test_two_real_builds_are_built_checked_timed_and_reported(engine):
     assert Result("run").markdown == result.markdown
 
 
-@pytest.mark.slow_in_docker
+@pytest.mark.slow
 def test_planted_extra_work_is_called_slower_and_every_round_is_a_new_process(real):
     write(
         "work.py",
@@ -147,6 +148,7 @@ def test_wrong_outputs_and_gradients_are_caught_and_dropout_is_not_blamed(real):
     assert result.comparison["standings"][0]["disqualified"] == ["planted"]
 
 
+@pytest.mark.slow_in_docker
 def test_workers_get_the_steady_allocator_and_none_of_the_hosts_tuning(real, monkeypatch):
     monkeypatch.setenv("OPENBLAS_CORETYPE", "Nehalem")
     write(

@@ -39,6 +39,7 @@ def releases(tmp_path, sandbox):
         yield ("bisect", "own", "--good", "2.0", "--bad", "2.6.0", *FLAGS)
 
 
+@pytest.mark.slow
 def test_releases_that_cannot_be_installed_leave_a_range_and_a_bisection_resumes(releases):
     command = [*COMMAND, *map(str, releases), "--sweep", "what=time"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:

@@ -20,6 +20,7 @@ def explained(first, second, workload, *flags):
     return conclusion(printed)
 
 
+@pytest.mark.slow
 def test_explain_finds_a_setting_that_the_workload_itself_makes(quick):
     write(
         "own.py",

@@ -25,6 +25,7 @@ def cases_of(result):
     return [found["case"] for found in result.comparison["comparisons"]]
 
 
+@pytest.mark.slow
 def test_two_shards_merge_into_the_cases_and_form_of_an_unsplit_run(four_cases):
     whole = bench(out="whole")
     assert cases_of(bench("--shard", "2/2", out="shards/2")) == four_cases[2:]
