@@ -104,12 +104,12 @@ def test_training_is_followed_and_the_same_random_numbers_are_compared(quick):
 
 
 @pytest.mark.slow
-def test_elus_small_values_are_a_note_beside_large_ones_and_else_a_fault(engine):
+def test_elus_small_values_are_a_note_beside_large_ones_and_else_a_difference(engine):
     old_and_new("2.3.1", "2.13.0", ELU, "{mixed: [true, false]}")
     result = bench("--engine", engine)
     assert result.cell("new", "mixed=true")["agreement"]["kind"] == "agree"
     assert "65,536 of 131,072 values of output are wholly different, but tiny" in said(result)
-    assert result.cell("old", "mixed=false")["agreement"]["kind"] == "wrong"
+    assert result.cell("new", "mixed=false")["agreement"]["kind"] == "differs"
 
 
 @pytest.mark.slow
