@@ -6,7 +6,6 @@ import importlib
 import importlib.util
 import inspect
 import os
-import random
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +17,7 @@ from . import lazy, memory, settings
 from .devices import DEVICES, Device
 from .prepare import Preparer
 from .protocol import Open, misuse, skipped
+from .seeding import seed
 
 _PARTS = ("step", "reset", "outputs")
 _WORK = ("samples", "unit", "flops", "steps_per_epoch")
@@ -78,14 +78,6 @@ class Case:
         if most is None or self._memory_at_start is None:
             return None
         return max(most - self._memory_at_start, 0)
-
-
-def seed() -> None:
-    random.seed(0)
-    if hasattr(torch, "manual_seed"):
-        torch.manual_seed(0)
-    if "numpy" in sys.modules:
-        sys.modules["numpy"].random.seed(0)
 
 
 def load(request: Open) -> ModuleType:

@@ -139,3 +139,19 @@ def test_a_cpu_case_is_shown_no_gpu_and_autocast_leaves_the_update_alone(quick):
     result = bench()
     assert result.cell("a", "trains")["timing"]
     assert result.cell("a", "triton")["outcome"]["kind"] == "skipped"
+
+
+def test_numpy_is_seeded_without_importing_what_a_plain_run_would_not(quick):
+    write(
+        "draws.py",
+        """
+        import sys, numpy
+
+        def setup(device):
+            assert "numpy.random" not in sys.modules
+            assert numpy.random.rand() == numpy.random.RandomState(0).rand()
+            return int
+        """,
+    )
+    write("matrix.yaml", f"builds: {{a: {{{quick}}}}}\nworkloads: draws.py")
+    assert bench().cell("a")["timing"]
