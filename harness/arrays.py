@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import ctypes
 import hashlib
 import math
@@ -98,8 +97,7 @@ class Shelf:
 
     def read(self, request: ReadPieces) -> Pieces:
         places = [self._pieces[digest] for digest in request.digests]
-        data = [base64.b64encode(array.read(start, stop)) for array, start, stop in places]
-        return Pieces(tuple(each.decode() for each in data))
+        return Pieces(tuple(array.read(start, stop) for array, start, stop in places))
 
 
 def dtype_name(tensor: Any) -> str:

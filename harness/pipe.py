@@ -1,8 +1,12 @@
-"""Lines over a pair of file descriptors."""
+"""Messages over a pair of file descriptors."""
 
 from __future__ import annotations
 
 import os
+
+from .protocol import take_message
+
+_LARGE = 1 << 16  # bytes
 
 
 class Pipe:
@@ -11,21 +15,19 @@ class Pipe:
         self._buffer = bytearray()
 
     def send(self, line: bytes) -> None:
-        data = memoryview(line + b"\n")
-        while data:
-            data = data[os.write(self.writing, data) :]
+        # Adding the newline to a large message would copy it.
+        for part in (line, b"\n") if len(line) > _LARGE else (line + b"\n",):
+            data = memoryview(part)
+            while data:
+                data = data[os.write(self.writing, data) :]
 
     def read_some(self) -> bytes | None:
-        """Reads once, and gives the line if it is complete. Lines come one at a time."""
+        """Reads once, and gives the message if it is complete. Messages come one at a time."""
         data = os.read(self.reading, 1 << 20)
         if not data:
             raise EOFError
         self._buffer += data
-        if not data.endswith(b"\n"):
-            return None
-        line = bytes(self._buffer[:-1])
-        self._buffer.clear()
-        return line
+        return take_message(self._buffer)
 
     def receive(self) -> bytes:
         line = None

@@ -2,6 +2,8 @@
 
 A message is one line of JSON. A request is {"op": name, "limit": seconds, …its fields}. It gets one
 reply: {"ok": the fields of its reply type}, or {"failed": the fields of a Failure}.
+Only Pieces, which can add up to gigabytes, is no JSON. It is a line of "pieces:" and their sizes,
+then their bytes, and then a newline.
 harness/cpp/nets.cpp answers Turn, CheckStep and ReadPieces in the same way.
 """
 
@@ -9,7 +11,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import io
 import json
+import re
 import typing
 from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, Literal, TypeVar
@@ -18,6 +22,7 @@ Reply = TypeVar("Reply")
 FailureKind = Literal["skipped", "error", "timeout", "crashed"]
 Role = Literal["output", "gradient", "weight"]
 _PIECE = 1 << 20  # values
+_PIECES_HEADER = re.compile(rb"pieces:((?: \d+)*)\n")
 LATENCY_BIN = 1.01  # a step of t nanoseconds is counted in bin round(log(t, LATENCY_BIN))
 
 
@@ -277,7 +282,7 @@ class CheckStep(Request[CheckedStep]):
 
 @dataclass(frozen=True)
 class Pieces:
-    data: tuple[str, ...]  # raw bytes in base64
+    data: tuple[bytes, ...]
 
 
 @dataclass(frozen=True)
@@ -416,11 +421,30 @@ def encode_reply(reply: Any) -> bytes:
             reply, reason=reply.reason[:500], detail=reply.detail[-4000:]
         )
         return json.dumps({"failed": asdict(shortened)}).encode()
+    if isinstance(reply, Pieces):
+        sizes = "".join(f" {len(piece)}" for piece in reply.data)
+        return b"".join((f"pieces:{sizes}\n".encode(), *reply.data))
     return json.dumps({"ok": asdict(reply)}).encode()
+
+
+def take_message(received: bytearray) -> bytes | None:
+    """Removes the first message and gives it without its newline. None if it is not yet whole."""
+    header = _PIECES_HEADER.match(received)
+    start = header.end() + sum(map(int, header[1].split())) if header else 0
+    end = received.find(b"\n", start)
+    if end < 0:
+        return None
+    message = bytes(memoryview(received)[:end])
+    del received[: end + 1]
+    return message
 
 
 def decode_reply(line: bytes, request: Request[Reply]) -> Reply | None:
     """Raises a Failure. Gives None for a line that is no reply, such as an image's banner."""
+    if header := _PIECES_HEADER.match(line):
+        stream = io.BytesIO(line)
+        stream.seek(header.end())
+        return typing.cast(Reply, Pieces(tuple(stream.read(int(n)) for n in header[1].split())))
     try:
         message = json.loads(line)
     except ValueError:

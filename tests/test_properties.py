@@ -14,6 +14,7 @@ from torchmatrix.engines.pipe import STDERR, STDOUT, Streams
 from torchmatrix.matrix.cases import expand, is_selected, shard_of
 from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.names import slug
+from torchmatrix.model.protocol import Pieces, ReadPieces, decode_reply, encode_reply
 from torchmatrix.model.run import Outcome, Round, Sample
 from torchmatrix.store.runs import load_run
 
@@ -82,6 +83,20 @@ def test_messages_cross_the_pipe_whole_however_they_are_cut(messages, size):
         lambda: (each for chunk in chunks for each in (chunk, (STDERR, b"\xff\n"))), final=True
     )
     assert [json.loads(streams.receive(10)) for _ in messages] == messages
+
+
+@given(
+    st.lists(st.lists(st.binary() | st.sampled_from([b"\n", b"pieces: 1\n"])), max_size=3),
+    st.integers(1, 40),
+)
+def test_raw_pieces_cross_the_pipe_whole_whatever_they_hold(batches, size):
+    replies = [Pieces(tuple(batch)) for batch in batches]
+    data = b"".join(encode_reply(reply) + b"\n" for reply in replies)
+    streams = Streams()
+    streams.drain(
+        lambda: ((STDOUT, data[at : at + size]) for at in range(0, len(data), size)), final=True
+    )
+    assert [decode_reply(streams.receive(10), ReadPieces([])) for _ in replies] == replies
 
 
 @with_files

@@ -176,19 +176,6 @@ std::string turn(const std::function<Tensor()>& step, bool cuda, const std::stri
   return reply.str() + "}}}";
 }
 
-std::string base64(const Tensor& tensor) {
-  static const char* digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  const auto* bytes = static_cast<const uint8_t*>(tensor.data_ptr());
-  const int64_t size = tensor.nbytes();
-  std::string text;
-  for (int64_t at = 0; at < size; at += 3) {
-    uint32_t group = 0;
-    for (int i = 0; i < 3; ++i) group = group << 8 | (at + i < size ? bytes[at + i] : 0);
-    for (int i = 0; i < 4; ++i) text += at + i <= size ? digits[group >> (18 - 6 * i) & 63] : '=';
-  }
-  return text;
-}
-
 // As Python's json module spells it.
 std::string number(double value) {
   if (std::isnan(value)) return "NaN";
@@ -235,12 +222,14 @@ class Check {
   }
 
   std::string read(const std::string& request) {
-    std::string data;
+    std::string sizes, data;
     for (size_t at = 0; (at = request.find("\"cpp-", at)) != std::string::npos;) {
       const size_t end = request.find('"', ++at);
-      data += (data.empty() ? "\"" : ", \"") + base64(pieces_.at(request.substr(at, end - at))) + '"';
+      const Tensor& piece = pieces_.at(request.substr(at, end - at));
+      sizes += " " + std::to_string(piece.nbytes());
+      data.append(static_cast<const char*>(piece.data_ptr()), piece.nbytes());
     }
-    return R"({"ok": {"data": [)" + data + "]}}";
+    return "pieces:" + sizes + "\n" + data;
   }
 
  private:
@@ -360,7 +349,8 @@ int main(int, char** argv) {
   char* line = nullptr;
   size_t room = 0;
   while (parked([&] {
-    return fprintf(replies, "%s\n", reply.c_str()) > 0 && fflush(replies) == 0 &&
+    reply += '\n';
+    return fwrite(reply.data(), reply.size(), 1, replies) == 1 && fflush(replies) == 0 &&
            getline(&line, &room, requests) > 0;
   })) {
     const std::string request = line;

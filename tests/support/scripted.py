@@ -68,7 +68,7 @@ class ScriptedPipe:
         return protocol.CheckedStep((leaf,))
 
     def on_readpieces(self, request):
-        return protocol.Pieces(tuple(request.digests))  # each digest is its own data
+        return protocol.Pieces(tuple(map(base64.b64decode, request.digests)))  # each is its data
 
     def on_readconditions(self, request):
         return protocol.Conditions((), 0, 0, self.options.get("threads", 2), True, False, 0)

@@ -4,6 +4,8 @@ import queue
 import threading
 from collections.abc import Callable, Iterable
 
+from torchmatrix.model.protocol import take_message
+
 WORKER_ARGS = ("-m", "torchmatrix_harness")
 STDOUT, STDERR = 1, 2
 _KEPT_BYTES = 4000
@@ -38,11 +40,9 @@ class Streams:
         if stream != STDOUT:
             self._printed = (self._printed + data)[-_KEPT_BYTES:]
             return
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            self._lines.put(bytes(self._partial + end))
-            self._partial.clear()
-        self._partial += rest
+        self._partial += data
+        while (message := take_message(self._partial)) is not None:
+            self._lines.put(message)
 
     def receive(self, timeout: float) -> bytes:
         try:

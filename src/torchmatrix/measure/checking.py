@@ -7,11 +7,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from torchmatrix.analysis.outputs.agreement import Retake, agreements
 from torchmatrix.analysis.outputs.takes import Key, Take
 from torchmatrix.analysis.outputs.values import TOLERANCES
-from torchmatrix.measure.spool import Spool, open_spool
+from torchmatrix.measure.spool import Piece, Spool, open_spool
 from torchmatrix.measure.worker import Worker, close_cases, outcome_of
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import CheckedStep, CheckStep, Failure, Leaf, Reply
@@ -69,7 +70,7 @@ class _Checker:
     ) -> dict[str, Take | Failure]:
         """Fetches the `wanted` leaves, or else the pieces in which the workers differ."""
         case, options = self._case, _REFERENCE if how.in_float64 else {}
-        limit = sum(worker.time_limit(case) for worker in workers)  # they share the cores
+        limits = {w: 2 * w.time_limit(case) for w in workers}  # for a step and its digests
         running = [worker for worker in workers if worker.is_running]
         opened, failures = _replies(
             {w: w.open(case, checking=True, recording=False, **options) for w in running}
@@ -80,14 +81,11 @@ class _Checker:
             number += 1
             is_last = self._is_last(number, next(iter(steps.values())), time.monotonic() - started)
             request = CheckStep(is_last, how.nudge, how.watch_draws)
-            replies, failed = _replies({worker: worker.send(request, limit) for worker in steps})
+            # One after the other, since the threads of several builds would spin on shared cores.
+            replies, failed = _replies({w: partial(w.ask, request, limits[w]) for w in steps})
             if number > 1 and not replies and all(f.kind == "error" for f in failed.values()):
                 break  # such as a step whose data has run out, in every build alike
-            for worker, pieces in _pieces_to_fetch(replies, number, wanted):
-                try:
-                    self._spool.fetch(worker, pieces)
-                except Failure as failure:
-                    failed[worker] = failure
+            failed |= self._spool.fetch_each(dict(_pieces_to_fetch(replies, number, wanted)))
             failures |= failed
             steps = {w: [*steps[w], replies[w]] for w in steps if w not in failed}
         close_cases(workers)
@@ -124,7 +122,7 @@ def _replies(
 
 def _pieces_to_fetch(
     replies: Mapping[Worker, CheckedStep], step: int, wanted: Wanted | None
-) -> Iterator[tuple[Worker, list[tuple[Leaf, str]]]]:
+) -> Iterator[tuple[Worker, list[Piece]]]:
     digests = defaultdict(list)  # by place, one for each worker that has it
     for reply in replies.values():
         for leaf in reply.leaves:

@@ -1,19 +1,20 @@
 """Pieces of results that workers have sent, kept on disk so that memory holds a few at a time."""
 
-import base64
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO
 
 from torchmatrix.measure.worker import SETUP_LIMIT, Worker
 from torchmatrix.model.errors import MachineError
-from torchmatrix.model.protocol import Leaf, ReadPieces, piece_size
+from torchmatrix.model.protocol import Failure, Leaf, ReadPieces, piece_size
 from torchmatrix.system.scratch import scratch
 
 _VALUES_AT_ONCE = 1 << 20
+
+Piece = tuple[Leaf, str]  # a leaf and one of its digests
 
 
 class Spool:
@@ -25,36 +26,59 @@ class Spool:
         place = self._places.get(digest)
         return os.pread(self._file.fileno(), *place) if place else None
 
-    def fetch(self, worker: Worker, pieces: Iterable[tuple[Leaf, str]]) -> None:
-        """Each is a leaf and one of its digests. Small ones travel together."""
-        batch: dict[str, int] = {}
-        values = 0
-        for leaf, digest in pieces:
-            if digest in self._places or digest in batch:
-                continue
-            batch[digest] = min(math.prod(leaf.shape), piece_size(leaf.shape))
-            values += batch[digest]
-            if values >= _VALUES_AT_ONCE // 2:
-                self._fetch(worker, list(batch))
-                batch, values = {}, 0
-        if batch:
-            self._fetch(worker, list(batch))
+    def fetch_each(self, wanted: Mapping[Worker, Sequence[Piece]]) -> dict[Worker, Failure]:
+        """All the workers send at once. Gives those that failed."""
+        asked = set(self._places)
+        batches = {worker: _batches(pieces, asked) for worker, pieces in wanted.items()}
+        failures: dict[Worker, Failure] = {}
+        while not failures:
+            due = {worker: batch for worker, each in batches.items() if (batch := next(each, None))}
+            if not due:
+                return {}
+            pending = {w: w.send(ReadPieces(batch), SETUP_LIMIT) for w, batch in due.items()}
+            for worker, wait in pending.items():
+                try:
+                    self._keep(due[worker], wait().data)
+                except Failure as failure:
+                    failures[worker] = failure
+        # Another worker may have the pieces that a failed one was asked for.
+        return failures | self.fetch_each({w: wanted[w] for w in wanted if w not in failures})
+
+    def fetch(self, worker: Worker, pieces: Iterable[Piece]) -> None:
+        if failures := self.fetch_each({worker: list(pieces)}):
+            raise failures[worker]
 
     def fetch_leaves(self, worker: Worker, leaves: Iterable[Leaf]) -> None:
         self.fetch(worker, ((leaf, digest) for leaf in leaves for digest in leaf.pieces))
 
-    def _fetch(self, worker: Worker, digests: list[str]) -> None:
-        reply = worker.ask(ReadPieces(digests), SETUP_LIMIT)
+    def _keep(self, digests: Sequence[str], pieces: Sequence[bytes]) -> None:
         try:
-            for digest, text in zip(digests, reply.data, strict=True):
+            for digest, piece in zip(digests, pieces, strict=True):
                 offset = self._file.tell()
-                self._places[digest] = self._file.write(base64.b64decode(text)), offset
+                self._places[digest] = self._file.write(piece), offset
             self._file.flush()
         except OSError as error:
             raise MachineError(
                 f"cannot keep the outputs to compare ({error.strerror})",
                 "make room on the cache's disk, or set TORCHMATRIX_CACHE",
             ) from None
+
+
+def _batches(pieces: Iterable[Piece], asked: set[str]) -> Iterator[list[str]]:
+    """The digests that nobody has been `asked` for yet. Small pieces travel together."""
+    batch: list[str] = []
+    values = 0
+    for leaf, digest in pieces:
+        if digest in asked:
+            continue
+        asked.add(digest)
+        batch.append(digest)
+        values += min(math.prod(leaf.shape), piece_size(leaf.shape))
+        if values >= _VALUES_AT_ONCE // 2:
+            yield batch
+            batch, values = [], 0
+    if batch:
+        yield batch
 
 
 @contextmanager
