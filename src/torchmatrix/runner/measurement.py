@@ -40,16 +40,26 @@ class Measurement:
         self.run = replace(self.run, rounds=(*self.run.rounds, latest))
 
     def add_rounds(
-        self, seconds: float, wanted: Callable[[Run], Sequence[str]] = open_cases, least: int = 1
+        self,
+        seconds: float,
+        wanted: Callable[[Run], Sequence[str]] = open_cases,
+        least: int = 1,
+        spare: float = 0,
     ) -> None:
-        """Until no case is `wanted`, or there are `least` new ones and the next would not fit."""
+        """Until no case is `wanted`, or there are `least` new ones and the next would not fit.
+
+        The `spare` seconds are used only if a run would otherwise end before its first verdict.
+        """
         deadline, turns, done = time.monotonic() + seconds, LEAST_TURNS, 0
         while cases := wanted(self.run):
             if done:
                 left = deadline - time.monotonic()
                 turns, expected = pace(self.run, done, turns, left)
                 if left < expected and done >= least:
-                    break
+                    missing = self.run.plan.least_rounds - len(self.run.rounds)
+                    if missing <= 0 or left + spare < missing * expected:
+                        break
+                    console.say("Going beyond the budget, to reach the rounds for a verdict.")
             self.add_round(cases, turns)
             done += 1
             console.say(

@@ -128,8 +128,9 @@ def _measure(
     try:
         with measuring as measurement:
             measurement.change_plan(_with_limits(measurement.run.plan, request))
-            console.say(f"Timing {plural(len(cases), 'case')} for at most {console.clock(budget)}.")
-            measurement.add_rounds(seconds)
+            limit = f"{'at most' if request.budget else 'about'} {console.clock(budget)}"
+            console.say(f"Timing {plural(len(cases), 'case')} for {limit}.")
+            measurement.add_rounds(seconds, spare=0 if request.budget else budget)
             measurement.profile(seconds * _PROFILE_SHARE, _PROFILE_TURNS)
             return measurement.run
     finally:
