@@ -17,7 +17,7 @@ from torchmatrix.model.run import Trace
 LEAST_TURNS = 8  # from which a change can be told
 _CHANGE = 0.05  # in log-time against the other builds, unless the noise is larger
 _COMMON_CHANGE = math.log(1.6)  # in a build's own log-time, which drifts with the machine
-_USUAL_WARM_UP = 2  # turns
+_EARLY_CHANGE, _EARLY_TURNS = math.log(1.15), 10  # the same, in a process's first turns
 _NOTABLE_WORK = 0.02  # of all the time
 _NOTABLE_START, _PLAIN_START = math.log(1.3), math.log(2)  # in two processes, and in one
 _NOTABLE_SLOWING, _PLAIN_SLOWING = 1.2, 1.6
@@ -76,6 +76,11 @@ class Courses:
             return trace.steps
         return min(3 * settled, trace.steps)
 
+    def changes_speed(self, build: str, case: str) -> bool:
+        """Unlike single slow steps, that shows only beside the other builds."""
+        traces = self.traces(build, case)
+        return any(self._settled(trace) or _slowing(trace) > _NOTABLE_SLOWING for trace in traces)
+
     def _settled(self, trace: Trace) -> int:
         """Against the other builds of the same long run, which shared its noise."""
         index = self.traces(trace.build, trace.case).index(trace)
@@ -92,12 +97,23 @@ def settled_step(trace: Trace, peers: Sequence[Trace]) -> int:
     if len(trace.turns) < LEAST_TURNS:
         return 0
     own = _off_final(trace)
-    turn = _last_departure(own, _COMMON_CHANGE)
+    turn = max(_last_departure(own, _COMMON_CHANGE), _slow_early_turns(own))
     if peers:
         theirs = map(median, zip(*map(_off_final, peers), strict=True))
         relative = [mine - other for mine, other in zip(own, theirs, strict=True)]
         turn = max(turn, _last_departure(relative, _CHANGE))
-    return trace.ends[turn - 1] if turn > _USUAL_WARM_UP else 0
+    usual_warm_up = 1 if trace.counts[-1] == 1 else 2  # turns; a long step gets fewer
+    return trace.ends[turn - 1] if turn > usual_warm_up else 0
+
+
+def _slow_early_turns(logs: Sequence[float]) -> int:
+    """The count of turns up to the last two slow ones in a row, among the first few.
+
+    A round would time just these, and skipping them costs little. So a small change counts.
+    """
+    early = logs[: min(_EARLY_TURNS, 3 * len(logs) // 4)]
+    pairs = enumerate(pairwise(early), 2)
+    return max((turn for turn, pair in pairs if min(pair) > _EARLY_CHANGE), default=0)
 
 
 def _final(trace: Trace) -> float:

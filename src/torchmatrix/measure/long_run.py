@@ -11,6 +11,7 @@ from torchmatrix.model.run import Trace
 
 _ENOUGH_STEPS, _ENOUGH_SECONDS = 1000, 3.0  # both, for each build
 _LEAST_STEPS = 32
+_BRIEF_TURNS = 16
 _OVERRUN = 3  # times its allowance, to reach the least steps or to see a change out
 _MOST_GROWTH = 1e9  # bytes; a leak is found without filling the machine
 
@@ -19,22 +20,30 @@ _MOST_GROWTH = 1e9  # bytes; a leak is found without filling the machine
 class Allowance:
     seconds: float  # for each build
     steps: int | None = None  # where it repeats an earlier long run
+    only: tuple[str, ...] = ()  # the builds that repeat it, if the others need not
+    is_brief: bool = False  # it only has to show the warm-up
 
 
 def allowance_for(
-    case: str, builds: Sequence[str], courses: Courses, seconds: float
+    case: str, builds: Sequence[str], courses: Courses, seconds: float, *, is_uniform: bool
 ) -> Allowance | None:
-    """None if these builds need no long run of this case now."""
+    """None if these builds need no long run of this case now.
+
+    A case `is_uniform` if it is known to do the same work at every step.
+    """
     traces = [courses.traces(build, case) for build in builds]
     firsts = [each[0] for each in traces if each]
     if not seconds or any(trace.failure for each in traces for trace in each):
         return None
     # A resumed run has a larger budget.
     if len(firsts) < len(builds) or any(t.cut_at and seconds > 2 * t.cut_at for t in firsts):
-        return Allowance(seconds)
-    if steps := max((courses.steps_to_confirm(build, case) for build in builds), default=0):
-        return Allowance(seconds, steps)
-    return None
+        return Allowance(seconds, is_brief=is_uniform)
+    due = {build: steps for build in builds if (steps := courses.steps_to_confirm(build, case))}
+    if any(courses.changes_speed(build, case) for build in due):
+        return Allowance(seconds, max(due.values()))
+    if not due or is_uniform:  # then its slow steps were the machine's
+        return None
+    return Allowance(seconds, max(due.values()), tuple(due) if len(due) < len(builds) else ())
 
 
 def long_run(opened: OpenCase, allowance: Allowance, turn_seconds: float) -> list[Trace]:
@@ -49,6 +58,7 @@ def long_run(opened: OpenCase, allowance: Allowance, turn_seconds: float) -> lis
         opened.workers.reverse()
         seconds += steps * sum(turn.seconds for turn in lap.turns.values()) / len(lap.turns)
         is_enough = opened.steps_taken >= _ENOUGH_STEPS and seconds >= _ENOUGH_SECONDS
+        is_enough |= allowance.is_brief and len(laps) >= _BRIEF_TURNS
         if _is_leaking(laps):
             is_cut = False
             break
@@ -56,10 +66,12 @@ def long_run(opened: OpenCase, allowance: Allowance, turn_seconds: float) -> lis
             if opened.steps_taken >= allowance.steps and len(laps) >= LEAST_TURNS:
                 break
         elif is_enough or seconds >= allowed:
-            if seconds >= _OVERRUN * allowance.seconds or not _should_go_on(opened, laps):
+            has_few_steps = opened.steps_taken < _LEAST_STEPS and not allowance.is_brief
+            is_due = has_few_steps or _is_unsettled(opened, laps)
+            if seconds >= _OVERRUN * allowance.seconds or not is_due:
                 is_cut = not is_enough
                 break
-            allowed = 1.25 * seconds
+            allowed = min(1.25 * seconds, _OVERRUN * allowance.seconds)
         # By the last few laps, so that one slow step does not shorten the next turn.
         times = [median(each.turns[name].seconds for each in laps[-3:]) for name in lap.turns]
         steps = min(steps_for(times, turn_seconds), 8 * steps)
@@ -69,9 +81,7 @@ def long_run(opened: OpenCase, allowance: Allowance, turn_seconds: float) -> lis
     ]
 
 
-def _should_go_on(opened: OpenCase, laps: Sequence[Lap]) -> bool:
-    if opened.steps_taken < _LEAST_STEPS:
-        return True
+def _is_unsettled(opened: OpenCase, laps: Sequence[Lap]) -> bool:
     traces = _traces(opened, laps)
     settled = (settled_step(t, [other for other in traces if other is not t]) for t in traces)
     return max(settled) > opened.steps_taken / 2

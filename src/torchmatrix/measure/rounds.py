@@ -4,6 +4,7 @@ import random
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from torchmatrix.analysis.course import Courses
@@ -29,6 +30,7 @@ from torchmatrix.model.run import (
 )
 
 _STEADY_TRIALS = 4  # of a cell, under the steady allocator
+_EARLY_ROUNDS = 8  # get half of those, so that a short run spends its time on the verdict
 _LATENCY_ROUNDS = 12  # enough for a percentile, and they are the bulk of a long run
 _SMALL = 2e9  # bytes in which a built-in workload fits
 
@@ -47,13 +49,14 @@ class Rounds:
         self._traces = [trace for finished in run.rounds for trace in finished.traces]
         self._courses = Courses(self._traces)
         self._as_shipped = {build.name for build in run.builds if build.allocator == "as-shipped"}
+        self._number = 0  # of the round that is being measured
         self._steady_trials = Counter(
             (s.build, s.case) for r in run.rounds for s in r.samples if s.steady_saving is not None
         )
 
     def measure(self, number: int, wanted: Collection[str], turn_count: int) -> Round:
         started, earlier_outcomes = time.monotonic(), len(self._outcomes)
-        earlier_traces = len(self._traces)
+        self._number, earlier_traces = number, len(self._traces)
         cases = [case for case in self._cases if case.name in wanted]
         self._skip_without_gpu(cases)
         if not self._memory.need:
@@ -92,6 +95,7 @@ class Rounds:
         checked: list[Agreement] = []
         crowded = 0.0
         for case in cases:
+            phases["long runs"] += self._repeat_apart(case, group, shuffler)
             for turns, taken in self._time_case(case, group, plan, shuffler):
                 for sample in sorted(taken, key=lambda sample: sample.build):
                     self._memory.record_peaks(sample.peak_memory, turns.reserved_gpu_memory)
@@ -123,6 +127,26 @@ class Rounds:
             pressure=pressure,
             phases=phases,
         )
+
+    def _repeat_apart(self, case: Case, group: list[Worker], shuffler: random.Random) -> float:
+        """A second long run for the builds that had slow steps, if only some had. Gives its time.
+
+        It takes processes of its own, since those that are timed must all take the same steps.
+        """
+        started, workers = time.monotonic(), self._workers_for(group, case)
+        allowance = self._long_run_allowance(case, workers)
+        if not (allowance and allowance.only) or case.name in self._one_at_a_time:
+            return 0.0
+        suspects = [worker for worker in workers if worker.name in allowance.only]
+        turns = Turns(case, suspects, self._plan, shuffler, 1)
+        with suppress(GpuFullError):  # the timed turns meet it too, and deal with it
+            turns.begin()
+            traces = turns.long_run(allowance)
+            if not turns.outcomes:  # else all repeat it together, which says whose fault it is
+                self._traces += traces
+                self._courses.add(traces)
+        close_cases(suspects)
+        return time.monotonic() - started
 
     def _time_case(
         self, case: Case, group: list[Worker], plan: Plan, shuffler: random.Random
@@ -175,11 +199,15 @@ class Rounds:
             return None
         cells = sum(each.device in w.spec.devices for each in self._cases for w in self._workers)
         seconds = self._plan.long_run_share * self._plan.budget / max(cells, 1)
-        return allowance_for(case.name, [w.name for w in workers], self._courses, seconds)
+        modes = {case.with_defaults(w.spec.options).options.get("mode", "eager") for w in workers}
+        is_uniform = case.workload.is_built_in and modes == {"eager"}
+        builds = [worker.name for worker in workers]
+        return allowance_for(case.name, builds, self._courses, seconds, is_uniform=is_uniform)
 
     def _may_try_steady(self, worker: Worker, case: Case) -> bool:
         is_ours = worker.spec.frontend == "python" and case.workload.module != "command"
-        is_due = self._steady_trials[worker.name, case.name] < _STEADY_TRIALS
+        most = _STEADY_TRIALS if self._number > _EARLY_ROUNDS else _STEADY_TRIALS // 2
+        is_due = self._steady_trials[worker.name, case.name] < most
         # `explain` and `tune`, whose plans have no gate, make their own experiments.
         return is_ours and is_due and worker.name in self._as_shipped and bool(self._plan.gate)
 

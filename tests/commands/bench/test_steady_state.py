@@ -5,12 +5,14 @@ import math
 import random
 import statistics
 import sys
+from pathlib import Path
 
 import pytest
 
 from support.cli import Result, called, write
 from support.scripted import ScriptedPipe, scripted_workers
 from torchmatrix.model import protocol
+from torchmatrix.store.runs import load_run
 
 MS = 0.001
 
@@ -21,7 +23,7 @@ def run(monkeypatch, capsys, own_cache):
     monkeypatch.setitem(sys.modules, "vl_convert", None)
     monkeypatch.setattr("secrets.randbits", lambda _: 0)
 
-    def run(a, b, *flags, stalls=0.03, seed=0, status=0):
+    def run(a, b, *flags, stalls=0.03, seed=0, status=0, workload="own.py"):
         rng, drift = random.Random(seed), [0.0]
 
         class Steps(ScriptedPipe):
@@ -45,7 +47,8 @@ def run(monkeypatch, capsys, own_cache):
         scripted_workers(monkeypatch, lambda *_: MS, Steps)
         own = f"source: existing, python: '{sys.executable}'"
         builds = ", ".join(f"{side}: {{{own}, env: {{SIDE: {side}}}}}" for side in "ab")
-        write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: matmul")
+        write("own.py", "def setup(device): return int")
+        write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: {workload}")
         return Result("run", called(capsys, "bench", *(flags or ["--out=run"]), status=status))
 
     return run
@@ -59,6 +62,11 @@ def every(period, extra):
     return lambda number: MS + extra * (number % period == 0)
 
 
+def repeated_long_runs():
+    rounds = load_run(Path("run")).rounds
+    return [trace.build for finished in rounds for trace in finished.traces if trace.is_repeat]
+
+
 def assert_predicts(result, truth):
     found = result.compared("b")
     assert found["low"] <= truth <= found["high"] < 1.1**2 * found["low"]
@@ -69,6 +77,16 @@ def assert_predicts(result, truth):
 @pytest.mark.parametrize("period", [3, 20, 64, 700, 2000])
 def test_work_on_every_nth_step_counts(run, period):
     assert_predicts(run(every(period, 0.1 * period * MS), every(period, period * MS)), 1.1 / 2)
+
+
+def test_only_the_build_that_had_slow_steps_repeats_its_long_run(run):
+    assert_predicts(run(flat, every(64, 64 * MS), stalls=0), 0.5)
+    assert repeated_long_runs() == ["b"]
+
+
+def test_slow_steps_of_a_built_in_workload_need_no_second_look(run):
+    run(flat, lambda number: 0.2 if number == 200 else MS, stalls=0, workload="matmul")
+    assert repeated_long_runs() == []
 
 
 def test_extra_work_at_uneven_steps_counts(run):
@@ -105,6 +123,14 @@ def test_the_verdict_is_about_the_speed_that_a_build_settles_at(run, change, ear
     assert timing["course"]["early_steps"] == pytest.approx(change, rel=0.2)
     assert timing["steps_seen"] > change
     assert finding in result.printed
+
+
+@pytest.mark.parametrize("slow_steps", [(1, 2, 3), (1, 2, 3, 4, 5), (4, 5)])
+def test_a_mild_slow_start_that_builds_share_unequally_is_not_timed(run, slow_steps):
+    def side(early):
+        return lambda number: early if number in slow_steps else 150 * MS
+
+    assert_predicts(run(side(230 * MS), side(190 * MS), workload="matmul"), 1)
 
 
 def test_a_single_late_compile_is_part_of_the_warm_up(run):
