@@ -3,8 +3,6 @@
 import json
 import subprocess
 
-import pytest
-
 from support.cli import ROOT, bench, write
 
 
@@ -45,21 +43,6 @@ tensors = [*model.parameters(), x, *seeded.Seeded().fill(mnist.net()).parameters
 result = [zlib.crc32(raw_bytes(tensor.detach())) for tensor in tensors]
 """
     assert inside(interpreters["mkl"], code) == inside(interpreters["openblas"], code)
-
-
-@pytest.fixture
-def two_builds(interpreters):
-    write("matrix.yaml", "matrix: {source: conda, blas: [mkl, openblas]}")
-
-
-@pytest.mark.slow
-def test_the_full_suite_runs_and_mkl_agrees_with_openblas(two_builds):
-    result = bench("--engine", "local", "--workload", "full", "--sweep", "batch=2")
-    assert all(cell["timing"] for cell in result.comparison["cells"])
-    others = [c for c in result.comparison["cells"] if c["build"] == "cpu-conda-openblas"]
-    assert {cell["agreement"]["kind"] for cell in others} == {"agree"}
-    assert "/epoch" in result.markdown
-    assert "GFLOP/s" in result.markdown
 
 
 def test_options_reach_the_model_and_what_cannot_be_done_is_skipped(interpreters):

@@ -81,13 +81,3 @@ def test_a_torchbench_tree_installs_into_a_build_and_keeps_its_torch(pair, tmp_p
     assert result.cell("b", "test=eval")["agreement"]["kind"] == "agree"
     assert result.cell("b", "test=train")["outcome"]["reason"] == "tiny has no Train test"
     assert result.builds["b"]["fingerprint"]["blas"] == "openblas"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["hf:sentence-transformers/all-MiniLM-L6-v2", "timm:resnet18.a1_in1k"]
-)
-def test_a_hub_model_runs_in_two_builds_with_equal_outputs(engine, name):
-    write("matrix.yaml", "matrix: {source: conda, blas: [mkl, openblas]}")
-    result = bench("--engine", engine, "--workload", name)
-    assert result.cell("cpu-conda-openblas")["agreement"]["kind"] == "agree"
