@@ -11,6 +11,7 @@ from support.runs import simulated
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.commands.bisect.state import load_bisection
 from torchmatrix.model.errors import InputError
+from torchmatrix.model.variation import Variation
 from torchmatrix.report.markdown import markdown
 from torchmatrix.store.runs import load_run, new_folder
 from torchmatrix.store.settings import load_variation
@@ -52,15 +53,16 @@ def test_a_bad_file_is_named_with_its_fault(saved, text, message):
         load_run(RUN)
 
 
-def test_the_real_sample_of_format_1_opens_whole():
-    folder = Path(__file__).with_name("format-1")
+@pytest.mark.parametrize("number", [1, 2])
+def test_the_real_sample_of_each_format_opens_whole(number):
+    folder = Path(__file__).with_name(f"format-{number}")
     run = load_run(folder)
     runs.saved(run, RUN)
     for file in (folder / "run.json", *folder.glob("rounds/*.json")):
         again = json.loads((RUN / file.relative_to(folder)).read_text())
         assert losses(again, json.loads(file.read_text())) == []
     assert analyse(run).comparisons
-    assert load_variation(folder).allocator
+    assert load_variation(folder) != Variation()
     assert load_bisection(folder).steps
 
 
