@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import math
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Sequence
 
 import torch
 
@@ -13,6 +14,7 @@ from .protocol import Leaf, Pieces, ReadPieces, Role, piece_size
 
 _NUMPY_HAS = ("float16", "float32", "float64")
 _SAMPLED = 64
+_PIECES_AT_ONCE = 4  # that are hashed; each is a copy if its tensor is not contiguous
 
 
 class Array:
@@ -55,7 +57,7 @@ class TensorArray(Array):
         return _flat_slice(self._tensor, start, stop).to(getattr(torch, self.stored))
 
     def read(self, start: int, stop: int) -> Any:
-        return raw_bytes(self._part(start, stop).cpu())
+        return _view(self._part(start, stop).cpu())
 
     def count_nans(self, start: int, stop: int) -> int:
         if not self._tensor.is_floating_point():
@@ -75,12 +77,12 @@ class Shelf:
 
     def add(self, name: str, array: Array, role: Role = "output", norm: float = 0.0) -> Leaf:
         size, step = math.prod(array.shape), piece_size(array.shape)
-        digests, nans = [], 0
-        for start in range(0, size, step):
-            stop = min(start + step, size)
-            digests.append(hashlib.sha1(array.read(start, stop)).hexdigest())
-            nans += int(array.count_nans(start, stop))
-            self._pieces[digests[-1]] = array, start, stop
+        spans = [(start, min(start + step, size)) for start in range(0, size, step)]
+        nans = sum(int(array.count_nans(*span)) for span in spans)
+        digests: list[str] = []
+        for first in range(0, len(spans), _PIECES_AT_ONCE):
+            digests += _digests([array.read(*s) for s in spans[first : first + _PIECES_AT_ONCE]])
+        self._pieces.update((digest, (array, *span)) for digest, span in zip(digests, spans))
         is_number = size == 1 and array.stored.startswith("float")
         return Leaf(
             name=name,
@@ -105,8 +107,28 @@ def dtype_name(tensor: Any) -> str:
 
 
 def raw_bytes(tensor: Any) -> bytes:
+    return bytes(_view(tensor))
+
+
+def _view(tensor: Any) -> memoryview:
+    """The tensor's own memory where it is contiguous, without numpy, which a build may lack."""
     tensor = tensor.contiguous()
-    return ctypes.string_at(tensor.data_ptr(), tensor.numel() * tensor.element_size())
+    size = tensor.numel() * tensor.element_size()
+    memory: Any = (ctypes.c_char * size).from_address(tensor.data_ptr())
+    memory.owner = tensor  # so that it outlives the view
+    return memoryview(memory).cast("B")
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha1(data).hexdigest()
+
+
+def _digests(pieces: Sequence[bytes]) -> list[str]:
+    """Hashing lets go of the GIL. The threads have ended before the next step."""
+    if len(pieces) == 1:
+        return [_digest(pieces[0])]
+    with ThreadPoolExecutor(len(pieces)) as pool:
+        return list(pool.map(_digest, pieces))
 
 
 def is_plain(tensor: Any) -> bool:

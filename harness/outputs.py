@@ -46,7 +46,9 @@ class Check:
         inputs = self._inputs() if is_first else {}
         if is_first:
             self._begin(request.nudge)
-        self._gradients = {} if is_first or request.last else None
+        # The last step's gradients stand in for the weights where nothing updates those.
+        needs_gradients = is_first or (request.last and not self._has_moved())
+        self._gradients = {} if needs_gradients else None
         stream = draws.Stream(case.device)
         drawn: list[tuple[float, ...]] = []
         with draws.watched(case.device, drawn) if request.watch_draws else nullcontext():
@@ -57,7 +59,7 @@ class Check:
             self._reader.unread.append("the gradients and weights (in Intel's own layout)")
         elif is_first or request.last:
             has_moved = request.last and self._read_weights()
-            if is_first or not has_moved:
+            if is_first or (needs_gradients and not has_moved):
                 self._read_gradients()
         return CheckedStep(
             leaves=tuple(self._reader.leaves),
@@ -94,12 +96,16 @@ class Check:
             if gradient is not None:
                 self._reader.read(name, gradient, "gradient", _norm(gradient))
 
+    def _has_moved(self) -> bool:
+        return any(_norm(self._weight(name) - initial) for name, initial in self._initial.items())
+
+    def _weight(self, name: str) -> Any:
+        return self._trainable[name].detach().cpu()
+
     def _read_weights(self) -> bool:
         """Only if training has moved any. Gives whether it has."""
-        moved = {
-            name: _norm(self._trainable[name].detach().cpu() - initial)
-            for name, initial in self._initial.items()
-        }
+        # In place, since this is the last use of the copies.
+        moved = {name: _norm(old.sub_(self._weight(name))) for name, old in self._initial.items()}
         if not any(moved.values()):
             return False
         for name, distance in moved.items():

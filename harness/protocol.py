@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import io
+import itertools
 import json
 import re
 import typing
@@ -427,24 +427,20 @@ def encode_reply(reply: Any) -> bytes:
     return json.dumps({"ok": asdict(reply)}).encode()
 
 
-def take_message(received: bytearray) -> bytes | None:
-    """Removes the first message and gives it without its newline. None if it is not yet whole."""
-    header = _PIECES_HEADER.match(received)
+def message_end(received: Any, size: int) -> int | None:
+    """Where the newline after the first message is, in that many bytes. None if it is to come."""
+    header = _PIECES_HEADER.match(received, 0, size)
     start = header.end() + sum(map(int, header[1].split())) if header else 0
-    end = received.find(b"\n", start)
-    if end < 0:
-        return None
-    message = bytes(memoryview(received)[:end])
-    del received[: end + 1]
-    return message
+    end = received.find(b"\n", min(start, size), size)
+    return None if end < 0 else end
 
 
 def decode_reply(line: bytes, request: Request[Reply]) -> Reply | None:
     """Raises a Failure. Gives None for a line that is no reply, such as an image's banner."""
     if header := _PIECES_HEADER.match(line):
-        stream = io.BytesIO(line)
-        stream.seek(header.end())
-        return typing.cast(Reply, Pieces(tuple(stream.read(int(n)) for n in header[1].split())))
+        edges = list(itertools.accumulate([header.end(), *map(int, header[1].split())]))
+        pieces: Any = [memoryview(line)[edges[n] : edges[n + 1]] for n in range(len(edges) - 1)]
+        return typing.cast(Reply, Pieces(tuple(pieces)))
     try:
         message = json.loads(line)
     except ValueError:

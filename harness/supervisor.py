@@ -55,7 +55,7 @@ class Child:
         os.close(replies[1])
         self._pipe = Pipe(replies[0], requests[1])
 
-    def ask(self, request: bytes, limit: float, host: Pipe) -> bytes:
+    def ask(self, request: bytes, limit: float, host: Pipe) -> bytes | memoryview:
         """Thaws the child, passes the request on, and freezes it again. Gives its reply."""
         self._signal(signal.SIGCONT)
         with suppress(BrokenPipeError):

@@ -2,9 +2,11 @@
 
 import importlib
 import json
+import os
 import shutil
 import subprocess
 import sys
+import threading
 import warnings
 from pathlib import Path
 from types import SimpleNamespace
@@ -89,3 +91,16 @@ def test_a_cuda_error_keeps_its_code_and_cudnn_is_the_one_that_is_loaded(part, m
     found = part("cuda_probe").with_cuda(part("protocol").Fingerprint("2.14.0", "3.12.1"))
     assert found.gpu_problem.endswith("Error 804")
     assert found.cudnn == "9.10.2"
+
+
+@pytest.mark.parametrize("size", [0, 10, (1 << 20) - 17, 5 << 20])
+def test_a_message_of_any_size_arrives_whole_and_leaves_nothing_behind(part, size):
+    protocol, pipe = part("protocol"), part("pipe").Pipe(*os.pipe())
+    reply = protocol.Pieces((b"\n" * size, b"end"))
+    sender = threading.Thread(target=pipe.send, args=(protocol.encode_reply(reply),))
+    sender.start()
+    assert protocol.decode_reply(pipe.receive(), protocol.ReadPieces([])) == reply
+    sender.join()
+    pipe.send(b"{}")
+    assert pipe.receive() == b"{}"
+    pipe.close()

@@ -4,7 +4,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterable
 
-from torchmatrix.model.protocol import take_message
+from torchmatrix.model.protocol import message_end
 
 WORKER_ARGS = ("-m", "torchmatrix_harness")
 STDOUT, STDERR = 1, 2
@@ -41,8 +41,9 @@ class Streams:
             self._printed = (self._printed + data)[-_KEPT_BYTES:]
             return
         self._partial += data
-        while (message := take_message(self._partial)) is not None:
-            self._lines.put(message)
+        while (end := message_end(self._partial, len(self._partial))) is not None:
+            self._lines.put(bytes(memoryview(self._partial)[:end]))
+            del self._partial[: end + 1]
 
     def receive(self, timeout: float) -> bytes:
         try:

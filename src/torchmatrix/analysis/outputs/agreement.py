@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -26,7 +25,6 @@ from torchmatrix.model.run import Agreement, AgreementKind, OutputFigures
 _NUDGES = {"float32": 2e-6, "tf32": 1e-3, "float16": 2e-3, "bfloat16": 1e-2, "float64": 1e-14}
 _FAR_WORSE = 10
 _MOST_NAMED = 10
-_PAIRS_AT_ONCE = 4  # each holds a few pieces in memory, and numpy lets go of the GIL
 
 
 @dataclass(frozen=True)
@@ -71,8 +69,7 @@ def agreements(
         disputes = [each for each in found if is_disputed(each, is_lossy=is_lossy)]
         return _Pair((build, baseline), ours, theirs, found, disputes)
 
-    with ThreadPoolExecutor(_PAIRS_AT_ONCE) as pool:
-        pairs = list(pool.map(paired, (build for build in takes if build != baseline)))
+    pairs = [paired(build) for build in takes if build != baseline]
     disputed = {key_of(each) for pair in pairs for each in pair.disputes}
     judge = _Judge(case, takes, cache(lambda build, how: rerun(build, how, disputed)), read)
     return list({each.build: each for pair in pairs for each in judge.settle(pair)}.values())

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +16,7 @@ _NORM_FACTORS = {"gradient": 10, "weight": 50}
 _MOST_NORM_ERROR = 0.3
 _FEW = 0.05  # of a gradient's values, which one flipped ReLU may change
 _SMALL = 100  # values, of which the distance is a matter of luck
+_LEAVES_AT_ONCE = 4  # each holds a few pieces in memory, and numpy lets go of the GIL
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,15 @@ def deviations(
         keys = [
             key for key in {**theirs.leaves, **ours.leaves} if _both_could_have(key, ours, theirs)
         ]
-    found = []
-    for key in keys:
+
+    def compared(key: Key) -> Deviation:
         mine, other = ours.leaves.get(key), theirs.leaves.get(key)
-        if mine or other:
-            found.append(deviation(mine, other, read, precisions, any_float=is_lossy))
-            found[-1].step = key[0]
-    return found
+        found = deviation(mine, other, read, precisions, any_float=is_lossy)
+        found.step = key[0]
+        return found
+
+    with ThreadPoolExecutor(_LEAVES_AT_ONCE) as pool:
+        return list(pool.map(compared, (k for k in keys if k in ours.leaves or k in theirs.leaves)))
 
 
 def _both_could_have(key: Key, ours: Take, theirs: Take) -> bool:

@@ -181,7 +181,10 @@ def _add_piece(found: Deviation, ours: Values, theirs: Values, start: int) -> No
 
     exact = np.result_type(ours, theirs, np.float32)
     mine, other = ours.astype(exact, copy=False), theirs.astype(exact, copy=False)
-    gaps, sizes = np.abs(mine - other), np.maximum(np.abs(mine), np.abs(other))
+    # In place where it can be: a new array's page faults cost more than the arithmetic.
+    gaps, sizes, errors = mine - other, np.abs(mine), np.abs(other)
+    np.abs(gaps, out=gaps)
+    np.maximum(sizes, errors, out=sizes)
     if not math.isfinite(gaps.max()):
         not_finite = ~np.isfinite(gaps)
         is_nan = np.isnan(mine), np.isnan(other)
@@ -198,8 +201,9 @@ def _add_piece(found: Deviation, ours: Values, theirs: Values, start: int) -> No
     differs = gaps > 0
     if not differs.any():
         return
-    sizes_differing = sizes[differs]
-    errors = gaps / (sizes + _typical(sizes, sizes_differing))
+    sizes_differing = sizes.compress(differs)  # twice as quick as indexing, for a scattered mask
+    np.add(sizes, _typical(sizes, sizes_differing), out=errors)
+    np.divide(gaps, errors, out=errors)
     is_off = errors > found.tolerance
     found.differing += len(sizes_differing)
     found.off += int(np.count_nonzero(is_off))
@@ -226,4 +230,4 @@ def _typical(sizes: Values, sizes_differing: Values) -> float:
 
 def _norm(values: Values) -> float:
     # Not by numpy's BLAS, whose idle threads would go on spinning while builds are timed.
-    return math.sqrt(np.square(values, dtype=np.float64).sum())
+    return math.sqrt(np.einsum("i,i", values, values, dtype=np.float64))
