@@ -78,12 +78,6 @@ def _targets(entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
     yield "The best peer's cost of precision ÷ ours", "at least 20×", best
     for what, target, tool, form in (
         ("Share of a warm default run in timed steps", "at least 60%", "share", "{value:.0%}"),
-        (
-            "Share of that run in the check of outputs",
-            "under 10%",
-            "share",
-            "{phases[outputs]:.0%}",
-        ),
         ("Memory that comparing 1 GB adds ÷ 1 GB", "at most 1", "large output", "{value:.2f}"),
         ("Harness overhead on a 100 µs step", "under 1%", "overhead", "{value:.2%}"),
         (
@@ -103,6 +97,9 @@ def _targets(entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
     ):
         found = _where(entries, tool=tool)
         yield what, target, form.format(**found[0]) if found else "not run"
+    checks = [entry["phases"].get("outputs") for entry in _where(entries, tool="share")]
+    added = f"{checks[0] / (1 - checks[0]):.1%}" if checks and checks[0] else "not run"
+    yield "What the check of outputs adds to a default run", "under 10%", added
     yield "This benchmark", "at most 90 min", f"{sum(e['took'] for e in entries) / 60:.0f} min"
 
 
