@@ -11,13 +11,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 
+from torchmatrix.analysis.settling import Departures, departures, final_time, settled_in_all
 from torchmatrix.model.comparison import Course
 from torchmatrix.model.run import Trace
 
-LEAST_TURNS = 8  # from which a change can be told
-_CHANGE = 0.05  # in log-time against the other builds, unless the noise is larger
-_COMMON_CHANGE = math.log(1.6)  # in a build's own log-time, which drifts with the machine
-_EARLY_CHANGE, _EARLY_TURNS = math.log(1.15), 10  # the same, in a process's first turns
 _NOTABLE_WORK = 0.02  # of all the time
 _NOTABLE_START, _PLAIN_START = math.log(1.3), math.log(2)  # in two processes, and in one
 _NOTABLE_SLOWING, _PLAIN_SLOWING = 1.2, 1.6
@@ -50,7 +47,7 @@ class Courses:
     def course(self, build: str, case: str) -> Course:
         if (build, case) not in self._courses:
             traces = self.traces(build, case)
-            self._courses[build, case] = _course(traces, list(map(self._settled, traces)))
+            self._courses[build, case] = _course(traces, list(map(self._departures, traces)))
         return self._courses[build, case]
 
     def pacing(self, case: str) -> Pacing:
@@ -70,7 +67,7 @@ class Courses:
         if len(traces) != 1 or traces[0].failure:
             return 0
         [trace] = traces
-        settled = self._settled(trace)
+        settled = self._departures(trace).settled
         later = {step: extra for step, extra in _large_slow_steps(trace).items() if step > settled}
         if _is_notable(trace, later) or _slowing(trace) > _NOTABLE_SLOWING:
             return trace.steps
@@ -79,9 +76,12 @@ class Courses:
     def changes_speed(self, build: str, case: str) -> bool:
         """Unlike single slow steps, that shows only beside the other builds."""
         traces = self.traces(build, case)
-        return any(self._settled(trace) or _slowing(trace) > _NOTABLE_SLOWING for trace in traces)
+        return any(
+            self._departures(trace).settled or _slowing(trace) > _NOTABLE_SLOWING
+            for trace in traces
+        )
 
-    def _settled(self, trace: Trace) -> int:
+    def _departures(self, trace: Trace) -> Departures:
         """Against the other builds of the same long run, which shared its noise."""
         index = self.traces(trace.build, trace.case).index(trace)
         peers = [
@@ -89,69 +89,23 @@ class Courses:
             for build, traces in self._traces[trace.case].items()
             if build != trace.build and index < len(traces) and traces[index].ends == trace.ends
         ]
-        return settled_step(trace, peers)
+        return departures(trace, peers)
 
 
-def settled_step(trace: Trace, peers: Sequence[Trace]) -> int:
-    """The last step that was not yet at the final speed, erring late. 0 if it starts that way."""
-    if len(trace.turns) < LEAST_TURNS:
-        return 0
-    own = _off_final(trace)
-    turn = max(_last_departure(own, _COMMON_CHANGE), _slow_early_turns(own))
-    if peers:
-        theirs = map(median, zip(*map(_off_final, peers), strict=True))
-        relative = [mine - other for mine, other in zip(own, theirs, strict=True)]
-        turn = max(turn, _last_departure(relative, _CHANGE))
-    usual_warm_up = 1 if trace.counts[-1] == 1 else 2  # turns; a long step gets fewer
-    return trace.ends[turn - 1] if turn > usual_warm_up else 0
-
-
-def _slow_early_turns(logs: Sequence[float]) -> int:
-    """The count of turns up to the last two slow ones in a row, among the first few.
-
-    A round would time just these, and skipping them costs little. So a small change counts.
-    """
-    early = logs[: min(_EARLY_TURNS, 3 * len(logs) // 4)]
-    pairs = enumerate(pairwise(early), 2)
-    return max((turn for turn, pair in pairs if min(pair) > _EARLY_CHANGE), default=0)
-
-
-def _final(trace: Trace) -> float:
-    return median(trace.turns[-max(len(trace.turns) // 4, 1) :])
-
-
-def _off_final(trace: Trace) -> list[float]:
-    final = _final(trace)
-    return [math.log(turn / final) for turn in trace.turns]
-
-
-def _last_departure(logs: Sequence[float], least: float) -> int:
-    """The count of turns up to the last stretch whose median is not that of the last quarter."""
-    quarter = len(logs) // 4
-    final = median(logs[-quarter:])
-    noise = 1.05 * median(abs(b - a) for a, b in pairwise(logs))  # an SD that a step does not move
-    last = 0
-    for end in range(3, len(logs) - quarter // 2 + 1, 1 + len(logs) // 100):
-        stretch = logs[end - max(end // 3, 3) : end]
-        error = 1.25 * noise * math.sqrt(1 / len(stretch) + 1 / quarter)
-        if abs(median(stretch) - final) > max(least, 4 * error):
-            last = end
-    return last
-
-
-def _course(traces: Sequence[Trace], settled_steps: Sequence[int]) -> Course:
+def _course(traces: Sequence[Trace], departed: Sequence[Departures]) -> Course:
     if not traces:
         return Course()
     latest = traces[-1]
     if latest.failure:
         return Course(failure=latest.failure)
-    course = _with_extra_work(Course(settled=min(settled_steps)), traces)
+    settled = settled_in_all(departed)
+    course = _with_extra_work(Course(settled=settled), traces)
     is_confirmed = len(traces) > 1
     if (slowing := min(map(_slowing, traces))) > (
         _NOTABLE_SLOWING if is_confirmed else _PLAIN_SLOWING
     ):
         return replace(course, slowing=slowing)
-    starts = [_start(trace, min(settled_steps)) for trace in traces]
+    starts = [_start(trace, settled) for trace in traces]
     logs = [math.log(factor) for _, factor in starts]
     least = _NOTABLE_START if is_confirmed else _PLAIN_START
     if min(logs) > least or max(logs) < -least:
@@ -174,7 +128,7 @@ def _start(trace: Trace, settled: int) -> tuple[int, float]:
     early = [turn for turn, end in zip(trace.turns, trace.ends, strict=True) if end <= settled]
     if not early:
         return 0, 1
-    final, level = _final(trace), median(early[: max(len(early) // 2, 1)])
+    final, level = final_time(trace), median(early[: max(len(early) // 2, 1)])
     if level == final:
         return 0, 1
     # The change falls inside some turn, but the time lost says how many steps it took.

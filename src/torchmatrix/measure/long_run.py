@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from torchmatrix.analysis.course import LEAST_TURNS, Courses, settled_step
+from torchmatrix.analysis.course import Courses
+from torchmatrix.analysis.settling import LEAST_TURNS, departures
 from torchmatrix.measure.laps import Lap, OpenCase, rounded_times, slow_steps, steps_for
 from torchmatrix.model.protocol import Turn
 from torchmatrix.model.run import Trace
@@ -83,8 +84,8 @@ def long_run(opened: OpenCase, allowance: Allowance, turn_seconds: float) -> lis
 
 def _is_unsettled(opened: OpenCase, laps: Sequence[Lap]) -> bool:
     traces = _traces(opened, laps)
-    settled = (settled_step(t, [other for other in traces if other is not t]) for t in traces)
-    return max(settled) > opened.steps_taken / 2
+    found = (departures(t, [other for other in traces if other is not t]) for t in traces)
+    return max(each.settled for each in found) > opened.steps_taken / 2
 
 
 def _is_leaking(laps: Sequence[Lap]) -> bool:
