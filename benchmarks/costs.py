@@ -24,7 +24,7 @@ from torchmatrix.matrix.load import load_matrix
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.model.variation import Variation
-from torchmatrix.runner.runner import cases_for, open_runner
+from torchmatrix.runner.runner import open_runner
 from torchmatrix.store.runs import load_run
 from torchmatrix.system import locks
 
@@ -85,7 +85,7 @@ def container(folder: Path) -> Result:
     (local, [here]), (docker, [inside]) = built(matrix, "local"), built(matrix, "docker")
     inside = inside.varied("container", Variation())
     with open_runner(load_matrix(matrix), local.launcher) as runner, locks.timing():
-        cases = cases_for(load_matrix(matrix), [here])
+        cases = runner.cases_for(load_matrix(matrix), [here])
         run = runner.new_run([here, inside], cases, runner.new_plan(math.inf, gate=None))
         in_docker = replace(runner, launcher=docker.launcher)
         specs = [runner.worker_spec(here), in_docker.worker_spec(inside)]

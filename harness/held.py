@@ -10,29 +10,27 @@ from typing import Any, Iterator
 
 import torch
 
-from .case import Case
+from .case import Roots
 
 _DEPTH = 6
 _MOST_ITEMS = 1000  # of one list or dict
 
 
 class Held:
-    def __init__(self, case: Case) -> None:
+    def __init__(self) -> None:
         self.tensors: dict[str, Any] = {}
         self.modules: dict[str, Any] = {}
-        # The C++ nets name their parameters as one bare model does.
-        roots: list[tuple[str, Any]] = (
-            [("", model) for model in case.models] if case.is_built_in else []
-        )
-        queue: deque[tuple[str, Any, int]] = deque(
-            (name, value, 0) for name, value in roots or [("", case.raw_step)]
-        )
-        seen: dict[int, Any] = {}  # keeps each value alive, so that no id is used twice
+        self._seen: dict[int, Any] = {}  # keeps each value alive, so that no id is used twice
+
+    def add(self, roots: Roots) -> dict[str, Any]:
+        """Gives the tensors that are new."""
+        earlier = len(self.tensors)
+        queue: deque[tuple[str, Any, int]] = deque((name, value, 0) for name, value in roots)
         while queue and hasattr(torch, "Tensor"):  # breadth first, for the shortest names
             name, value, depth = queue.popleft()
-            if id(value) in seen or depth > _DEPTH:
+            if id(value) in self._seen or depth > _DEPTH:
                 continue
-            seen[id(value)] = value
+            self._seen[id(value)] = value
             if torch.is_tensor(value):
                 if value.device.type != "meta" and not torch.nn.parameter.is_lazy(value):
                     _add(self.tensors, name, value)
@@ -41,9 +39,7 @@ class Held:
                 for inner, module in value.named_modules():
                     _add(self.modules, _joined(name, inner), module)
             queue.extend((*part, depth + 1) for part in _parts(name, value))
-
-    def trainable(self) -> dict[str, Any]:
-        return {name: t for name, t in self.tensors.items() if t.requires_grad and t.is_leaf}
+        return dict(itertools.islice(self.tensors.items(), earlier, None))
 
     def buffers(self) -> dict[str, Any]:
         ids = {id(t) for module in self.modules.values() for t in module.buffers(recurse=False)}

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from . import machine, settings
 from .arrays import raw_bytes
-from .case import load
 from .devices import DEVICES
+from .loading import load
 from .pipe import Pipe
 from .protocol import Open, Opened, encode_reply, skipped
 
@@ -19,7 +19,8 @@ _UNDERSTOOD = ("device", "threads", "cudnn")
 
 def become(request: Open, pipe: Pipe) -> None:
     chosen, params = request.options, request.params
-    net = getattr(load(request), "NET", None) if request.module else None
+    is_built_in = request.module and not request.snapshot
+    net = getattr(load(request), "NET", None) if is_built_in else None
     if net is None:
         raise skipped("only ae1d, discriminator and ae2d are written in C++")
     for option in chosen:

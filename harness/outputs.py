@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from . import draws
+from . import draws, warned
 from .arrays import dtype_name, is_plain, sample
-from .case import Case
+from .case import Case, Roots, Steps
 from .held import Held
 from .protocol import CheckedStep, CheckStep, ReadPieces, Request
 from .results import Reader
@@ -22,39 +22,38 @@ _LOW_PRECISIONS = ("float16", "bfloat16")
 class Check:
     def __init__(self, case: Case) -> None:
         self._case = case
-        if case.reset:
-            case.reset()
-        self._held = Held(case)
+        self._held = Held()
         self._reader = Reader()
         self._steps = 0
+        self._nudge = 0.0
+        self._inputs: dict[str, tuple[float, ...]] = {}
+        self._trainable: dict[str, Any] = {}
         self._gradients: dict[str, Any] | None = None  # while they are collected
         self._initial: dict[str, Any] = {}  # of each tensor that has had a gradient
-        self._trainable = self._held.trainable()
-        for name, tensor in self._trainable.items():
-            tensor.register_hook(functools.partial(self._on_gradient, name))
 
-    def answer(self, request: Request[Any]) -> object:
+    def answer(self, request: Request[Any]) -> Steps[object]:
         if isinstance(request, ReadPieces):
             return self._reader.shelf.read(request)
         assert isinstance(request, CheckStep)
-        return self._step(request)
+        return (yield from self._step(request))
 
-    def _step(self, request: CheckStep) -> CheckedStep:
+    def _step(self, request: CheckStep) -> Steps[CheckedStep]:
         case, is_first = self._case, self._steps == 0
         self._steps += 1
         self._reader = Reader()  # frees the outputs of the step before
-        inputs = self._inputs() if is_first else {}
         if is_first:
-            self._begin(request.nudge)
+            self._nudge = request.nudge
+            case.reset()
+            case.offer_roots(self._adopt)
         # The last step's gradients stand in for the weights where nothing updates those.
         needs_gradients = is_first or (request.last and not self._has_moved())
         self._gradients = {} if needs_gradients else None
         stream = draws.Stream(case.device)
         drawn: list[tuple[float, ...]] = []
         with draws.watched(case.device, drawn) if request.watch_draws else nullcontext():
-            result = case.step()
+            result = yield from case.one_step()
         position = stream.position_if_moved()
-        self._reader.read("output", case.outputs() if case.outputs else result)
+        self._reader.read("output", case.compared(result))
         if case.work["optimised"] and self._initial:
             self._reader.unread.append("the gradients and weights (in Intel's own layout)")
         elif is_first or request.last:
@@ -64,23 +63,25 @@ class Check:
         return CheckedStep(
             leaves=tuple(self._reader.leaves),
             unread=tuple(self._reader.unread),
-            inputs=inputs,
+            inputs=self._inputs if is_first else {},
             precisions=self._precisions() if is_first else (),
             stream=position,
             draws=tuple(drawn),
+            warnings=tuple(warned.seen),
         )
 
-    def _inputs(self) -> dict[str, tuple[float, ...]]:
-        if self._case.is_built_in:  # they make theirs alike in every build
-            return {}
-        return {name: sample(tensor) for name, tensor in self._held.tensors.items()}
-
-    def _begin(self, nudge: float) -> None:
-        if nudge:
-            _nudge(list(self._held.tensors.values()), nudge)
-        for name, tensor in self._trainable.items():
-            if tensor.grad is not None:  # from setup, so the step may be an update alone
-                self._initial[name] = _copy(tensor)
+    def _adopt(self, roots: Roots) -> None:
+        tensors = self._held.add(roots)
+        if not self._case.is_built_in:  # those make theirs alike in every build
+            self._inputs.update({name: sample(tensor) for name, tensor in tensors.items()})
+        if self._nudge:
+            _nudge(list(tensors.values()), self._nudge)
+        for name, tensor in tensors.items():
+            if tensor.requires_grad and tensor.is_leaf:
+                self._trainable[name] = tensor
+                tensor.register_hook(functools.partial(self._on_gradient, name))
+                if tensor.grad is not None:  # from setup, so the step may be an update alone
+                    self._initial[name] = _copy(tensor)
 
     def _on_gradient(self, name: str, gradient: Any) -> None:
         """A hook, since a step may clear its gradients before it returns."""

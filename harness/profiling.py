@@ -13,7 +13,7 @@ from typing import Any, Iterable, Iterator
 import torch
 
 from . import kernels
-from .case import Case
+from .case import Case, Steps
 from .held import Held
 from .libraries import captured_stdout, onednn_kernels
 from .options import OPTIONS
@@ -22,14 +22,13 @@ from .protocol import Conditions, Operator, Profiled, ProfileTurn, ReadCondition
 _MKL_LEVEL = re.compile(r"MKL_VERBOSE .* architecture .*?(AMX|AVX[-\w]*|SSE[\d.]*)")
 
 
-def profile_turn(case: Case, request: ProfileTurn) -> Profiled:
+def profile_turn(case: Case, request: ProfileTurn) -> Steps[Profiled]:
     """Seconds per step in each outermost operator: builds differ in what that one calls."""
     steps = request.steps
-    if case.reset:
-        case.reset()
+    case.reset()
     with case.device.profiler() as profiler:
         started = perf_counter()
-        _run(case, steps)
+        yield from _run(case, steps)
         seconds = perf_counter() - started
     # By outermost operator and its shapes: the seconds in itself and in each operator under it.
     spent: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
@@ -51,15 +50,15 @@ def profile_turn(case: Case, request: ProfileTurn) -> Profiled:
     )
 
 
-def conditions(case: Case, request: ReadConditions) -> Conditions:
+def conditions(case: Case, request: ReadConditions) -> Steps[Conditions]:
     steps, deadline = request.steps, perf_counter() + 1
     for _ in range(4):  # a heap takes a few steps to stop growing
         if perf_counter() < deadline:
-            _run(case, steps)
+            yield from _run(case, steps)
     before = resource.getrusage(resource.RUSAGE_SELF)
-    _run(case, steps)
+    yield from _run(case, steps)
     after = resource.getrusage(resource.RUSAGE_SELF)
-    mkldnn = torch.backends.mkldnn
+    mkldnn, cpu_kernels = torch.backends.mkldnn, (yield from _cpu_kernels(case))
     return Conditions(
         faults=(after.ru_minflt - before.ru_minflt) / steps,
         system_seconds=(after.ru_stime - before.ru_stime) / steps,
@@ -67,7 +66,7 @@ def conditions(case: Case, request: ReadConditions) -> Conditions:
         onednn=bool(mkldnn.is_available() and mkldnn.enabled),
         flush_denormal=(torch.tensor(1e-30) * torch.tensor(1e-10)).item() == 0,
         denormals=_denormal_share(case),
-        kernels=tuple(_cpu_kernels(case)),
+        kernels=tuple(cpu_kernels),
         options=_options(case),
     )
 
@@ -81,9 +80,8 @@ def _options(case: Case) -> dict[str, Any]:
     }
 
 
-def _run(case: Case, steps: int) -> None:
-    for _ in range(steps):
-        case.step()
+def _run(case: Case, steps: int) -> Steps[None]:
+    yield from case.run(steps)
     case.device.synchronise()
 
 
@@ -107,12 +105,12 @@ def _shapes(shapes: Any) -> str:
     return ", ".join(json.dumps(s, separators=("×", ":"))[1:-1] for s in tensors[:3])[:80]
 
 
-def _cpu_kernels(case: Case) -> list[str]:
+def _cpu_kernels(case: Case) -> Steps[list[str]]:
     with captured_stdout() as printed, ExitStack() as verbose:
         for backend in (torch.backends.mkldnn, torch.backends.mkl):
             with suppress(AttributeError, AssertionError, RuntimeError):  # a build may lack it
                 verbose.enter_context(backend.verbose(1))
-        _run(case, 1)
+        yield from _run(case, 1)
     text = "".join(printed)
     level = _MKL_LEVEL.search(text)
     found = [f"oneDNN {name}: {kernel}" for name, kernel in onednn_kernels(text)]
@@ -125,7 +123,7 @@ def _cpu_kernels(case: Case) -> list[str]:
 
 def _denormal_share(case: Case) -> float:
     """By their bits, since arithmetic sees no denormal while they are flushed."""
-    tensors = [t for t in Held(case).tensors.values() if t.dtype == torch.float32]
+    tensors = [t for t in Held().add(case.roots).values() if t.dtype == torch.float32]
     bits = [t.detach().view(torch.int32) & 0x7FFFFFFF for t in tensors if t.layout == torch.strided]
     count = sum(int(((each > 0) & (each < 1 << 23)).sum()) for each in bits)
     return float(count / max(sum(each.numel() for each in bits), 1))

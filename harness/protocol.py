@@ -23,6 +23,9 @@ FailureKind = Literal["skipped", "error", "timeout", "crashed"]
 Role = Literal["output", "gradient", "weight"]
 _PIECE = 1 << 20  # values
 _PIECES_HEADER = re.compile(rb"pieces:((?: \d+)*)\n")
+IMPORT_PATHS = "imports.json"  # in a snapshot: its folders from which the project is imported
+WITHHELD = "TORCHMATRIX_WITHHELD"  # a variable: "files" and "network", if the engine took them away
+OPTIMIZER = "optimizer"  # a script's step is this, "module NAME" or "function NAME"
 LATENCY_BIN = 1.01  # a step of t nanoseconds is counted in bin round(log(t, LATENCY_BIN))
 
 
@@ -34,6 +37,7 @@ class Failure(Exception):
     reason: str
     detail: str = ""
     out_of_gpu_memory: bool = False  # which may be for want of what other builds hold
+    ended_after: int | None = None  # steps, where a script has merely come to its end
 
 
 def skipped(reason: str) -> Failure:
@@ -171,15 +175,17 @@ class Probe(Request[Fingerprint]):
 class Opened:
     work: dict[str, Any]  # what the workload says that a step does
     shareable: tuple[str, ...] = ()  # modules that the supervisor may import for later children
+    tests: tuple[str, ...] = ()  # that pytest has found
 
 
 @dataclass(frozen=True)
 class Open(Request[Opened]):
     """Set a case up."""
 
-    module: str | None  # of harness/workloads
-    folder: str | None  # in the bundle
-    file: str | None
+    module: str | None  # of harness/workloads, or "loop" or "pytest"
+    snapshot: str | None  # of the user's files, in the bundle
+    folder: str  # to start in, within the snapshot
+    file: str | None  # from that folder
     params: dict[str, Any]
     options: dict[str, Any]
     shared: list[str]  # modules to import before the fork
@@ -187,6 +193,7 @@ class Open(Request[Opened]):
     frontend: str
     extension: bool
     recording: bool = False  # for the calls that its steps make
+    found_step: str | None = None  # of a script. Without it, the reply says which it is.
 
 
 # What the child does with its open case.
@@ -204,6 +211,7 @@ class Timed:
     own_memory: int | None = None  # the part of the peak that is not the imports'
     median_step: float | None = None
     slowest: dict[int, float] = field(default_factory=dict)  # a few steps' seconds, by their index
+    figure: float | None = None  # the mean of what a script has printed, inverted if more is better
 
 
 @dataclass(frozen=True)
@@ -269,6 +277,7 @@ class CheckedStep:
     precisions: tuple[str, ...] = ()  # below float32, that the weights or the device compute in
     stream: str | None = None  # where torch's generators stand, if the step moved them
     draws: tuple[tuple[float, ...], ...] = ()  # a sample of each random operator's result
+    warnings: tuple[str, ...] = ()  # all so far
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import torch
 from . import protocol
 from .arrays import TensorArray, is_plain, raw_bytes
 from .call_source import source_of
-from .case import Case
+from .case import Case, Roots, Steps
 from .held import Held
 from .recording import Call, Recorder, Saved, found_in, mapped, results_of
 from .results import Reader
@@ -20,17 +20,16 @@ _STEP = 1e-6  # of a finite difference, as a share of a typical input
 
 
 class Replayer:
-    def __init__(self, request: protocol.Open) -> None:
+    """Make it before the case is opened, as its recorder needs."""
+
+    def __init__(self, case: Case) -> None:
         self._recorder = Recorder()
-        self.case = Case(request)
-        if self.case.reset:
-            self.case.reset()
-        modules = Held(self.case).modules
-        self._recorder.module_names = {id(module): name for name, module in modules.items()}
+        self.case = case
+        self._held: Held | None = None
         self._reader = Reader()
         self._received: dict[str, bytes] = {}
 
-    def answer(self, request: protocol.Request[Any]) -> object:
+    def answer(self, request: protocol.Request[Any]) -> Steps[object]:
         if isinstance(request, protocol.ReadPieces):
             return self._reader.shelf.read(request)
         if isinstance(request, protocol.PutPiece):
@@ -38,16 +37,26 @@ class Replayer:
             return protocol.Done()
         self._reader = Reader()
         if isinstance(request, protocol.RecordStep):
-            return self._record()
+            return (yield from self._record())
         if isinstance(request, protocol.ReadCall):
             return self._describe(*self._recorder.events[request.event])
         assert isinstance(request, protocol.Replay)
         return self._replay(request, *self._recorder.events[request.event])
 
-    def _record(self) -> protocol.Recorded:
+    def _name_modules(self, roots: Roots) -> None:
+        assert self._held
+        self._held.add(roots)
+        modules = self._held.modules.items()
+        self._recorder.module_names = {id(module): name for name, module in modules}
+
+    def _record(self) -> Steps[protocol.Recorded]:
         self._received = {}
+        if not self._held:
+            self._held = Held()
+            self.case.reset()
+            self.case.offer_roots(self._name_modules)
         with self._recorder.recording():
-            self.case.step()
+            yield from self.case.one_step()
         events = [
             protocol.Event(call.name, is_backward, call.module, call.place, call.code)
             for call, is_backward in self._recorder.events

@@ -19,7 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import machine, protocol
+from . import machine, protocol, warned
 from .pipe import Pipe
 from .protocol import Failure, encode_reply
 
@@ -171,6 +171,7 @@ def _own_reply(request: protocol.Request[Any]) -> object:
 
 def main() -> None:
     host = _take_standard_streams()
+    warned.record()
     child = None
     try:
         while True:

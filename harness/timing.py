@@ -1,4 +1,4 @@
-"""One turn: the only code that runs while a clock is counting."""
+"""One turn, and what is read before and after it."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ import operator
 import resource
 import statistics
 from collections import Counter
-from time import perf_counter_ns
 
 from . import cores, memory
-from .case import Case
+from .case import Case, Steps
 from .protocol import LATENCY_BIN, GpuReading, ReadGpu, Timed, Turn, misuse
 
 _LOG_BIN = math.log(LATENCY_BIN)
@@ -20,28 +19,16 @@ _MOST_LAPS = 2000  # binning a microsecond's step takes longer than running it
 _WHO = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
 
 
-def turn(case: Case, request: Turn) -> Timed:
-    step, steps = case.step, request.steps
-    if case.reset:
-        case.reset()
-    for _ in range(request.warm):
-        step()
+def turn(case: Case, request: Turn) -> Steps[Timed]:
+    steps = request.steps
+    case.reset()
+    yield from case.run(request.warm)
     case.device.synchronise()
     case.device.reset_peak_memory()  # or cuDNN's trials in the first call would count
+    case.figures.clear()
     waits, faults = cores.waits(), _faults()
-    marks = [perf_counter_ns()]
-    mark = marks.append
-    if request.synchronise_each:
-        for _ in range(steps):
-            step()
-            case.device.synchronise()
-            mark(perf_counter_ns())
-    else:
-        for _ in range(steps):
-            step()
-            mark(perf_counter_ns())
-    case.device.synchronise()
-    ended = perf_counter_ns()
+    marks = yield from case.timed(steps, request.synchronise_each)
+    ended = marks.pop()
     faults, waited = _faults() - faults, cores.longest_wait(waits, cores.waits())
 
     laps = list(map(operator.sub, marks[1:], marks))
@@ -57,15 +44,14 @@ def turn(case: Case, request: Turn) -> Timed:
         own_memory=case.own_memory(),
         peak_gpu_memory=case.device.peak_memory() or None,
         reserved_gpu_memory=_reserved_gpu_memory(case),
+        figure=statistics.fmean(case.figures) if case.figures else None,
     )
 
 
-def read_gpu(case: Case, request: ReadGpu) -> GpuReading:
+def read_gpu(case: Case, request: ReadGpu) -> Steps[GpuReading]:
     """Not timed. The steps are still running, or have only just ended, when the card is read."""
-    if case.reset:
-        case.reset()
-    for _ in range(request.steps):
-        case.step()
+    case.reset()
+    yield from case.run(request.steps)
     reading = case.device.reading()
     case.device.synchronise()
     return reading

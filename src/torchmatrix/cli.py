@@ -24,6 +24,7 @@ COMMANDS = {
     "render": "render:render",
     "build": "build:build",
     "bench": "bench:bench",
+    "upgrade": "upgrade:upgrade",
     "report": "report:report",
     "explain": "explain:explain",
     "tune": "tune:tune",

@@ -9,13 +9,19 @@ inputs:
   candidate:
     description: The torch version to check
     default: latest
+  base:
+    description: >-
+      A commit, such as the pull request's base. Its lock file is compared with the checkout's,
+      in place of baseline and candidate.
+  mounts:
+    description: Paths of data that the workload reads, one on each line
   source:
     description: pip or conda
     default: pip
   requirements:
     description: A requirements file for the workload
   matrix:
-    description: A matrix file of your own, in place of the five inputs above
+    description: A matrix file of your own, in place of all the inputs above but base
   threshold:
     description: The extra time that fails the job, such as 10%
   budget:
@@ -43,6 +49,8 @@ runs:
         WORKLOAD: ${{ inputs.workload }}
         BASELINE: ${{ inputs.baseline }}
         CANDIDATE: ${{ inputs.candidate }}
+        BASE: ${{ inputs.base }}
+        MOUNTS: ${{ inputs.mounts }}
         SOURCE: ${{ inputs.source }}
         REQUIREMENTS: ${{ inputs.requirements }}
         MATRIX: ${{ inputs.matrix }}
@@ -57,7 +65,7 @@ runs:
         PULL_REQUEST: ${{ inputs.token && github.event.pull_request.number || '' }}
         KEY: ${{ github.job }} ${{ inputs.matrix || inputs.workload }}
       run: torchmatrix publish "$FOLDER" --key="$KEY" ${PULL_REQUEST:+"--pull-request=$PULL_REQUEST"}
-    - if: ${{ !cancelled() && steps.bench.outcome == 'success' }}
+    - if: ${{ !cancelled() && steps.bench.outcome == 'success' && steps.bench.outputs.measured == 'yes' }}
       shell: bash
       env:
         FOLDER: ${{ steps.bench.outputs.folder }}

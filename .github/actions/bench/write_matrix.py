@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 env = os.environ
-if not (env["WORKLOAD"] and env["BASELINE"]):
-    raise SystemExit("error: this action needs the inputs workload and baseline, or else matrix")
+if not (env["WORKLOAD"] and (env["BASELINE"] or env["BASE"])):
+    raise SystemExit("error: this action needs workload with baseline or base, or else matrix")
 is_file = env["WORKLOAD"].endswith(".py") and ":" not in env["WORKLOAD"]
 workload = {"file": str(Path(env["WORKLOAD"]).absolute())} if is_file else {"name": env["WORKLOAD"]}
 if env["REQUIREMENTS"]:
@@ -15,5 +15,15 @@ builds = {
     name: {"source": env["SOURCE"], "torch": env[name.upper()]}
     for name in ("baseline", "candidate")
 }
-gate = {"threshold": env["THRESHOLD"] or "10%"}
-print(json.dumps({"builds": builds, "workloads": [workload], "gate": gate}, ensure_ascii=False))
+matrix = {
+    "builds": {f"cpu-{env['SOURCE']}": {"source": env["SOURCE"]}} if env["BASE"] else builds,
+    "workloads": [workload],
+    "mounts": [str(Path(line).absolute()) for line in env["MOUNTS"].splitlines() if line],
+    "gate": {"threshold": env["THRESHOLD"] or "10%"},
+}
+kind = env["WORKLOAD"].partition(":")[0]
+if kind in ("loop", "pytest") and env["REQUIREMENTS"]:
+    raise SystemExit(f"error: {kind}: takes the project's dependencies; for others, give a matrix")
+if kind in ("loop", "pytest", "script", "command") and not env["REQUIREMENTS"]:
+    del matrix["workloads"]  # bench.sh passes it as a flag
+print(json.dumps(matrix, ensure_ascii=False))

@@ -58,6 +58,11 @@ class Samples:
 
     def _times_of(self, case: str) -> dict[str, Times]:
         cells, baseline = self._rounds[case], self._baselines[case]
+        if any(sample.figures for rounds in cells.values() for sample in rounds.values()):
+            return {
+                build: {number: fmean(sample.figures) for number, sample in rounds.items()}
+                for build, rounds in cells.items()
+            }
         if self._by_median or not cells:
             return {
                 build: {n: statistics.median(sample.turns) for n, sample in rounds.items()}
@@ -122,8 +127,13 @@ class Samples:
         own_peaks = [s.own_memory for s in samples if s.own_memory is not None]
         steps = [s.starts[-1] + s.steps - 1 for s in samples if s.starts]
         steps += [trace.steps for trace in self._courses.traces(build, case)]
+        seconds = math.exp(fmean(logs)) if self._by_median else fmean(times.values())
+        figure = None
+        if better := samples[0].work.better:
+            figure = seconds if better == "lower" else 1 / seconds
+            seconds = fmean(fmean(sample.turns) for sample in samples)
         return Timing(
-            seconds=math.exp(fmean(logs)) if self._by_median else fmean(times.values()),
+            seconds=seconds,
             first_call=statistics.median(sample.first_call for sample in samples),
             p50=_percentile(latencies, 0.5),
             p99=_percentile(latencies, 0.99) if latencies.total() >= _P99_STEPS else None,
@@ -137,6 +147,7 @@ class Samples:
             steps_seen=max(steps, default=None),
             course=self._courses.course(build, case),
             steady_gain=_steady_gain(samples),
+            figure=figure,
         )
 
     def _apart(self, build: str, case: str) -> list[float]:

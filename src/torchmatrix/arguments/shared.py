@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.matrix.load import find_matrix, load_matrix, with_workloads
+from torchmatrix.matrix.load import find_matrix, load_matrix, with_mounts, with_step, with_workloads
+from torchmatrix.matrix.versions import with_versions
 from torchmatrix.model.build import Build
 from torchmatrix.model.engine import ENGINES
 from torchmatrix.model.matrix import Matrix
@@ -33,7 +34,8 @@ VersionsFrom = Annotated[
     ),
 ]
 _WORKLOAD_HELP = (
-    "a built-in, a suite, a file, hf:NAME, timm:NAME, torchbench:NAME, script:FILE or command:TEXT"
+    "a built-in, a suite, a file, 'loop:SCRIPT ARGS', pytest:PATH, hf:NAME, timm:NAME, "
+    "torchbench:NAME, script:FILE or command:TEXT"
 )
 
 
@@ -74,6 +76,13 @@ class WorkloadRequest(BaseRequest):
         Flag("values for a param or an option such as threads", "KEY=A,B", remembered=True),
     ] = ()
     case: Cases = ()
+    step: Annotated[
+        str | None,
+        Flag("a loop's step: optimizer, a module's class, or a function", "NAME", remembered=True),
+    ] = None
+    mount: Annotated[
+        tuple[str, ...], Flag("data to be seen read-only at its own path", "PATH", remembered=True)
+    ] = ()
     gpus: Annotated[
         str | None, Flag("all (default), none, or 0,1", "GPUS", values.gpus, remembered=True)
     ] = "all"
@@ -81,9 +90,24 @@ class WorkloadRequest(BaseRequest):
 
     def load_matrix(self) -> Matrix:
         matrix = with_workloads(super().load_matrix(), self.workload, self.sweep)
-        return replace(matrix, cases=self.case)
+        if self.step:
+            matrix = with_step(matrix, self.step)
+        return replace(with_mounts(matrix, self.mount), cases=self.case)
 
     def open_builder(self, matrix: Matrix, builds: Sequence[Build]) -> "Builder":
         from torchmatrix.builder.builder import open_builder  # here, so that `list` starts quickly
 
         return open_builder(matrix, builds, self.engine, gpus=self.gpus, refresh=self.refresh)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VersionsRequest(WorkloadRequest):
+    """Of a command that can take its builds at other versions than the matrix file's."""
+
+    torch: Annotated[
+        str | None, Flag("these versions of the selected builds", "A,B", remembered=True)
+    ] = None
+
+    def load_matrix(self) -> Matrix:
+        matrix = super().load_matrix()
+        return with_versions(matrix, self.torch.split(","), "--torch") if self.torch else matrix

@@ -1,15 +1,17 @@
 """Resolves, installs and checks builds. One that fails does not stop the others."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from torchmatrix.builder.check import mismatches
 from torchmatrix.builder.launcher import Launcher
 from torchmatrix.builder.layer import layer_for, needs_transformers_limit, torchbench_tree
 from torchmatrix.builder.log import BuildLog
+from torchmatrix.builder.packages import culprits, looked_up, unmet_pins_note, without_the_projects
 from torchmatrix.builder.parallel import in_parallel
 from torchmatrix.builder.preflight import card_problem, check_compile, check_disk
 from torchmatrix.builder.prepared import FailedBuild, Prepared, ReadyBuild, ready_among
@@ -20,11 +22,13 @@ from torchmatrix.matrix.cases import expand
 from torchmatrix.model.build import Build, Resolved
 from torchmatrix.model.cards import driver_problem
 from torchmatrix.model.case import Workload
+from torchmatrix.model.dependencies import Dependencies
 from torchmatrix.model.engine import Engine, Install
 from torchmatrix.model.errors import BuildError, TorchmatrixError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.recipe import Layer, Recipe
 from torchmatrix.model.releases import numbers
+from torchmatrix.project.dependencies import dependencies_of
 from torchmatrix.sources import may_have_cuda, recipe_for, source_of
 from torchmatrix.sources.compile_recipe import nvidia_image
 from torchmatrix.sources.upstream.lookup import Lookup, open_lookup
@@ -34,10 +38,20 @@ from torchmatrix.system.paths import cache, write_atomically
 
 
 @dataclass(frozen=True)
+class _Extras:
+    """What goes on top of one build."""
+
+    wanted: Dependencies
+    make_layer: Callable[[Dependencies], Layer | None]
+
+
+@dataclass(frozen=True)
 class Builder:
     launcher: Launcher
     lookup: Lookup
     workloads: tuple[Workload, ...]  # whose requirements go on top of each build
+    # By build, where they are not those of the workloads' own files.
+    dependencies: Mapping[str, Dependencies] = field(default_factory=dict)
 
     @property
     def engine(self) -> Engine:
@@ -49,13 +63,16 @@ class Builder:
         torchbench = torchbench_tree(self.workloads, self.lookup)
         with locks.building():
             resolved = self._resolve(builds)
-            oldest = self._oldest_torch(resolved) if needs_transformers_limit(cases) else None
+            wanted = {build.name: self._wanted_by(build) for build in builds}
+            is_limited = any(needs_transformers_limit(cases, each) for each in wanted.values())
+            oldest = self._oldest_torch(resolved) if is_limited else None
             with console.live_status() as status:
 
                 def prepare_one(build: Build) -> Prepared:
                     log = BuildLog(build.name, self.lookup.settings, status)
-                    layer = layer_for(build, cases, torchbench, oldest)
-                    return self._attempt(build, resolved[build.name], layer, log, fresh_probe)
+                    make_layer = partial(layer_for, build, cases, torchbench, oldest)
+                    extras = _Extras(wanted[build.name], make_layer)
+                    return self._attempt(build, resolved[build.name], extras, log, fresh_probe)
 
                 return in_parallel(builds, prepare_one)
 
@@ -79,7 +96,12 @@ class Builder:
 
     def _resolve(self, builds: Sequence[Build]) -> Resolutions:
         card = self.launcher.card() if any(build.cuda for build in builds) else None
-        return resolve(builds, self.lookup, card=card)
+        python = dependencies_of(self.workloads).python
+        return resolve(builds, self.lookup, card=card, python=python)
+
+    def _wanted_by(self, build: Build) -> Dependencies:
+        own = self.dependencies.get(build.name)
+        return dependencies_of(self.workloads) if own is None else own
 
     def _oldest_torch(self, resolutions: Resolutions) -> str | None:
         versions = []
@@ -99,14 +121,14 @@ class Builder:
         self,
         build: Build,
         resolved: Resolved | TorchmatrixError,
-        layer: Layer | None,
+        extras: _Extras,
         log: BuildLog,
         fresh_probe: bool,
     ) -> Prepared:
         try:
             if isinstance(resolved, TorchmatrixError):
                 raise resolved
-            ready = self._make_ready(self._with_toolkit(resolved), layer, log, fresh_probe)
+            ready = self._make_ready(self._with_toolkit(resolved), extras, log, fresh_probe)
         except (TorchmatrixError, OSError) as error:
             return FailedBuild(build, log.report_failure(error))
         finally:
@@ -121,7 +143,7 @@ class Builder:
         return ready
 
     def _make_ready(
-        self, resolved: Resolved, layer: Layer | None, log: BuildLog, fresh_probe: bool
+        self, resolved: Resolved, extras: _Extras, log: BuildLog, fresh_probe: bool
     ) -> ReadyBuild:
         build = resolved.build
         cuda = resolved.cuda or build.cuda
@@ -132,8 +154,8 @@ class Builder:
             install, is_new = self._install(resolved, recipe, log)
         else:
             recipe, install, is_new = None, self.engine.adopt(build), False
-        if layer:
-            install = self._extend(build, install, layer, log)
+        extras = replace(extras, wanted=looked_up(extras.wanted, self.lookup))
+        install, trouble = self._with_extras(build, install, extras, log)
         log.forget()
         probed = probe(self.launcher, build, install, fresh=fresh_probe)
         if wrong := mismatches(resolved, probed.fingerprint):
@@ -141,7 +163,31 @@ class Builder:
         seconds = None
         if recipe and self._duration_file(recipe).exists():
             seconds = float(self._duration_file(recipe).read_text())
-        return ReadyBuild(resolved, recipe, install, probed, seconds, is_new)
+        note = trouble or unmet_pins_note(extras.wanted, probed.fingerprint.packages)
+        return ReadyBuild(resolved, recipe, install, probed, seconds, is_new, extras.wanted, note)
+
+    def _with_extras(
+        self, build: Build, install: Install, extras: _Extras, log: BuildLog
+    ) -> tuple[Install, str | None]:
+        """Also gives a note, if it has to do without the project's dependencies."""
+        wanted = extras.wanted
+        if not source_of(build).installs and any(each.is_the_projects for each in wanted.packages):
+            # The user's own install is measured with the versions that it has.
+            found = probe(self.launcher, build, install, fresh=False).fingerprint
+            wanted = without_the_projects(wanted, found.packages)
+        log.forget()
+        try:
+            return self._extend(build, install, extras.make_layer(wanted), log), None
+        except BuildError:
+            if not wanted.packages:
+                raise
+            cause = f"cannot install {culprits(wanted, log.text())}"
+            fewer = without_the_projects(wanted, None)
+            if not wanted.is_optional or fewer == wanted:
+                raise BuildError(cause) from None
+        log.say(f"{build.name}: warning: {cause}; see {log.path}")
+        note = f"it runs without the project's dependencies: {cause}"
+        return self._extend(build, install, extras.make_layer(fewer), log), note
 
     def _install(self, resolved: Resolved, recipe: Recipe, log: BuildLog) -> tuple[Install, bool]:
         """The install, and whether it had to be built."""
@@ -165,7 +211,11 @@ class Builder:
         """A build's time is kept, since `build` and `bench` are often two commands."""
         return cache("durations", f"{self.engine.name}-{recipe.key}")
 
-    def _extend(self, build: Build, install: Install, layer: Layer, log: BuildLog) -> Install:
+    def _extend(
+        self, build: Build, install: Install, layer: Layer | None, log: BuildLog
+    ) -> Install:
+        if layer is None:
+            return install
         if install.identity is None:  # the user may have changed it since the layer was made
             packages = probe(self.launcher, build, install, fresh=True).fingerprint.packages
             layer = replace(layer, key=f"{layer.key} {sorted(packages.items())}")
@@ -214,6 +264,8 @@ def open_builder(
         allocator=matrix.allocator or "as-shipped",
         network=any(workload.network for workload in matrix.workloads),
         gpus=gpus,
+        # Python's sets and dicts of texts then have one order in every build.
+        env={"PYTHONHASHSEED": "0"} if any(w.module == "loop" for w in matrix.workloads) else {},
     )
     lookup = open_lookup(matrix.settings, engine.platform(), refresh=refresh)
     return Builder(launcher, lookup, matrix.workloads)

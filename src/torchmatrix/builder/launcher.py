@@ -1,6 +1,7 @@
 """How the workers of an installed build are started, to probe it and to time it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchmatrix.builder.preloads import add_preloads
@@ -20,6 +21,9 @@ class Launcher:
     allocator: str  # of the builds that name none
     network: bool
     gpus: str | None  # those that CUDA builds may use
+    env: Mapping[str, str] = field(default_factory=dict)  # that a build's own overrides
+    mounts: tuple[Path, ...] = ()
+    hub_cache: Path | None = None
 
     def card(self) -> Card | None:
         """The one that cases run on, as it is now, if that can be known without a worker."""
@@ -30,10 +34,12 @@ class Launcher:
     ) -> WorkerSpec:
         launch = Launch(
             bundle=bundle,
-            env=worker_env(build, self.allocator),
+            env={**self.env, **worker_env(build, self.allocator)},
             gpus=self.gpus if with_gpus else None,
             network=self.network,
             preloads=add_preloads(build, bundle, self.engine.platform(), self.settings),
+            mounts=self.mounts,
+            hub_cache=self.hub_cache,
         )
         return WorkerSpec(
             name=build.name,

@@ -66,6 +66,9 @@ class BuildLog:
             type(error)(message) if isinstance(error, TorchmatrixError) else MachineError(message)
         )
 
+    def text(self) -> str:
+        return "" if self._is_new else self.path.read_text(encoding="utf-8")
+
     def end(self) -> None:
         self._status.show(self._name, None)
 

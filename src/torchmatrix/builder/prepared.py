@@ -1,10 +1,11 @@
 """What comes of preparing a build."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from torchmatrix.builder.probe import Probed
 from torchmatrix.model.build import Build, Resolved
+from torchmatrix.model.dependencies import Dependencies
 from torchmatrix.model.engine import Install
 from torchmatrix.model.errors import TorchmatrixError
 from torchmatrix.model.protocol import Fingerprint
@@ -20,6 +21,8 @@ class ReadyBuild:
     probed: Probed
     seconds: float | None  # that it took to build, if that was here
     is_new: bool = False
+    wanted: Dependencies = field(default_factory=Dependencies)  # on top of it
+    note: str | None = None  # where it lacks some of that
 
     @property
     def build(self) -> Build:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from packaging.specifiers import SpecifierSet
+
 from torchmatrix.builder.align import align
 from torchmatrix.model import releases
 from torchmatrix.model.build import LATEST, Build, Resolved
@@ -18,9 +20,17 @@ Resolutions = dict[str, Resolved | TorchmatrixError]  # by build
 
 
 def resolve(
-    builds: Sequence[Build], lookup: Lookup, *, card: Card | None = None, offline_ok: bool = False
+    builds: Sequence[Build],
+    lookup: Lookup,
+    *,
+    card: Card | None = None,
+    python: str = "",
+    offline_ok: bool = False,
 ) -> Resolutions:
-    """With `offline_ok`, the release tables stand in for whatever cannot be reached."""
+    """With `offline_ok`, the release tables stand in for whatever cannot be reached.
+
+    `python` is the project's specifier, which is followed where a build can.
+    """
     results: Resolutions = {}
     offers: dict[str, list[Offer]] = {}
     for build in builds:
@@ -29,6 +39,7 @@ def resolve(
             continue
         try:
             found = offers_of(build, lookup, offline_ok=offline_ok)
+            found = [offer for offer in found if _suits(offer.python, python)] or found
             # If none fits, the checks before the build say so.
             offers[build.name] = offers_for_card(build, found, card) or found
         except TorchmatrixError as error:
@@ -47,6 +58,15 @@ def resolve(
             for build in waiting:
                 results[build.name] = _resolve_one(build, chosen[build.name], lookup, offline_ok)
     return {build.name: results[build.name] for build in builds}
+
+
+def _suits(series: str, specifier: str) -> bool:
+    """Whether some release of a series such as 3.12 does."""
+    try:
+        wanted = SpecifierSet(specifier)
+        return any(f"{series}.{patch}" in wanted for patch in range(30))
+    except ValueError:
+        return True
 
 
 def offers_of(build: Build, lookup: Lookup, *, offline_ok: bool = False) -> list[Offer]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.shared import Selectors, WorkloadRequest
+from torchmatrix.arguments.shared import Selectors, VersionsRequest
 from torchmatrix.builder.prepared import exit_code, ready_among
 from torchmatrix.engines.wheels import wheel_folder
 from torchmatrix.matrix.selection import chosen_builds
@@ -18,7 +18,7 @@ from torchmatrix.system import console
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildRequest(WorkloadRequest):
+class BuildRequest(VersionsRequest):
     selectors: Selectors = ()
     wheels: Annotated[Path | None, Flag("copy compiled wheels here", "DIR", Path)] = None
     push: Annotated[bool, Flag("push the images to the registry")] = False

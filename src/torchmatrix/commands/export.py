@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.shared import VersionsFrom, WorkloadRequest, out_flag
+from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, out_flag
 from torchmatrix.builder.preloads import preload_recipe
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.engines.docker import dockerfile
@@ -37,7 +37,7 @@ _MARK = ".torchmatrix-export"
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportRequest(WorkloadRequest):
+class ExportRequest(VersionsRequest):
     build: Annotated[str, Flag("the build to export", "BUILD", positional=True)]
     out: Annotated[Path | None, out_flag("export/BUILD")] = None
     tuned: Annotated[

@@ -6,13 +6,13 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 from torchmatrix.engines.pipe import STDERR, STDOUT, WORKER_ARGS, Streams
-from torchmatrix.engines.scripts import fetch_tree, run_step, write_certificates
+from torchmatrix.engines.scripts import run_step, write_certificates, write_layer_files
 from torchmatrix.engines.wheels import gather_wheels
 from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.cards import Card
@@ -98,12 +98,9 @@ class LocalEngine:
 
     def extend(self, install: Install, layer: Layer, log: Log) -> Install:
         def fill(prefix: Path, context: Path) -> None:
-            if layer.files:
+            if any(step.script == "libtorch.sh" for step in layer.steps):
                 _require_programs(["c++"])
-            for name, path in layer.files.items():
-                shutil.copy(path, context / name)
-            for name, tree in layer.trees.items():
-                fetch_tree(tree, context / name, self._settings, log, submodules=False)
+            write_layer_files(layer, context, self._settings, log)
             self._run(layer.steps, context, log, OVERLAY=str(prefix), PARENT_PYTHON=install.python)
 
         prefix = self._make(digest(install.place, install.identity, layer.key), fill)
@@ -121,12 +118,20 @@ class LocalEngine:
         for name, value in install.env.items():
             kept = env.get(name) if name == "LD_LIBRARY_PATH" else None
             env[name] = f"{value}{os.pathsep}{kept}" if kept else value
-        variables = launch.variables(env, str(launch.bundle))
-        env = {name: value for name, value in variables.items() if value is not None}
-        try:
-            return _ProcessPipe([install.python, *WORKER_ARGS], launch.bundle, env)
-        except OSError as error:
-            raise BuildError(f"cannot start {install.python}: {error.strerror}") from None
+        if launch.hub_cache:
+            env["HF_HUB_CACHE"] = str(launch.hub_cache)
+        with ExitStack() as cleanup:
+            # A folder of its own, as in a container: no build may read what another has written.
+            folder = cleanup.enter_context(scratch())
+            shutil.copytree(launch.bundle, folder, symlinks=True, dirs_exist_ok=True)
+            variables = launch.variables(env, str(folder))
+            env = {name: value for name, value in variables.items() if value is not None}
+            try:
+                pipe = _ProcessPipe([install.python, *WORKER_ARGS], folder, env)
+            except OSError as error:
+                raise BuildError(f"cannot start {install.python}: {error.strerror}") from None
+            pipe.cleanup = cleanup.pop_all()
+            return pipe
 
     def stored(self) -> list[Stored]:
         return []  # its prefixes are in the cache, which is listed under either engine
@@ -228,6 +233,7 @@ def _require_packages(packages: Sequence[str]) -> None:
 class _ProcessPipe(Streams):
     def __init__(self, command: list[str], folder: Path, env: dict[str, str]) -> None:
         super().__init__()
+        self.cleanup = ExitStack()  # for when the process has ended
         # In a session of its own, Ctrl-C reaches only us, and we close the pipe in good order.
         self._process = subprocess.Popen(
             command,
@@ -256,6 +262,7 @@ class _ProcessPipe(Streams):
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+        self.cleanup.close()
 
 
 def _chunks(stream: int, file: IO[bytes] | None) -> Iterator[tuple[int, bytes]]:

@@ -9,7 +9,9 @@ from pathlib import Path
 from torchmatrix.model.build import Tree
 from torchmatrix.model.engine import Log
 from torchmatrix.model.errors import BuildError
+from torchmatrix.model.recipe import Layer
 from torchmatrix.model.settings import Settings
+from torchmatrix.project.snapshot import copy_tree
 from torchmatrix.system.paths import asset
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
@@ -50,6 +52,16 @@ def fetch_tree(
     env = {**os.environ, **settings.step_env(), **settings.git_env()}
     env["SKIP_SUBMODULES"] = "" if submodules else "1"
     run_step("fetch.sh", [*source, str(dest)], dest.parent, env, log)
+
+
+def write_layer_files(layer: Layer, folder: Path, settings: Settings, log: Log) -> None:
+    """What its steps read."""
+    for name, text in layer.texts.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    for name, path in layer.files.items():
+        copy_tree(path, folder / name)
+    for name, tree in layer.trees.items():
+        fetch_tree(tree, folder / name, settings, log, submodules=name != "torchbench")
 
 
 def write_certificates(folder: Path, settings: Settings) -> None:

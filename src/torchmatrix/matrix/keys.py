@@ -129,8 +129,13 @@ WORKLOAD_KEYS = {
     "file": scalar("A Python file with a setup function.", as_node),
     "script": replace(several(scalar("A script and its arguments, timed whole.")), read=as_node),
     "command": replace(several(scalar("A command, timed whole.")), read=as_node),
+    "loop": replace(several(scalar("A script or -m MODULE, timed by its steps.")), read=as_node),
+    "step": scalar("With loop: optimizer, a module's class, or a function.", readers.read_step),
+    "pytest": scalar("A file or folder of pytest-benchmark tests.", as_node),
+    "figure": scalar("A regular expression with the number as its group.", readers.read_figure),
+    "better": choice("Which figure is better.", "direction", ("lower", "higher")),
     "params": named("Values for setup. A list is a sweep.", as_node, several(scalar("", as_node))),
-    "requirements": several(scalar("Packages, or a requirements.txt.", as_node), may_be_empty=True),
+    "requirements": several(scalar("Packages, or a file of them.", as_node), may_be_empty=True),
     "files": several(scalar("More files or folders that it needs.", as_node), may_be_empty=True),
     "time_limit": scalar("Seconds for one call.", Node.seconds),
     "network": switch("Give its containers a network."),
@@ -177,6 +182,10 @@ TOP_KEYS = {
         _BUILD_NAME, mapping("By device.", {"cpu": _BUILD_NAME, "cuda": _BUILD_NAME})
     ),
     "workloads": several(either(_WORKLOAD_NAME, mapping("With its settings.", WORKLOAD_KEYS))),
+    "project": scalar("The project's folder, or none.", readers.read_project, [".", "none"]),
+    "mounts": several(
+        scalar("Data to be seen read-only at its own path.", readers.read_mount), may_be_empty=True
+    ),
     "device": several(OPTION_KEYS["device"]),
     "allocator": choice("How glibc's allocator is set.", "allocator", _GLIBC),
     "memory": scalar("What the workers may use together.", readers.read_memory, ["16 GB"]),

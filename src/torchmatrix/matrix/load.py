@@ -11,12 +11,13 @@ from torchmatrix.matrix.document import Node, argument, read_document
 from torchmatrix.matrix.keys import TOP_KEYS, TREE_KEYS
 from torchmatrix.matrix.kinds import Fields
 from torchmatrix.matrix.network import read_settings
-from torchmatrix.matrix.readers import read_tree
+from torchmatrix.matrix.readers import read_mount, read_step, read_tree
 from torchmatrix.matrix.selection import matching
 from torchmatrix.matrix.workloads import read_workloads, with_sweeps
 from torchmatrix.model.build import Build, Tree
-from torchmatrix.model.errors import unknown
+from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
+from torchmatrix.project.placing import placed
 from torchmatrix.sources import may_have_cuda
 from torchmatrix.system.paths import asset
 
@@ -35,9 +36,12 @@ def load_matrix(path: Path) -> Matrix:
         if not matching(builds, selector.text()):
             raise selector.error(unknown("build", selector.text(), (b.name for b in builds)))
     workloads = [each for entry in top.get("workloads", ()) for each in read_workloads(entry)]
+    project = top.get("project")
     return Matrix(
         builds=builds,
-        workloads=tuple(workloads or SUITES["quick"]),
+        workloads=tuple(placed(each, project) for each in workloads or SUITES["quick"]),
+        project=project,
+        mounts=top.get("mounts", ()),
         default=tuple(selector.text() for selector in top.get("default", ())),
         baselines=_baselines(top["baseline"], builds) if "baseline" in top else {},
         devices=top.get("device", ()),
@@ -59,8 +63,28 @@ def with_workloads(matrix: Matrix, names: Sequence[str], sweeps: Sequence[str]) 
             if workload.name == name
             or (workload.module is None and workload.file and workload.file.resolve() == path)
         ]
-        chosen += described or read_workloads(argument(name, "--workload"))
+        chosen += described or [
+            placed(each, matrix.project) for each in read_workloads(argument(name, "--workload"))
+        ]
     return replace(matrix, workloads=tuple(with_sweeps(chosen or matrix.workloads, sweeps)))
+
+
+def with_mounts(matrix: Matrix, paths: Sequence[str]) -> Matrix:
+    """Applies --mount."""
+    added = [read_mount(argument(path, "--mount")) for path in paths]
+    return replace(matrix, mounts=tuple(dict.fromkeys([*matrix.mounts, *added])))
+
+
+def with_step(matrix: Matrix, name: str) -> Matrix:
+    """Applies --step."""
+    step = {"step": read_step(argument(name, "--step"))}
+    if not any(workload.module == "loop" for workload in matrix.workloads):
+        raise InputError("--step goes with a workload such as loop:train.py")
+    workloads = [
+        replace(each, arguments={**each.arguments, **step}) if each.module == "loop" else each
+        for each in matrix.workloads
+    ]
+    return replace(matrix, workloads=tuple(workloads))
 
 
 def with_tree(matrix: Matrix, repo: str | None, ref: str) -> tuple[Matrix, Tree]:

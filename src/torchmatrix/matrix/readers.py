@@ -2,6 +2,8 @@
 
 import os
 import re
+from pathlib import Path
+from typing import Literal
 from urllib.parse import urlsplit
 
 from torchmatrix.matrix.document import Node
@@ -11,6 +13,8 @@ from torchmatrix.model.options import SWITCH, Option, Value
 from torchmatrix.model.releases import MINIMUM_DRIVER
 from torchmatrix.model.settings import split_credential
 from torchmatrix.system.credentials import netrc_credential
+
+_OF_A_BUILD = ("/opt/torch", "/opt/overlay", "/usr/lib", "/lib", "/bin", "/etc", "/proc", "/dev")
 
 
 def read_cuda(node: Node) -> str | None:
@@ -80,6 +84,35 @@ def read_wheel(node: Node) -> str:
         "a torch wheel under its own name, such as torch-2.8.0-cp312-cp312-linux_x86_64.whl",
     )
     return read_place(node)
+
+
+def read_project(node: Node) -> Path | Literal["none"]:
+    if node.text().lower() in ("none", "false"):
+        return "none"
+    path = Path(os.path.normpath(node.path()))
+    return path.parent if path.is_file() else path
+
+
+def read_mount(node: Node) -> Path:
+    """It need not exist yet: a cluster's nodes may be alone in having it."""
+    path = Path(os.path.normpath(node.path(must_exist=False)))
+    if any(Path(folder).is_relative_to(path) for folder in _OF_A_BUILD):
+        raise node.error(f"{path} would hide a build's own files", "name the data's own folder")
+    return path
+
+
+def read_step(node: Node) -> str:
+    return node.matching(r"\w+(\.\w+)*", "a step such as optimizer, Net or Trainer.train_step")
+
+
+def read_figure(node: Node) -> str:
+    try:
+        groups = re.compile(node.text()).groups
+    except re.error as error:
+        raise node.error(f"this is not a regular expression: {error}") from None
+    if not groups:
+        raise node.error("the number needs a group", r"write it as in '([\d.]+) ms'")
+    return node.text()
 
 
 def read_variable_name(node: Node) -> str:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from torchmatrix.model.build import Build, Platform, Tree
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
+from torchmatrix.project.dependencies import dependencies_of
 from torchmatrix.sources import source_of, why_not
 from torchmatrix.system.platform import local_platform
 
@@ -14,7 +15,9 @@ from torchmatrix.system.platform import local_platform
 def matching(builds: Sequence[Build], selector: str) -> list[Build]:
     """An exact name wins, so a name may hold glob characters."""
     exact = [build for build in builds if build.name == selector]
-    return exact or [build for build in builds if fnmatchcase(build.name, selector)]
+    aliased = [build for build in builds if selector in build.aliases]
+    fitting = [b for b in builds if any(fnmatchcase(n, selector) for n in (b.name, *b.aliases))]
+    return exact or aliased or fitting
 
 
 def is_named(name: str, selector: str) -> bool:
@@ -39,15 +42,17 @@ def select(matrix: Matrix, selectors: Sequence[str], platform: Platform) -> list
     builds = listed(matrix, selectors)
     reasons = {build.name: why_not(build, platform) for build in builds}
     chosen = [build for build in builds if not reasons[build.name]]
-    for name, reason in reasons.items():
-        if reason and (name in selectors or not chosen):
-            raise InputError(f"{name} cannot exist: {reason}")
+    for build in builds:
+        is_asked_for = {build.name, *build.aliases} & set(selectors)
+        if reasons[build.name] and (is_asked_for or not chosen):
+            raise InputError(f"{build.name} cannot exist: {reasons[build.name]}")
     return chosen
 
 
 def chosen_builds(matrix: Matrix, selectors: Sequence[str]) -> list[Build]:
     """The selected builds, each with the domain libraries that the workloads need."""
     needed = {library: Tree() for workload in matrix.workloads for library in workload.libraries}
+    needed |= dict.fromkeys(dependencies_of(matrix.workloads).libraries, Tree())
     builds = []
     for build in select(matrix, selectors, local_platform()):
         if source_of(build).installs:

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,8 +17,10 @@ from torchmatrix.model.build import Tree
 from torchmatrix.model.case import Workload
 from torchmatrix.model.errors import unknown
 from torchmatrix.model.options import OPTIONS, Value
+from torchmatrix.project.code import fixed_time_timer
 
 TORCHBENCH_COMMIT = "0e83c440a51cd63464fee34724d01b7c814ce39b"
+_FILE_OF_REQUIREMENTS = r".*(\.txt|\.in|\.toml|\.ya?ml|(uv|poetry)\.lock)"
 
 
 def read_workloads(entry: Node | Fields) -> list[Workload]:
@@ -25,9 +28,10 @@ def read_workloads(entry: Node | Fields) -> list[Workload]:
     if isinstance(entry, Node):
         return _by_name(entry)
     readers = {"file": _file, "script": _script, "command": _command}
+    readers |= {"loop": _loop, "pytest": _pytest}
     forms = [form for form in readers if form in entry]
     if len(forms) > 1 or not (forms or "name" in entry):
-        raise entry.node.error('a workload needs one of "name", "file", "script" and "command"')
+        raise entry.node.error(f"a workload needs one of name, {', '.join(readers)}")
     if not forms:
         return [_adjusted(workload, entry) for workload in _by_name(entry["name"])]
     workload = readers[forms[0]](entry[forms[0]])
@@ -71,26 +75,65 @@ def _by_name(node: Node) -> list[Workload]:
 def _file(node: Node) -> Workload:
     path = node.path()
     _setup_params(path, node)
-    return Workload(path.stem, file=path, folder=path.parent)
+    return Workload(path.stem, file=path, folder=path.parent, named_from=_folder(node))
 
 
 def _script(node: Node) -> Workload:
     name, *arguments = _words(node)
     path = node.with_text(name).path()
-    command = shlex.join(["python", f"./{path.name}", *arguments])
-    return Workload(path.stem, "command", path, {"command": command}, folder=path.parent)
+    values = {"command": shlex.join(["python", f"./{path.name}", *arguments])}
+    if timer := fixed_time_timer(path):
+        values["timer"] = timer
+    return Workload(
+        path.stem, "command", path, values, folder=path.parent, named_from=_folder(node)
+    )
+
+
+def _loop(node: Node) -> Workload:
+    words, here = _words(node), _folder(node)
+    if re.fullmatch(r"python[\d.]*", words[0]) and words[1:]:
+        words = words[1:]
+    if words[0] == "-m":
+        module = node.with_text("".join(words[1:2])).matching(r"\w+(\.\w+)*", "a module's name")
+        values = {"command": shlex.join(words)}
+        return Workload(module, "loop", arguments=values, folder=here, named_from=here)
+    path = node.with_text(words[0]).path()
+    if not path.is_file():
+        raise node.error(f'"{words[0]}" is a folder', "name a script, or a package with -m")
+    values = {"command": shlex.join([f"./{path.name}", *words[1:]])}
+    return Workload(path.stem, "loop", path, values, folder=path.parent, named_from=here)
+
+
+def _pytest(node: Node) -> Workload:
+    place, _, test = node.text().partition("::")
+    path = Path(os.path.normpath(node.with_text(place).path()))
+    return Workload(
+        path.stem,
+        "pytest",
+        path,
+        arguments={"only": f"{path.name}::{test}"} if test else {},
+        folder=path if path.is_dir() else path.parent,
+        named_from=_folder(node),
+        requirements=("pytest", "pytest-benchmark"),
+    )
+
+
+def _folder(node: Node) -> Path:
+    return node.folder.absolute()
 
 
 def _command(node: Node) -> Workload:
     words = _words(node)
-    folder = node.folder.absolute()
-    # Workers do not see this folder, so the files that the command names go with it.
+    folder = _folder(node)
+    # The files that it names go along, however large they are.
     inside = [w for w in words if len(w) < 256 and not w.startswith("/") and ".." not in w]
     files = [folder / word for word in inside if (folder / word).is_file()]
     script = next((file for file in files if file.suffix == ".py"), None)
     name = script.stem if script else Path(words[0]).name
     arguments = {"command": shlex.join(words)}
-    return Workload(name, "command", script, arguments, folder=folder, files=tuple(files))
+    return Workload(
+        name, "command", script, arguments, folder=folder, files=tuple(files), named_from=folder
+    )
 
 
 def _words(node: Node) -> list[str]:
@@ -150,6 +193,8 @@ _PREFIXES: dict[str, Callable[[Node], Workload]] = {
     "torchbench": _torchbench,
     "script": _script,
     "command": _command,
+    "loop": _loop,
+    "pytest": _pytest,
 }
 _OPTIONAL_PARAMS = {"hf": ("length",), "torchbench": ("batch",)}
 
@@ -170,27 +215,35 @@ def _adjusted(workload: Workload, fields: Fields) -> Workload:
             culprit = fields.nodes["repo" if tree.repo else "ref"]
             raise culprit.error("this key goes with torchbench:NAME")
         workload = replace(workload, torchbench=replace(tree, ref=tree.ref or TORCHBENCH_COMMIT))
-    requirements = [line for item in fields.get("requirements", ()) for line in _requirements(item)]
+    listed = fields.get("requirements", ())
+    files = [item for item in listed if re.fullmatch(_FILE_OF_REQUIREMENTS, item.text())]
+    lines = [_requirement(item) for item in listed if item not in files]
     return replace(
         workload,
-        requirements=(*workload.requirements, *requirements),
+        arguments={**workload.arguments, **_own_keys(workload, fields)},
+        requirements=(*workload.requirements, *lines),
+        requirement_files=tuple(Path(os.path.normpath(item.path())) for item in files),
         files=(*workload.files, *(_beside(workload, item) for item in fields.get("files", ()))),
         time_limit=fields.get("time_limit"),
         network=fields.get("network", False),
     )
 
 
-def _requirements(node: Node) -> list[str]:
-    lines = [node]
-    if node.text().endswith(".txt"):
-        text = node.path().read_text(encoding="utf-8-sig", errors="replace")
-        lines = [
-            node.with_text(bare)
-            for line in text.splitlines()
-            if (bare := line.split("#")[0].strip())
-        ]
+def _own_keys(workload: Workload, fields: Fields) -> dict[str, str]:
+    """Those that only one kind of workload takes."""
+    given = {key: fields[key] for key in ("step", "figure", "better") if key in fields}
+    if "step" in given and workload.module != "loop":
+        raise fields.nodes["step"].error('"step" goes with "loop"')
+    if "figure" in given and workload.module != "command":
+        raise fields.nodes["figure"].error('"figure" goes with "script" or "command"')
+    if "better" in given and "figure" not in given:
+        raise fields.nodes["better"].error('"better" goes with "figure"')
+    return given
+
+
+def _requirement(node: Node) -> str:
     expected = "a requirement such as numpy>=2 (options and URLs with passwords are not taken)"
-    return [line.matching(r"(?!.*://[^/]*@)[A-Za-z0-9][^\n]*", expected) for line in lines]
+    return node.matching(r"(?!.*://[^/]*@)[A-Za-z0-9][^\n]*", expected)
 
 
 def _beside(workload: Workload, node: Node) -> Path:
@@ -251,9 +304,10 @@ def _setup_params(path: Path, node: Node) -> list[str] | None:
             names = [arg.arg for arg in (*statement.args.args[1:], *statement.args.kwonlyargs)]
             own = [name for name in names if name not in ("prepare", "checking")]
             return None if statement.args.kwarg or statement.decorator_list else own
-    if b"setup" not in source:
+    if not re.search(rb"\bsetup\b", source):
         raise node.error(
             f"{path.name} has no setup(device) function",
-            f"add one, or time the whole script with script:{path.name}",
+            f"time it as it is, by its own steps, with loop:{node.text() or path.name}, "
+            f"or time the whole script with script:{node.text() or path.name}",
         )
     return None

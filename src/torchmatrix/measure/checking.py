@@ -3,6 +3,7 @@
 The builds go step by step together, and send digests. Only pieces that differ are fetched.
 """
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -49,8 +50,23 @@ def check_outputs(
             return again if isinstance(again, Take) else None
 
         judged = agreements(case.name, takes, baseline, rerun, spool.read)
+    judged = [_with_new_warnings(each, takes, baseline) for each in judged]
     failures = [(by_name[name], each) for name, each in found.items() if isinstance(each, Failure)]
     return judged, [_outcome(failure, worker, case) for worker, failure in failures]
+
+
+def _with_new_warnings(found: Agreement, takes: Mapping[str, Take], baseline: str) -> Agreement:
+    if baseline not in takes:
+        return found
+    ours, theirs = (takes[name].steps[-1].warnings for name in (found.build, baseline))
+    known = set(map(_gist, theirs))
+    new = {_gist(text): text for text in ours if _gist(text) not in known}
+    return replace(found, new_warnings=tuple(new.values()))
+
+
+def _gist(warning: str) -> str:
+    """Releases change a warning's class, numbers and later advice, and mean the same."""
+    return re.sub(r"\d+", "", warning.partition(": ")[2])[:100]
 
 
 def _outcome(failure: Failure, worker: Worker, case: Case) -> Outcome:

@@ -51,9 +51,13 @@ def long_run(opened: OpenCase, allowance: Allowance, turn_seconds: float) -> lis
     """Follows the first call."""
     laps: list[Lap] = []
     steps, seconds, allowed, is_cut = 1, 0.0, allowance.seconds, True
+    endings = {worker: worker.script_endings for worker in opened.workers}
     while opened.workers:
         lap = opened.lap(Turn(steps))
         if not lap.turns:
+            break
+        if any(worker.script_endings > earlier for worker, earlier in endings.items()):
+            is_cut = False  # a script's whole life has been seen
             break
         laps.append(lap)
         opened.workers.reverse()
@@ -102,5 +106,5 @@ def _traces(opened: OpenCase, laps: Sequence[Lap]) -> list[Trace]:
             turns=rounded_times(laps, build),
             slow_steps=slow_steps(laps, build),
         )
-        for build in sorted(laps[-1].turns if laps else ())
+        for build in sorted(laps[-1].turns if laps else (worker.name for worker in opened.workers))
     ]

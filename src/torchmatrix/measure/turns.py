@@ -92,7 +92,7 @@ class Turns:
         started = time.monotonic()
         traces = long_run(self._opened, allowance, self._plan.turn_seconds)
         self.phases["long runs"] = time.monotonic() - started
-        if traces:
+        if traces and traces[0].ends:
             self.steps = traces[0].counts[-1]
         return traces
 
@@ -269,6 +269,7 @@ class Turns:
             own_memory=None if is_command else last.own_memory,
             starts=() if is_command else tuple(lap.start for lap in laps),
             slow_steps={} if is_command else slow_steps(laps, name),
+            figures=tuple(turn.figure for turn in turns if turn.figure),
         )
 
 

@@ -1,13 +1,15 @@
 """The host's end of the protocol with one build's harness."""
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
-from torchmatrix.measure.bundle import bundle_folder
-from torchmatrix.model.case import Case
+from torchmatrix.measure.bundle import snapshot_of
+from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.engine import Pipe
 from torchmatrix.model.options import Value
 from torchmatrix.model.protocol import (
@@ -17,17 +19,21 @@ from torchmatrix.model.protocol import (
     Imported,
     Open,
     Opened,
+    ReadConditions,
     Renew,
     Reply,
     Request,
+    Turn,
     decode_reply,
     encode_request,
 )
 from torchmatrix.model.run import Outcome
+from torchmatrix.project.snapshot import place_in_snapshot
 
 IMPORT_LIMIT = 300.0
 SETUP_LIMIT = 600.0
 _GRACE = 30.0  # the worker enforces each limit itself; this is for one that cannot
+_CONDITION_PASSES = 6  # reading the conditions takes the steps that it is given this many times
 
 
 class WorkerLostError(Failure):
@@ -45,6 +51,8 @@ class WorkerSpec:
     extension: bool = False
     gpu_problem: str | None = None
     options: Mapping[str, Value] = field(default_factory=dict)  # where a case leaves them open
+    # By workload, a script's step. All builds share this, so that all are timed by the same one.
+    found_steps: dict[str, str] = field(default_factory=dict)
 
 
 class Worker:
@@ -54,6 +62,8 @@ class Worker:
         self._pipe: Pipe | None = None
         # By workload, the modules that its children import, and that can be imported once for all.
         self.shareable: dict[str, list[str]] = {}
+        self.script_endings = 0
+        self._reopen: Callable[[], Callable[[], Opened]] | None = None
 
     @property
     def is_running(self) -> bool:
@@ -79,10 +89,12 @@ class Worker:
         workload, spec = case.workload, self.spec
         # Importing in the supervisor may start CUDA, which no child could then use.
         can_share = "cuda" not in spec.devices or spec.gpu_problem
+        folder, file = _places(workload)
         request = Open(
             module=workload.module,
-            folder=bundle_folder(workload),
-            file=workload.file.name if workload.file else None,
+            snapshot=snapshot_of(workload),
+            folder=folder,
+            file=file,
             params={**case.params, **workload.arguments},
             options={**spec.options, **case.options, **options},
             shared=self.shareable.get(workload.name, []) if can_share else [],
@@ -90,8 +102,26 @@ class Worker:
             frontend=spec.frontend,
             extension=spec.extension,
             recording=recording,
+            found_step=spec.found_steps.get(workload.name),
         )
-        return self.send(request, max(SETUP_LIMIT, case.time_limit))
+        self._reopen = partial(self.open, case, checking=checking, recording=recording, **options)
+        limit = max(SETUP_LIMIT, case.time_limit)
+        if workload.module != "loop" or request.found_step:
+            return self.send(request, limit)
+        scouting = self.send(replace(request, checking=False, recording=False), limit)
+        return partial(self._open_after, scouting, workload, self._reopen)
+
+    def _open_after(
+        self,
+        scouting: Callable[[], Opened],
+        workload: Workload,
+        reopen: Callable[[], Callable[[], Opened]],
+    ) -> Opened:
+        """A script is first run to find its step."""
+        found = scouting()
+        self.spec.found_steps.setdefault(workload.name, found.work["step"])
+        self.shareable.setdefault(workload.name, list(found.shareable))
+        return reopen()()
 
     def time_limit(self, case: Case) -> float:
         """Seconds for one call, which depend on this build's own options too."""
@@ -105,6 +135,30 @@ class Worker:
         return partial(self._wait, request, deadline)
 
     def ask(self, request: Request[Reply], limit: float) -> Reply:
+        try:
+            return self.send(request, limit)()
+        except Failure as failure:
+            if failure.ended_after is None or not hasattr(request, "steps"):
+                raise
+            reply: Reply = self._ask_a_new_start(request, limit, life=failure.ended_after)
+            return reply
+
+    def _ask_a_new_start(self, request: Any, limit: float, life: int) -> Any:
+        """Starts a script that has ended again. Neither its end nor its start-up is timed."""
+        assert self._reopen
+        if life < 2:
+            raise Failure(
+                "error",
+                "the script ends before its second step; make it run for longer, "
+                'name another "step", or time it whole with script:',
+            )
+        self.script_endings += 1
+        self._reopen()()
+        self.send(Turn(steps=1), limit)()
+        passes = _CONDITION_PASSES if isinstance(request, ReadConditions) else 1
+        request = replace(request, steps=min(request.steps, max((life - 1) // passes, 1)))
+        if isinstance(request, Turn):
+            request = replace(request, warm=0)
         return self.send(request, limit)()
 
     def close(self) -> None:
@@ -130,6 +184,14 @@ class Worker:
             lost = WorkerLostError("crashed", "the worker ended", pipe.last_words())
         self.close()
         raise lost
+
+
+def _places(workload: Workload) -> tuple[str, str | None]:
+    """The folder that it starts in, within its snapshot, and its file from there."""
+    if not (workload.root and workload.start):
+        return ".", None
+    file = os.path.relpath(workload.file, workload.start) if workload.file else None
+    return place_in_snapshot(workload.start, workload.root), file
 
 
 def ask_all(

@@ -47,6 +47,7 @@ class Build:
     cuda_archs: str | None = None
     build_env: Mapping[str, str] = field(default_factory=dict)
     pre_build: str = ""
+    aliases: tuple[str, ...] = ()  # the builds of the matrix file that --torch made it from
 
 
 @dataclass(frozen=True)

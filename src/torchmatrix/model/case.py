@@ -11,7 +11,7 @@ from torchmatrix.model.options import Value
 @dataclass(frozen=True)
 class Workload:
     name: str
-    module: str | None = None  # of harness/workloads
+    module: str | None = None  # of harness/workloads, or "loop" or "pytest"
     file: Path | None = None  # the user's own, or the script that `module` runs
     arguments: Mapping[str, str] = field(default_factory=dict)  # for setup, not in case names
     params: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
@@ -19,7 +19,13 @@ class Workload:
     cuda_params: Mapping[str, Value] = field(default_factory=dict)  # one more value, on a GPU only
     folder: Path | None = None  # what `files` are relative to
     files: tuple[Path, ...] = ()
+    named_from: Path | None = None  # the matrix file's folder, or the shell's
+    project: Path | None = None
+    needs_project: bool = False  # if not, it may run without the project's dependencies
+    root: Path | None = None  # the folder that workers get a copy of
+    start: Path | None = None  # the one within it that they start in
     requirements: tuple[str, ...] = ()
+    requirement_files: tuple[Path, ...] = ()
     libraries: tuple[str, ...] = ()
     hub_model: str | None = None
     torchbench: Tree | None = None
@@ -55,8 +61,8 @@ class Case:
 
     @property
     def time_limit(self) -> float:
-        """Seconds that one call may take. torch.compile does its work in the first."""
-        is_long = self.compiles or self.workload.module == "command"
+        """Seconds that one call may take. The first holds compiling, or a script's start-up."""
+        is_long = self.compiles or self.workload.module in ("command", "loop")
         return self.workload.time_limit or (600.0 if is_long else 60.0)
 
 

@@ -80,6 +80,7 @@ class Timing:
     steps_seen: int | None = None  # in its longest-lived process
     course: Course = Course()
     steady_gain: float | None = None  # the speedup that the steady allocator would bring
+    figure: float | None = None  # that a script prints. Speedups compare it, and not `seconds`.
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ class Launch:
     gpus: str | None = None  # "all", or indexes or UUIDs with commas
     network: bool = False
     preloads: tuple[str, ...] = ()  # libraries in the bundle
+    mounts: tuple[Path, ...] = ()  # of this host, to be seen read-only at the same path
+    hub_cache: Path | None = None  # where the user keeps Hugging Face models
 
     def variables(self, base: Mapping[str, str], bundle: str) -> dict[str, str | None]:
         """A worker's environment, given where it finds the bundle."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
 
 from torchmatrix.model.build import Build
 from torchmatrix.model.case import Workload
@@ -19,5 +21,7 @@ class Matrix:
     cases: tuple[str, ...] = ()  # selectors, from --case
     allocator: str | None = None  # None: as shipped, or as in the run that is resumed
     memory: float | None = None  # that the workers may use together
+    project: Path | Literal["none"] | None = None  # None: each workload's nearest
+    mounts: tuple[Path, ...] = ()
     gate: Gate | None = None
     settings: Settings = field(default_factory=Settings)

@@ -17,6 +17,7 @@ class Step:
 _CALLS = {
     "compile.sh": ("configured.py", "jobs.py", "runtime.py", "wheels.sh"),
     "compiled.sh": ("conda.py", "wheels.sh"),
+    "dependencies.sh": ("yielding.py",),
     "overlay.sh": ("parent.py",),
     "preload.sh": ("conda.py",),
     "torchbench.sh": ("torchbench.py",),
@@ -71,6 +72,7 @@ class Layer:
     system_packages: tuple[str, ...] = ()  # the local engine uses the host's
     files: Mapping[str, Path] = field(default_factory=dict)
     trees: Mapping[str, Tree] = field(default_factory=dict)
+    texts: Mapping[str, str] = field(default_factory=dict)  # files that we write, by name
 
 
 def cuda_arguments(cuda: str | None) -> tuple[str, ...]:

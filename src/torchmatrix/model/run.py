@@ -122,6 +122,8 @@ class Work:
     flops: float | None = None
     steps_per_epoch: int | None = None
     optimised: bool | None = None  # by Intel's extension; None in other builds
+    step: str | None = None  # of a script: "optimizer", "module NAME" or "function NAME"
+    better: Literal["lower", "higher"] | None = None  # for the figure that a script prints
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +149,8 @@ class Sample:
     starts: tuple[int, ...] = ()  # the number of each turn's first step; a process's first is 1
     slow_steps: dict[int, float] = field(default_factory=dict)  # extra seconds, by step number
     steady_saving: float | None = None  # seconds a step, where the steady allocator was tried
+    # Compared in place of the turns: what a script printed in each, inverted if more is better.
+    figures: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -215,6 +219,7 @@ class Agreement:
     reason: str = ""
     notes: tuple[str, ...] = ()  # what is no fault, and may still matter
     figures: OutputFigures | None = None
+    new_warnings: tuple[str, ...] = ()  # that the baseline does not give
 
     @property
     def disqualifies(self) -> bool:
@@ -295,6 +300,7 @@ class Run:
     profiles: tuple[Profile, ...] = ()
     shards: Shards | None = None
     gpu_missing: str | None = None  # why CUDA cases that the matrix names are not among the cases
+    notes: tuple[str, ...] = ()  # of how the workloads' files and packages differ from the user's
     rounds: tuple[Round, ...] = ()
 
     @property

@@ -22,7 +22,9 @@ def answer(run: Run, analysis: Analysis) -> str:
     timed = {device[cell.case] for cell in analysis.cells if cell.timing}
     standings = [standing for standing in analysis.standings if standing.device in timed]
     if not standings:
-        return "Nothing was measured: every case failed or was skipped."
+        reasons = {cell.outcome.reason for cell in analysis.cells if cell.outcome}
+        cause = f" The cause: {reasons.pop().rstrip('.')}." if len(reasons) == 1 else ""
+        return f"Nothing was measured: every case failed or was skipped.{cause}"
     if len(standings) == 1 and standings[0].device == "cpu":
         return _sentence(run, analysis, standings[0])
     return " ".join(f"On {s.device}: {_sentence(run, analysis, s)}" for s in standings)

@@ -38,8 +38,15 @@ def interval(found: Comparison) -> str:
     return f"{factor(found.low)} to {factor(found.high)}"
 
 
+def step_time(timing: Timing) -> str:
+    """What a speedup compares."""
+    return duration(timing.seconds) if timing.figure is None else f"prints {timing.figure:.4g}"
+
+
 def throughput(timing: Timing) -> str:
     work = timing.work
+    if timing.figure is not None:
+        return MISSING
     if work.flops:
         return f"{_three_digits(work.flops / timing.seconds / 1e9)} GFLOP/s"
     unit = work.unit if work.samples else "steps"

@@ -10,6 +10,7 @@ from torchmatrix.model.run import Run
 from torchmatrix.report.figures import duration, factor, plural
 from torchmatrix.report.gpu import gpu_findings
 from torchmatrix.report.outputs import output_findings
+from torchmatrix.report.scripts import script_findings
 from torchmatrix.report.steady_state import allocator_findings, course_findings, memory_findings
 
 _SLOW_FIRST_CALL = 3  # times the other build's
@@ -20,7 +21,7 @@ def findings(run: Run, analysis: Analysis) -> list[str]:
     """Worst first."""
     kinds = (
         *(_shards, _failures, output_findings, _lost_cases, gpu_findings, memory_findings),
-        *(course_findings, _cold_starts, allocator_findings, _machine, _notes),
+        *(course_findings, _cold_starts, allocator_findings, script_findings, _machine, _notes),
     )
     return [finding for kind in kinds for finding in kind(run, analysis)]
 
@@ -64,6 +65,11 @@ def _lost_cases(run: Run, analysis: Analysis) -> Iterator[str]:
         if cell and cell.outcome and baseline and is_lost(cell, baseline, build, case):
             reason = cell.outcome.reason
             yield f"{build.name} cannot run {case.name}, which {baseline.build} can: {reason}"
+    for case in run.cases:
+        outcomes = [cell.outcome for cell in analysis.cells if cell.case == case.name]
+        skips = [outcome for outcome in outcomes if outcome and outcome.kind == "skipped"]
+        if skips and len(skips) == len(outcomes) and case.device == "cpu":
+            yield f"No build ran {case.name}: {skips[0].reason}."
 
 
 def _cold_starts(run: Run, analysis: Analysis) -> Iterator[str]:
@@ -116,6 +122,7 @@ def _notes(run: Run, analysis: Analysis) -> Iterator[str]:
         )
     if run.ended == "interrupted":
         yield f"The run was interrupted after {plural(len(run.rounds), 'round')}."
+    yield from run.notes
     for build in run.builds:
         yield from (f"{build.name}: {note}." for note in build.notes)
     decided = [found.rounds for found in analysis.comparisons if found.verdict != "unsure"]

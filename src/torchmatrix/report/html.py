@@ -11,7 +11,7 @@ from torchmatrix.model.run import Run
 from torchmatrix.report import drawing, outputs, tables, why
 from torchmatrix.report.answer import answer
 from torchmatrix.report.charts import charts
-from torchmatrix.report.figures import MISSING, duration, size, throughput
+from torchmatrix.report.figures import MISSING, duration, size, step_time, throughput
 from torchmatrix.report.findings import findings
 from torchmatrix.report.gpu import kernel_table, kernel_time
 from torchmatrix.report.markdown import machine, method
@@ -88,7 +88,7 @@ def _cell(cell: Cell) -> dict[str, Any]:
         facts += outputs.facts(cell.agreement.figures)
     if timing:
         facts[:0] = [
-            ("A warm step", f"{duration(timing.seconds)} ({throughput(timing)})"),
+            ("A warm step", f"{step_time(timing)} ({throughput(timing)})"),
             ("First call", duration(timing.first_call)),
             ("p50 and p99", f"{duration(timing.p50)}, {duration(timing.p99)}"),
             ("Peak memory", size(timing.peak_memory)),
@@ -99,7 +99,7 @@ def _cell(cell: Cell) -> dict[str, Any]:
             ("Steps seen in one process", f"{timing.steps_seen:,}" if timing.steps_seen else ""),
         ]
     return {
-        "time": duration(timing.seconds) if timing else None,
+        "time": step_time(timing) if timing else None,
         "facts": [fact for fact in facts if fact[1] not in ("", MISSING)],
         "outcome": cell.outcome and vars(cell.outcome),
         "bad": bool(cell.agreement and cell.agreement.disqualifies),

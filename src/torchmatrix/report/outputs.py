@@ -7,6 +7,7 @@ from torchmatrix.model.run import Agreement, OutputFigures, Run
 from torchmatrix.report.figures import MISSING
 from torchmatrix.report.page import Block, Table
 
+MOST_WARNINGS = 5
 _DIGITS = 7  # of a loss: what float32 has
 
 
@@ -34,6 +35,8 @@ def output_findings(run: Run, analysis: Analysis) -> Iterator[str]:
             yield f"{cell.build} cannot be compared with {baseline} on {cell.case}: {found.reason}."
         for note in found.notes:
             yield f"{cell.build} and {baseline} on {cell.case}: {note}."
+        for text in found.new_warnings[:MOST_WARNINGS]:
+            yield f"{cell.build} has a warning on {cell.case} that {baseline} has not: {text}"
 
 
 def _charge(found: Agreement, baseline: str) -> str:

@@ -4,7 +4,16 @@ from torchmatrix.model.case import spelled
 from torchmatrix.model.comparison import Analysis, Comparison
 from torchmatrix.model.run import BuildRecord, Run
 from torchmatrix.report.answer import differences
-from torchmatrix.report.figures import MISSING, duration, factor, interval, plural, size, throughput
+from torchmatrix.report.figures import (
+    MISSING,
+    duration,
+    factor,
+    interval,
+    plural,
+    size,
+    step_time,
+    throughput,
+)
 from torchmatrix.report.gpu import kernel_time
 from torchmatrix.report.outputs import in_brief
 from torchmatrix.report.page import Table
@@ -33,7 +42,7 @@ def speed(run: Run, analysis: Analysis) -> Table:
         build = cell.build
         if timing and timing.work.optimised is False:
             build += " (not optimised)"
-        figures = (duration(timing.seconds), throughput(timing)) if timing else (MISSING, MISSING)
+        figures = (step_time(timing), throughput(timing)) if timing else (MISSING, MISSING)
         rows.append(
             (cell.case, build, *figures, *judged, in_brief(cell.agreement), kernel_time(timing))
         )

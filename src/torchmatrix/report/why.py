@@ -73,13 +73,19 @@ def next_step(run: Run, analysis: Analysis) -> list[Block]:
     return ["To find the cause of the largest gap by experiment:", Code(command, "sh")]
 
 
-def explain_command(run: Run, baseline: str, build: str, case: str) -> str:
+def request_words(run: Run, case: str) -> list[str]:
+    """The flags that select one case of a run again."""
     words = []
     if len(run.cases) > 1 or run.shards or "case" in run.arguments:
         words.append(f"--case={case}")
-    for flag in ("matrix", "engine", "workload", "sweep"):
+    for flag in ("matrix", "engine", "torch", "workload", "sweep", "step", "mount"):
         given = run.arguments.get(flag) or []
         words += [f"--{flag}={each}" for each in ([given] if isinstance(given, str) else given)]
+    return words
+
+
+def explain_command(run: Run, baseline: str, build: str, case: str) -> str:
+    words = request_words(run, case)
     if baseline.startswith("-") or build.startswith("-"):
         return shlex.join(["torchmatrix", "explain", *words, "--", baseline, build])
     return shlex.join(["torchmatrix", "explain", baseline, build, *words])

@@ -20,20 +20,22 @@ from torchmatrix.store.runs import load_run, machine_folders
 from torchmatrix.system import console
 from torchmatrix.system.paths import cache, write_atomically
 
+UPGRADE_PAGE = "upgrade.md"
+
 
 def write_report(folder: Path) -> None:
     """Writes the files, and prints the answer."""
     if (parts := machine_folders(folder)) != [folder]:
-        page = machines({str(part.relative_to(folder)): _write(part) for part in parts})
+        page = machines({str(part.relative_to(folder)): write_files(part) for part in parts})
         save_files(folder, {"report.md": as_markdown(page)})
         show(page)
         print(f"\nReport: {folder / 'report.md'}", flush=True)
     else:
-        show(summary(*_write(folder)))
+        show(summary(*write_files(folder)))
         print(f"\nReport: {folder / 'report.md'}, and report.html beside it", flush=True)
 
 
-def _write(folder: Path) -> tuple[Run, Analysis]:
+def write_files(folder: Path) -> tuple[Run, Analysis]:
     run = load_run(folder)
     analysis = analyse(run)
     save_files(folder, report_files(run, analysis, _library()))

@@ -10,12 +10,15 @@ from torchmatrix.measure.pace import LEAST_TURNS, pace
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.model.comparison import decided
 from torchmatrix.model.run import Plan, Run
+from torchmatrix.report.figures import plural
 from torchmatrix.store.runs import save_round, save_run
 from torchmatrix.system import console
 
 # Every cell on a GPU is profiled, for its share of kernel time, so those get more time.
 _GPU_FACTOR = 5
 _LEAST_GPU_SECONDS = 60
+_PROFILE_SHARE = 0.05  # of the budget, on top of it
+_PROFILE_TURNS = 8
 
 
 class Measurement:
@@ -33,6 +36,22 @@ class Measurement:
 
     def change_plan(self, plan: Plan) -> None:
         self._update(replace(self.run, plan=plan))
+
+    def complete(
+        self,
+        budget: float,
+        *,
+        may_stretch: bool,
+        spent: float = 0,
+        wanted: Callable[[Run], Sequence[str]] = open_cases,
+    ) -> None:
+        """Rounds for as long as they are needed and fit, and then the profiles of the gaps."""
+        # Start-up counts against the budget, but a long one was building, which does not.
+        seconds = budget - min(spent, budget / 10)
+        limit = f"{'about' if may_stretch else 'at most'} {console.clock(budget)}"
+        console.say(f"Timing {plural(len(self.run.cases), 'case')} for {limit}.")
+        self.add_rounds(seconds, wanted, spare=budget if may_stretch else 0)
+        self.profile(seconds * _PROFILE_SHARE, _PROFILE_TURNS)
 
     def add_round(self, cases: Collection[str], turns: int) -> None:
         latest = self._rounds.measure(len(self.run.rounds) + 1, cases, turns)

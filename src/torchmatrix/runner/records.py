@@ -67,7 +67,7 @@ def _notes(ready: ReadyBuild) -> tuple[str, ...]:
     if source_of(ready.build).compiles:
         off = "" if ready.fingerprint.onednn else ", with oneDNN off"
         notes.append(f"compiled from {_origin(ready.resolved)}{off}")
-    return tuple(notes)
+    return (*notes, ready.note) if ready.note else tuple(notes)
 
 
 def _origin(resolved: Resolved) -> str:

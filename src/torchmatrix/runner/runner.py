@@ -1,23 +1,27 @@
 """Every command that measures comes through here. It keeps other runs off the host meanwhile."""
 
 import secrets
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from importlib.metadata import version
 from pathlib import Path
 
 from torchmatrix.builder.launcher import Launcher
+from torchmatrix.builder.packages import package_notes
 from torchmatrix.builder.prepared import Prepared, ReadyBuild, ready_among
 from torchmatrix.matrix.cases import cases_on
-from torchmatrix.measure.bundle import code_digest, write_bundle
+from torchmatrix.measure.bundle import Bundle, write_bundle
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.measure.worker import WorkerSpec
 from torchmatrix.model.case import Case
+from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.run import Gate, Plan, Run
+from torchmatrix.model.run import Gate, Plan, Run, default_budget
+from torchmatrix.runner.collection import with_tests
 from torchmatrix.runner.hub import download_model
 from torchmatrix.runner.measurement import Measurement
 from torchmatrix.runner.records import (
@@ -30,14 +34,16 @@ from torchmatrix.runner.records import (
 from torchmatrix.runner.resume import resumed
 from torchmatrix.store.runs import new_folder
 from torchmatrix.system import locks
+from torchmatrix.system.hub_cache import hub_cache
 from torchmatrix.system.scratch import scratch
 
 
 @dataclass(frozen=True)
 class Runner:
     launcher: Launcher
-    bundle: Path  # the snapshot of the harness and the workloads that all workers start from
+    bundle: Bundle
     memory: float | None  # that the workers may use together
+    found_steps: dict[str, str] = field(default_factory=dict)  # of scripts, by workload
 
     def new_plan(self, budget: float, gate: Gate | None) -> Plan:
         seed = secrets.randbits(32)
@@ -58,8 +64,8 @@ class Runner:
     ) -> Run:
         """A run with no rounds yet. Unless one is preferred, the first build is the baseline."""
         builds = build_records(prepared, plan.allocator)
-        workloads = {case.workload.name: case.workload for case in cases}
-        codes = {name: code_digest(self.bundle, workload) for name, workload in workloads.items()}
+        codes = self.bundle.codes
+        notes = [*self.bundle.notes, *package_notes(ready_among(prepared)[-1].wanted)]
         devices = {case.device for case in cases}
         chosen = baselines(builds, preferred_baselines or {})
         return Run(
@@ -70,6 +76,7 @@ class Runner:
             builds=builds,
             cases=tuple(case_record(case, codes[case.workload.name]) for case in cases),
             baselines={device: name for device, name in chosen.items() if device in devices},
+            notes=tuple(notes),
         )
 
     @contextmanager
@@ -97,9 +104,23 @@ class Runner:
     def worker_spec(self, ready: ReadyBuild) -> WorkerSpec:
         found = ready.fingerprint
         spec = self.launcher.worker_spec(
-            ready.build, ready.install, self.bundle, with_gpus=found.gpu is not None
+            ready.build, ready.install, self.bundle.folder, with_gpus=found.gpu is not None
         )
-        return replace(spec, devices=devices_of(ready), gpu_problem=found.gpu_problem)
+        return replace(
+            spec,
+            devices=devices_of(ready),
+            gpu_problem=found.gpu_problem,
+            found_steps=self.found_steps,
+        )
+
+    def with_tests(self, matrix: Matrix, prepared: Sequence[Prepared]) -> Matrix:
+        """With the tests of each pytest workload listed."""
+        specs = [self.worker_spec(ready) for ready in ready_among(prepared)]
+        return replace(matrix, workloads=tuple(with_tests(w, specs) for w in matrix.workloads))
+
+    def cases_for(self, matrix: Matrix, prepared: Sequence[Prepared]) -> list[Case]:
+        devices = {device for build in prepared for device in devices_of(build)}
+        return cases_on(self.with_tests(matrix, prepared), devices)
 
     def _rounds(self, run: Run, ready: Sequence[ReadyBuild], cases: Sequence[Case]) -> Rounds:
         machine = ready[0].probed.machine
@@ -119,13 +140,23 @@ def open_runner(matrix: Matrix, launcher: Launcher, *, refresh: bool = False) ->
     """Takes the snapshot now, so that an edit during a long build changes nothing."""
     names = {workload.hub_model for workload in matrix.workloads if workload.hub_model}
     models = {name: download_model(name, refresh=refresh) for name in sorted(names)}
-    with scratch() as bundle:
-        write_bundle(bundle, matrix.workloads, models)
+    for mount in matrix.mounts:
+        if not mount.exists():
+            raise InputError(f"cannot mount {mount}: it does not exist")
+    has_own_code = any(workload.root for workload in matrix.workloads)
+    launcher = replace(
+        launcher, mounts=matrix.mounts, hub_cache=hub_cache() if has_own_code else None
+    )
+    with scratch() as folder:
+        bundle = write_bundle(folder, matrix.workloads, models, matrix.mounts)
         yield Runner(launcher, bundle, matrix.memory)
 
 
-def cases_for(matrix: Matrix, prepared: Sequence[Prepared]) -> list[Case]:
-    return cases_on(matrix, {device for build in prepared for device in devices_of(build)})
+def budget_for(ready: Sequence[ReadyBuild], cases: Sequence[Case]) -> float:
+    """The default."""
+    devices = Counter(case.device for case in cases)
+    on_gpu = devices["cuda"] * sum(build.fingerprint.gpu is not None for build in ready)
+    return default_budget(devices["cpu"] * len(ready) + on_gpu, on_gpu)
 
 
 def _now() -> str:

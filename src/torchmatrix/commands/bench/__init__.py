@@ -1,7 +1,6 @@
 """`bench`: from selected builds to a report."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,16 +17,11 @@ from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.run import Gate, Plan, Run, Shards, default_budget
-from torchmatrix.report.figures import plural
+from torchmatrix.model.run import Gate, Plan, Run, Shards
 from torchmatrix.report.write import write_report
-from torchmatrix.runner.runner import Runner, cases_for, open_runner
+from torchmatrix.runner.runner import Runner, budget_for, open_runner
 from torchmatrix.runner.versions import pin_to_run
 from torchmatrix.store.runs import latest_folder, load_header, new_folder
-from torchmatrix.system import console
-
-_PROFILE_SHARE = 0.05  # of the budget, on top of it
-_PROFILE_TURNS = 8
 
 
 def bench(request: BenchRequest) -> int:
@@ -88,24 +82,18 @@ def _new_run(
     shards = None
     if request.shard:
         index, count = map(int, request.shard.split("/"))
-        all_cases = planned_cases(matrix, [each.build for each in prepared])
+        all_cases = planned_cases(runner.with_tests(matrix, prepared), [e.build for e in prepared])
         cases = shard_of(all_cases, index, count)
         shards = Shards(count, held=(index,), cases=tuple(case.name for case in all_cases))
     else:
-        cases = cases_for(matrix, prepared)
-    budget = request.budget or _default_budget(ready_among(prepared), cases)
+        cases = runner.cases_for(matrix, prepared)
+    budget = request.budget or budget_for(ready_among(prepared), cases)
     plan = runner.new_plan(budget, matrix.gate or Gate())
     if shards:  # with its part of the error budget, a shard stops where the whole run would have
         plan = replace(plan, error=plan.error * len(cases) / len(shards.cases))
     run = runner.new_run(prepared, cases, plan, matrix.baselines)
     missing = gpu_missing(matrix, ready_among(prepared))
     return replace(run, arguments=to_stored(request), shards=shards, gpu_missing=missing), cases
-
-
-def _default_budget(ready: Sequence[ReadyBuild], cases: Sequence[Case]) -> float:
-    devices = Counter(case.device for case in cases)
-    on_gpu = devices["cuda"] * sum(build.fingerprint.gpu is not None for build in ready)
-    return default_budget(devices["cpu"] * len(ready) + on_gpu, on_gpu)
 
 
 def _measure(
@@ -118,8 +106,6 @@ def _measure(
 ) -> Run:
     """Whatever happens, the finished rounds are reported."""
     budget = run.plan.budget
-    # Start-up counts against the budget, but a long one was building, which does not.
-    seconds = budget - min(start_up, budget / 10)
     if isinstance(request.resume, Path):
         measuring = runner.resume(run, ready, cases, request.resume)
     else:
@@ -128,10 +114,7 @@ def _measure(
     try:
         with measuring as measurement:
             measurement.change_plan(_with_limits(measurement.run.plan, request))
-            limit = f"{'at most' if request.budget else 'about'} {console.clock(budget)}"
-            console.say(f"Timing {plural(len(cases), 'case')} for {limit}.")
-            measurement.add_rounds(seconds, spare=0 if request.budget else budget)
-            measurement.profile(seconds * _PROFILE_SHARE, _PROFILE_TURNS)
+            measurement.complete(budget, may_stretch=not request.budget, spent=start_up)
             return measurement.run
     finally:
         if measurement:

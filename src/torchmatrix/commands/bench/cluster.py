@@ -1,7 +1,6 @@
 """--ray: each shard is a Ray task, which runs the request with that shard on its node."""
 
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -14,11 +13,12 @@ from pydantic import TypeAdapter
 from torchmatrix.commands.bench.request import BenchRequest
 from torchmatrix.matrix.cases import planned_cases, shard_of
 from torchmatrix.matrix.load import find_matrix
-from torchmatrix.measure.bundle import own_files
 from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import InputError, MachineError
 from torchmatrix.model.matrix import Matrix
+from torchmatrix.project.files import files_in
+from torchmatrix.project.snapshot import contents_of, own_files
 from torchmatrix.runner.shards import merge_shards
 from torchmatrix.store.runs import new_folder
 from torchmatrix.system import console
@@ -105,21 +105,18 @@ def _submit(ray: Any, files: Files, request: BenchRequest, cases: list[Case]) ->
 def _shipped(matrix_file: Path | None, matrix: Matrix) -> Files:
     """The matrix and the workloads' files, as they lie under this folder."""
     paths = [path for workload in matrix.workloads for path in own_files(workload)]
-    if matrix_file:  # it may name a file of requirements
-        text = matrix_file.read_text(errors="replace")
-        named = [matrix_file.parent / name for name in re.findall(r"[\w./-]+\.txt", text)]
-        paths += [matrix_file, *filter(Path.is_file, named)]
+    paths += [path for workload in matrix.workloads for path in workload.requirement_files]
+    if matrix_file:
+        paths.append(matrix_file)
     inside = {Path(os.path.relpath(path)) for path in paths}
     if outside := sorted(str(path) for path in inside if ".." in path.parts):
         raise InputError(
             f"--ray ships files under this folder only, and not {outside[0]}", "move it"
         )
-    return {
-        str(file): file.read_bytes()
-        for path in inside
-        for file in (path.rglob("*") if path.is_dir() else [path])
-        if file.is_file()
-    }
+    for root in {workload.root for workload in matrix.workloads if workload.root}:
+        rest = (Path(os.path.relpath(p)) for p in contents_of(root, (), matrix.mounts).paths)
+        inside |= {path for path in rest if ".." not in path.parts}
+    return {str(file): file.read_bytes() for path in inside for file in files_in(path)}
 
 
 def _unpack(files: Files, folder: Path) -> None:

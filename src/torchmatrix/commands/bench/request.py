@@ -6,11 +6,11 @@ from typing import Annotated
 
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.shared import Selectors, WorkloadRequest, budget_flag, out_flag
+from torchmatrix.arguments.shared import Selectors, VersionsRequest, budget_flag, out_flag
 
 
 @dataclass(frozen=True, kw_only=True)
-class BenchRequest(WorkloadRequest):
+class BenchRequest(VersionsRequest):
     selectors: Selectors = ()
     baseline: Annotated[
         str | None, Flag("the selected build to compare with", "BUILD", remembered=True)

@@ -22,7 +22,6 @@ from torchmatrix.commands.bisect.state import (
 )
 from torchmatrix.matrix.load import with_tree
 from torchmatrix.matrix.selection import named_builds
-from torchmatrix.measure.bundle import code_digest
 from torchmatrix.model.build import LATEST, Build, Tree
 from torchmatrix.model.errors import InputError, TorchmatrixError
 from torchmatrix.report.write import show
@@ -91,7 +90,7 @@ def bisect(request: BisectRequest) -> int:
     builder = request.open_builder(matrix, [model])
     stages: list[Found] = []
     with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
-        codes = {each.name: code_digest(runner.bundle, each) for each in matrix.workloads}
+        codes = runner.bundle.codes
         state = replace(_state(request, codes, folder), allocator=builder.launcher.allocator)
         search = Search(builder, runner, matrix, request.metric, request.budget, folder, state)
         try:

@@ -17,7 +17,7 @@ from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.names import slug
 from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import Run
-from torchmatrix.runner.runner import Runner, cases_for
+from torchmatrix.runner.runner import Runner
 from torchmatrix.system import console
 
 
@@ -38,7 +38,7 @@ class Search:
         """`known` is what an earlier, coarser stage has found."""
         self._save(self.state)
         good, bad = self.builder.prepare_all([points[0].build, points[-1].build])
-        cases = cases_for(self.matrix, [good, bad])
+        cases = self.runner.cases_for(self.matrix, [good, bad])
         if known:
             cases = [case for case in cases if case.name == known.change.case]
         metric = known.change.metric if known else self.metric

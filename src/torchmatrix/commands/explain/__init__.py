@@ -7,7 +7,7 @@ from typing import Annotated
 
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.shared import VersionsFrom, WorkloadRequest, budget_flag, out_flag
+from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, budget_flag, out_flag
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.explain.experiments import Experiment, evaluate
 from torchmatrix.commands.explain.factors import Factor, Side, factors
@@ -19,7 +19,7 @@ from torchmatrix.model.comparison import decided
 from torchmatrix.model.run import Run
 from torchmatrix.model.variation import Variation, combined
 from torchmatrix.report.write import show
-from torchmatrix.runner.runner import Runner, cases_for, open_runner
+from torchmatrix.runner.runner import Runner, open_runner
 from torchmatrix.runner.versions import pin_to_latest_run
 from torchmatrix.store.runs import new_folder
 from torchmatrix.system import console
@@ -31,7 +31,7 @@ _Pair = tuple[ReadyBuild, ReadyBuild]  # the slow build, and the fast one
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExplainRequest(WorkloadRequest):
+class ExplainRequest(VersionsRequest):
     first: Annotated[str, Flag("a build", "A", positional=True)]
     second: Annotated[str, Flag("another", "B", positional=True)]
     outputs: Annotated[bool, Flag("find the operator at which their results part")] = False
@@ -50,7 +50,7 @@ def explain(request: ExplainRequest) -> int:
     experiments: list[Experiment] = []
     with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
         ready = builder.prepare_all(builds)
-        cases = cases_for(matrix, ready)
+        cases = runner.cases_for(matrix, ready)
         if request.outputs:
             return explain_outputs(runner, ready, cases, folder)
         run, spent = _measure_gap(runner, ready, cases, request.budget / 2, folder / "gap")

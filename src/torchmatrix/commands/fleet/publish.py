@@ -13,7 +13,7 @@ from torchmatrix.commands.fleet.excerpt import excerpt
 from torchmatrix.commands.fleet.github import COMMENT_LIMIT, PullRequest, ReadOnlyError
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.names import slug
-from torchmatrix.report.write import write_report
+from torchmatrix.report.write import UPGRADE_PAGE, write_report
 from torchmatrix.store.runs import latest_folder
 
 SUMMARY_LIMIT = 1 << 20  # GitHub drops a larger one, and the step still passes
@@ -32,9 +32,10 @@ def publish(request: PublishRequest) -> int:
     summary = os.environ.get("GITHUB_STEP_SUMMARY")
     if not (summary or request.pull_request):
         raise InputError("nowhere to publish: set GITHUB_STEP_SUMMARY, or pass --pull-request")
-    if not (folder / "report.md").exists():
+    page = folder / (UPGRADE_PAGE if (folder / UPGRADE_PAGE).exists() else "report.md")
+    if not page.exists():
         write_report(folder)
-    text, link = (folder / "report.md").read_text(encoding="utf-8"), _workflow_run_url()
+    text, link = page.read_text(encoding="utf-8"), _workflow_run_url()
     if summary:
         with Path(summary).open("ab") as file:
             file.write(excerpt(text, SUMMARY_LIMIT - file.tell(), link).encode())

@@ -8,7 +8,7 @@ from typing import Annotated
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.shared import VersionsFrom, WorkloadRequest, budget_flag, out_flag
+from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, budget_flag, out_flag
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.tune import page
 from torchmatrix.commands.tune.candidates import GROUPS, waves
@@ -19,7 +19,7 @@ from torchmatrix.model.comparison import Analysis, Comparison
 from torchmatrix.model.variation import Variation, combined
 from torchmatrix.report.page import Block
 from torchmatrix.report.write import show
-from torchmatrix.runner.runner import cases_for, open_runner
+from torchmatrix.runner.runner import open_runner
 from torchmatrix.runner.versions import pin_to_latest_run
 from torchmatrix.store.runs import new_folder
 from torchmatrix.store.settings import save_variation
@@ -30,7 +30,7 @@ _SEARCH_SHARE = 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
-class TuneRequest(WorkloadRequest):
+class TuneRequest(VersionsRequest):
     build: Annotated[str, Flag("the build to tune", "BUILD", positional=True)]
     budget: Annotated[float, budget_flag("600")] = _DEFAULT_BUDGET
     out: Annotated[Path | None, out_flag("results/tune-DATE-TIME")] = None
@@ -51,7 +51,7 @@ def tune(request: TuneRequest) -> int:
     folder = new_folder(request.out, "tune")
     with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
         [shipped] = builder.prepare_all([replace(build, allocator=build.allocator or "as-shipped")])
-        cases = _on_one_device(cases_for(matrix, [shipped]), shipped)
+        cases = _on_one_device(runner.cases_for(matrix, [shipped]), shipped)
         started = time.monotonic()
         deadline = started + request.budget * _SEARCH_SHARE
         search = Search(builder, runner, cases, folder, deadline, best=shipped)

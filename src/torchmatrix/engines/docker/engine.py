@@ -8,6 +8,7 @@ from typing import Any
 
 import docker
 from docker.errors import APIError
+from docker.types import Mount
 
 from torchmatrix.engines.docker import dockerfile
 from torchmatrix.engines.docker.client import explained, is_local
@@ -18,13 +19,14 @@ from torchmatrix.engines.docker.registry import Registry
 from torchmatrix.engines.docker.storage import storage_folders
 from torchmatrix.engines.docker.stored import stored
 from torchmatrix.engines.pipe import WORKER_ARGS
-from torchmatrix.engines.scripts import fetch_tree
+from torchmatrix.engines.scripts import write_layer_files
 from torchmatrix.engines.wheels import gather_wheels
 from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.cards import Card
 from torchmatrix.model.engine import Diagnosis, Install, Launch, Log, Pipe, Stored
-from torchmatrix.model.errors import BuildError, GpuRefusedError
+from torchmatrix.model.errors import BuildError, GpuRefusedError, InputError
 from torchmatrix.model.names import digest, slug
+from torchmatrix.model.protocol import WITHHELD
 from torchmatrix.model.recipe import Layer, Package, Recipe
 from torchmatrix.model.settings import Settings
 from torchmatrix.system.gpus import host_cards
@@ -127,10 +129,8 @@ class DockerEngine:
                     layer, install, user, None if has_tools else tools, self._settings
                 )
                 dockerfile.write_context(folder, text, layer.steps, self._settings)
-                for name, path in layer.files.items():
-                    shutil.copyfile(path, folder / name)
-                for name, tree in layer.trees.items():
-                    fetch_tree(tree, folder / name, self._settings, log, submodules=False)
+                write_layer_files(layer, folder, self._settings, log)
+                for name in layer.trees:
                     shutil.rmtree(folder / name / ".git", ignore_errors=True)
                 self.images.build(folder, tag, network, log)
             return self._install(tag, "/opt/overlay/bin/python", dict(install.env))
@@ -149,6 +149,14 @@ class DockerEngine:
             host_config["device_requests"] = [gpu_request(launch.gpus, self._gpu_runtime)]
             # NVIDIA's images ask for a newer driver than CUDA itself needs; we check that first.
             env = {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility", "NVIDIA_DISABLE_REQUIRE": "1"}
+        env[WITHHELD] = "files" if launch.network else "files network"
+        mounts = self._mounts(launch)
+        if mounts:
+            host_config["mounts"] = [Mount(str(p), str(p), "bind", read_only=True) for p in mounts]
+            # The container's root is not the files' owner, and could not read a private one.
+            host_config["cap_add"] = ["DAC_OVERRIDE"]
+        if launch.hub_cache in mounts:
+            env |= {"HF_HUB_CACHE": str(launch.hub_cache), "HF_HUB_OFFLINE": "1"}
         with explained():
             try:
                 return Container(
@@ -166,6 +174,18 @@ class DockerEngine:
                 if not launch.gpus:
                     raise
                 raise GpuRefusedError(f"Docker gave no GPU ({error.explanation})") from None
+
+    def _mounts(self, launch: Launch) -> list[Path]:
+        if not is_local(self._client):
+            if launch.mounts:
+                raise InputError(
+                    f"cannot mount {launch.mounts[0]}: the Docker engine is on another host",
+                    "run torchmatrix on that host, or move the data into the project's folder",
+                )
+            return []
+        # With a network, a worker must be able to write what it downloads.
+        models = [launch.hub_cache] if launch.hub_cache and not launch.network else []
+        return list(dict.fromkeys([*launch.mounts, *models]))
 
     def stored(self) -> list[Stored]:
         with explained():

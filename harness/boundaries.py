@@ -1,0 +1,206 @@
+"""Watchers that say when a script has finished a step.
+
+None uses torch's own hooks: a module that has one leaves its fast path, and so runs other kernels.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import os
+import sys
+import threading
+import weakref
+from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
+from typing import Any, Callable, ContextManager, Iterator
+
+import torch
+
+_DECORATOR = "__torchmatrix_step__"
+_PROCESS = os.getpid()  # this module is imported after the fork, by the case's own process
+
+# Around a call: given the module and its arguments, and gives a list that will hold the result.
+Around = Callable[[Any, Any], ContextManager["list[Any]"]]
+
+
+def is_main() -> bool:
+    """Not in a thread or a DataLoader's worker, whose calls are no steps of the script."""
+    return threading.current_thread() is threading.main_thread() and os.getpid() == _PROCESS
+
+
+class Leader:
+    """The first of several optimizers or models, so that each pass of the loop is one step."""
+
+    def __init__(self) -> None:
+        self._chosen: Callable[[], Any] = lambda: None
+
+    def forget(self) -> None:
+        self._chosen = lambda: None
+
+    def is_(self, candidate: Any) -> bool:
+        if self._chosen() is None:  # none yet, or the script has dropped it
+            self._chosen = weakref.ref(candidate)
+        return self._chosen() is candidate
+
+
+def watch_optimizers(on_made: Callable[[Any], None], on_step: Callable[[], object]) -> None:
+    if not hasattr(torch, "optim"):
+        return
+    leader, initialise = Leader(), torch.optim.Optimizer.__init__
+    inside: list[Any] = []  # an optimizer may call another's step, or its parent class's
+
+    def watched(step: Any) -> Any:
+        after = _untraced(lambda optimizer: is_main() and leader.is_(optimizer) and on_step())
+
+        @functools.wraps(step)
+        def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+            inside.append(self)
+            try:
+                result = step(self, *args, **kwargs)
+            finally:
+                inside.pop()
+            if not inside:
+                after(self)
+            return result
+
+        vars(call)["is_watched"] = True
+        return call
+
+    @functools.wraps(initialise)
+    def made(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        if not hasattr(type(self).step, "is_watched"):
+            type(self).step = watched(type(self).step)
+        leader.forget()  # it may replace the one that has led so far
+        on_made(self)
+
+    torch.optim.Optimizer.__init__ = made
+
+
+def watch_backward(before: Callable[[Any], None]) -> None:
+    if not hasattr(torch, "autograd"):
+        return
+    backward = torch.autograd.backward
+
+    @functools.wraps(backward)
+    def call(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_main():
+            before(tensors)
+        return backward(tensors, *args, **kwargs)
+
+    torch.autograd.backward = call
+
+
+class OutermostModules:
+    """Sees the calls of modules that no other module makes. Too slow to stay while timing."""
+
+    def __init__(self, around: Around) -> None:
+        self._is_on = hasattr(torch, "nn")
+        if not self._is_on:
+            return
+        self._usual = usual = torch.nn.Module.__call__
+
+        def call(module: Any, *args: Any, **kwargs: Any) -> Any:
+            if _is_compiling() or not is_main():
+                return usual(module, *args, **kwargs)
+            with around(module, (args, kwargs)) as result, self._lifted():
+                result.append(usual(module, *args, **kwargs))
+            return result[0]
+
+        self._watcher = torch.nn.Module.__call__ = call
+
+    def stop(self) -> None:
+        self._is_on = False
+        torch.nn.Module.__call__ = self._usual
+
+    @contextmanager
+    def _lifted(self) -> Iterator[None]:
+        torch.nn.Module.__call__ = self._usual
+        try:
+            yield
+        finally:
+            if self._is_on:
+                torch.nn.Module.__call__ = self._watcher
+
+
+def watch_model(name: str, on_step: Callable[[], object]) -> None:
+    """Once an outermost module of that class is called, only its class is watched."""
+    leader = Leader()
+
+    @contextmanager
+    def around(module: Any, _arguments: Any) -> Iterator[list[Any]]:
+        is_found = type(module).__name__ == name and leader.is_(module)
+        if is_found:
+            search.stop()
+            watch_class(type(module))
+        yield []
+        if is_found:
+            on_step()
+
+    def watch_class(kind: Any) -> None:
+        usual = kind.__call__
+
+        def call(module: Any, *args: Any, **kwargs: Any) -> Any:
+            is_step = leader.is_(module)
+            result = usual(module, *args, **kwargs)
+            if is_step and is_main():
+                on_step()
+            return result
+
+        kind.__call__ = call
+
+    search = OutermostModules(around)
+
+
+def watch_function(name: str, folder: str, on_step: Callable[[Any], object]) -> None:
+    """Decorates each `def` of that name, such as Trainer.step, as the folder's code is loaded."""
+
+    def decorator(function: Any) -> Any:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            if is_main():
+                on_step(result)
+            return result
+
+        return call
+
+    usual = SourceFileLoader.get_code
+
+    def get_code(loader: Any, module: str) -> Any:
+        if loader.path.startswith(folder):
+            tree = ast.parse(loader.get_data(loader.path), loader.path)
+            if _decorate(tree, "", name):
+                tree = ast.fix_missing_locations(tree)
+                return compile(tree, loader.path, "exec", dont_inherit=True)
+        return usual(loader, module)
+
+    setattr(builtins, _DECORATOR, decorator)
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+
+
+def _decorate(node: ast.AST, outer: str, name: str) -> bool:
+    """Gives whether it found any."""
+    found = False
+    if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+        outer = f"{outer}.{node.name}"
+    if isinstance(node, ast.FunctionDef) and outer.endswith(f".{name}"):
+        first = [getattr(each, "id", "") for each in node.decorator_list[:1]]
+        position = int(first in (["staticmethod"], ["classmethod"]))
+        node.decorator_list.insert(position, ast.Name(_DECORATOR, ast.Load()))
+        found = True
+    inner = [_decorate(child, outer, name) for child in ast.iter_child_nodes(node)]
+    return found or any(inner)
+
+
+def _untraced(function: Callable[[Any], object]) -> Any:
+    """A script may compile its optimizer's step, and the compiler must not follow us."""
+    dynamo = sys.modules.get("torch._dynamo")
+    return dynamo.disable(function) if dynamo else function
+
+
+def _is_compiling() -> bool:
+    compiler = getattr(torch, "compiler", None)
+    return bool(compiler and hasattr(compiler, "is_compiling") and compiler.is_compiling())

@@ -1,0 +1,136 @@
+"""A case that is an unchanged script. Its own steps are the boundaries at which builds take turns.
+
+Its first step is everything from its first line to its first boundary.
+"""
+
+from __future__ import annotations
+
+import re
+import runpy
+import shlex
+import sys
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Callable
+
+from . import boundaries, settings
+from .case import Case, Roots, Steps
+from .loading import enter
+from .protocol import OPTIMIZER, Failure, skipped
+from .scouting import Scout
+from .script_results import ScriptResults
+from .seeding import seed
+
+# The options that reach into the model or around the step, with the values that change nothing.
+_NOT_FOR_SCRIPTS = {
+    "dtype": "float32",
+    "channels_last": False,
+    "mode": "eager",
+    "autocast": "off",
+    "grad": "on",
+}
+_TRAINING = re.compile(rb"optim|\.backward\(|\.fit\(|\.train\(")
+
+
+class LoopCase(Case):
+    def open(self) -> Steps[None]:
+        request = self.request
+        for name, neutral in _NOT_FOR_SCRIPTS.items():
+            if request.options.get(name, neutral) != neutral:
+                raise skipped(f"a script sets {name} itself, so give it its own flag for that")
+        enter(request, untouched=True)
+        self._folder = str(Path(__file__).parents[1] / "workloads")
+        self._steps = 0
+        self._scout: Scout | None = None
+        self._results: ScriptResults | None = None
+        self._take_roots: Callable[[Roots], None] = lambda roots: self.roots.extend(roots)
+        self._step: str | None = request.found_step
+        self.work["step"] = self._step or (yield from self._find_step())
+
+    def offer_roots(self, take: Callable[[Roots], None]) -> None:
+        self._take_roots = take
+
+    def one_step(self) -> Steps[Any]:
+        yield self._program
+        self._steps += 1
+        if self._steps == 1:  # again, in case the script has settings of its own
+            settings.apply(self.request.options)
+        return self._results.taken() if self._results else None
+
+    def _find_step(self) -> Steps[str]:
+        has_ended = False
+        while not has_ended:
+            try:
+                yield self._program
+            except Failure as failure:
+                if failure.ended_after is None:
+                    raise
+                has_ended = True
+            assert self._scout
+            if step := self._scout.found(has_ended=has_ended):
+                return step
+        assert self._scout
+        raise self._scout.nothing_found()
+
+    def _program(self, resume: Callable[[], object]) -> None:
+        if self._step:
+            self._watch(self._step, resume)
+        else:
+            file = self.request.file
+            may_train = not file or bool(_TRAINING.search(Path(file).read_bytes()))
+            self._scout = Scout(self.request.params.get("step"), self._folder, may_train, resume)
+        seed()
+        try:
+            _run_as_main(shlex.split(self.request.params["command"]))
+        except SystemExit as ending:
+            if isinstance(ending.code, int) and ending.code:  # it has printed why
+                raise Failure("crashed", f"exited with status {ending.code}") from None
+            if ending.code:
+                raise
+        reason = f"the script ended after {self._steps} of its steps"
+        raise Failure("error", reason, ended_after=self._steps)
+
+    def _watch(self, step: str, resume: Callable[[], object]) -> None:
+        kind, _, name = step.partition(" ")
+        leader = boundaries.Leader()
+
+        def on_call(module: Any) -> None:
+            if kind == "module" and type(module).__name__ == name and leader.is_(module):
+                resume()
+
+        def on_return(result: Any) -> None:
+            if self._results:
+                self._results.add(name, result)
+            resume()
+
+        def on_optimizer(optimizer: Any) -> None:
+            if self._results:
+                self._results.add_optimizer(optimizer)
+            else:
+                self.roots = [("parameters", optimizer.param_groups)]
+
+        if self.request.checking:
+            self._results = ScriptResults(self._take_roots, on_call)
+        elif kind == "module":
+            boundaries.watch_model(name, resume)
+        if kind == OPTIMIZER:
+            boundaries.watch_optimizers(on_optimizer, resume)
+        if kind == "function":
+            boundaries.watch_function(name, self._folder, on_return)
+
+
+def _run_as_main(words: list[str]) -> None:
+    """As `python` does with these arguments."""
+    if words[0] == "-m":
+        sys.argv = words[1:]
+        sys.path.insert(0, str(Path.cwd()))
+        runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+        return
+    path = Path(words[0]).resolve()
+    sys.argv = words
+    sys.path.insert(0, str(path.parent))
+    loader = SourceFileLoader("__main__", str(path))
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__, main.__loader__ = str(path), loader
+    loader.exec_module(main)

@@ -1,0 +1,27 @@
+"""The warnings that this process has given."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+_MOST = 100
+seen: dict[str, None] = {}  # in order
+
+
+def record() -> None:
+    show = warnings.showwarning
+
+    def keep(message: Any, category: Any, *where: Any, **more: Any) -> None:
+        if len(seen) < _MOST:
+            text = " ".join(str(message).split()).partition(" (Triggered internally")[0]
+            seen[f"{category.__name__}: {text[:300]}"] = None
+        show(message, category, *where, **more)
+
+    warnings.showwarning = keep
+
+
+def show_deprecations() -> None:
+    """Python hides most of them, and they say what a later release will break."""
+    for category in (DeprecationWarning, PendingDeprecationWarning):
+        warnings.filterwarnings("default", category=category)

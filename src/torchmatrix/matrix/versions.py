@@ -1,0 +1,37 @@
+"""--torch: each build of a matrix at several versions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torchmatrix.matrix.builds import name_of
+from torchmatrix.matrix.document import argument
+from torchmatrix.matrix.readers import read_torch
+from torchmatrix.model.build import LATEST, Build, Tree
+from torchmatrix.model.matrix import Matrix
+from torchmatrix.sources import source_of
+
+
+def with_versions(matrix: Matrix, texts: Sequence[str], flag: str) -> Matrix:
+    """A build's old name selects all of its versions. A baseline keeps the first."""
+    versions = [read_torch(argument(text.strip(), flag)) for text in texts]
+    builds: dict[str, Build] = {}
+    renamed = {}
+    for build in matrix.builds:
+        made = [at_version(build, each) for each in versions] if has_versions(build) else [build]
+        renamed[build.name] = made[0].name
+        for each in made:
+            earlier = builds.get(each.name, replace(each, aliases=()))
+            builds[each.name] = replace(earlier, aliases=earlier.aliases + each.aliases)
+    baselines = {device: renamed[name] for device, name in matrix.baselines.items()}
+    return replace(matrix, builds=tuple(builds.values()), baselines=baselines)
+
+
+def has_versions(build: Build) -> bool:
+    """False for one fixed install, wheel or tree."""
+    return source_of(build).installs and not build.wheel and build.tree == Tree()
+
+
+def at_version(build: Build, version: str) -> Build:
+    is_named_by_axes = build.name == name_of(build)
+    stem = name_of(replace(build, torch=LATEST)) if is_named_by_axes else build.name
+    return replace(build, name=f"{stem}-torch{version}", torch=version, aliases=(build.name,))

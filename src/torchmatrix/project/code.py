@@ -1,0 +1,122 @@
+"""What a workload's code imports and names, read without running it."""
+
+import ast
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchmatrix.model.case import Workload
+from torchmatrix.project.files import Size, size_of
+from torchmatrix.project.manifests import declared
+
+_NAMED = Size(bytes=2 << 30, files=20_000)  # a larger file or folder goes along only if listed
+_FIXED_TIME = ("blocked_autorange", "adaptive_autorange", "autorange", "do_bench")
+_CLOCKS = ("time", "perf_counter", "monotonic", "time_ns", "perf_counter_ns", "default_timer")
+
+
+@dataclass
+class Reach:
+    paths: set[Path] = field(default_factory=set)  # the file, its modules, and what they name
+    modules: set[str] = field(default_factory=set)  # the top-level ones that they import
+
+
+def import_folders(project: Path) -> list[Path]:
+    named = declared(project / "pyproject.toml").code_folders
+    folders = [Path(os.path.normpath(project / name)) for name in (*named, "src", ".")]
+    return [f for f in dict.fromkeys(folders) if f.is_dir() and f.is_relative_to(project)]
+
+
+def reach_of(workload: Workload) -> Reach:
+    reach = Reach()
+    if workload.file is None or workload.root is None:
+        return reach
+    file = Path(os.path.normpath(workload.file))
+    folders = [
+        file if file.is_dir() else file.parent,
+        *(import_folders(workload.root) if workload.project else ()),
+    ]
+    waiting = list(file.rglob("*.py")) if file.is_dir() else [file]
+    if workload.module == "loop":
+        words = shlex.split(workload.arguments["command"])
+        values = [word.rpartition("=")[2] for word in words]
+        waiting += _existing(values, [workload.start or file.parent])
+    while waiting:
+        path = Path(os.path.normpath(waiting.pop()))
+        if path in reach.paths or not path.is_relative_to(workload.root):
+            continue
+        reach.paths.add(path)
+        if path.is_dir():
+            waiting += path.rglob("*.py")
+        elif path.suffix == ".py":
+            waiting += _mentioned(path, folders, reach.modules)
+    return reach
+
+
+def names_data_beside(file: Path) -> bool:
+    """Whether it opens something by a path from its own folder."""
+    named = _existing(list(_texts(_parsed(file))), [file.parent])
+    return any(path.suffix != ".py" for path in named)
+
+
+def fixed_time_timer(file: Path) -> str | None:
+    """What a script repeats its work with for a fixed time, if it does."""
+    for node in ast.walk(_parsed(file) or ast.Pass()):
+        if (name := _called(node)) in _FIXED_TIME:
+            return name
+        if isinstance(node, ast.While) and any(_called(n) in _CLOCKS for n in ast.walk(node.test)):
+            return f"the loop on line {node.lineno}"
+        if isinstance(node, ast.Import) and any(alias.name == "pyperf" for alias in node.names):
+            return "pyperf"
+    return None
+
+
+def _called(node: ast.AST) -> str | None:
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "attr", None) or getattr(function, "id", None)
+
+
+def _parsed(file: Path) -> ast.AST | None:
+    try:
+        return ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):  # the build's Python may be newer than ours
+        return None
+
+
+def _texts(tree: ast.AST | None) -> Iterator[str]:
+    for node in ast.walk(tree or ast.Pass()):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
+
+
+def _mentioned(file: Path, folders: Sequence[Path], modules: set[str]) -> list[Path]:
+    """Adds to `modules` too."""
+    tree = _parsed(file)
+    if tree is None:
+        return list(folders[0].glob("*.py"))
+    imported, packages = set(), []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imported |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            imported.add((node.module or "").partition(".")[0])
+            names = [node.module.partition(".")[0]] if node.module else [a.name for a in node.names]
+            if 0 < node.level <= len(file.parents):
+                packages += _existing(names, [file.parents[node.level - 1]])
+    modules |= imported
+    return [*packages, *_existing([*imported, *_texts(tree)], folders)]
+
+
+def _existing(names: Sequence[str], folders: Sequence[Path]) -> list[Path]:
+    inside = [n for n in set(names) if 0 < len(n) < 200 and n.isprintable()]
+    inside = [n for n in inside if n.strip("./") and n[0] != "/" and ".." not in n]
+    paths = [folder / each for folder in folders for n in inside for each in (n, f"{n}.py")]
+    return [p for p in paths if _exists(p) and size_of(p, _NAMED).fits(_NAMED)]
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except (OSError, UnicodeError):  # a text that could be no file's name here
+        return False

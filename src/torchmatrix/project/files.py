@@ -1,0 +1,84 @@
+"""The files of a folder that are the user's own, and how many of them can go to the workers."""
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchmatrix.system.paths import cache
+
+_NO_PART = (".git", ".hg", "__pycache__", "node_modules")
+# A folder that holds one of these is an environment, a tool's cache, or a result of ours.
+_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".torchmatrix-export", "rounds/0001.json")
+
+
+@dataclass(frozen=True, order=True)
+class Size:
+    bytes: int = 0
+    files: int = 0
+
+    def __add__(self, other: "Size") -> "Size":
+        return Size(self.bytes + other.bytes, self.files + other.files)
+
+    def fits(self, room: "Size") -> bool:
+        return self.bytes <= room.bytes and self.files <= room.files
+
+
+ROOM = Size(bytes=500_000_000, files=20_000)  # every build gets a copy of its own
+
+
+def entries_of(folder: Path) -> list[Path]:
+    """Without links that lead nowhere or in a circle, and without sockets and their like."""
+
+    def is_part(path: Path) -> bool:
+        if path.name in _NO_PART or not os.access(path, os.R_OK):
+            return False
+        if not path.is_dir():
+            return path.is_file()
+        real = path.resolve()
+        is_circle = any(above.resolve().is_relative_to(real) for above in path.parents)
+        is_marked = any(os.access(path / mark, os.F_OK) for mark in _MARKS)
+        return not (is_circle or is_marked or real == cache())
+
+    return sorted(filter(is_part, folder.iterdir())) if os.access(folder, os.X_OK) else []
+
+
+def files_in(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    for entry in entries_of(path):
+        yield from files_in(entry)
+
+
+def size_of(path: Path, room: Size) -> Size:
+    """It stops counting once the room is exceeded."""
+    total = Size()
+    for file in files_in(path):
+        total += Size(file.stat().st_size, 1)
+        if not total.fits(room):
+            break
+    return total
+
+
+@dataclass
+class Choice:
+    taken: list[Path] = field(default_factory=list)
+    left_out: list[Path] = field(default_factory=list)
+    size: Size = Size()
+
+    def add_from(self, folder: Path, apart: Collection[Path]) -> None:
+        """The smallest first. A folder of data goes whole or not at all, since half would mislead.
+
+        What is `apart` reaches the workers in another way.
+        """
+        entries = [path for path in entries_of(folder) if path not in apart]
+        for size, path in sorted((size_of(path, ROOM), path) for path in entries):
+            holds_apart = any(other.is_relative_to(path) for other in apart)
+            if not holds_apart and (self.size + size).fits(ROOM):
+                self.taken.append(path)
+                self.size += size
+            elif path.is_dir() and (holds_apart or any(path.glob("*.py"))):
+                self.add_from(path, apart)
+            else:
+                self.left_out.append(path)

@@ -1,0 +1,99 @@
+"""Finds a workload's project, the folder that workers get, and the one that they start in."""
+
+import os
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from torchmatrix.model.case import Workload
+from torchmatrix.model.errors import InputError
+from torchmatrix.project.code import import_folders, names_data_beside
+
+Chosen = Path | Literal["none"] | None  # the matrix's `project`; None is to look for it
+_LESSER_MARKS = (
+    "pylock.toml",
+    "requirements.txt",
+    "environment.yml",
+    "environment.yaml",
+    "setup.py",
+)
+
+
+def find_project(folder: Path, named_from: Path) -> Path | None:
+    """The nearest pyproject.toml. Lesser marks count up to the repository, or where we were run."""
+    upwards = [folder, *folder.parents]
+    for each in upwards:
+        if (manifest := each / "pyproject.toml").is_file():
+            # A file that is tried out in our own checkout needs nothing of it.
+            return None if b'name = "torchmatrix"' in manifest.read_bytes() else each
+    tops = [each for each in upwards if each == named_from or (each / ".git").exists()]
+    for each in upwards[: upwards.index(tops[-1]) + 1] if tops else [folder]:
+        if any((each / name).is_file() for name in _LESSER_MARKS):
+            return each
+    return None
+
+
+def placed(workload: Workload, chosen: Chosen) -> Workload:
+    if workload.folder is None or workload.named_from is None:
+        return workload
+    folder, named_from = (Path(os.path.normpath(p)) for p in (workload.folder, workload.named_from))
+    project = chosen if isinstance(chosen, Path) else None
+    if chosen is None:
+        project = find_project(folder, named_from)
+    if project and not folder.is_relative_to(project):
+        raise InputError(f"{workload.name} is outside the project", 'change "project", or move it')
+    is_new_kind = workload.module in ("loop", "pytest")
+    root = project or folder
+    if is_new_kind and root.is_relative_to(named_from) and _names_a_file(workload, named_from):
+        root = named_from
+    start = named_from if named_from.is_relative_to(root) else folder
+    expects_own_folder = workload.files or (workload.file and names_data_beside(workload.file))
+    if expects_own_folder and not is_new_kind:
+        start = folder
+    workload = replace(
+        workload,
+        project=project,
+        needs_project=is_new_kind or isinstance(chosen, Path),
+        root=root,
+        start=start,
+    )
+    return _from_start(workload, start)
+
+
+def _names_a_file(workload: Workload, folder: Path) -> bool:
+    """Whether an argument of the script is a path from that folder."""
+    words = shlex.split(workload.arguments.get("command", ""))[1:]
+    values = [word.rpartition("=")[2] for word in words]
+    return any(value and value[0] != "/" and os.access(folder / value, os.F_OK) for value in values)
+
+
+def _from_start(workload: Workload, start: Path) -> Workload:
+    """With its file named as the user would from that folder."""
+    words = shlex.split(workload.arguments.get("command", ""))
+    if words[:1] == ["-m"]:
+        return replace(workload, file=_module_file(words[1], start, workload.project))
+    if workload.file is None:
+        return workload
+    path = f"./{os.path.relpath(workload.file, start)}"
+    if workload.module == "pytest":
+        return replace(workload, arguments={**workload.arguments, "path": path})
+    if workload.folder == workload.named_from:
+        return workload
+    if workload.module == "loop":
+        words[0] = path
+    elif workload.module == "command":
+        words[1] = path
+    else:
+        return workload
+    return replace(workload, arguments={**workload.arguments, "command": shlex.join(words)})
+
+
+def _module_file(module: str, start: Path, project: Path | None) -> Path | None:
+    """None for one that a requirement brings."""
+    for folder in (start, *(import_folders(project) if project else ())):
+        base = folder.joinpath(*module.split("."))
+        for path in (base / "__main__.py", base.with_suffix(".py")):
+            if path.is_file():
+                return path
+    return None

@@ -1,0 +1,127 @@
+"""The copy of a project that workers run in."""
+
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchmatrix.model.case import Workload
+from torchmatrix.model.errors import InputError
+from torchmatrix.model.names import digest
+from torchmatrix.model.protocol import IMPORT_PATHS
+from torchmatrix.project.code import import_folders, reach_of
+from torchmatrix.project.dependencies import dependencies_of
+from torchmatrix.project.files import ROOM, Choice, entries_of, files_in
+from torchmatrix.project.lines import shown
+from torchmatrix.project.manifests import declared
+from torchmatrix.system.paths import file_digest
+
+_DIGESTED_BYTES = 16 << 20
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Contents:
+    paths: list[Path]
+    note: str | None  # of what is left out
+
+
+def place_in_snapshot(path: Path, root: Path) -> str:
+    """Two levels down, so that a mount at ../data or ../../data can be linked in its place."""
+    return os.path.normpath(Path("_", root.name or "_", os.path.relpath(path, root)))
+
+
+def own_files(workload: Workload) -> list[Path]:
+    """What its code imports or names, and what it lists. These are never left out."""
+    return [*reach_of(workload).paths, *(Path(os.path.normpath(each)) for each in workload.files)]
+
+
+def contents_of(root: Path, workloads: Sequence[Workload], mounts: Sequence[Path]) -> Contents:
+    needed = [path for workload in workloads for path in own_files(workload)]
+    needed = [path for path in needed if not _is_under(path, mounts) or _is_under(root, mounts)]
+    if Path.home().is_relative_to(root):
+        note = "The workload is in your home folder, so it sees only the files that its code names."
+        return Contents(needed, note)
+    choice = Choice()
+    choice.add_from(root, apart=mounts)
+    names = [os.path.relpath(path, root) for path in choice.left_out if not _is_under(path, needed)]
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    note = (
+        f"The workload does not see {', '.join(names[:_MOST_NAMED])}{more}: each build gets a copy "
+        f"of its folder, of up to {ROOM.bytes / 1e6:.0f} MB and {ROOM.files:,} files. "
+        '--mount PATH, or "mounts" in the matrix file, gives more without a copy.'
+    )
+    return Contents([*choice.taken, *needed], note if names else None)
+
+
+def write_snapshot(
+    snapshot: Path, root: Path, workloads: Sequence[Workload], mounts: Sequence[Path]
+) -> str | None:
+    """For workloads that share a root. Gives a note of what is left out, if anything is."""
+    (snapshot / place_in_snapshot(root, root)).mkdir(parents=True)
+    for mount in mounts:  # so that a path from the workload's folder leads there too
+        place = place_in_snapshot(mount, root)
+        if not (place.startswith("..") or root.is_relative_to(mount) or _is_nested(mount, mounts)):
+            (snapshot / place).parent.mkdir(parents=True, exist_ok=True)
+            (snapshot / place).symlink_to(mount)
+    contents = contents_of(root, workloads, mounts)
+    for path in contents.paths:
+        copy_tree(path, snapshot / place_in_snapshot(path, root))
+    projects = [each.project for each in workloads if each.project]
+    projects += [
+        path for path in dependencies_of(workloads).importable if path.is_relative_to(root)
+    ]
+    _make_importable(snapshot, root, list(dict.fromkeys(projects)))
+    return contents.note
+
+
+def _make_importable(snapshot: Path, root: Path, projects: Sequence[Path]) -> None:
+    """As an editable install does, so that an edit rebuilds nothing."""
+    folders = [place_in_snapshot(f, root) for each in projects for f in import_folders(each)]
+    for project in projects:
+        about = declared(project / "pyproject.toml")
+        if about.name:  # a package may ask importlib.metadata for its own version
+            name = "".join(c if c.isalnum() else "_" for c in about.name)
+            record = snapshot / "metadata" / f"{name}-0.dist-info"
+            record.mkdir(parents=True, exist_ok=True)
+            text = f"Metadata-Version: 2.1\nName: {about.name}\nVersion: {about.version or 0}\n"
+            (record / "METADATA").write_text(text, encoding="utf-8")
+            folders.append("metadata")
+    (snapshot / IMPORT_PATHS).write_text(json.dumps(list(dict.fromkeys(folders))))
+
+
+def copy_tree(source: Path, target: Path) -> None:
+    """With its empty folders, and with links followed."""
+    try:
+        if target.is_symlink():  # a mount
+            return
+        if source.is_dir():
+            target.mkdir(parents=True, exist_ok=True)
+            for entry in entries_of(source):
+                copy_tree(entry, target / entry.name)
+        elif not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, target)
+    except OSError as error:
+        raise InputError(f"cannot copy the workload's file {shown(source)}: {error}") from None
+
+
+def files_digest(paths: Sequence[Path], folder: Path) -> str:
+    """Changes when the files do. A large one is known by its size."""
+    files = sorted({file for path in paths for file in files_in(path)})
+    sizes = [file.stat().st_size for file in files]
+    contents = {
+        os.path.relpath(file, folder): size > _DIGESTED_BYTES or file_digest(file)
+        for file, size in zip(files, sizes, strict=True)
+    }
+    return digest(contents, sizes)
+
+
+def _is_under(path: Path, folders: Sequence[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
+def _is_nested(mount: Path, mounts: Sequence[Path]) -> bool:
+    return any(other in mount.parents for other in mounts)

@@ -1,0 +1,36 @@
+"""The tests of a pytest workload, which only pytest can list, and only inside a build."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from torchmatrix.measure.worker import Worker, WorkerSpec
+from torchmatrix.model.case import Case, Workload
+from torchmatrix.model.errors import InputError, TorchmatrixError, unknown
+from torchmatrix.model.protocol import Failure
+
+
+def with_tests(workload: Workload, specs: Sequence[WorkerSpec]) -> Workload:
+    """Each test becomes a value of the param `test`. The first build that can list them does."""
+    if workload.module != "pytest":
+        return workload
+    failures = []
+    for spec in specs:
+        with closing(Worker(spec)) as worker:
+            try:
+                worker.restart()()
+                tests = worker.open(Case(workload, {}, {"device": "cpu"}), checking=False)().tests
+            except Failure as failure:
+                failures.append(f"{failure.reason}\n{failure.detail}".strip())
+                continue
+        return replace(workload, params={"test": _chosen(tests, workload.arguments.get("only"))})
+    raise TorchmatrixError(f"cannot list the tests of {workload.name}: {failures[0]}")
+
+
+def _chosen(tests: tuple[str, ...], only: str | None) -> tuple[str, ...]:
+    if only is None:
+        return tests
+    chosen = tuple(t for t in tests if t == only or t.startswith((f"{only}[", f"{only}::")))
+    if not chosen:
+        raise InputError(unknown("test", only, tests))
+    return chosen

@@ -1,0 +1,14 @@
+"""Where this user keeps Hugging Face models."""
+
+from pathlib import Path
+
+from torchmatrix.system.clients import first_variable
+
+
+def hub_cache() -> Path | None:
+    """As huggingface_hub finds it, which is too slow to import for this. Its token is elsewhere."""
+    caches = first_variable("XDG_CACHE_HOME") or "~/.cache"
+    home = first_variable("HF_HOME") or f"{caches}/huggingface"
+    chosen = first_variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
+    path = Path(chosen).expanduser().absolute()
+    return path if path.is_dir() else None

@@ -1,0 +1,100 @@
+"""A user's folder, data and packages, in real PyTorch on both engines."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from support.cli import bench, torchmatrix, write
+
+OWN_FILES = """
+    import glob, os, torch
+
+    def setup(device, use):
+        def cached():
+            if not os.path.exists("features.cache"):
+                torch.save(torch.ones(4) * ord(os.environ["SIDE"]), "features.cache")
+            return torch.load("features.cache")
+
+        found = {
+            "glob": lambda: len(glob.glob("da*/*.txt")),
+            "accent": lambda: int(open("donn" + "ées.txt").read()),
+            "mount": lambda: int(open(os.environ["DATA"] + "/private").read()),
+            "beside": lambda: int(open("../outside/private").read()),
+            "hub": lambda: int(open(os.environ["HF_HUB_CACHE"] + "/model").read()),
+        }
+        return cached if use == "cache" else {"step": int, "samples": found[use]()}
+    """
+
+
+def test_a_workload_sees_its_folder_mounts_and_models_and_no_other_builds_files(real, monkeypatch):
+    write("work/w.py", OWN_FILES)
+    texts = {"work/data/a.txt": "", "work/data/b.txt": "", "work/données.txt": "3"}
+    for name, text in {**texts, "outside/private": "4", "hf/hub/model": "5"}.items():
+        write(name, text)
+    Path("outside/private").chmod(0o600)
+    if os.getuid() == 0:
+        os.chown("outside/private", 1234, 1234)
+    monkeypatch.setenv("HF_HOME", str(Path("hf").absolute()))
+    monkeypatch.delenv("HF_HUB_CACHE", raising=False)
+    data = Path("outside").absolute()
+    builds = ", ".join(f"{s}: {{{real}, env: {{SIDE: {s}, DATA: '{data}'}}}}" for s in "ab")
+    expected = {"glob": 2, "accent": 3, "mount": 4, "beside": 4, "hub": 5}
+    uses = ", ".join([*expected, "cache"])
+    workload = f"{{file: work/w.py, params: {{use: [{uses}]}}}}"
+    write("matrix.yaml", f"builds: {{{builds}}}\nmounts: outside\nworkloads: {workload}")
+    result = bench()
+    assert {use: result.cell("b", use)["timing"]["work"]["samples"] for use in expected} == expected
+    assert result.cell("b", "cache")["agreement"]["kind"] == "differs"
+    assert not Path("work/features.cache").exists()
+
+
+def test_a_container_says_what_it_took_away_and_how_to_give_it_back(image):
+    write("outside/data", "")
+    write(
+        "work/w.py",
+        f"""
+        import socket
+
+        def setup(device, use):
+            if use == "network":
+                socket.gethostbyname("models.example.invalid")
+            open("{Path("outside").absolute()}/data", "w") if use == "write" else open("/no/such")
+        """,
+    )
+    write(
+        "matrix.yaml",
+        f"builds: {{a: {{source: existing, image: '{image}'}}}}\nmounts: outside\n"
+        "workloads: {file: work/w.py, params: {use: [network, write, read]}}",
+    )
+    result = bench(status=1)
+    assert '"network: true"' in result.cell("a", "network")["outcome"]["reason"]
+    assert "mounts are read-only" in result.cell("a", "write")["outcome"]["reason"]
+    assert "we took away all files" in result.cell("a", "read")["outcome"]["reason"]
+
+
+@pytest.mark.slow_in_docker
+def test_pins_are_kept_unless_torch_needs_another_and_an_edit_rebuilds_nothing(engine):
+    write("libs/foo/foo.py", "VALUE = 6")
+    write("libs/foo/pyproject.toml", '[project]\nname = "foo"\nversion = "1"')
+    write("requirements.txt", "torch==2.6.0\nsympy==1.13.1\nsix==1.15.0\n./libs/foo\n-e .")
+    write("w.py", "import foo, six\ndef setup(device): return {'step': int, 'samples': foo.VALUE}")
+    write("matrix.yaml", "builds: {a: {source: conda, blas: openblas}}\nworkloads: w.py")
+    result = bench("--engine", engine)
+    assert result.cell("a")["timing"]["work"]["samples"] == 6
+    assert result.builds["a"]["fingerprint"]["packages"]["six"] == "1.15.0"
+    assert "let go: torch==2.6.0" in result.markdown
+    assert "in place of ==1.13.1" in result.markdown
+    write("w.py", "def setup(device): return int")
+    assert "Step " not in torchmatrix("build", "--engine", engine)
+
+
+def test_a_package_that_cannot_be_had_is_named_with_its_line(quick):
+    write("requirements.txt", "numpy\nsix==0.0.404")
+    write("w.py", "def setup(device): return int")
+    write("matrix.yaml", f"builds: {{a: {{{quick}}}}}")
+    assert "cannot install requirements.txt:2 (six)" in torchmatrix(
+        "build", "--workload=loop:w.py", status=1
+    )
+    # Such a file ran before projects were looked for, so it still does.
+    assert "runs without the project's dependencies" in bench("--workload=w.py").markdown

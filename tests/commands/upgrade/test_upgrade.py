@@ -1,0 +1,121 @@
+"""Wheels of a torch that is only a version number show the command; slow tests use real ones."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from support.actions import run_steps
+from support.cli import ROOT, bench, torchmatrix, write
+from support.servers import served, wheel
+
+WORK = """
+    import time, warnings, torch
+
+    def setup(device, how):
+        is_new = torch.__version__ >= "2.2"
+        warnings.warn("as ever, since " + torch.__version__)
+        if is_new and how == "fails":
+            raise ValueError("no longer taken")
+        if is_new:
+            warnings.warn("f is going away", DeprecationWarning)
+        return lambda: time.sleep(0.002 if is_new else 0.004) or (is_new and how == "differs")
+    """
+
+
+@pytest.fixture
+def project(tmp_path, sandbox, monkeypatch):
+    for version in ("2.1.2", "2.2.2"):
+        wheel(tmp_path / "index/torch", version, python="311")
+    write("app/requirements.txt", "torch==2.1.2")
+    write("app/work.py", WORK)
+    monkeypatch.chdir("app")
+    with served(tmp_path / "index") as url:
+        write("matrix.yaml", f"builds: {{own: {{index: '{url}'}}}}\nworkloads: work.py")
+        yield
+
+
+def upgrade(how, *flags, status=0):
+    flags = "--engine=local", f"--sweep=how={how}", "--out=run", "--budget=8", *flags
+    return " ".join(torchmatrix("upgrade", *flags, status=status).split())
+
+
+def git(*words):
+    subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@t", *words], check=True)
+
+
+def test_a_safe_upgrade_gives_its_gain_and_only_the_warnings_that_are_new(project):
+    printed = upgrade("fine", "--to=2.2.2")
+    assert "Safe: torch 2.1.2 → 2.2.2. It is faster" in printed
+    assert "Outputs: identical" in printed
+    assert "New warning: DeprecationWarning: f is going away" in printed
+    assert "as ever" not in printed
+    assert len(Path("run/upgrade.md").read_text().splitlines()) < 15
+    torchmatrix("bench", "--resume=run", "--budget=1")
+
+
+def test_a_new_error_is_not_safe_and_its_command_finds_the_release(project):
+    printed = upgrade("fails", "--to=2.2.2", status=4)
+    assert "Not safe: torch 2.1.2 → 2.2.2. The cause: ValueError: no longer taken" in printed
+    command = printed.rpartition("torchmatrix ")[2].split()
+    assert "began to fail in 2.2.2" in " ".join(torchmatrix(*command).split())
+
+
+def test_a_changed_lock_is_compared_with_the_one_at_a_ref(project):
+    git("init", "-q")
+    git("add", ".")
+    git("commit", "-qm", "start")
+    assert "Nothing to check" in upgrade("differs", "--base=HEAD")
+    assert 'no "absent"' in upgrade("differs", "--base=absent", status=2)
+    write("requirements.txt", "torch==2.2.2")
+    printed = upgrade("differs", "--base=HEAD", status=4)
+    assert "Not safe: the change of the lock (torch 2.1.2 → 2.2.2)" in printed
+    assert "explain --outputs own-torch2.1.2 own-torch2.2.2" in printed
+
+
+def test_a_project_that_does_not_pin_torch_is_told_what_to_do(project):
+    write("requirements.txt", "torch>=2")
+    assert "requirements.txt does not pin one version" in upgrade("fine", "--to=2.2", status=2)
+
+
+def test_bench_takes_versions_from_a_flag(project):
+    result = bench("own", "--torch=2.1.2,2.2.2", "--engine=local", "--sweep=how=fine")
+    assert result.compared("own-torch2.2.2")["baseline"] == "own-torch2.1.2"
+
+
+@pytest.mark.slow
+def test_the_action_judges_a_pull_request_that_changes_the_lock(project, tmp_path):
+    write("work.py", WORK.replace("how)", "how='fails')"))
+    git("init", "-q")
+    git("add", ".")
+    git("commit", "-qm", "start")
+    write("requirements.txt", "torch==2.2.2")
+    action = yaml.safe_load((ROOT / ".github/actions/bench/action.yml").read_text())
+    inputs = {name: value.get("default", "") for name, value in action["inputs"].items()}
+    inputs |= {"matrix": "matrix.yaml", "base": "HEAD", "engine": "local", "token": ""}
+    context = {"inputs": inputs, "github": {"job": "check"}}
+    env = {"GITHUB_ACTION_PATH": ROOT / ".github/actions/bench"}
+    statuses, _ = run_steps(action["runs"]["steps"], Path.cwd(), context, env, tmp_path)
+    assert list(statuses.values()) == [0, 0, 0, 4]
+    assert Path("../app-temp/STEP_SUMMARY").read_text().startswith("**Not safe")
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_a_later_release_refuses_is_not_safe(engine):
+    write(
+        "w.py",
+        """
+        import argparse, io, torch
+
+        def setup(device):
+            saved = io.BytesIO()
+            torch.save({"flags": argparse.Namespace(rate=1), "weight": torch.ones(8)}, saved)
+            return lambda: torch.load(io.BytesIO(saved.getvalue()))["weight"]
+        """,
+    )
+    write("requirements.txt", "torch==2.3.1")
+    flags = "cpu-conda", "--to=2.6.0", "--workload=w.py", f"--engine={engine}"
+    printed = " ".join(torchmatrix("upgrade", *flags, status=4).split())
+    assert "Not safe: torch 2.3.1 → 2.6.0" in printed
+    assert "argparse.Namespace" in printed
