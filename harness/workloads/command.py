@@ -13,7 +13,6 @@ from pathlib import Path
 
 from ..failures import as_they_know_it, hint
 from ..protocol import misuse, skipped
-from .steps import Parts
 
 _SHOWN = 3000  # characters of what it printed
 
@@ -25,7 +24,7 @@ def setup(
     figure: str = "",
     better: str = "lower",
     timer: str = "",
-) -> Parts:
+) -> dict[str, object]:
     """`timer` is what the script runs for a fixed time with, if it does."""
     if timer and not figure:
         raise skipped(

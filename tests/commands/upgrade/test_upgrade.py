@@ -1,6 +1,5 @@
 """Wheels of a torch that is only a version number show the command; slow tests use real ones."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,6 +7,7 @@ import yaml
 
 from support.actions import run_steps
 from support.cli import ROOT, bench, torchmatrix, write
+from support.repos import commit, git
 from support.servers import served, wheel
 
 WORK = """
@@ -41,10 +41,6 @@ def upgrade(how, *flags, status=0):
     return " ".join(torchmatrix("upgrade", *flags, status=status).split())
 
 
-def git(*words):
-    subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@t", *words], check=True)
-
-
 def test_a_safe_upgrade_gives_its_gain_and_only_the_warnings_that_are_new(project):
     printed = upgrade("fine", "--to=2.2.2")
     assert "Safe: torch 2.1.2 → 2.2.2. It is faster" in printed
@@ -63,9 +59,8 @@ def test_a_new_error_is_not_safe_and_its_command_finds_the_release(project):
 
 
 def test_a_changed_lock_is_compared_with_the_one_at_a_ref(project):
-    git("init", "-q")
-    git("add", ".")
-    git("commit", "-qm", "start")
+    git(".", "init")
+    commit(".")
     assert "Nothing to check" in upgrade("differs", "--base=HEAD")
     assert 'no "absent"' in upgrade("differs", "--base=absent", status=2)
     write("requirements.txt", "torch==2.2.2")
@@ -87,9 +82,8 @@ def test_bench_takes_versions_from_a_flag(project):
 @pytest.mark.slow
 def test_the_action_judges_a_pull_request_that_changes_the_lock(project, tmp_path):
     write("work.py", WORK.replace("how)", "how='fails')"))
-    git("init", "-q")
-    git("add", ".")
-    git("commit", "-qm", "start")
+    git(".", "init")
+    commit(".")
     write("requirements.txt", "torch==2.2.2")
     action = yaml.safe_load((ROOT / ".github/actions/bench/action.yml").read_text())
     inputs = {name: value.get("default", "") for name, value in action["inputs"].items()}
