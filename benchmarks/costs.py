@@ -22,6 +22,7 @@ from torchmatrix.engines.docker.engine import DockerEngine
 from torchmatrix.engines.scripts import write_certificates
 from torchmatrix.matrix.load import load_matrix
 from torchmatrix.measure.groups import MemoryBudget
+from torchmatrix.measure.pace import USUAL_TURNS
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.model.variation import Variation
 from torchmatrix.runner.runner import open_runner
@@ -91,7 +92,7 @@ def container(folder: Path) -> Result:
         specs = [runner.worker_spec(here), in_docker.worker_spec(inside)]
         with closing(Rounds(specs, cases, run, MemoryBudget(math.inf))) as rounds:
             for number in range(1, run.plan.looks[1] + 1):
-                latest = rounds.measure(number, [cases[0].name], run.plan.turns)
+                latest = rounds.measure(number, [cases[0].name], USUAL_TURNS)
                 run = replace(run, rounds=(*run.rounds, latest))
     [found] = analyse(run).comparisons
     assert found.low and found.high

@@ -1,24 +1,49 @@
+import math
+import random
 from dataclasses import replace
 
 import pytest
 
 from support.runs import empty_run
-from torchmatrix.measure.pace import pace
+from torchmatrix.measure.pace import first_turns, pace
 from torchmatrix.model.run import Round, Sample
 
 
-@pytest.mark.parametrize(
-    ("left", "turns"),
-    [
-        pytest.param(100, 20, id="plenty"),
-        pytest.param(31, 10, id="the most with which twelve rounds fit"),
-        pytest.param(20, 10, id="twelve do not fit, so a third of a round is timed"),
-        pytest.param(8.5, 8, id="but five rounds come first"),
-        pytest.param(1, 6, id="never fewer than six"),
-    ],
-)
-def test_turns_follow_from_the_time_that_is_left(left, turns):
-    sample = Sample("a", "case", (0.1,) * 6, 1, 0.1)
-    rounds = Round(1, 2.62, (sample,)), Round(2, 5, (sample,))
-    run = replace(empty_run(["a"]), rounds=rounds)
-    assert pace(run, 2, 6, left) == (turns, pytest.approx(2.02 + 0.1 * turns))
+def measured(turn_noise, luck=0.0, gap=1.0, overhead=4):
+    """Four rounds of twenty turns."""
+    rng, rounds = random.Random(0), []
+    for number in range(1, 5):
+        level = gap * math.exp(luck * (-1) ** number)
+        times = tuple(0.03 * level * rng.lognormvariate(0, turn_noise) for _ in range(20))
+        samples = Sample("a", "case", (0.03,) * 20, 1, 0.1), Sample("b", "case", times, 1, 0.1)
+        rounds.append(Round(number, overhead + 0.6 + sum(times), samples))
+    return replace(empty_run(["a", "b"]), rounds=tuple(rounds))
+
+
+def turns(run, left=120):
+    return pace(run, 4, 20, left)[0]
+
+
+def test_time_goes_to_turns_where_they_are_noisy_and_to_processes_where_those_have_luck():
+    assert turns(measured(turn_noise=0.2)) >= 30
+    assert turns(measured(turn_noise=0.2, luck=0.3)) <= 10
+
+
+def test_a_costly_start_is_spread_over_more_turns():
+    assert turns(measured(0.2, overhead=8)) > turns(measured(0.2, overhead=0.5))
+
+
+@pytest.mark.parametrize("run", [measured(0.01), measured(0.08, gap=2)], ids=["quiet", "plain"])
+def test_what_a_few_turns_will_settle_gets_no_more(run):
+    assert turns(run) == 6
+
+
+def test_the_rounds_that_a_verdict_needs_come_first():
+    count, seconds = pace(measured(0.2), 4, 20, left=4.7)
+    assert count <= 10
+    assert seconds == pytest.approx(4 + 0.06 * count, rel=0.02)
+
+
+def test_the_first_round_is_as_full_as_the_budget_allows():
+    run = empty_run(["a", "b"])
+    assert [first_turns(run, seconds) for seconds in (1, 30, 150)] == [6, 12, 20]

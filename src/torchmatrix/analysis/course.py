@@ -26,6 +26,7 @@ class Pacing:
 
     settled: int = 0  # steps to run before any is timed
     period: int | None = None  # the timed steps should be a multiple of this
+    seen: int | None = None  # the steps that every long run has lasted
 
 
 class Courses:
@@ -53,13 +54,14 @@ class Courses:
     def pacing(self, case: str) -> Pacing:
         courses = [self.course(build, case) for build in self._traces[case]]
         if any(course.failure for course in courses):  # rounds must stay short
-            return Pacing()
+            return Pacing(seen=0)
         periods = [course.period for course in courses if course.period]
         period = None
         if periods:
             common = math.lcm(*periods)
             period = common if common <= 4 * max(periods) else max(periods)
-        return Pacing(max((course.settled for course in courses), default=0), period)
+        seen = min((traces[0].steps for traces in self._traces[case].values()), default=None)
+        return Pacing(max((course.settled for course in courses), default=0), period, seen)
 
     def steps_to_confirm(self, build: str, case: str) -> int:
         """For a second long run, if the first showed what may have been the machine's doing."""

@@ -47,7 +47,9 @@ def allowance_for(
     return Allowance(seconds, max(due.values()), tuple(due) if len(due) < len(builds) else ())
 
 
-def long_run(opened: OpenCase, allowance: Allowance, turn_seconds: float) -> list[Trace]:
+def long_run(
+    opened: OpenCase, allowance: Allowance, turn_seconds: float
+) -> tuple[list[Trace], list[Lap]]:
     """Follows the first call."""
     laps: list[Lap] = []
     steps, seconds, allowed, is_cut = 1, 0.0, allowance.seconds, True
@@ -81,9 +83,8 @@ def long_run(opened: OpenCase, allowance: Allowance, turn_seconds: float) -> lis
         times = [median(each.turns[name].seconds for each in laps[-3:]) for name in lap.turns]
         steps = min(steps_for(times, turn_seconds), 8 * steps)
     cut_at = allowance.seconds if is_cut else None
-    return [
-        replace(t, cut_at=cut_at, is_repeat=bool(allowance.steps)) for t in _traces(opened, laps)
-    ]
+    traces = _traces(opened, laps)
+    return [replace(t, cut_at=cut_at, is_repeat=bool(allowance.steps)) for t in traces], laps
 
 
 def _is_unsettled(opened: OpenCase, laps: Sequence[Lap]) -> bool:

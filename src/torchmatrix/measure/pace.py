@@ -1,8 +1,24 @@
-"""How long the next round's turns go on. It reads only the clock, never which build was faster."""
+"""How many turns the next round has. It reads the clock and the noise, never who was faster."""
 
-from torchmatrix.model.run import Round, Run
+import math
+from statistics import fmean
+
+from torchmatrix.analysis.intervals import quantile
+from torchmatrix.analysis.noise import Noise, noises
+from torchmatrix.model.run import Plan, Round, Run
 
 LEAST_TURNS = 6
+USUAL_TURNS = 20
+_FIRST_SHARE = 0.3  # of the budget that is guessed to go to timed steps
+_TYPICAL_ALPHA = 0.005  # of one interval
+_TO_SPARE = 0.7  # an interval is planned this much narrower than a verdict needs
+
+
+def first_turns(run: Run, seconds: float) -> int:
+    """Before anything is known. Rounds count alike, so a thin one would outweigh the rest."""
+    plan, cells = run.plan, len(run.builds) * len(run.cases)
+    fitting = _FIRST_SHARE * seconds / plan.looks[0] / cells / plan.turn_seconds
+    return max(LEAST_TURNS, 2 * int(min(fitting, USUAL_TURNS, plan.turns) / 2))
 
 
 def pace(run: Run, done: int, turns: int, left: float) -> tuple[int, float]:
@@ -10,23 +26,40 @@ def pace(run: Run, done: int, turns: int, left: float) -> tuple[int, float]:
 
     `turns` is what the last round had, and `left` the seconds that remain.
     """
-    plan = run.plan
+    plan, so_far = run.plan, len(run.rounds)
     per_turn = max(run.rounds[-1].timed_seconds / turns, 1e-6)
     # The lesser of two, since some rounds also start containers, check outputs or time imports.
     overhead = min(map(_overhead, run.rounds[-min(done, 2) :]))
-    overhead /= 2 if done == 1 else 1
+    found = list(noises(run))
 
-    def fitting(rounds: int) -> float:
-        return (left / max(rounds - len(run.rounds), 1) - overhead) / per_turn
+    def rounds_with(count: int) -> int:
+        return so_far + int(min(max(left, 0) / (overhead + count * per_turn), plan.looks[-1]))
 
-    wanted = fitting(plan.looks[0])
-    if wanted < LEAST_TURNS and done > 1:
-        # The first look is out of reach, and a few more thin rounds would be mostly start-up.
-        wanted = min(overhead / 2 / per_turn, fitting(plan.least_rounds))
-    chosen = min(plan.turns, max(LEAST_TURNS, 2 * int(wanted / 2)))
+    def width(noise: Noise, count: int, rounds: int) -> float:
+        """Half of the interval's, at the end."""
+        each = noise.process + noise.turns * turns / count
+        error = math.sqrt(noise.so_far + (rounds - so_far) * each) / rounds
+        return quantile(rounds - 1, _TYPICAL_ALPHA) * error
+
+    counts = range(LEAST_TURNS, plan.turns + 1, 2)
+    possible = [n for n in counts if rounds_with(n) >= max(plan.least_rounds, so_far + 1)]
+    chosen = LEAST_TURNS
+    if found and possible:
+        chosen = min(possible, key=lambda n: fmean(width(x, n, rounds_with(n)) for x in found))
+        # No more than settles every case by the next interim analysis.
+        look = next((look for look in plan.looks if look > so_far), so_far + 1)
+        enough = (n for n in counts if all(width(x, n, look) <= _wanted(x, plan) for x in found))
+        chosen = min(chosen, next(enough, chosen))
     return chosen, overhead + chosen * per_turn
 
 
+def _wanted(noise: Noise, plan: Plan) -> float:
+    """Narrow enough to fit within the margin, or to leave 1 out."""
+    margin = math.log1p(plan.margin)
+    return _TO_SPARE * min(max(margin - noise.gap, noise.gap), math.log1p(plan.precision))
+
+
 def _overhead(finished: Round) -> float:
-    """Without its long runs, which later rounds do not have."""
-    return max(finished.seconds - finished.timed_seconds - finished.phases.get("long runs", 0), 0)
+    """Without what only the first rounds have."""
+    once = sum(finished.phases.get(phase, 0) for phase in ("long runs", "outputs", "allocator"))
+    return max(finished.seconds - finished.timed_seconds - once, 0)

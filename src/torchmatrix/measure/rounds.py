@@ -30,7 +30,7 @@ from torchmatrix.model.run import (
 )
 
 _STEADY_TRIALS = 4  # of a cell, under the steady allocator
-_EARLY_ROUNDS = 8  # get half of those, so that a short run spends its time on the verdict
+_EARLY_ROUNDS = 12  # get half of those, so that a short run spends its time on the verdict
 _LATENCY_ROUNDS = 12  # enough for a percentile, and they are the bulk of a long run
 _SMALL = 2e9  # bytes in which a built-in workload fits
 

@@ -18,6 +18,7 @@ from torchmatrix.measure.laps import (
     steps_for,
 )
 from torchmatrix.measure.long_run import Allowance, long_run
+from torchmatrix.measure.pace import USUAL_TURNS
 from torchmatrix.measure.worker import SETUP_LIMIT, Worker
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import (
@@ -36,6 +37,7 @@ from torchmatrix.model.run import Outcome, Plan, Sample, Trace, Work
 _PREEMPTED = 0.1  # of a turn, that some thread spent waiting for a core
 _LEAST_FREE = 0.05  # of a GPU's memory. With less, cuDNN settles for slower kernels in some builds.
 _CALM_WAIT = 2.0  # seconds of crowded turns to take again: about what a round's start costs
+_WITH_REWARMING = 0.9  # the share of a turn's steps that are timed
 _MANY_FAULTS = 1000  # a second. That of a huge page costs as much as hundreds of small ones.
 _HEAP_TURNS, _HEAP_SECONDS = 12, 1.5  # the most to wait for a heap to stop growing
 
@@ -51,6 +53,7 @@ class Turns:
         self._work: dict[str, Work] = {}
         self._first_calls: dict[str, Timed] = {}
         self._laps: list[Lap] = []  # the timed ones, whether or not they were kept
+        self._long_laps: list[Lap] = []
         # The same in every build, so that a net in training is in the same state in each.
         self.steps = steps
         self.phases: dict[str, float] = {}
@@ -90,7 +93,7 @@ class Turns:
 
     def long_run(self, allowance: Allowance) -> list[Trace]:
         started = time.monotonic()
-        traces = long_run(self._opened, allowance, self._plan.turn_seconds)
+        traces, self._long_laps = long_run(self._opened, allowance, self._plan.turn_seconds)
         self.phases["long runs"] = time.monotonic() - started
         if traces and traces[0].ends:
             self.steps = traces[0].counts[-1]
@@ -103,7 +106,7 @@ class Turns:
         started, opened = time.monotonic(), self._opened
         step_seconds = self._warm_up(pacing.settled)
         self.phases["warm-up"] = time.monotonic() - started
-        count = self._turn_count(step_seconds)
+        count = self._turn_count(step_seconds, pacing.seen)
         if pacing.period and pacing.period > self.steps:
             laps = self._whole_periods(pacing.period, count)
         else:
@@ -111,7 +114,8 @@ class Turns:
                 self.steps = round(self.steps / pacing.period) * pacing.period
             # After a thaw the caches are cold and the threads asleep. A long step does not notice.
             warm = max(1, self.steps // 10) if step_seconds < self._plan.turn_seconds else 0
-            laps = self._timed_laps(Turn(self.steps, warm), count, wait_for_calm)
+            laps = [] if warm else self._from_long_run(pacing.settled, count)
+            laps += self._timed_laps(Turn(self.steps, warm), count - len(laps), wait_for_calm)
         latency_laps, readings = laps, {}
         if self._case.device == "cuda":  # those turns saw only when each step was launched
             latency_laps = [opened.lap(Turn(self.steps, synchronise_each=True))]
@@ -145,13 +149,29 @@ class Turns:
                 break
         return typical
 
-    def _turn_count(self, step_seconds: float) -> int:
+    def _turn_count(self, step_seconds: float, steps_seen: int | None) -> int:
         """Long steps get fewer turns, in pairs, and very long ones a single turn."""
         plan = self._plan
-        if step_seconds > 100 * plan.turn_seconds:
-            return 1
         pairs = round(plan.turns * plan.turn_seconds / max(step_seconds, plan.turn_seconds) * 0.75)
-        return min(plan.turns, 2 * max(1, pairs))
+        if not pairs and step_seconds > 100 * plan.turn_seconds:
+            return 1
+        most = plan.turns
+        if steps_seen is not None and not self._case.workload.is_built_in:
+            # Beyond what a long run has seen, a user's step may run out of data or of memory.
+            fitting = _WITH_REWARMING * (steps_seen - self._opened.steps_taken) / self.steps
+            most = min(most, max(USUAL_TURNS, 2 * int(fitting / 2)))
+        return min(most, 2 * max(1, pairs))
+
+    def _from_long_run(self, settled: int, count: int) -> list[Lap]:
+        """Its last turns are as good as new ones where a step is too long to need rewarming."""
+        alike = [lap for lap in self._long_laps[len(self._long_laps) // 2 :] if lap.start > settled]
+        alike = [lap for lap in alike if lap.steps == self.steps]
+        kept = min(len(alike), count - 2) // 2 * 2
+        if kept <= 0:
+            return []
+        turns = (turn for lap in alike[-kept:] for turn in lap.turns.values())
+        self.phases["long runs"] -= self.steps * sum(turn.seconds for turn in turns)
+        return alike[-kept:]
 
     def _whole_periods(self, period: int, count: int) -> list[Lap]:
         """Every step of some periods, so none is untimed and no lap is taken again."""

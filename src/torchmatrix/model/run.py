@@ -103,7 +103,7 @@ class Plan:
     closing_share: float = 0.5  # of the error, spent on a last analysis where the budget ran out
     least_rounds: int = 5  # for any verdict
     turn_seconds: float = 0.03
-    turns: int = 20  # at most: a short budget gets fewer, so that it holds more rounds
+    turns: int = 100  # at most: measure/pace.py chooses
     allocator: str = "as-shipped"
     method: Method = "total time"
     long_run_share: float = 0.1  # of the budget, for watching one process of each cell for longer

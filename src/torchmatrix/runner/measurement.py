@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchmatrix.analysis.verdicts import analyse, open_cases
-from torchmatrix.measure.pace import LEAST_TURNS, pace
+from torchmatrix.measure.pace import first_turns, pace
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.model.comparison import decided
 from torchmatrix.model.run import Plan, Run
@@ -69,7 +69,7 @@ class Measurement:
 
         The `spare` seconds are used only if a run would otherwise end before its first verdict.
         """
-        deadline, turns, done = time.monotonic() + seconds, LEAST_TURNS, 0
+        deadline, turns, done = time.monotonic() + seconds, first_turns(self.run, seconds), 0
         while cases := wanted(self.run):
             if done:
                 left = deadline - time.monotonic()

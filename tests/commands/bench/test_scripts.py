@@ -128,7 +128,8 @@ def test_a_printed_figure_is_compared_and_a_fixed_duration_is_not(stand_in):
         import os, time
         end = time.time() + 0.05
         while time.time() < end: ...
-        print("warm-up: 9 ms\\n" + ("1 ms, 12,000/s" if os.environ["SIDE"] == "b" else "12 ms, 1,000/s"))
+        print("warm-up: 9 ms")
+        print("1 ms, 12,000/s" if os.environ["SIDE"] == "b" else "12 ms, 1,000/s")
         """,
     )
     two_sides(
@@ -170,7 +171,7 @@ def test_each_pytest_benchmark_test_is_a_case(real):
             benchmark(lambda: time.sleep(n * seconds) or torch.rand(n))
 
         def test_pedantic(benchmark):
-            benchmark.pedantic(time.sleep, setup=lambda: time.sleep(0.03) or ((0.01,), {}), rounds=3)
+            benchmark.pedantic(time.sleep, setup=lambda: time.sleep(0.03) or ((0.01,), {}))
 
         def test_broken(benchmark):
             assert 1 == 2
