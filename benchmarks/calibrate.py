@@ -60,7 +60,7 @@ def planned(torch: str) -> dict[str, list[Trial]]:
         for name, step, noisy, steady in itertools.product(PEERS, trials.STEPS, both, both)
     ]
     measures = {"share": costs.timed_share, "overhead": costs.overhead, "start-up": costs.start_up}
-    measures["large output"] = costs.large_output
+    measures |= {"large output": costs.large_output, "watching": costs.watching}
     if connect():
         measures |= {"container": costs.container, "cold build": costs.cold_build}
     python()  # so that no trial's time holds the install

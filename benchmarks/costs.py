@@ -54,6 +54,20 @@ def overhead(folder: Path) -> Result:
     return {"value": cell.timing.seconds / 100e-6 - 1}
 
 
+def watching(folder: Path) -> Result:
+    """The most that `loop:` adds to a script's median turn, whichever way it finds the step."""
+    script, added = ROOT / "benchmarks/timed/train.py", []
+    for kind in ("optimizer", "module"):
+        matrix = write_matrix(folder, builds=CONDA, workloads=[{"loop": [str(script), kind]}])
+        [ready] = built(matrix, "local")[1]
+        flags = ("--engine", "local", "--budget", "10", "--out", folder / kind)
+        wall_time(*COMMAND, "bench", "--matrix", matrix, *flags)
+        turns = [turn for r in load_run(folder / kind).rounds for turn in r.samples[0].turns]
+        plain = float(subprocess.check_output([ready.install.python, script, kind]))
+        added.append(statistics.median(turns) / plain - 1)
+    return {"value": max(added), "each": added}
+
+
 def large_output(folder: Path) -> Result:
     """The memory that comparing 1 GB adds, in all of a run's processes, ÷ that gigabyte."""
     builds = {side: {"source": "conda", "env": {"SIDE": side}} for side in "ab"}

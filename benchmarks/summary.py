@@ -80,6 +80,7 @@ def _targets(entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
         ("Share of a warm default run in timed steps", "at least 60%", "share", "{value:.0%}"),
         ("Memory that comparing 1 GB adds ÷ 1 GB", "at most 1", "large output", "{value:.2f}"),
         ("Harness overhead on a 100 µs step", "under 1%", "overhead", "{value:.2%}"),
+        ("Watching a script's step of 1 ms", "under 2%", "watching", "{value:.2%}"),
         (
             "A matmul in a container ÷ on the local engine",
             "within 2%",

@@ -19,7 +19,9 @@ from typing import Any, Callable, ContextManager, Iterator
 import torch
 
 _DECORATOR = "__torchmatrix_step__"
-_PROCESS = os.getpid()  # this module is imported after the fork, by the case's own process
+# This module is imported by the case's own process. One that it forks has no main thread.
+_main_threads = {threading.get_ident()}
+os.register_at_fork(after_in_child=_main_threads.clear)
 
 # Around a call: given the module and its arguments, and gives a list that will hold the result.
 Around = Callable[[Any, Any], ContextManager["list[Any]"]]
@@ -27,7 +29,7 @@ Around = Callable[[Any, Any], ContextManager["list[Any]"]]
 
 def is_main() -> bool:
     """Not in a thread or a DataLoader's worker, whose calls are no steps of the script."""
-    return threading.current_thread() is threading.main_thread() and os.getpid() == _PROCESS
+    return threading.get_ident() in _main_threads
 
 
 class Leader:

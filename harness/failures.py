@@ -84,9 +84,9 @@ def hint(text: str) -> str:
         return " (mounts are read-only; write under the workload's own folder)"
     if not _NO_FILE.search(text):
         return ""
-    fix = '--mount PATH, or "mounts" in the matrix file, gives it'
+    fix = '--mount PATH, or "mounts" in the matrix file, gives'
     if "files" in withheld:
-        return f" (we took away all files but a copy of the project's; {fix} others)"
+        return f" (we took away all files but a copy of the project's; {fix} others back)"
     if re.search(r"""['"]/""", text):  # an absolute path, which is as it would be without us
         return ""
     return f" (we run it in a copy of the project's folder; {fix} what is outside or left out)"

@@ -11,6 +11,7 @@ import shlex
 import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from time import perf_counter_ns
 from types import ModuleType
 from typing import Any, Callable
 
@@ -57,6 +58,18 @@ class LoopCase(Case):
         if self._steps == 1:  # again, in case the script has settings of its own
             settings.apply(self.request.options)
         return self._results.taken() if self._results else None
+
+    def timed(self, steps: int, synchronise_each: bool) -> Steps[list[int]]:
+        """With as little as can be between the steps."""
+        if synchronise_each or not self._steps:
+            return (yield from super().timed(steps, synchronise_each))
+        program, marks = self._program, [perf_counter_ns()]
+        for _ in range(steps):
+            yield program
+            self._steps += 1
+            marks.append(perf_counter_ns())
+        self.device.synchronise()
+        return [*marks, perf_counter_ns()]
 
     def _find_step(self) -> Steps[str]:
         has_ended = False

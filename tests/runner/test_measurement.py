@@ -8,16 +8,15 @@ from torchmatrix.runner import measurement
 
 
 @pytest.mark.parametrize(
-    ("round_seconds", "spare", "rounds"),
+    ("round_seconds", "may_stretch", "rounds", "said"),
     [
-        pytest.param(30, 0, 3, id="a budget that was asked for holds"),
-        pytest.param(30, 100, 5, id="spare time is used up to the first verdict"),
-        pytest.param(14, 100, 7, id="and not beyond it"),
-        pytest.param(45, 100, 2, id="nor where it would not reach it"),
+        pytest.param(30, False, 3, "--budget 210 would", id="a budget that was asked for holds"),
+        pytest.param(900, True, 5, "about 60:00 more", id="the default goes on to a verdict"),
+        pytest.param(14, True, 7, "Round 7", id="and not beyond it"),
     ],
 )
-def test_spare_time_goes_only_to_a_first_verdict(
-    monkeypatch, tmp_path, round_seconds, spare, rounds
+def test_a_run_stretches_only_to_a_first_verdict(
+    monkeypatch, tmp_path, capsys, round_seconds, may_stretch, rounds, said
 ):
     now = [0.0]
     monkeypatch.setattr(measurement, "time", SimpleNamespace(monotonic=lambda: now[0]))
@@ -28,5 +27,6 @@ def test_spare_time_goes_only_to_a_first_verdict(
         return Round(number, round_seconds, (Sample("a", "case", (0.1,) * turns, 1, 0.1),))
 
     taken = measurement.Measurement(empty_run(["a"]), SimpleNamespace(measure=measure), tmp_path)
-    taken.add_rounds(100, lambda _: ["case"], spare=spare)
+    taken.add_rounds(100, lambda _: ["case"], may_stretch=may_stretch)
     assert len(taken.run.rounds) == rounds
+    assert said in capsys.readouterr().err

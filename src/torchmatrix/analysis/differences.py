@@ -14,6 +14,12 @@ _NUMERIC = re.compile(
     r"(numpy|scipy|mkl|libopenblas|blis|sleef|llvm-openmp|intel-openmp|libgomp|triton"
     r"|torch[a-z]+|transformers|timm|tokenizers|intel.extension.for.pytorch)"
 )
+# What torch and Python bring along to install, download, lock files or print.
+_NO_PART_IN_A_STEP = re.compile(
+    r"filelock|fsspec|jinja2|markupsafe|networkx|typing.extensions|setuptools|pip|wheel|packaging"
+    r"|ca-certificates|certifi|openssl|tzdata|readline|ncurses|tk|bzip2|xz|zstd|icu|pybind11[\w-]*"
+    r"|lib(sqlite|uuid|xcrypt|nsl|expat|ffi|lzma|zlib|xml2[\w-]*|iconv)|ld_impl[\w-]*|python_abi"
+)
 _NONE = "none"
 
 
@@ -36,6 +42,10 @@ def differences(ours: BuildRecord, theirs: BuildRecord) -> tuple[Difference, ...
     ]
     # Those that compute come first, since a short report shows only the start.
     return (*found, *sorted(changed, key=lambda each: not _NUMERIC.fullmatch(each.what)))
+
+
+def can_matter(found: Difference) -> bool:
+    return not _NO_PART_IN_A_STEP.fullmatch(found.what)
 
 
 def _versions(build: BuildRecord) -> dict[str, str]:

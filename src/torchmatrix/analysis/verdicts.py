@@ -1,8 +1,10 @@
 """A run's comparisons under one error budget, and which cases need more rounds."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
 from torchmatrix.analysis.checks import checks, is_gate_undecided
@@ -84,7 +86,24 @@ class _Comparer:
         not_beaten = [found for found in leads if found.verdict != "faster"]
         lead = next(iter(not_beaten or leads), None)
         winner = ranking[0] if lead and lead.verdict == "faster" else None
-        return Standing(device, baseline, tuple(shared), tuple(ranking), out, against, lead, winner)
+        losses = dict.fromkeys([*ranking[:1], *(found.baseline for found in not_beaten)], 0.0)
+        for build, other in itertools.combinations(losses, 2):
+            found = overall(build, other)
+            if found.low and found.high:
+                losses[build] = max(losses[build], 1 / found.low - 1)
+                losses[other] = max(losses[other], found.high - 1)
+        return Standing(
+            device=device,
+            baseline=baseline,
+            cases=tuple(shared),
+            ranking=tuple(ranking),
+            disqualified=out,
+            overall=against,
+            lead=lead,
+            winner=winner,
+            leads=tuple(leads),
+            most_lost=losses,
+        )
 
     def _is_bad(self, build: str, case: str) -> bool:
         agreement = self.samples.agreements.get((build, case))
@@ -127,6 +146,13 @@ def analyse(run: Run) -> Analysis:
             comparer.samples.series(cell.build, cell.case) for cell in cells if cell.timing
         ),
     )
+
+
+def rounds_to_a_verdict(run: Run, cases: Collection[str]) -> int:
+    """The most that one of these cases lacks. Rounds that were too early do not count."""
+    comparer = _Comparer(run)
+    counts = [comparer.rounds(case) for case in run.cases if case.name in cases]
+    return run.plan.least_rounds - min(counts, default=run.plan.least_rounds)
 
 
 def open_cases(run: Run) -> list[str]:

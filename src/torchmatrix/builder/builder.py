@@ -11,7 +11,13 @@ from torchmatrix.builder.check import mismatches
 from torchmatrix.builder.launcher import Launcher
 from torchmatrix.builder.layer import layer_for, needs_transformers_limit, torchbench_tree
 from torchmatrix.builder.log import BuildLog
-from torchmatrix.builder.packages import culprits, looked_up, unmet_pins_note, without_the_projects
+from torchmatrix.builder.packages import (
+    culprits,
+    for_an_existing_build,
+    looked_up,
+    unmet_pins_note,
+    without_the_projects,
+)
 from torchmatrix.builder.parallel import in_parallel
 from torchmatrix.builder.preflight import card_problem, check_compile, check_disk
 from torchmatrix.builder.prepared import FailedBuild, Prepared, ReadyBuild, ready_among
@@ -171,10 +177,10 @@ class Builder:
     ) -> tuple[Install, str | None]:
         """Also gives a note, if it has to do without the project's dependencies."""
         wanted = extras.wanted
-        if not source_of(build).installs and any(each.is_the_projects for each in wanted.packages):
-            # The user's own install is measured with the versions that it has.
+        has_choices = wanted.libraries or any(each.is_the_projects for each in wanted.packages)
+        if has_choices and not source_of(build).installs:
             found = probe(self.launcher, build, install, fresh=False).fingerprint
-            wanted = without_the_projects(wanted, found.packages)
+            wanted = for_an_existing_build(wanted, found.packages)
         log.forget()
         try:
             return self._extend(build, install, extras.make_layer(wanted), log), None
@@ -182,7 +188,7 @@ class Builder:
             if not wanted.packages:
                 raise
             cause = f"cannot install {culprits(wanted, log.text())}"
-            fewer = without_the_projects(wanted, None)
+            fewer = without_the_projects(wanted)
             if not wanted.is_optional or fewer == wanted:
                 raise BuildError(cause) from None
         log.say(f"{build.name}: warning: {cause}; see {log.path}")

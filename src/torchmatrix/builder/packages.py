@@ -49,13 +49,17 @@ def looked_up(wanted: Dependencies, lookup: Lookup) -> Dependencies:
     return replace(wanted, packages=tuple(kept), not_python=(*wanted.not_python, *others))
 
 
-def without_the_projects(wanted: Dependencies, installed: Mapping[str, str] | None) -> Dependencies:
-    """Less those of its packages that are `installed`, or with None, less all of them."""
-    names = set(map(canonicalize_name, installed or ()))
+def without_the_projects(wanted: Dependencies) -> Dependencies:
+    return replace(wanted, packages=tuple(p for p in wanted.packages if not p.is_the_projects))
+
+
+def for_an_existing_build(wanted: Dependencies, installed: Mapping[str, str]) -> Dependencies:
+    """It is measured with the versions that it has. pip finds it the libraries that it lacks."""
+    names = set(map(canonicalize_name, installed))
+    origin = " or ".join(wanted.files)
+    libraries = [Dependency(name, name, origin, is_the_projects=True) for name in wanted.libraries]
     kept = [
-        package
-        for package in wanted.packages
-        if not package.is_the_projects or (installed is not None and package.name not in names)
+        p for p in (*wanted.packages, *libraries) if not (p.is_the_projects and p.name in names)
     ]
     return replace(wanted, packages=tuple(kept))
 
@@ -106,6 +110,8 @@ def culprits(wanted: Dependencies, printed: str) -> str:
 def package_notes(wanted: Dependencies) -> Iterator[str]:
     if wanted.let_go:
         ordered = sorted(wanted.let_go, key=lambda name: not name.startswith("torch"))
+        if len(nvidia := [name for name in ordered if name.startswith("nvidia-")]) > 1:
+            ordered = [*(name for name in ordered if name not in nvidia), "nvidia-*"]
         yield (
             f"Each build has its own torch and what comes with it, so these pins were let go: "
             f"{_listed(ordered)}."

@@ -10,6 +10,7 @@ from torchmatrix.model.run import Plan, Round, Run
 LEAST_TURNS = 6
 USUAL_TURNS = 20
 _FIRST_SHARE = 0.3  # of the budget that is guessed to go to timed steps
+_LONG_STEPS = 1.5  # they are given this many times the planned length of the turns
 _TYPICAL_ALPHA = 0.005  # of one interval
 _TO_SPARE = 0.7  # an interval is planned this much narrower than a verdict needs
 
@@ -27,9 +28,16 @@ def pace(run: Run, done: int, turns: int, left: float) -> tuple[int, float]:
     `turns` is what the last round had, and `left` the seconds that remain.
     """
     plan, so_far = run.plan, len(run.rounds)
-    per_turn = max(run.rounds[-1].timed_seconds / turns, 1e-6)
+    last = run.rounds[-1]
+    per_turn = max(last.timed_seconds / turns, 1e-6)
+    if last.traces:  # it may have counted a long run's turns too, beyond those that were asked for
+        per_turn = min(per_turn, _LONG_STEPS * plan.turn_seconds * max(len(last.samples), 1))
+        turns = max(round(last.timed_seconds / per_turn), 1)
+    # However few are asked for, a long step takes two turns.
+    least_timed = sum(sum(sample.turns[:2]) * sample.steps for sample in last.samples)
     # The lesser of two, since some rounds also start containers, check outputs or time imports.
     overhead = min(map(_overhead, run.rounds[-min(done, 2) :]))
+    overhead /= 2 if done == 1 else 1
     found = list(noises(run))
 
     def rounds_with(count: int) -> int:
@@ -50,7 +58,7 @@ def pace(run: Run, done: int, turns: int, left: float) -> tuple[int, float]:
         look = next((look for look in plan.looks if look > so_far), so_far + 1)
         enough = (n for n in counts if all(width(x, n, look) <= _wanted(x, plan) for x in found))
         chosen = min(chosen, next(enough, chosen))
-    return chosen, overhead + chosen * per_turn
+    return chosen, overhead + max(chosen * per_turn, least_timed)
 
 
 def _wanted(noise: Noise, plan: Plan) -> float:

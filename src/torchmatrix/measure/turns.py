@@ -114,8 +114,9 @@ class Turns:
                 self.steps = round(self.steps / pacing.period) * pacing.period
             # After a thaw the caches are cold and the threads asleep. A long step does not notice.
             warm = max(1, self.steps // 10) if step_seconds < self._plan.turn_seconds else 0
-            laps = [] if warm else self._from_long_run(pacing.settled, count)
-            laps += self._timed_laps(Turn(self.steps, warm), count - len(laps), wait_for_calm)
+            laps = [] if warm else self._from_long_run(pacing.settled)
+            count = max(count - len(laps), min(count, 2))
+            laps += self._timed_laps(Turn(self.steps, warm), count, wait_for_calm)
         latency_laps, readings = laps, {}
         if self._case.device == "cuda":  # those turns saw only when each step was launched
             latency_laps = [opened.lap(Turn(self.steps, synchronise_each=True))]
@@ -162,12 +163,12 @@ class Turns:
             most = min(most, max(USUAL_TURNS, 2 * int(fitting / 2)))
         return min(most, 2 * max(1, pairs))
 
-    def _from_long_run(self, settled: int, count: int) -> list[Lap]:
+    def _from_long_run(self, settled: int) -> list[Lap]:
         """Its last turns are as good as new ones where a step is too long to need rewarming."""
         alike = [lap for lap in self._long_laps[len(self._long_laps) // 2 :] if lap.start > settled]
         alike = [lap for lap in alike if lap.steps == self.steps]
-        kept = min(len(alike), count - 2) // 2 * 2
-        if kept <= 0:
+        kept = len(alike) // 2 * 2  # as many in one order as in the other
+        if not kept:
             return []
         turns = (turn for lap in alike[-kept:] for turn in lap.turns.values())
         self.phases["long runs"] -= self.steps * sum(turn.seconds for turn in turns)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from torchmatrix.model.explanation import Difference, Gap
@@ -104,6 +104,9 @@ class Standing:
     overall: tuple[Comparison, ...]  # each build against the baseline
     lead: Comparison | None  # the first of the ranking against the second
     winner: str | None
+    leads: tuple[Comparison, ...] = ()  # the first of the ranking against each of the others
+    # For each build that is not beaten, the most that it may lose to another, as a share of time.
+    most_lost: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

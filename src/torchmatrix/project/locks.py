@@ -11,7 +11,7 @@ from torchmatrix.model.dependencies import Dependencies, Dependency
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.settings import redact
 from torchmatrix.project.lines import dependency, name_pattern, origin_of, read_toml, shown
-from torchmatrix.project.manifests import declared, read_pyproject
+from torchmatrix.project.manifests import index_options, read_pyproject
 from torchmatrix.project.requirements import read_requirements
 from torchmatrix.system.scratch import scratch
 
@@ -41,7 +41,7 @@ def read_uv_lock(lock: Path, project: Path) -> Dependencies:
     return replace(
         found,
         files=(shown(lock),),
-        options=declared(project / "pyproject.toml").options,
+        options=index_options(project / "pyproject.toml"),
         python=content.get("requires-python", ""),
         torch=_torch_among(content.get("package", ())),
     )

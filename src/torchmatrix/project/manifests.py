@@ -40,11 +40,14 @@ class Declared:
     name: str = ""
     version: str = ""
     code_folders: tuple[str, ...] = ()  # that its build backend takes packages from
-    options: tuple[str, ...] = ()  # its own indexes, for pip
 
 
 def declared(path: Path) -> Declared:
-    content = read_toml(path) if path.is_file() else {}
+    """A mistake in the file is reported where its dependencies are read."""
+    try:
+        content = read_toml(path)
+    except (InputError, OSError):
+        return Declared()
     poetry = _at(content, "tool", "poetry")
     about = {**poetry, **_at(content, "project")}
     setuptools = _at(content, "tool", "setuptools")
@@ -55,16 +58,21 @@ def declared(path: Path) -> Declared:
         *(str(Path(package).parent) for package in hatch.get("packages", ())),
         *(package.get("from") for package in poetry.get("packages", ())),
     ]
-    indexes = [*_at(content, "tool", "uv").get("index", ()), *poetry.get("source", ())]
-    urls = [index["url"] for index in indexes if "url" in index]
-    for url in urls:
-        refuse_password(url, origin_of(path, re.escape(url)))
     return Declared(
         name=about.get("name", ""),
         version=about.get("version", ""),
         code_folders=tuple(filter(None, folders)),
-        options=tuple(f"--extra-index-url {url}" for url in urls),
     )
+
+
+def index_options(path: Path) -> tuple[str, ...]:
+    """A pyproject.toml's own indexes, for pip."""
+    tools = _at(read_toml(path), "tool")
+    indexes = [*_at(tools, "uv").get("index", ()), *_at(tools, "poetry").get("source", ())]
+    urls = [index["url"] for index in indexes if "url" in index]
+    for url in urls:
+        refuse_password(url, origin_of(path, re.escape(url)))
+    return tuple(f"--extra-index-url {url}" for url in urls)
 
 
 def _at(table: Any, *keys: str) -> dict[str, Any]:
@@ -91,7 +99,7 @@ def read_pyproject(path: Path, _project: Path, extras: tuple[str, ...] = ()) -> 
         if package.name in sources and not package.name.startswith("torch"):
             cause = f"{package.origin}: {package.name} comes from tool.uv.sources"
             raise InputError(cause, "run `uv lock`, so that it can be taken from there")
-    return Dependencies(tuple(packages), declared(path).options, (shown(path),), python)
+    return Dependencies(tuple(packages), index_options(path), (shown(path),), python)
 
 
 def _of_poetry(path: Path) -> list[str]:

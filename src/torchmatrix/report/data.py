@@ -9,6 +9,7 @@ from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
 from torchmatrix.report.answer import answer
 from torchmatrix.report.findings import findings
+from torchmatrix.report.recommendation import recommendations
 
 _JUDGED = ("baseline", "speedup", "low", "high", "verdict", "rounds")
 _TIMED = ("seconds", "first_call", "p50", "p99", "peak_memory", "peak_gpu_memory")
@@ -20,9 +21,11 @@ def comparison_json(run: Run, analysis: Analysis) -> str:
     del parts["series"]
     for gap in parts["gaps"]:
         gap["slow"], gap["fast"] = gap["slow"]["build"], gap["fast"]["build"]
+    first, *others = recommendations(run, analysis)
     data = {
         "format": run.format,
         "method": run.plan.method,
+        "recommendation": {**asdict(first), "other_devices": list(map(asdict, others))},
         "answer": answer(run, analysis),
         "findings": findings(run, analysis),
         "comparisons": parts.pop("comparisons"),

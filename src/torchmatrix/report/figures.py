@@ -1,6 +1,7 @@
 """Numbers as a reader wants them."""
 
 import math
+from collections.abc import Sequence
 
 from torchmatrix.model.comparison import Comparison, Timing
 from torchmatrix.model.run import Plan
@@ -58,6 +59,12 @@ def throughput(timing: Timing) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(names: Sequence[str], word: str) -> str:
+    """As in "a, b or c"."""
+    *first, last = dict.fromkeys(names)
+    return f"{', '.join(first)} {word} {last}" if first else last
 
 
 def confidence(plan: Plan) -> str:

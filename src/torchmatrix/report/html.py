@@ -9,13 +9,13 @@ from torchmatrix.analysis.pairs import all_pairs
 from torchmatrix.model.comparison import Analysis, Cell
 from torchmatrix.model.run import Run
 from torchmatrix.report import drawing, outputs, tables, why
-from torchmatrix.report.answer import answer
 from torchmatrix.report.charts import charts
 from torchmatrix.report.figures import MISSING, duration, size, step_time, throughput
 from torchmatrix.report.findings import findings
 from torchmatrix.report.gpu import kernel_table, kernel_time
 from torchmatrix.report.markdown import machine, method
 from torchmatrix.report.page import plain_table
+from torchmatrix.report.recommendation import headline, recommendations
 from torchmatrix.report.steady_state import costs_table
 
 _TEMPLATES = jinja2.Environment(
@@ -31,7 +31,7 @@ def html(run: Run, analysis: Analysis, library: str) -> str:
     drawn = charts(run, analysis) if library else []
     differing = {build: why.listed(found) for build, found in analysis.differences.items()}
     return _TEMPLATES.get_template("report.html.j2").render(
-        answer=answer(run, analysis),
+        answers=[(headline(each), each.lines) for each in recommendations(run, analysis)],
         findings=findings(run, analysis),
         charts=drawn,
         builds=tables.builds(run, analysis),

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
-from torchmatrix.report import outputs, tables
-from torchmatrix.report.answer import answer
+from torchmatrix.report import outputs, recommendation, tables
 from torchmatrix.report.charts import charts
 from torchmatrix.report.drawing import can_draw
 from torchmatrix.report.figures import confidence, plural, size
 from torchmatrix.report.findings import findings
 from torchmatrix.report.gpu import gpu_state
-from torchmatrix.report.page import Block, Bullets, Code, Heading, Strong, as_markdown, section
+from torchmatrix.report.page import Block, Bullets, Code, Heading, as_markdown, section
 from torchmatrix.report.steady_state import costs_table
 from torchmatrix.report.why import why
 
@@ -33,8 +32,8 @@ def markdown(run: Run, analysis: Analysis) -> str:
     return as_markdown(
         [
             Heading("PyTorch builds compared", 1),
-            Strong(answer(run, analysis)),
-            Bullets(findings(run, analysis)),
+            *recommendation.blocks(recommendation.recommendations(run, analysis)),
+            *section("Findings", Bullets(findings(run, analysis))),
             *section("Speed", *pictures[:1], tables.speed(run, analysis), *pictures[1:]),
             *section("Overall", tables.overall(run, analysis)),
             *section("C++ against Python", tables.frontends(run, analysis)),

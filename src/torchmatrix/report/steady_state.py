@@ -15,12 +15,16 @@ _ORDER = ("memory", "GPU memory", "first call", "import")
 _STEADY_LINES = ("MALLOC_MMAP_MAX_", "MALLOC_TRIM_THRESHOLD_")
 
 
+def is_notable_memory(cost: Cost) -> bool:
+    is_decided = cost.verdict in ("lower", "higher") or cost.low is None
+    is_large = max(cost.ratio, 1 / cost.ratio) > _NOTABLE_MEMORY
+    is_large &= abs(cost.value - cost.baseline_value) > LEAST_OWN_MEMORY
+    return cost.what in ("memory", "GPU memory") and is_decided and is_large
+
+
 def memory_findings(_run: Run, analysis: Analysis) -> Iterator[str]:
     for cost in analysis.costs:
-        is_decided = cost.verdict in ("lower", "higher") or cost.low is None
-        is_large = max(cost.ratio, 1 / cost.ratio) > _NOTABLE_MEMORY
-        is_large &= abs(cost.value - cost.baseline_value) > LEAST_OWN_MEMORY
-        if cost.what in ("memory", "GPU memory") and is_decided and is_large:
+        if is_notable_memory(cost):
             apart = ", apart from the imports" if cost.what == "memory" else ""
             # The allocator's luck differs from one process to the next.
             doubt = " There are too few rounds to rule out chance." if cost.low is None else ""

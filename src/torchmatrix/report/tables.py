@@ -9,7 +9,6 @@ from torchmatrix.report.figures import (
     duration,
     factor,
     interval,
-    plural,
     size,
     step_time,
     throughput,
@@ -21,8 +20,6 @@ from torchmatrix.report.page import Table
 
 def _judged(run: Run, found: Comparison) -> tuple[str, str, str]:
     verdict: str = found.verdict
-    if found.verdict == "unsure" and found.more_rounds:
-        verdict += f", needs about {plural(found.more_rounds, 'more round')}"
     if differing := differences(run, found.build, found.baseline):
         verdict += f" ({differing})"
     return f"{factor(found.speedup)}×", interval(found), verdict

@@ -2,13 +2,12 @@
 
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
-from torchmatrix.report import tables, why
-from torchmatrix.report.answer import answer
+from torchmatrix.report import recommendation, tables, why
 from torchmatrix.report.findings import findings
 from torchmatrix.report.page import Block, Bullets, Code, Table, plain_table
 
 
-def summary(run: Run, analysis: Analysis) -> list[Block]:
+def summary(run: Run, analysis: Analysis, folder: str = "RUN_DIR") -> list[Block]:
     speed = tables.speed(run, analysis)
     # The same mistake in a workload fails every build alike, and is shown once.
     details = dict.fromkeys(
@@ -19,7 +18,7 @@ def summary(run: Run, analysis: Analysis) -> list[Block]:
         *map(Code, details),
         Bullets(findings(run, analysis)),
         *why.next_step(run, analysis),
-        answer(run, analysis),
+        *recommendation.blocks(recommendation.recommendations(run, analysis, folder)),
     ]
 
 

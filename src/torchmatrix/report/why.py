@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
+from torchmatrix.analysis.differences import can_matter
 from torchmatrix.model.comparison import Analysis, decided
 from torchmatrix.model.explanation import OUTSIDE, Difference, Gap, Part
 from torchmatrix.model.run import Run
@@ -28,9 +29,10 @@ def why(run: Run, analysis: Analysis) -> list[Block]:
 
 
 def listed(found: Sequence[Difference]) -> str:
+    found = [each for each in found if can_matter(each)]
     shown = [f"{d.what} {d.ours} against {d.theirs}" for d in found[:_SHOWN_DIFFERENCES]]
     more = [f"and {len(found) - len(shown)} more"] if len(found) > len(shown) else []
-    return "; ".join([*shown, *more]) or "nothing that we can see differs"
+    return "; ".join([*shown, *more]) or "nothing differs that can matter"
 
 
 def hazards(analysis: Analysis) -> Bullets:
@@ -46,7 +48,10 @@ def located(gap: Gap) -> str:
     parts = [part for part in gap.operators[:_SHOWN_PARTS] if part.share >= 0.1]
     if not parts:
         return f"{slower}; the profiler finds no operator behind that."
-    return f"{slower}: {'; '.join(share_of(part) + runs_in(gap, part) for part in parts)}."
+    text = f"{slower}: {'; '.join(share_of(part) + runs_in(gap, part) for part in parts)}."
+    if sum(min(part.share, 1) for part in parts) > 1.01:
+        text += f" That is more than the whole, since other parts are faster in {gap.slow.build}."
+    return text
 
 
 def share_of(part: Part) -> str:

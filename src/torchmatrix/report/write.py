@@ -31,7 +31,7 @@ def write_report(folder: Path) -> None:
         show(page)
         print(f"\nReport: {folder / 'report.md'}", flush=True)
     else:
-        show(summary(*write_files(folder)))
+        show(summary(*write_files(folder), str(folder)))
         print(f"\nReport: {folder / 'report.md'}, and report.html beside it", flush=True)
 
 

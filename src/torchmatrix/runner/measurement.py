@@ -1,11 +1,12 @@
 """A run while it is measured. Each round is stored before the next one starts."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchmatrix.analysis.verdicts import analyse, open_cases
+from torchmatrix.analysis.verdicts import analyse, open_cases, rounds_to_a_verdict
 from torchmatrix.measure.pace import first_turns, pace
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.model.comparison import decided
@@ -19,6 +20,7 @@ _GPU_FACTOR = 5
 _LEAST_GPU_SECONDS = 60
 _PROFILE_SHARE = 0.05  # of the budget, on top of it
 _PROFILE_TURNS = 8
+_SLACK = 1.5  # the second round may repeat the long runs, and times the imports one by one
 
 
 class Measurement:
@@ -48,9 +50,11 @@ class Measurement:
         """Rounds for as long as they are needed and fit, and then the profiles of the gaps."""
         # Start-up counts against the budget, but a long one was building, which does not.
         seconds = budget - min(spent, budget / 10)
-        limit = f"{'about' if may_stretch else 'at most'} {console.clock(budget)}"
+        limit = f"{console.clock(budget)}, or one round if that takes longer"
+        if may_stretch:
+            limit = f"about {console.clock(budget)}"
         console.say(f"Timing {plural(len(self.run.cases), 'case')} for {limit}.")
-        self.add_rounds(seconds, wanted, spare=budget if may_stretch else 0)
+        self.add_rounds(seconds, wanted, may_stretch=may_stretch)
         self.profile(seconds * _PROFILE_SHARE, _PROFILE_TURNS)
 
     def add_round(self, cases: Collection[str], turns: int) -> None:
@@ -63,28 +67,31 @@ class Measurement:
         seconds: float,
         wanted: Callable[[Run], Sequence[str]] = open_cases,
         least: int = 1,
-        spare: float = 0,
+        *,
+        may_stretch: bool = False,
     ) -> None:
         """Until no case is `wanted`, or there are `least` new ones and the next would not fit.
 
-        The `spare` seconds are used only if a run would otherwise end before its first verdict.
+        If it `may_stretch`, it goes on until every case has an interval.
         """
         deadline, turns, done = time.monotonic() + seconds, first_turns(self.run, seconds), 0
         while cases := wanted(self.run):
             if done:
                 left = deadline - time.monotonic()
                 turns, expected = pace(self.run, done, turns, left)
-                if left < expected and done >= least:
-                    missing = self.run.plan.least_rounds - len(self.run.rounds)
-                    if missing <= 0 or left + spare < missing * expected:
+                if done == 1 or left < expected:
+                    missing = rounds_to_a_verdict(self.run, cases)
+                    if done == 1 and missing > 0 and left < missing * expected and least == 1:
+                        console.say(_too_short(missing * expected, left, seconds, may_stretch))
+                    is_owed = done < least or (may_stretch and missing > 0)
+                    if left < expected and not is_owed:
                         break
-                    console.say("Going beyond the budget, to reach the rounds for a verdict.")
             self.add_round(cases, turns)
             done += 1
-            console.say(
-                f"Round {len(self.run.rounds)}: {len(cases)} of {len(self.run.cases)} cases, "
-                f"at most {console.clock(deadline - time.monotonic())} left"
-            )
+            left = deadline - time.monotonic()
+            when = f"{console.clock(left)} left" if left > 0 else f"{console.clock(-left)} over"
+            count = f"{len(cases)} of {len(self.run.cases)} cases"
+            console.say(f"Round {len(self.run.rounds)}: {count}, {when}")
         self._update(replace(self.run, ended="budget" if cases else "settled"))
 
     def drop(self, builds: Collection[str]) -> None:
@@ -111,3 +118,13 @@ class Measurement:
     def _update(self, run: Run) -> None:
         self.run = run
         save_run(self.folder, run)
+
+
+def _too_short(needed: float, left: float, seconds: float, may_stretch: bool) -> str:
+    if may_stretch:
+        return f"A verdict needs about {console.clock(needed)} more, so this will take longer."
+    budget = 10 * math.ceil((seconds - left + _SLACK * needed) / 10)
+    return (
+        f"This budget is unlikely to give a verdict. --budget {budget} would; "
+        "so would --resume after this run."
+    )

@@ -84,7 +84,7 @@ class Runner:
         self, run: Run, ready: Sequence[ReadyBuild], cases: Sequence[Case], out: Path | None
     ) -> Iterator[Measurement]:
         """The workers end with the block."""
-        with locks.timing():
+        with locks.timing(run.plan.budget):
             run = replace(run, started=_now())  # the lock may have kept it waiting
             with closing(self._rounds(run, ready, cases)) as rounds:
                 yield Measurement(run, rounds, new_folder(out))
@@ -94,7 +94,7 @@ class Runner:
         self, today: Run, ready: Sequence[ReadyBuild], cases: Sequence[Case], folder: Path
     ) -> Iterator[Measurement]:
         """Goes on with the run in `folder`, if it measured the same as `today` would."""
-        with locks.timing():
+        with locks.timing(today.plan.budget):
             run = resumed(folder, today)
             measured = {build.name for build in run.builds if not build.failure}
             ready = [each for each in ready if each.build.name in measured]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from torchmatrix.system import console
 from torchmatrix.system.paths import cache
+from torchmatrix.system.queue import in_order
 
 # Not under TMPDIR or a cache: every user and runner of this host must find the same file.
 _HOST_LOCK = Path("/tmp/torchmatrix.lock")
@@ -23,16 +24,24 @@ def exclusive(name: str) -> AbstractContextManager[object]:
 
 def building() -> AbstractContextManager[None]:
     """Any number of runs may build, but none while another one is timing."""
-    return _host_lock(fcntl.LOCK_SH, "Waiting for another run on this host to finish timing.")
+    return _in_turn(is_timing=False, seconds=None)
 
 
-def timing() -> AbstractContextManager[None]:
-    """No other run builds or times meanwhile."""
-    return _host_lock(fcntl.LOCK_EX, "Waiting for another run on this host.")
+def timing(seconds: float | None = None) -> AbstractContextManager[None]:
+    """No other run builds or times meanwhile. Those that wait are told the expected `seconds`."""
+    return _in_turn(is_timing=True, seconds=seconds)
 
 
 @contextmanager
-def _host_lock(mode: int, waiting: str) -> Iterator[None]:
+def _in_turn(*, is_timing: bool, seconds: float | None) -> Iterator[None]:
+    mode = fcntl.LOCK_EX if is_timing else fcntl.LOCK_SH
+    queue = _HOST_LOCK.with_suffix(".queue")
+    with in_order(queue, is_timing=is_timing, seconds=seconds), _host_lock(mode):
+        yield
+
+
+@contextmanager
+def _host_lock(mode: int) -> Iterator[None]:
     """Plain flock: it needs a shared mode, and every version of torchmatrix must respect it."""
     with suppress(FileExistsError):
         os.close(os.open(_HOST_LOCK, os.O_CREAT | os.O_EXCL))
@@ -42,6 +51,6 @@ def _host_lock(mode: int, waiting: str) -> Iterator[None]:
         try:
             fcntl.flock(file, mode | fcntl.LOCK_NB)
         except BlockingIOError:
-            console.say(waiting)
+            console.say("Waiting for another run on this host.")  # of a version with no ticket
             fcntl.flock(file, mode)
         yield

@@ -28,6 +28,12 @@ def nothing_changed(sides: Sides) -> list[Block]:
 def answer(run: Run, analysis: Analysis, sides: Sides) -> list[Block]:
     old, new = ([c for c in analysis.cells if c.build == b.name] for b in (sides.old, sides.new))
     tripped = [check for check in analysis.checks if check.state == "tripped"]
+    headline = Strong(_headline(run, analysis, sides, tripped))
+    if not any(cell.timing for cell in old):
+        return [
+            headline,
+            *(Code(c.outcome.detail) for c in old[:1] if c.outcome and c.outcome.detail),
+        ]
     lines = []
     if analysis.comparisons:
         lines += [
@@ -41,7 +47,7 @@ def answer(run: Run, analysis: Analysis, sides: Sides) -> list[Block]:
     lines += [*run.notes, *(f"{b.name}: {note}." for b in run.builds for note in b.notes[-1:])]
     lines.append(_measured_on(run, sides))
     return [
-        Strong(_headline(run, analysis, sides, tripped)),
+        headline,
         Bullets(list(dict.fromkeys(lines))),
         *_next_step(run, analysis, sides, tripped),
     ]
@@ -189,10 +195,8 @@ def _warnings(new: list[Cell]) -> Iterator[str]:
 
 def _measured_on(run: Run, sides: Sides) -> str:
     what = run.cases[0].name if len(run.cases) == 1 else plural(len(run.cases), "case")
-    return (
-        f"Measured on {what} in {sides.model}, on {run.machine}. "
-        f"All intervals hold at once with {confidence(run.plan)} confidence."
-    )
+    sure = f", with {confidence(run.plan)} confidence" if len(run.rounds) > 1 else ""
+    return f"Measured on {what} in {sides.model}, on {run.machine}{sure}."
 
 
 def _next_step(run: Run, analysis: Analysis, sides: Sides, tripped: list[Check]) -> list[Block]:

@@ -1,0 +1,79 @@
+"""A line each on outputs, speed and memory, in words that need no manual."""
+
+import math
+from collections.abc import Sequence
+
+from torchmatrix.model.comparison import Cell, Comparison, Cost, Standing
+from torchmatrix.model.run import Run
+from torchmatrix.report.answer import differences
+from torchmatrix.report.figures import confidence, factor, interval, listing, plural, size
+from torchmatrix.report.steady_state import is_notable_memory
+
+_LARGE = math.log(1.25)  # a change in one case that an average must not hide
+_MOST_NAMED = 4
+
+
+def outputs(cells: Sequence[Cell], baseline: str) -> str:
+    faulty = [cell.build for cell in cells if cell.agreement and cell.agreement.disqualifies]
+    others = [cell for cell in cells if cell.timing and cell.build not in (baseline, *faulty)]
+    unchecked = {c.case for c in others if not (c.agreement and c.agreement.kind == "agree")}
+    checked = [c.agreement for c in others if c.agreement and c.agreement.kind == "agree"]
+    parts = [f"there is a fault in {listing(faulty, 'and')}"] if faulty else []
+    if checked:
+        is_identical = all(each.figures and each.figures.identical for each in checked)
+        how = "identical" if is_identical else "the same but for rounding"
+        parts.append(f"elsewhere {how}" if faulty or unchecked else f"{how} in every build")
+    if unchecked:
+        where = min(unchecked) if len(unchecked) == 1 else f"{len(unchecked)} cases"
+        parts.insert(int(bool(faulty)), f"not fully compared on {where}")
+    return "; ".join(parts)
+
+
+def speed(run: Run, standing: Standing, compared: Sequence[Comparison]) -> str:
+    """Of every build, whatever else is held against it."""
+    overall = sorted(standing.overall, key=lambda found: -abs(math.log(found.speedup)))
+    parts = [f"{found.build} has {_against(run, found)}" for found in overall[:_MOST_NAMED]]
+    if overall[_MOST_NAMED:]:
+        parts.append(f"{plural(len(overall) - _MOST_NAMED, 'more build')} in the table")
+    usual = {found.build: found.speedup for found in overall}
+    apart = {
+        found: gap
+        for found in compared
+        if (gap := abs(math.log(found.speedup / usual.get(found.build, 1)))) > _LARGE
+        and abs(math.log(found.speedup)) > _LARGE
+    }
+    for found in sorted(apart, key=lambda found: -apart[found])[:_MOST_NAMED]:
+        parts.append(f"on {found.case}, {found.build} has {_against(run, found)}")
+    over = f"over {len(standing.cases)} cases" if len(standing.cases) > 1 else ""
+    text = "; ".join(parts) or "see each case in the table"
+    if standing.winner:
+        where = over or f"on {standing.cases[0]}"
+        return (
+            f"{standing.winner} is fastest {where}, with {confidence(run.plan)} confidence. {text}"
+        )
+    return f"{over}, {text}" if over else text
+
+
+def _against(run: Run, found: Comparison) -> str:
+    aside = [interval(found) if found.low is not None else "so far"]
+    aside += filter(None, [differences(run, found.build, found.baseline)])
+    return f"{factor(found.speedup)}× the speed of {found.baseline} ({'; '.join(aside)})"
+
+
+def memory(cells: Sequence[Cell], costs: Sequence[Cost]) -> str:
+    peaks: dict[str, int] = {}
+    for cell in cells:
+        if cell.timing:
+            used = cell.timing.peak_gpu_memory or cell.timing.peak_memory
+            peaks[cell.build] = max(peaks.get(cell.build, 0), used)
+    least, most = min(peaks, key=peaks.__getitem__), max(peaks, key=peaks.__getitem__)
+    text = f"the peak is about {size(peaks[most])} in every build"
+    if peaks[most] > 1.1 * peaks[least]:
+        text = f"the peak is from {size(peaks[least])} in {least} to {size(peaks[most])} in {most}"
+    notable = [cost for cost in costs if is_notable_memory(cost)]
+    if worst := max(notable, key=lambda cost: abs(math.log(cost.ratio)), default=None):
+        text += (
+            f"; {worst.case} itself needs {size(round(worst.value))} in {worst.build} and "
+            f"{size(round(worst.baseline_value))} in {worst.baseline}"
+        )
+    return text

@@ -1,0 +1,186 @@
+"""What to do: which builds to use, the most that this can cost, and which to avoid."""
+
+import math
+import shlex
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing
+from torchmatrix.model.run import Run
+from torchmatrix.report import aspects
+from torchmatrix.report.answer import answer
+from torchmatrix.report.figures import duration, factor, listing, plural, size
+from torchmatrix.report.page import Block, Bullets, Strong
+
+_TIE_BREAKING = 1.25  # the ratio from which memory, start-up or size is worth a word
+_FAULTS = {
+    "nan": "it returns NaN",
+    "wrong": "its results are wrong",
+    "differs": "its results differ from {baseline}'s, and nothing shows which is right",
+}
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    device: str | None
+    text: str
+    use: list[str] = field(default_factory=list)  # the fastest so far first
+    avoid: list[str] = field(default_factory=list)
+    most_lost: float | None = None  # the extra time that one of `use` may take, as a share
+    lines: list[str] = field(default_factory=list)
+
+
+def recommendations(run: Run, analysis: Analysis, folder: str = "RUN_DIR") -> list[Recommendation]:
+    """One for each device on which anything was timed, the GPU's first."""
+    devices = {case.name: case.device for case in run.cases}
+    timed = {devices[cell.case] for cell in analysis.cells if cell.timing}
+    standings = [each for each in reversed(analysis.standings) if each.device in timed]
+    found = [_recommendation(run, analysis, standing, folder) for standing in standings]
+    return found or [Recommendation(None, answer(run, analysis))]
+
+
+def blocks(found: list[Recommendation]) -> list[Block]:
+    return [block for each in found for block in (Strong(headline(each)), Bullets(each.lines))]
+
+
+def headline(found: Recommendation) -> str:
+    return f"On the GPU: {found.text}" if found.device == "cuda" else found.text
+
+
+def _recommendation(
+    run: Run, analysis: Analysis, standing: Standing, folder: str
+) -> Recommendation:
+    cases = {case.name for case in run.cases if case.device == standing.device}
+    cells = [cell for cell in analysis.cells if cell.case in cases]
+    compared = [found for found in analysis.comparisons if found.case in cases]
+    avoid = dict(_avoided(run, standing, cells))
+    use = [build for build in standing.ranking if build not in avoid]
+    has_verdict = all(lead.low is not None for lead in standing.leads)
+    if not (has_verdict and (standing.leads or avoid)):
+        use = []
+    losses = [standing.most_lost[build] for build in use if build in standing.most_lost]
+    sentences = [_choice(run, standing, use, cells), *_tie_breakers(run, analysis, use, cells)]
+    sentences += [f"Avoid {build}: {reason}." for build, reason in avoid.items()]
+    lines = []
+    if compared:
+        costs = [cost for cost in analysis.costs if cost.case in cases]
+        lines = [
+            f"Outputs: {aspects.outputs(cells, standing.baseline)}.",
+            f"Speed: {aspects.speed(run, standing, compared)}.",
+            f"Memory: {aspects.memory(cells, costs)}.",
+            *_more_time(run, standing, folder),
+        ]
+    return Recommendation(
+        device=standing.device,
+        text=" ".join(sentences),
+        use=use,
+        avoid=list(avoid),
+        most_lost=max(losses, default=0.0) if use else None,
+        lines=lines,
+    )
+
+
+def _avoided(run: Run, standing: Standing, cells: list[Cell]) -> Iterator[tuple[str, str]]:
+    live = {cell.case for cell in cells if cell.timing}
+    for build in run.builds:
+        if standing.device not in build.devices:
+            continue
+        own = [cell for cell in cells if cell.build == build.name and cell.case in live]
+        faults = [fault for cell in own if (fault := _fault(cell, standing, len(live) > 1))]
+        beaten = [x for x in standing.leads if x.baseline == build.name and x.verdict == "faster"]
+        if build.failure:
+            yield build.name, "it could not be installed"
+        elif faults:
+            more = f" (and {plural(len(faults) - 1, 'more case')})" if faults[1:] else ""
+            yield build.name, faults[0] + more
+        elif beaten:
+            yield build.name, f"{beaten[0].build} is {factor(beaten[0].speedup)}× as fast"
+
+
+def _fault(cell: Cell, standing: Standing, names_case: bool) -> str | None:
+    where = f"on {cell.case} " if names_case else ""
+    if cell.outcome and cell.outcome.kind != "skipped":
+        return f"{where}it fails ({cell.outcome.reason.rstrip('.')})"
+    if cell.agreement and cell.agreement.disqualifies:
+        return where + _FAULTS[cell.agreement.kind].format(baseline=standing.baseline)
+    return None
+
+
+def _choice(run: Run, standing: Standing, use: list[str], cells: list[Cell]) -> str:
+    timed = list(dict.fromkeys(cell.build for cell in cells if cell.timing))
+    if len(use) > 1:
+        loss = max(standing.most_lost[build] for build in use)
+        average = " on average" if len(standing.cases) > 1 else ""
+        return (
+            f"Use {listing(use, 'or')}: none of them takes over {math.ceil(100 * loss)}% longer "
+            f"than the fastest{average}."
+        )
+    if use:
+        return f"Use {use[0]}."
+    if sum(standing.device in build.devices for build in run.builds) == 1:
+        return f"{timed[0]} was measured alone. To compare it, select a second build too."
+    if standing.baseline not in timed:
+        return (
+            f"No recommendation: the baseline {standing.baseline} could not be timed. "
+            "Fix it, or choose another with --baseline."
+        )
+    if not standing.cases:
+        return "No recommendation: no case ran in every build."
+    if standing.leads:
+        rounds = min(lead.rounds for lead in standing.leads)
+        return (
+            f"No recommendation yet: the builds were timed {plural(rounds, 'time')}, and it takes "
+            f"{run.plan.least_rounds}."
+        )
+    return (
+        f"Only {timed[0]} could be timed." if standing.ranking else "No build can be recommended."
+    )
+
+
+def _tie_breakers(run: Run, analysis: Analysis, use: list[str], cells: list[Cell]) -> list[str]:
+    peaks = {
+        build: max(cell.timing.peak_memory for cell in cells if cell.build == build and cell.timing)
+        for build in use
+    }
+    imports = {build: analysis.imports.get(build) or 0 for build in use}
+    sizes = {build.name: build.size or 0 for build in run.builds if build.name in use}
+    parts = [
+        _best(peaks, "needs the least memory", lambda value: size(round(value))),
+        _best(imports, "starts soonest", duration),
+        _best(sizes, "is the smallest", lambda value: size(round(value))),
+    ]
+    found = "; ".join(filter(None, parts))
+    return [f"To choose: {found}."] if found else []
+
+
+def _best(values: Mapping[str, float], merit: str, shown: Callable[[float], str]) -> str | None:
+    least, most = min(values.values(), default=0), max(values.values(), default=0)
+    if not least or most < _TIE_BREAKING * least:
+        return None
+    return f"{min(values, key=values.__getitem__)} {merit} ({shown(least)} against {shown(most)})"
+
+
+def _more_time(run: Run, standing: Standing, folder: str) -> Iterator[str]:
+    """A range, since what it takes depends on where the truth lies."""
+    unsure = [lead for lead in standing.leads if lead.verdict == "unsure"]
+    if not unsure or (run.shards and run.shards.closings is not None):
+        return
+    each = statistics.median(finished.seconds for finished in run.rounds[-3:])
+    fewest = max(min(lead.more_rounds or math.inf, _most_rounds(run, lead)) for lead in unsure)
+    most = max(_most_rounds(run, lead) for lead in unsure)
+    if fewest + len(run.rounds) > run.plan.looks[-1]:
+        yield "To tell them apart would take a quieter machine."
+        return
+    budget = 10 * math.ceil(most * each / 10)
+    span = f"{duration(fewest * each)} to {duration(budget)}"
+    command = shlex.join(["torchmatrix", "bench", "--resume", folder, "--budget", str(budget)])
+    yield f"To tell them apart, allow {span} more: {command}"
+
+
+def _most_rounds(run: Run, lead: Comparison) -> int:
+    """Until the interval is no wider than the margin: then it is inside that, or clear of 1."""
+    if lead.low is None or lead.high is None:
+        return run.plan.looks[0] - lead.rounds
+    too_wide = math.log(lead.high / lead.low) / math.log1p(run.plan.margin)
+    return max(min(math.ceil(lead.rounds * too_wide**2), run.plan.looks[-1]) - lead.rounds, 1)
