@@ -41,6 +41,7 @@ def speed(run: Run, standing: Standing, compared: Sequence[Comparison]) -> str:
         for found in compared
         if (gap := abs(math.log(found.speedup / usual.get(found.build, 1)))) > _LARGE
         and abs(math.log(found.speedup)) > _LARGE
+        and not (found.low and found.verdict == "unsure")
     }
     for found in sorted(apart, key=lambda found: -apart[found])[:_MOST_NAMED]:
         parts.append(f"on {found.case}, {found.build} has {_against(run, found)}")

@@ -130,8 +130,8 @@ def _choice(run: Run, standing: Standing, use: list[str], cells: list[Cell]) -> 
     if standing.leads:
         rounds = min(lead.rounds for lead in standing.leads)
         return (
-            f"No recommendation yet: the builds were timed {plural(rounds, 'time')}, and it takes "
-            f"{run.plan.least_rounds}."
+            f"No recommendation yet: it takes {run.plan.least_rounds} rounds of timing, and this "
+            f"run has {rounds}."
         )
     return (
         f"Only {timed[0]} could be timed." if standing.ranking else "No build can be recommended."
@@ -173,9 +173,10 @@ def _more_time(run: Run, standing: Standing, folder: str) -> Iterator[str]:
         yield "To tell them apart would take a quieter machine."
         return
     budget = 10 * math.ceil(most * each / 10)
-    span = f"{duration(fewest * each)} to {duration(budget)}"
+    unit, seconds = ("minutes", 60) if budget > 120 else ("seconds", 1)
+    span = f"{max(int(fewest * each / seconds), 1)} to {math.ceil(budget / seconds)} more {unit}"
     command = shlex.join(["torchmatrix", "bench", "--resume", folder, "--budget", str(budget)])
-    yield f"To tell them apart, allow {span} more: {command}"
+    yield f"To tell them apart, allow {span}: {command}"
 
 
 def _most_rounds(run: Run, lead: Comparison) -> int:

@@ -27,6 +27,7 @@ OWN_FILES = """
     """
 
 
+@pytest.mark.slow_in_docker
 def test_a_workload_sees_its_folder_mounts_and_models_and_no_other_builds_files(real, monkeypatch):
     write("work/w.py", OWN_FILES)
     texts = {"work/data/a.txt": "", "work/data/b.txt": "", "work/données.txt": "3"}

@@ -65,6 +65,7 @@ def test_a_training_script_is_timed_by_its_optimizer_and_started_again_when_it_e
     assert not Path("checkpoint").exists()
 
 
+@pytest.mark.slow
 def test_other_losses_are_a_finding_and_explain_finds_their_line(quick):
     write("train.py", TRAIN)
     two_sides(quick, "{loop: train.py wrong 1000}")

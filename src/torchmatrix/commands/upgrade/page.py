@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from torchmatrix.commands.upgrade.sides import Sides
 from torchmatrix.model.comparison import Analysis, Cell, Check, Comparison, Cost
+from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import confidence, duration, factor, interval, plural, size
 from torchmatrix.report.outputs import MOST_WARNINGS
@@ -53,12 +54,18 @@ def answer(run: Run, analysis: Analysis, sides: Sides) -> list[Block]:
     ]
 
 
-def _change(run: Run, sides: Sides) -> str:
-    found = {build.name: build.fingerprint for build in run.builds}
+def _releases(run: Run, sides: Sides) -> tuple[str, str]:
+    """As they were installed, without a packager's suffix."""
+    found = {b.name: b.fingerprint.torch for b in run.builds if b.fingerprint}
     old, new = (
-        each.torch.partition("+")[0] if (each := found[side.name]) else side.torch
+        ".".join(map(str, numbers(found[side.name])[:3])) if side.name in found else side.torch
         for side in (sides.old, sides.new)
     )
+    return old, new
+
+
+def _change(run: Run, sides: Sides) -> str:
+    old, new = _releases(run, sides)
     if not sides.base:
         return f"torch {old} → {new}"
     return f"the change of the lock (torch {old if old == new else f'{old} → {new}'})"
@@ -134,8 +141,8 @@ def _some(parts: list[str]) -> str:
 
 def _speed(run: Run, analysis: Analysis) -> str:
     def described(found: Comparison) -> str:
-        span = f" ({interval(found)})" if found.low else ", from too few rounds for an interval"
-        return f"{factor(found.speedup)}× the speed{span}, {found.verdict}"
+        span = interval(found) if found.low else "so far"
+        return f"{factor(found.speedup)}× the speed ({span}), {found.verdict}"
 
     if len(analysis.comparisons) == 1:
         [found] = analysis.comparisons
@@ -205,8 +212,8 @@ def _next_step(run: Run, analysis: Analysis, sides: Sides, tripped: list[Check])
     if not faults or has_failed_before or sides.old.torch == sides.new.torch:
         return []
     case = faults[0].case
-    found = {b.name: b.fingerprint.torch.partition("+")[0] for b in run.builds if b.fingerprint}
-    ends = [f"--good={found[sides.old.name]}", f"--bad={found[sides.new.name]}"]
+    good, bad = _releases(run, sides)
+    ends = [f"--good={good}", f"--bad={bad}"]
     words = [word for word in request_words(run, case) if not word.startswith("--torch=")]
     blocks: list[Block] = [
         "To find the release in which it began:",
