@@ -55,7 +55,7 @@ def test_names_stay_text_and_a_cell_opens_its_details(opened):
     run = simulated(TIMES, noise=0.001, cases=["<img src=x onerror=alert(1)>", "x|y\x01"])
     outcome = Outcome("=1+1", "x|y\x01", "error", "it broke", SCRIPT)
     page = opened(with_first_round(run, outcomes=(outcome,)))
-    assert page.locator("#answer").text_content().startswith(f"{SCRIPT} is fastest")
+    assert page.locator("#answer").text_content().startswith(f"Use {SCRIPT}. Avoid")
     assert page.locator("#map thead th").all_text_contents() == ["Case", *TIMES]
     assert cells(page)[1:] == ["2.00×\n▲ faster", "0.50×\n▼ slower", "1.00×\n= same"]
     assert "=1+1" in page.locator(".chart svg text").all_text_contents()

@@ -21,14 +21,10 @@ PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 @pytest.mark.parametrize(
     ("run", "start"),
     [
-        (
-            simulated({"a": 1, "b": 0.5}, noise=0),
-            "b is fastest on case, with 95% confidence: 2.00×",
-        ),
-        (simulated({"a": 1, "b": 2}, noise=0), "a is fastest on case"),
-        (simulated({"a": 1, "b": 1}, noise=0), "No build is fastest"),
-        (simulated({"a": 1, "b": 1}, noise=0.2), "Unsure which build is fastest"),
-        (simulated({"a": 1, "b": 0.5}, rounds=2), "Unsure: a verdict needs 5 rounds"),
+        (simulated({"a": 1, "b": 0.5}, noise=0), "Use b. Avoid a: b is 2.00× as fast."),
+        (simulated({"a": 1, "b": 2}, noise=0), "Use a. Avoid b"),
+        (simulated({"a": 1, "b": 1}, noise=0), "Use a or b: none of them takes over 0% longer"),
+        (simulated({"a": 1, "b": 0.5}, rounds=2), "No recommendation yet: it takes 5 rounds"),
         (simulated({"a": 1}), "a was measured alone"),
         (empty_run("ab"), "Nothing was measured"),
     ],

@@ -5,6 +5,7 @@ import shlex
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing
 from torchmatrix.model.run import Run
@@ -145,20 +146,18 @@ def _tie_breakers(run: Run, analysis: Analysis, use: list[str], cells: list[Cell
     }
     imports = {build: analysis.imports.get(build) or 0 for build in use}
     sizes = {build.name: build.size or 0 for build in run.builds if build.name in use}
-    parts = [
-        _best(peaks, "needs the least memory", lambda value: size(round(value))),
-        _best(imports, "starts soonest", duration),
-        _best(sizes, "is the smallest", lambda value: size(round(value))),
+    merits: dict[str, list[str]] = {}  # by build
+    kinds: list[tuple[Mapping[str, float], str, Callable[[Any], str]]] = [
+        (peaks, "needs the least memory", size),
+        (imports, "starts soonest", duration),
+        (sizes, "is the smallest", size),
     ]
-    found = "; ".join(filter(None, parts))
-    return [f"To choose: {found}."] if found else []
-
-
-def _best(values: Mapping[str, float], merit: str, shown: Callable[[float], str]) -> str | None:
-    least, most = min(values.values(), default=0), max(values.values(), default=0)
-    if not least or most < _TIE_BREAKING * least:
-        return None
-    return f"{min(values, key=values.__getitem__)} {merit} ({shown(least)} against {shown(most)})"
+    for values, merit, shown in kinds:
+        least, most = min(values.values(), default=0), max(values.values(), default=0)
+        if least and most >= _TIE_BREAKING * least:
+            best = min(values, key=values.__getitem__)
+            merits.setdefault(best, []).append(f"{merit} ({shown(least)} against {shown(most)})")
+    return [f"{build} {listing(found, 'and')}." for build, found in merits.items()]
 
 
 def _more_time(run: Run, standing: Standing, folder: str) -> Iterator[str]:
