@@ -24,6 +24,7 @@ from torchmatrix.matrix.load import load_matrix
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.pace import USUAL_TURNS
 from torchmatrix.measure.rounds import Rounds
+from torchmatrix.model.run import Run
 from torchmatrix.model.variation import Variation
 from torchmatrix.runner.runner import open_runner
 from torchmatrix.store.runs import load_run
@@ -38,11 +39,19 @@ def timed_share(folder: Path) -> Result:
     built(DEFAULT, "auto")
     wall = wall_time(*COMMAND, "bench", "--matrix", DEFAULT, "--out", folder / "run")
     run = load_run(folder / "run")
-    timed = sum(finished.timed_seconds for finished in run.rounds)
+    shares = phases(run, wall)
+    timed = shares.pop("timed steps")
+    return {"value": timed, "wall": wall, "rounds": len(run.rounds), "phases": shares}
+
+
+def phases(run: Run, wall: float) -> dict[str, float]:
+    """The shares of a run's wall time. The rest is rewarming, turn-taking and exits."""
     names = dict.fromkeys(phase for finished in run.rounds for phase in finished.phases)
-    phases = {name: sum(r.phases.get(name, 0) for r in run.rounds) / wall for name in names}
-    phases["start-up and report"] = 1 - sum(finished.seconds for finished in run.rounds) / wall
-    return {"value": timed / wall, "wall": wall, "rounds": len(run.rounds), "phases": phases}
+    return {
+        "timed steps": sum(finished.timed_seconds for finished in run.rounds) / wall,
+        **{name: sum(r.phases.get(name, 0) for r in run.rounds) / wall for name in names},
+        "start-up and report": 1 - sum(finished.seconds for finished in run.rounds) / wall,
+    }
 
 
 def overhead(folder: Path) -> Result:
@@ -145,7 +154,9 @@ def cold_build(folder: Path) -> Result:
     try:
         started = time.time()
         ours = wall_time(*COMMAND, "build", "--matrix", DEFAULT, env=env)
-        layers = {b.build.name: _layers(f"torchmatrix-cold/{b.build.name}", started) for b in ready}
+        layers = {
+            b.build.name: layer_seconds(f"torchmatrix-cold/{b.build.name}", started) for b in ready
+        }
     finally:
         wall_time(*COMMAND, "clean", "--yes", "--all", env=env)
 
@@ -180,7 +191,7 @@ def cold_build(folder: Path) -> Result:
     }
 
 
-def _layers(image: str, started: float) -> dict[str, float]:
+def layer_seconds(image: str, started: float) -> dict[str, float]:
     """The seconds that each install script took, with the instructions before it."""
     client = connect()
     assert client

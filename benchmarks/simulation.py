@@ -11,6 +11,7 @@ from tabulate import tabulate
 
 from torchmatrix.analysis.verdicts import analyse, open_cases
 from torchmatrix.model.run import (
+    EARLY_LOOKS,
     BuildRecord,
     CaseRecord,
     Host,
@@ -94,7 +95,9 @@ def simulate(scenario: Scenario, extra: float, rng: random.Random) -> Run:
         started="",
         version="",
         host=Host("", 2, None, 0, "", ""),
-        plan=Plan(default_budget(scenario.builds * scenario.cases), seed=0),
+        plan=Plan(
+            default_budget(scenario.builds * scenario.cases), seed=0, early_looks=EARLY_LOOKS
+        ),
         builds=tuple(BuildRecord(name, "pip") for name in names),
         cases=tuple(CaseRecord(str(index), "", "cpu") for index in range(scenario.cases)),
         baselines={"cpu": names[0]},
@@ -105,6 +108,7 @@ def simulate(scenario: Scenario, extra: float, rng: random.Random) -> Run:
             return math.exp(scenario.base(rng, number))
         return math.exp((scenario.other or scenario.base)(rng, number)) * (1 + extra)
 
+    looks = (*run.plan.early_looks, *run.plan.looks)
     left, wanted, counts = run.plan.budget, open_cases(run), Counter[str]()
     while (
         wanted and (left := left - len(names) * (BUILD_SECONDS + CELL_SECONDS * len(wanted))) >= 0
@@ -113,7 +117,7 @@ def simulate(scenario: Scenario, extra: float, rng: random.Random) -> Run:
         samples = (Sample(b, case, (seconds(b, number),), 1, 1) for case in wanted for b in names)
         run = replace(run, rounds=(*run.rounds, Round(number, 1, tuple(samples))))
         counts.update(wanted)
-        if any(counts[case] in run.plan.looks for case in wanted):  # else none can retire
+        if any(counts[case] in looks for case in wanted):  # else none can retire
             wanted = open_cases(run)
     return replace(run, ended="budget" if wanted else "settled")
 

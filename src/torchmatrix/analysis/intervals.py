@@ -82,9 +82,11 @@ def compare(
 def _share(found: Estimate, run: Run) -> float:
     """Alpha spending: this interim analysis's part of a comparison's error."""
     plan = run.plan
-    if not all(count in plan.looks for count in found.counts):
+    if not all(count in (*plan.early_looks, *plan.looks) for count in found.counts):
         return _closing(run, 0)
-    share = (1 - plan.closing_share) / len(plan.looks)
+    share = plan.look_share
+    if max(found.counts) in plan.early_looks:
+        share /= len(plan.early_looks)
     if found.last in run.closing_rounds:
         share += _closing(run, 0)
     return share

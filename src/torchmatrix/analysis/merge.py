@@ -101,7 +101,7 @@ def _conflicts(first: Run, other: Run) -> Iterator[str]:
             yield f"{a.name} is not the same build in both; pin its torch, or share a registry"
     if any(first.baselines.get(device, name) != name for device, name in other.baselines.items()):
         yield "they have other baselines"
-    if len({(run.plan.margin, run.plan.looks, run.plan.method) for run in (first, other)}) > 1:
+    if len({(p.margin, p.looks, p.early_looks, p.method) for p in (first.plan, other.plan)}) > 1:
         yield "they have other margins, or come from other versions of torchmatrix"
 
 

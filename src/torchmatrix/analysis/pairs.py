@@ -19,7 +19,7 @@ def all_pairs(run: Run, series: Sequence[Series]) -> Iterator[Comparison]:
         by_case[each.case][each.build] = {n: ratio for n, ratio in rounds if ratio is not None}
     plan = run.plan
     pairs = sum(math.comb(len(builds), 2) for builds in by_case.values())
-    alpha = plan.error / 2 / max(pairs, 1) * (1 - plan.closing_share) / len(plan.looks)
+    alpha = plan.error / 2 / max(pairs, 1) * plan.look_share
     for case, builds in by_case.items():
         for build, other in itertools.combinations(builds, 2):
             # Each round's two ratios to the measured baseline, one over the other.

@@ -155,6 +155,13 @@ def rounds_to_a_verdict(run: Run, cases: Collection[str]) -> int:
     return run.plan.least_rounds - min(counts, default=run.plan.least_rounds)
 
 
+def is_clear(found: Comparison) -> bool:
+    """Whether the whole interval is far from 1."""
+    if found.low is None or found.high is None:
+        return False
+    return found.low > _CLEAR_GAP or found.high < 1 / _CLEAR_GAP
+
+
 def open_cases(run: Run) -> list[str]:
     """The cases for the next round. A case may stop only at one of the plan's interim analyses."""
     if not run.rounds:
@@ -170,15 +177,19 @@ def open_cases(run: Run) -> list[str]:
             return False
         if plan.gate and is_gate_undecided(found, workloads[found.case], plan.gate):
             return False
-        return found.high <= found.low * (1 + plan.precision) ** 2
+        is_early = found.rounds in plan.early_looks
+        if is_early and not is_clear(found):
+            return False
+        precision = plan.early_precision if is_early else plan.precision
+        return found.high <= found.low * (1 + precision) ** 2
 
-    unsettled = [
-        case.name
-        for case in alive
-        if counts[case.name] not in plan.looks
-        or not all(map(is_settled, comparer.comparisons(case)))
-    ]
-    if unsettled:
+    def may_stop(case: CaseRecord) -> bool:
+        if counts[case.name] in plan.early_looks:  # a build on its own has no gap to be clear
+            found = comparer.comparisons(case)
+            return bool(found) and all(map(is_settled, found))
+        return counts[case.name] in plan.looks and all(map(is_settled, comparer.comparisons(case)))
+
+    if unsettled := [case.name for case in alive if not may_stop(case)]:
         return unsettled
     # Every cell is decided, but the two fastest builds may not have been told apart.
     standings = [comparer.standing(device) for device in run.baselines]

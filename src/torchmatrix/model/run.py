@@ -16,6 +16,7 @@ Ending = Literal["settled", "budget", "interrupted"]
 
 Method = Literal["total time", "median turn"]  # what a speedup compares; format 1 has the second
 FORMAT = 2
+EARLY_LOOKS = (5, 7, 9)  # of a new run; a stored plan that names none had none
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,9 @@ class Plan:
     error: float = 0.05
     # The round counts with an interim analysis, at which a decided case may stop.
     looks: tuple[int, ...] = (12, 18, 32, 48, 64, 128, 256)
+    # A case whose gaps are all clear may stop sooner, and less precise. They count as one look.
+    early_looks: tuple[int, ...] = ()
+    early_precision: float = 0.25
     # Spare budget goes to this many, which meet a slow mode of one process in ten 97% of the time.
     confirming_rounds: int = 32
     closing_share: float = 0.5  # of the error, spent on a last analysis where the budget ran out
@@ -111,6 +115,11 @@ class Plan:
     # Workers import torch at once to save time, but one by one in these rounds, to time the import.
     import_rounds: tuple[int, ...] = (2, 8, 9, 10, 11, 14, 28)
     gate: Gate | None = field(default_factory=Gate)  # None: no case goes on for the gate's sake
+
+    @property
+    def look_share(self) -> float:
+        """Of the error, for one interim analysis."""
+        return (1 - self.closing_share) / (len(self.looks) + bool(self.early_looks))
 
 
 @dataclass(frozen=True, slots=True)

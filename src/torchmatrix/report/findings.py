@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 
 from torchmatrix.analysis.checks import is_lost
+from torchmatrix.analysis.verdicts import is_clear
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import duration, factor, plural
@@ -125,7 +126,7 @@ def _notes(run: Run, analysis: Analysis) -> Iterator[str]:
     yield from run.notes
     for build in run.builds:
         yield from (f"{build.name}: {note}." for note in build.notes)
-    decided = [found.rounds for found in analysis.comparisons if found.verdict != "unsure"]
+    decided = [c.rounds for c in analysis.comparisons if c.verdict != "unsure" and not is_clear(c)]
     if decided and min(decided) < run.plan.looks[0]:
         share = 1 - run.plan.error ** (1 / min(decided))
         yield (

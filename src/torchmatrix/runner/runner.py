@@ -20,7 +20,7 @@ from torchmatrix.measure.worker import WorkerSpec
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.run import Gate, Plan, Run, default_budget
+from torchmatrix.model.run import EARLY_LOOKS, Gate, Plan, Run, default_budget
 from torchmatrix.runner.collection import with_tests
 from torchmatrix.runner.hub import download_model
 from torchmatrix.runner.measurement import Measurement
@@ -47,13 +47,19 @@ class Runner:
 
     def new_plan(self, budget: float, gate: Gate | None) -> Plan:
         seed = secrets.randbits(32)
-        return Plan(budget, seed, allocator=self.launcher.allocator, gate=gate)
+        allocator = self.launcher.allocator
+        return Plan(budget, seed, early_looks=EARLY_LOOKS, allocator=allocator, gate=gate)
 
     def quick_plan(self, budget: float) -> Plan:
         """For one of several runs of a command, each about a gap that is expected to be large."""
-        plan = self.new_plan(budget, gate=None)
-        looks = (6, 9, 14, 20, 30, 45, 64)
-        return replace(plan, looks=looks, confirming_rounds=0, precision=0.5, import_rounds=(2,))
+        return replace(
+            self.new_plan(budget, gate=None),
+            looks=(6, 9, 14, 20, 30, 45, 64),
+            early_looks=(),
+            confirming_rounds=0,
+            precision=0.5,
+            import_rounds=(2,),
+        )
 
     def new_run(
         self,

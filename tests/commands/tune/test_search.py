@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import pytest
 from support.cli import called, write
 from support.scripted import scripted_workers
 from torchmatrix.commands.tune.candidates import Trial, leaders, waves
+from torchmatrix.measure.rounds import Rounds
 from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.protocol import Fingerprint
 
@@ -85,6 +87,25 @@ def test_what_the_budget_left_untried_is_said(tune):
     assert "torch.compile – – not tried: the budget ran out" in tune(gains, "--budget=0.000001")
 
 
+@pytest.mark.parametrize(
+    ("budget", "expected"), [(300, "Confirmed gain"), (60, "would leave enough")]
+)
+def test_slow_rounds_end_within_the_budget(tune, monkeypatch, budget, expected):
+    now, measure = [0.0], Rounds.measure
+
+    def slow_measure(self, *arguments):
+        finished = measure(self, *arguments)
+        now[0] += 10 * len(finished.samples)
+        return replace(finished, seconds=10 * len(finished.samples))
+
+    monkeypatch.setattr(Rounds, "measure", slow_measure)
+    for module in ("commands.tune", "commands.tune.search", "runner.measurement"):
+        clock = SimpleNamespace(monotonic=lambda: now[0])
+        monkeypatch.setattr(import_module(f"torchmatrix.{module}"), "time", clock)
+    assert expected in tune(gains, f"--budget={budget}", "--skip=threads")
+    assert now[0] <= budget
+
+
 def test_candidates_fit_the_build_the_machine_and_the_cases():
     def names(cases, quota=None, **found):
         machine = SimpleNamespace(cores=8, quota=quota)
@@ -92,15 +113,15 @@ def test_candidates_fit_the_build_the_machine_and_the_cases():
         return [[c.name for c in wave] for wave in waves(fingerprint, machine, cases, lossy=False)]
 
     on_cpu, on_gpu = (Case(Workload("w"), {}, {"device": device}) for device in ("cpu", "cuda"))
-    allocators, runtime, last = names([on_cpu])
-    assert (allocators[0], last) == ("the steady allocator", ["torch.compile"])
-    assert {"threads=1", "threads=2", "threads=4"} == {n for n in runtime if "threads=" in n}
-    assert "threads=4" not in names([on_cpu], quota=2)[1]
-    assert not {"oneDNN off", "cuDNN benchmark mode"} & set(runtime)
-    assert "oneDNN off" in names([on_cpu], onednn="3.7")[1]
-    assert "GNU OpenMP" not in names([on_cpu], openmp=("gnu",))[1]
-    assert "cuDNN benchmark mode" in names([on_gpu])[1]
-    assert names([replace(on_cpu, options={"device": "cpu", "mode": "eager"})])[2] == []
+    first, compiling, runtime, allocators = names([on_cpu])
+    assert first == ["the steady allocator", "threads=1", "threads=2", "threads=4", "channels-last"]
+    assert (compiling, allocators[0]) == (["torch.compile"], "tcmalloc")
+    assert "threads=4" not in names([on_cpu], quota=2)[0]
+    assert "oneDNN off" not in runtime
+    assert "oneDNN off" in names([on_cpu], onednn="3.7")[2]
+    assert "GNU OpenMP" not in names([on_cpu], openmp=("gnu",))[2]
+    assert "cuDNN benchmark mode" in names([on_gpu])[0]
+    assert names([replace(on_cpu, options={"device": "cpu", "mode": "eager"})])[1] == []
 
 
 def test_the_field_of_a_race_narrows_with_each_round():

@@ -122,5 +122,6 @@ def _measure(
 
 
 def _with_limits(plan: Plan, request: BenchRequest) -> Plan:
-    margin, precision = request.margin or plan.margin, request.precision or plan.precision
-    return replace(plan, margin=margin, precision=precision)
+    if request.precision:
+        plan = replace(plan, precision=request.precision, early_precision=request.precision)
+    return replace(plan, margin=request.margin or plan.margin)

@@ -26,7 +26,7 @@ from torchmatrix.store.settings import save_variation
 from torchmatrix.system import console
 
 _DEFAULT_BUDGET = 600.0
-_SEARCH_SHARE = 0.7
+_SLACK = 1.2  # times the time left, in which a confirmation must be expected to end
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,16 +52,18 @@ def tune(request: TuneRequest) -> int:
     with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
         [shipped] = builder.prepare_all([replace(build, allocator=build.allocator or "as-shipped")])
         cases = _on_one_device(runner.cases_for(matrix, [shipped]), shipped)
-        started = time.monotonic()
-        deadline = started + request.budget * _SEARCH_SHARE
+        deadline = time.monotonic() + request.budget
         search = Search(builder, runner, cases, folder, deadline, best=shipped)
         for wave in waves(shipped.fingerprint, shipped.probed.machine, cases, lossy=request.lossy):
             search.improve([candidate for candidate in wave if candidate.group not in request.skip])
         blocks = page.search(list(search.trials.values()), search.chosen)
-        if search.chosen:
-            blocks += _confirm(search, shipped, started + request.budget - time.monotonic())
-        else:
+        left, needed = deadline - time.monotonic(), search.confirmation_seconds()
+        if not search.chosen:
             blocks += page.nothing_found(build.name)
+        elif needed > _SLACK * left:
+            blocks += page.unconfirmed(search.chosen, request.budget - left + 2 * needed)
+        else:
+            blocks += _confirm(search, shipped, left)
     show(blocks, folder / "tuning.md")
     return 0
 
@@ -86,7 +88,7 @@ def _confirm(search: Search, shipped: ReadyBuild, seconds: float) -> list[Block]
     console.say("Confirming the best settings against the build as shipped.")
     run = runner.new_run(builds, search.cases, runner.quick_plan(seconds))
     with runner.start(run, builds, search.cases, search.folder / "confirmation") as measurement:
-        measurement.add_rounds(seconds, least=run.plan.looks[0])
+        measurement.add_rounds(seconds, least=run.plan.least_rounds)
     analysis = analyse(measurement.run)
     blocks = page.confirmation(measurement.run, analysis)
     found = _overall(analysis)

@@ -42,14 +42,18 @@ class Trial:
 def waves(
     found: Fingerprint, machine: Machine, cases: Sequence[Case], *, lossy: bool
 ) -> list[list[Candidate]]:
-    """The allocator is first, since glibc's noise hides the rest. The slow compile is last."""
-    allocators = [Candidate("the steady allocator", "allocator", Variation(allocator="steady"))]
-    allocators += [Candidate(name, "allocator", Variation(allocator=name)) for name in ALLOCATORS]
+    """The likeliest large gains are first, since the budget may not reach the rest."""
     fixed = {key for case in cases for key in case.options}
     on_gpu = any(case.device == "cuda" for case in cases)
     options = [c for c in _options(found, machine, on_gpu, lossy) if c.group not in fixed]
-    runtime = [*_environment(found), *(c for c in options if c.group != "mode")]
-    return [allocators, runtime, [c for c in options if c.group == "mode"]]
+    steady = Candidate("the steady allocator", "allocator", Variation(allocator="steady"))
+    preloaded = [Candidate(name, "allocator", Variation(allocator=name)) for name in ALLOCATORS]
+    return [
+        [steady, *(c for c in options if c.group not in ("mode", "onednn"))],
+        [c for c in options if c.group == "mode"],
+        [*(c for c in options if c.group == "onednn"), *_environment(found)],
+        preloaded,
+    ]
 
 
 def _options(

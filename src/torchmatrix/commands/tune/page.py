@@ -1,6 +1,7 @@
 """What `tune` prints."""
 
 import json
+import math
 import shlex
 from collections.abc import Sequence
 
@@ -30,6 +31,15 @@ def search(trials: Sequence[Trial], chosen: Sequence[Candidate]) -> list[Block]:
 
 def nothing_found(build: str) -> list[Block]:
     return [Heading("Conclusion"), f"No gain: no setting that was tried made {build} faster."]
+
+
+def unconfirmed(chosen: Sequence[Candidate], budget: float) -> list[Block]:
+    names = ", ".join(candidate.name for candidate in chosen)
+    return [
+        Heading("Conclusion"),
+        f"No gain is confirmed: no time was left to check the best of the search ({names}). "
+        f"--budget {10 * math.ceil(budget / 10)} would leave enough.",
+    ]
 
 
 def confirmation(run: Run, analysis: Analysis) -> list[Block]:

@@ -12,12 +12,14 @@ from torchmatrix.measure.pace import LEAST_TURNS
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.preloads import preloads_of
-from torchmatrix.model.run import Run
+from torchmatrix.model.run import Round, Run
 from torchmatrix.model.variation import Variation
 from torchmatrix.runner.runner import Runner
 from torchmatrix.system import console
 
 _RACE_ROUNDS = 4
+_LEAST_ROUNDS = 2  # that a race needs room for; its first also checks the outputs
+_GUESS = 3.0  # seconds for a cell in a round, until one has been timed
 _BEST = "the best so far"
 
 
@@ -27,20 +29,21 @@ class Search:
     runner: Runner
     cases: Sequence[Case]
     folder: Path
-    deadline: float
+    deadline: float  # for the confirmation too
     best: ReadyBuild
     chosen: list[Candidate] = field(default_factory=list)
     trials: dict[str, Trial] = field(default_factory=dict)  # the latest of each candidate
     races: int = 0
+    round_seconds: float = 0.0  # for each build in a round, as the latest one took
 
     def improve(self, candidates: Sequence[Candidate]) -> None:
         """Takes the winner of a race, and races the other gainers again on top of it."""
         while candidates:
-            if time.monotonic() > self.deadline:
-                for candidate in candidates:
-                    untried = Trial(candidate, problem="not tried: the budget ran out")
-                    self.trials.setdefault(candidate.name, untried)
-                return
+            fitting = max(self._builds_that_fit(_LEAST_ROUNDS) - 1, 0)  # the best so far runs too
+            for candidate in candidates[fitting:]:
+                untried = Trial(candidate, problem="not tried: the budget ran out")
+                self.trials.setdefault(candidate.name, untried)
+            candidates = candidates[:fitting]
             entrants = self._entrants(candidates)
             if not entrants:
                 return
@@ -50,9 +53,20 @@ class Search:
             if not gainers:
                 return
             winner = gainers[0]
-            self.chosen.append(winner)
+            self.chosen = [*(c for c in self.chosen if c.group != winner.group), winner]
             self.best = entrants[winner.name]
             candidates = [each for each in gainers if each.group != winner.group]
+
+    def confirmation_seconds(self) -> float:
+        """For the fewest rounds that give a verdict, and one more for checks and long runs."""
+        return 2 * self.round_seconds * (self.runner.quick_plan(0).least_rounds + 1)
+
+    def _builds_that_fit(self, rounds: int) -> int:
+        """In that many rounds, with time left to confirm the result."""
+        left = self.deadline - time.monotonic() - self.confirmation_seconds()
+        if not self.round_seconds:  # nothing has run yet, and the first race must
+            return max(int(left / rounds / _GUESS / len(self.cases)), 2) if left > 0 else 0
+        return int(left / rounds / self.round_seconds)
 
     def _entrants(self, candidates: Sequence[Candidate]) -> dict[str, ReadyBuild]:
         """The best build with each candidate on top. One that cannot be prepared is left out."""
@@ -87,13 +101,18 @@ class Search:
             for number in range(1, _RACE_ROUNDS + 1):
                 console.say(f"Race {self.races}, round {number}: {'; '.join(running)}")
                 race.add_round([case.name for case in self.cases], 2 * LEAST_TURNS)
+                self.round_seconds = _usual_seconds(race.run.rounds[-1]) / (len(running) + 1)
                 found = trials(race.run, candidates)
                 running = [trial.candidate.name for trial in leaders(found, number)]
                 race.drop(entrants.keys() - running)
-                if not running or (number > 1 and time.monotonic() > self.deadline):
+                if not running or self._builds_that_fit(1) <= len(running):
                     break
         _require_best_to_run(race.run)
         return found
+
+
+def _usual_seconds(finished: Round) -> float:
+    return finished.seconds - finished.phases.get("outputs", 0)
 
 
 def _gainers(found: Sequence[Trial]) -> list[Candidate]:
