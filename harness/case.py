@@ -11,6 +11,7 @@ from time import perf_counter_ns
 from typing import Any, Callable, Generator, List, Tuple, TypeVar
 
 from . import memory, settings
+from .compiling import Cache
 from .devices import DEVICES, Device
 from .protocol import Open
 
@@ -23,6 +24,7 @@ Roots = List[Tuple[str, Any]]  # by name, the values through which a step reache
 class Case:
     def __init__(self, request: Open) -> None:
         self.request = request
+        self.cache = Cache(request)
         self.device: Device = DEVICES[request.options["device"]]()
         settings.apply(request.options)
         self.is_built_in = False

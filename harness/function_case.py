@@ -32,6 +32,8 @@ class FunctionCase(Case):
                 f"to time it as it is, by its own steps, use loop:{request.file}"
             )
 
+        if chosen.get("mode") == "compile":
+            self.cache.take_in_headers()
         prepare = Preparer(chosen, request.extension)
         accepted = inspect.signature(setup).parameters
         offered = {"prepare": prepare, "checking": request.checking, "figures": self.figures}

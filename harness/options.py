@@ -6,7 +6,7 @@ It must not import torch, so the functions in it are given that module.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Callable, Union
 
 from .protocol import skipped
@@ -21,7 +21,6 @@ class Tunable:
 
     label: str
     value: Value
-    lossy: bool = False  # it changes the results
     needs: str | None = None  # a field of the build's fingerprint that must be set
 
 
@@ -40,6 +39,11 @@ class Option:
     takes_count: bool = False  # a whole number is a value too
     cuda_only: bool = False
     tunable: Tunable | None = None
+    lossy: tuple[Value, ...] = ()  # the values that compute less exactly than float32
+    other_code: dict[Value, str] = field(default_factory=dict)  # for values that `code` cannot set
+
+    def line(self, value: Value) -> str:
+        return self.other_code.get(value, self.code).format(value)
 
 
 def _set_onednn(torch: Any, enabled: bool) -> None:
@@ -119,7 +123,8 @@ _ROWS = (
         apply=_set_tf32,
         read=_read_tf32,
         cuda_only=True,
-        tunable=Tunable("TF32", True, lossy=True),
+        tunable=Tunable("TF32", True),
+        lossy=(True,),
     ),
     Option(
         "cudnn",
@@ -133,9 +138,14 @@ _ROWS = (
     ),
     Option(
         "dtype",
-        "The model's dtype.",
-        ("float32", "float64", "float16", "bfloat16"),
+        "The model's dtype. int8 is dynamic quantisation.",
+        ("float32", "float64", "float16", "bfloat16", "int8"),
         code="model = model.to(torch.{})  # and its inputs",
+        other_code={
+            "int8": "[model] = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(model))"
+        },
+        tunable=Tunable("int8", "int8"),
+        lossy=("float16", "bfloat16", "int8"),
     ),
     Option(
         "channels_last",
@@ -159,7 +169,8 @@ _ROWS = (
         ("off", "float16", "bfloat16"),
         code="model = torch.autocast(device, dtype=torch.{})(model)",
         neutral="off",
-        tunable=Tunable("bfloat16 autocast", "bfloat16", lossy=True),
+        tunable=Tunable("bfloat16 autocast", "bfloat16"),
+        lossy=("float16", "bfloat16"),
     ),
     Option(
         "grad",

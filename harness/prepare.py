@@ -16,10 +16,13 @@ EXTENSION = "intel_extension_for_pytorch"
 class Preparer:
     def __init__(self, options: dict[str, Any], extension: bool) -> None:
         dtype = options.get("dtype")
-        self._dtype = getattr(torch, dtype) if dtype else None
+        self._quantise = dtype == "int8"
+        if self._quantise and options.get("device") == "cuda":
+            raise skipped("dynamic quantisation runs on the CPU only")
+        self._dtype = getattr(torch, dtype) if dtype and not self._quantise else None
         self._channels_last = bool(options.get("channels_last"))
         self._compile = options.get("mode") == "compile"
-        self._extension = extension and dtype != "float64"
+        self._extension = extension and dtype not in ("float64", "int8")
         self._needs: list[str] = []  # the options that do nothing unless a model comes here
         if dtype not in (None, "float32"):
             self._needs.append(f"dtype={dtype}")
@@ -34,6 +37,8 @@ class Preparer:
         """Gives the model, or the model and the optimizer if it was given both."""
         if self._dtype:
             model = model.to(self._dtype)
+        if self._quantise:
+            model = _quantised(model, optimizer)
         if self._channels_last:
             for tensor in (*model.parameters(), *model.buffers()):
                 tensor.data = self._converted(tensor.data)
@@ -73,3 +78,18 @@ class Preparer:
         if self._channels_last and value.dim() == 4:
             value = value.contiguous(memory_format=torch.channels_last)
         return value
+
+
+def _quantised(model: Any, optimizer: Any) -> Any:
+    if optimizer:
+        raise skipped("int8 is for inference, and this workload trains")
+    if not hasattr(getattr(torch, "ao", None), "quantization"):
+        raise skipped("this build has no dynamic quantisation")
+    modes = {name: layer.training for name, layer in model.named_modules()}
+    # Only a module's children are replaced, and the model may be a single layer.
+    [model] = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(model), inplace=True)
+    for name, layer in model.named_modules():  # it has called eval()
+        layer.training = modes.get(name, False)
+    if not any(".quantized." in type(layer).__module__ for layer in model.modules()):
+        raise skipped("int8 needs a model with Linear or recurrent layers")
+    return model

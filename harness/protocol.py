@@ -38,6 +38,7 @@ class Failure(Exception):
     detail: str = ""
     out_of_gpu_memory: bool = False  # which may be for want of what other builds hold
     ended_after: int | None = None  # steps, where a script has merely come to its end
+    was_killed: bool = False  # by a signal that may have come from outside
 
 
 def skipped(reason: str) -> Failure:
@@ -93,6 +94,23 @@ class Renew(Request[Done]):
 @dataclass(frozen=True)
 class Close(Request[Done]):
     """End the child that holds the open case."""
+
+
+@dataclass(frozen=True)
+class Select(Request[Done]):
+    """Later requests are for the child in this slot. The other slots' children stay frozen."""
+
+    slot: int
+
+
+@dataclass(frozen=True)
+class ImportTimes:
+    seconds: dict[str, float]  # by package, and within torch by its modules
+
+
+@dataclass(frozen=True)
+class TimeImport(Request[ImportTimes]):
+    pass
 
 
 @dataclass(frozen=True)
@@ -194,9 +212,21 @@ class Open(Request[Opened]):
     extension: bool
     recording: bool = False  # for the calls that its steps make
     found_step: str | None = None  # of a script. Without it, the reply says which it is.
+    cold: bool = False  # torch.compile is to find nothing in its cache
 
 
 # What the child does with its open case.
+
+
+@dataclass(frozen=True)
+class Compiling:
+    """What torch.compile has done in one process so far."""
+
+    is_cold: bool  # it found nothing in its cache
+    seconds: float
+    graph_breaks: int
+    recompiles: int
+    is_autotuned: bool  # it chose kernels by timing them
 
 
 @dataclass(frozen=True)
@@ -212,6 +242,7 @@ class Timed:
     median_step: float | None = None
     slowest: dict[int, float] = field(default_factory=dict)  # a few steps' seconds, by their index
     figure: float | None = None  # the mean of what a script has printed, inverted if more is better
+    compiling: Compiling | None = None
 
 
 @dataclass(frozen=True)

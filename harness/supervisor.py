@@ -1,7 +1,8 @@
 """A worker: imports torch, runs no operator, and forks one child per case.
 
-The child's process group is stopped between requests, since idle OpenMP threads spin and would
-take the next build's cores. When the host's pipe closes, the group is killed.
+A sweep's cases are open at the same time, each in a slot of its own. A child's process group
+is stopped between requests, since idle OpenMP threads spin and would take the next build's cores.
+When the host's pipe closes, everything that a workload started is killed.
 """
 
 from __future__ import annotations
@@ -19,12 +20,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import machine, protocol, warned
+from . import compiling, machine, orphans, protocol, warned
+from .import_times import import_times
 from .pipe import Pipe
 from .protocol import Failure, encode_reply
 
 _PR_SET_PDEATHSIG = 1
-_END_THE_CHILD = (protocol.Open, protocol.Probe, protocol.Close, protocol.Renew)
+_END_THE_CHILD = (protocol.Open, protocol.Probe, protocol.Close)
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
 class Child:
@@ -76,7 +79,7 @@ class Child:
             except EOFError:
                 hung_up = True
         if reply is None:
-            return encode_reply(Failure("crashed", self._cause_of_death()))
+            return encode_reply(self._death())
         self._signal(signal.SIGSTOP)
         self._ended(os.WUNTRACED)
         return reply
@@ -98,12 +101,15 @@ class Child:
                 self._status = status
         return self._status is not None
 
-    def _cause_of_death(self) -> str:
+    def _death(self) -> Failure:
         status = self._status or 0
         if not os.WIFSIGNALED(status):
-            return f"exited with status {os.WEXITSTATUS(status)}"
-        name = signal.Signals(os.WTERMSIG(status)).name
-        return f"killed by {name}" + (", probably out of memory" if name == "SIGKILL" else "")
+            return Failure("crashed", f"exited with status {os.WEXITSTATUS(status)}")
+        cause = signal.Signals(os.WTERMSIG(status))
+        guess = ", probably out of memory" if cause == signal.SIGKILL else ""
+        return Failure(
+            "crashed", f"killed by {cause.name}{guess}", was_killed=cause in _FROM_OUTSIDE
+        )
 
 
 def _take_standard_streams() -> Pipe:
@@ -151,12 +157,13 @@ def _import(module: str, *, as_usual: bool = False) -> None:
 
 def _renew(host: Pipe) -> None:
     """Becomes a new process with a new heap. A fork would inherit this one's luck."""
+    compiling.forget_torchs_default()
     os.dup2(host.reading, 0)
     os.dup2(host.writing, 1)
     os.execv(sys.executable, [sys.executable, "-m", __package__])
 
 
-def _own_reply(request: protocol.Request[Any]) -> object:
+def _own_reply(request: protocol.Request[Any], limit: float) -> object:
     """None for a request that a child must answer."""
     if isinstance(request, protocol.Import):
         return _import_all(request)
@@ -164,28 +171,43 @@ def _own_reply(request: protocol.Request[Any]) -> object:
         return protocol.Counters(**machine.counters())
     if isinstance(request, protocol.CountNeighbours):
         return protocol.Neighbours(machine.others_running())
-    if isinstance(request, (protocol.Close, protocol.Renew)):
+    if isinstance(request, protocol.TimeImport):
+        return import_times(limit)
+    if isinstance(request, (protocol.Close, protocol.Renew, protocol.Select)):
         return protocol.Done()
     return None
+
+
+def _end(children: dict[int, Child], slots: list[int]) -> None:
+    for slot in slots:
+        children.pop(slot).kill()
+    if slots and not children:
+        orphans.end_all()
 
 
 def main() -> None:
     host = _take_standard_streams()
     warned.record()
-    child = None
+    orphans.adopt()
+    children: dict[int, Child] = {}
+    slot = 0
     try:
         while True:
             line = host.receive()
             request, limit = protocol.decode_request(line)
-            if child and isinstance(request, _END_THE_CHILD):
-                child.kill()
-                child = None
+            if isinstance(request, protocol.Select):
+                slot = request.slot
+            elif isinstance(request, protocol.Renew):
+                _end(children, list(children))
+            elif isinstance(request, _END_THE_CHILD) and slot in children:
+                _end(children, [slot])
             if isinstance(request, protocol.Open):
                 _import_shared(request.shared)
-            reply = _own_reply(request)
+            reply = _own_reply(request, limit)
             if reply is None:
-                child = child or Child(host)
-                host.send(child.ask(line, limit, host))
+                if slot not in children:
+                    children[slot] = Child(host)
+                host.send(children[slot].ask(line, limit, host))
             else:
                 host.send(encode_reply(reply))
             if isinstance(request, protocol.Renew):
@@ -193,6 +215,5 @@ def main() -> None:
     except (EOFError, BrokenPipeError):
         pass
     finally:
-        if child:
-            child.kill()
+        _end(children, list(children))
     os._exit(0)

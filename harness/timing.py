@@ -45,6 +45,7 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
         peak_gpu_memory=case.device.peak_memory() or None,
         reserved_gpu_memory=_reserved_gpu_memory(case),
         figure=statistics.fmean(case.figures) if case.figures else None,
+        compiling=case.cache.compiling(),
     )
 
 

@@ -22,7 +22,7 @@ class Scripted:
     def time_limit(self, case):
         return 1
 
-    def open(self, case, checking):
+    def open(self, case, checking, cold):
         self.journal.append((self.name, "open", 0))
         return lambda: Opened({})
 

@@ -19,7 +19,11 @@ class ScriptedPipe:
     def __init__(self, launch, seconds, output=lambda env, options: 1.0):
         self.launch, self.env = launch, launch.env
         self.seconds, self.output = seconds, output
-        self.options = self.reply = None
+        self.reply, self.slot, self.opened = None, 0, {}
+
+    @property
+    def options(self):
+        return self.opened[self.slot].options
 
     def send(self, line):
         request, _ = protocol.decode_request(line)
@@ -48,6 +52,13 @@ class ScriptedPipe:
     def on_renew(self, request):
         return self.on_close(request)
 
+    def on_select(self, request):
+        self.slot = request.slot
+        return protocol.Done()
+
+    def on_timeimport(self, request):
+        return protocol.ImportTimes({"torch": 1.0})
+
     def on_readcounters(self, request):
         return protocol.Counters(0, 0, 0)
 
@@ -56,7 +67,7 @@ class ScriptedPipe:
         return replace(FINGERPRINT, environment=tuning)
 
     def on_open(self, request):
-        self.options = request.options
+        self.opened[self.slot] = request
         return protocol.Opened({})
 
     def on_turn(self, request):

@@ -56,7 +56,7 @@ def _pairs(
 
 def _figure(what: What, sample: Sample) -> float | None:
     if what == "first call":
-        return sample.first_call
+        return None if sample.is_cached else sample.first_call
     used = sample.own_memory if what == "memory" else sample.peak_gpu_memory
     return None if used is None else max(used, _LEAST_MEMORY)
 

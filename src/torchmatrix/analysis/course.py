@@ -51,8 +51,10 @@ class Courses:
             self._courses[build, case] = _course(traces, list(map(self._departures, traces)))
         return self._courses[build, case]
 
-    def pacing(self, case: str) -> Pacing:
-        courses = [self.course(build, case) for build in self._traces[case]]
+    def pacing(self, *cases: str) -> Pacing:
+        """For cases that take their turns together."""
+        cells = [(build, case) for case in cases for build in self._traces[case]]
+        courses = [self.course(*cell) for cell in cells]
         if any(course.failure for course in courses):  # rounds must stay short
             return Pacing(seen=0)
         periods = [course.period for course in courses if course.period]
@@ -60,7 +62,7 @@ class Courses:
         if periods:
             common = math.lcm(*periods)
             period = common if common <= 4 * max(periods) else max(periods)
-        seen = min((traces[0].steps for traces in self._traces[case].values()), default=None)
+        seen = min((self.traces(*cell)[0].steps for cell in cells), default=None)
         return Pacing(max((course.settled for course in courses), default=0), period, seen)
 
     def steps_to_confirm(self, build: str, case: str) -> int:

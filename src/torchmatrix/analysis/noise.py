@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean, variance
 
 from torchmatrix.model.run import Run, Sample
+from torchmatrix.model.sweeps import peers_of
 
 _LEAST_LUCK = 0.01**2  # a few rounds cannot show that there is none
 
@@ -27,13 +28,15 @@ class Noise:
 def noises(run: Run) -> Iterator[Noise]:
     """For the comparisons of the last round."""
     baselines = {case.name: run.baselines[case.device] for case in run.cases}
-    pairs: dict[tuple[str, str], dict[int, tuple[Sample, Sample]]] = defaultdict(dict)
+    references = {case: peers[0] for case, peers in peers_of(run).items()}
+    pairs: dict[tuple[str, str, str], dict[int, tuple[Sample, Sample]]] = defaultdict(dict)
     for finished in run.rounds:
         bases = {(s.case, s.group): s for s in finished.samples if s.build == baselines[s.case]}
         for sample in finished.samples:
-            base = bases.get((sample.case, sample.group), sample)
-            if base is not sample:
-                pairs[sample.build, sample.case][finished.number] = sample, base
+            for case in (sample.case, references[sample.case]):
+                base = bases.get((case, sample.group), sample)
+                if base is not sample:
+                    pairs[sample.build, sample.case, case][finished.number] = sample, base
     for rounds in pairs.values():
         if run.rounds[-1].number in rounds:
             yield _noise(list(rounds.values()))

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from operator import truediv
 from statistics import fmean
@@ -15,6 +16,7 @@ from torchmatrix.analysis.stalls import Times, step_times
 from torchmatrix.model.comparison import Cell, Series, Timing
 from torchmatrix.model.protocol import LATENCY_BIN
 from torchmatrix.model.run import Run, Sample
+from torchmatrix.model.sweeps import Place, peers_of
 
 _P99_STEPS = 100
 _LEAK = 20e6
@@ -32,13 +34,16 @@ class Samples:
         self._times: dict[str, dict[str, Times]] = {}
         self._rounds: dict[str, dict[str, dict[int, Sample]]] = defaultdict(dict)  # by case, build
         self._of_baseline: dict[tuple[str, int, int], Sample] = {}  # by case, round and group
-        pacings = {case.name: self._courses.pacing(case.name) for case in run.cases}
+        self.compiling: dict[Place, list[Sample]] = defaultdict(list)  # of early rounds too
+        pacings = {case: self._courses.pacing(*peers) for case, peers in peers_of(run).items()}
         samples = [(r.number, sample) for r in run.rounds for sample in r.samples]
         latest = {sample.case: number for number, sample in samples}
         for number, sample in samples:
             # A cell that failed in any round has no figures: the rest would flatter it.
             if (sample.build, sample.case) in self.outcomes:
                 continue
+            if sample.compiling:
+                self.compiling[sample.build, sample.case].append(sample)
             if number == latest[sample.case] or _is_steady(sample, pacings[sample.case]):
                 self._rounds[sample.case].setdefault(sample.build, {})[number] = sample
                 if sample.build == self._baselines.get(sample.case):
@@ -55,6 +60,16 @@ class Samples:
         if case not in self._times:
             self._times[case] = self._times_of(case)
         return self._times[case].get(build, {})
+
+    def times_across(self, places: Mapping[str, Place], reference: str) -> dict[str, Times]:
+        """For the cells of a sweep, which took their turns together. They are by any names."""
+        cells = {
+            name: {n: replace(s, alone=s.alone or s.apart) for n, s in self.rounds(*place).items()}
+            for name, place in places.items()
+        }
+        if any(sample.figures for rounds in cells.values() for sample in rounds.values()):
+            return {name: self.times(*place) for name, place in places.items()}
+        return step_times(cells, reference)
 
     def _times_of(self, case: str) -> dict[str, Times]:
         cells, baseline = self._rounds[case], self._baselines[case]
@@ -83,7 +98,9 @@ class Samples:
         if key not in self._ratios and self._by_median:
             self._ratios[key] = self._paired(*key, _by_median)
         elif key not in self._ratios:
-            self._ratios[key] = _of_totals(self.times(build, case), self.times(baseline, case))
+            self._ratios[key] = ratios_of_totals(
+                self.times(build, case), self.times(baseline, case)
+            )
         return self._ratios[key]
 
     def stalls(self, build: str, baseline: str, case: str) -> Ratios:
@@ -128,13 +145,14 @@ class Samples:
         steps = [s.starts[-1] + s.steps - 1 for s in samples if s.starts]
         steps += [trace.steps for trace in self._courses.traces(build, case)]
         seconds = math.exp(fmean(logs)) if self._by_median else fmean(times.values())
+        cold = [s for s in self.compiling.get((build, case), ()) if not s.is_cached]
         figure = None
         if better := samples[0].work.better:
             figure = seconds if better == "lower" else 1 / seconds
             seconds = fmean(fmean(sample.turns) for sample in samples)
         return Timing(
             seconds=seconds,
-            first_call=statistics.median(sample.first_call for sample in samples),
+            first_call=statistics.median(sample.first_call for sample in cold or samples),
             p50=_percentile(latencies, 0.5),
             p99=_percentile(latencies, 0.99) if latencies.total() >= _P99_STEPS else None,
             faults=fmean(sample.faults for sample in samples),
@@ -167,7 +185,7 @@ def _is_steady(sample: Sample, pacing: Pacing) -> bool:
     return covers_period and sample.starts[0] > pacing.settled
 
 
-def _of_totals(ours: Times, theirs: Times) -> Ratios:
+def ratios_of_totals(ours: Times, theirs: Times) -> Ratios:
     """The ratio of total times, spread over the rounds by the delta method."""
     rounds = [number for number in ours if number in theirs]
     if not rounds:

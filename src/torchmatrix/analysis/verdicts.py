@@ -8,13 +8,16 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from torchmatrix.analysis.checks import checks, is_gate_undecided
+from torchmatrix.analysis.compiling import compiled
 from torchmatrix.analysis.costs import costs
 from torchmatrix.analysis.differences import differences, hazards
 from torchmatrix.analysis.gaps import gaps
 from torchmatrix.analysis.intervals import Ratios, compare, estimate
 from torchmatrix.analysis.samples import Samples
+from torchmatrix.analysis.sweeps import Sweeps
 from torchmatrix.model.comparison import Analysis, Comparison, Standing
 from torchmatrix.model.run import CaseRecord, Run
+from torchmatrix.model.sweeps import peers_of, sweeps_of
 
 Pair = tuple[str, str]  # a build, and the one that it is compared with
 _CLEAR_GAP = 1.5  # no slow mode that is rare enough to be missed would undo it
@@ -32,6 +35,11 @@ class _Comparer:
         cells = sum(len(self._pairs[case.device]) for case in run.cases)
         overall = sum(math.comb(len(names), 2) for names in self.builds.values())
         error = run.plan.error * (1 - run.plan.cost_share)
+        sweep_error = 0.0
+        if sweeps_of(run):
+            sweep_error = error * (run.plan.sweep_share if cells else 1)
+        self.sweeps = Sweeps(run, self.samples, self.builds, sweep_error)
+        error -= sweep_error
         self._cell_alpha = error / 2 / max(cells, 1)
         self._overall_alpha = error / 2 / max(overall, 1)
 
@@ -142,6 +150,8 @@ def analyse(run: Run) -> Analysis:
         gaps=tuple(gaps(run, compared)),
         checks=tuple(checks(run, cells, compared, other_costs)),
         costs=other_costs,
+        sweeps=tuple(comparer.sweeps.judged),
+        compiled=tuple(compiled(comparer.samples, comparer.sweeps, compared)),
         series=tuple(
             comparer.samples.series(cell.build, cell.case) for cell in cells if cell.timing
         ),
@@ -163,43 +173,55 @@ def is_clear(found: Comparison) -> bool:
 
 
 def open_cases(run: Run) -> list[str]:
-    """The cases for the next round. A case may stop only at one of the plan's interim analyses."""
+    """The cases for the next round. Those of a sweep go on, or stop, together."""
     if not run.rounds:
         return [case.name for case in run.cases]
-    comparer, plan = _Comparer(run), run.plan
-    counts = {case.name: comparer.rounds(case) for case in run.cases}
-    alive = [case for case in run.cases if 0 < counts[case.name] < plan.looks[-1]]
+    comparer, peers = _Comparer(run), peers_of(run)
+    alive = [case for case in run.cases if 0 < comparer.rounds(case) < run.plan.looks[-1]]
+    wanted = {peer for case in _wanting_rounds(comparer, alive) for peer in peers[case.name]}
+    return [case.name for case in alive if case.name in wanted]
 
-    workloads = {case.name: case.workload for case in run.cases}
 
-    def is_settled(found: Comparison) -> bool:
-        if found.verdict == "unsure" or found.low is None or found.high is None:
-            return False
-        if plan.gate and is_gate_undecided(found, workloads[found.case], plan.gate):
-            return False
-        is_early = found.rounds in plan.early_looks
-        if is_early and not is_clear(found):
-            return False
-        precision = plan.early_precision if is_early else plan.precision
-        return found.high <= found.low * (1 + precision) ** 2
-
-    def may_stop(case: CaseRecord) -> bool:
-        if counts[case.name] in plan.early_looks:  # a build on its own has no gap to be clear
-            found = comparer.comparisons(case)
-            return bool(found) and all(map(is_settled, found))
-        return counts[case.name] in plan.looks and all(map(is_settled, comparer.comparisons(case)))
-
-    if unsettled := [case.name for case in alive if not may_stop(case)]:
+def _wanting_rounds(comparer: _Comparer, alive: list[CaseRecord]) -> list[CaseRecord]:
+    run = comparer.run
+    if unsettled := [case for case in alive if not _may_stop(comparer, case)]:
         return unsettled
-    # Every cell is decided, but the two fastest builds may not have been told apart.
+    # Every cell is decided, but the two fastest builds or settings may not have been told apart.
     standings = [comparer.standing(device) for device in run.baselines]
     undecided = {c for s in standings if s.lead and s.lead.verdict == "unsure" for c in s.cases}
-    if contested := [case.name for case in alive if case.name in undecided]:
+    for sweep in comparer.sweeps.judged:
+        if any(lead.verdict == "unsure" for lead in sweep.leads):
+            undecided.add(sweep.entries[0].case)
+    if contested := [case for case in alive if case.name in undecided]:
         return contested
     # A slow mode that has struck no process yet is in no interval, and could turn a close verdict.
     return [
-        case.name
+        case
         for case in alive
-        if counts[case.name] < plan.confirming_rounds
-        and any(1 / _CLEAR_GAP < found.speedup < _CLEAR_GAP for found in comparer.comparisons(case))
+        if comparer.rounds(case) < run.plan.confirming_rounds
+        and any(
+            1 / _CLEAR_GAP < found.speedup < _CLEAR_GAP
+            for found in (*comparer.comparisons(case), *comparer.sweeps.comparisons(case))
+        )
     ]
+
+
+def _may_stop(comparer: _Comparer, case: CaseRecord) -> bool:
+    """Only at one of the plan's interim analyses."""
+    plan, count = comparer.run.plan, comparer.rounds(case)
+    is_early = count in plan.early_looks
+    if not (is_early or count in plan.looks):
+        return False
+    of_builds = comparer.comparisons(case)
+    if plan.gate and any(is_gate_undecided(each, case.workload, plan.gate) for each in of_builds):
+        return False
+    found = [*of_builds, *comparer.sweeps.comparisons(case)]
+    if is_early and not (found and all(map(is_clear, found))):
+        return False
+    return all(_is_settled(each, plan.precision) for each in found)
+
+
+def _is_settled(found: Comparison, precision: float) -> bool:
+    if found.verdict == "unsure" or found.low is None or found.high is None:
+        return False
+    return found.high <= found.low * (1 + precision) ** 2

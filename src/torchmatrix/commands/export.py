@@ -126,7 +126,7 @@ def _code(build: Build) -> list[str]:
         lines += ["import intel_extension_for_pytorch as ipex", "model = ipex.optimize(model)"]
     for name, option in OPTIONS.items():
         if build.options.get(name, option.neutral) != option.neutral:
-            lines.append(option.code.format(build.options[name]))
+            lines.append(option.line(build.options[name]))
     return ["import torch", *lines] if lines else []
 
 

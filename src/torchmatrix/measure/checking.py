@@ -89,7 +89,10 @@ class _Checker:
         limits = {w: 2 * w.time_limit(case) for w in workers}  # for a step and its digests
         running = [worker for worker in workers if worker.is_running]
         opened, failures = _replies(
-            {w: w.open(case, checking=True, recording=False, **options) for w in running}
+            {
+                w: w.open(case, checking=True, recording=False, cold=False, **options)
+                for w in running
+            }
         )
         steps: dict[Worker, list[CheckedStep]] = {worker: [] for worker in opened}
         started, number, is_last = time.monotonic(), 0, False

@@ -29,6 +29,12 @@ class MemoryBudget:
     def pair_fits_on_gpu(self, gpu_reserved: int) -> bool:
         return self.gpu_memory is None or 2 * _gpu_need(gpu_reserved) <= self.gpu_memory
 
+    def batches(self, cases: Sequence[T], builds: int) -> list[list[T]]:
+        """A sweep's cases, in as few parts as fit with each case open in every build."""
+        fitting = max(int(min(len(cases), self.memory / max(self.need * builds, 1))), 1)
+        count = math.ceil(len(cases) / fitting)
+        return [list(cases[index::count]) for index in range(count)]
+
     def groups(self, workers: Sequence[T], baselines: Collection[T]) -> list[list[T]]:
         """As few groups as fit, each with the baselines and at least one other worker."""
         fitting = min(len(workers), self.memory / max(self.need, 1))

@@ -1,6 +1,6 @@
 """A long run: one process of each build takes many more steps than a round would give it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -9,6 +9,7 @@ from torchmatrix.analysis.settling import LEAST_TURNS, departures
 from torchmatrix.measure.laps import Lap, OpenCase, rounded_times, slow_steps, steps_for
 from torchmatrix.model.protocol import Turn
 from torchmatrix.model.run import Trace
+from torchmatrix.model.sweeps import Place
 
 _ENOUGH_STEPS, _ENOUGH_SECONDS = 1000, 3.0  # both, for each build
 _LEAST_STEPS = 32
@@ -26,25 +27,25 @@ class Allowance:
 
 
 def allowance_for(
-    case: str, builds: Sequence[str], courses: Courses, seconds: float, *, is_uniform: bool
+    places: Mapping[str, Place], courses: Courses, seconds: float, *, is_uniform: bool
 ) -> Allowance | None:
-    """None if these builds need no long run of this case now.
+    """None if these cells, which are by their workers' names, need no long run now.
 
     A case `is_uniform` if it is known to do the same work at every step.
     """
-    traces = [courses.traces(build, case) for build in builds]
+    traces = [courses.traces(*place) for place in places.values()]
     firsts = [each[0] for each in traces if each]
     if not seconds or any(trace.failure for each in traces for trace in each):
         return None
     # A resumed run has a larger budget.
-    if len(firsts) < len(builds) or any(t.cut_at and seconds > 2 * t.cut_at for t in firsts):
+    if len(firsts) < len(places) or any(t.cut_at and seconds > 2 * t.cut_at for t in firsts):
         return Allowance(seconds, is_brief=is_uniform)
-    due = {build: steps for build in builds if (steps := courses.steps_to_confirm(build, case))}
-    if any(courses.changes_speed(build, case) for build in due):
+    due = {name: steps for name in places if (steps := courses.steps_to_confirm(*places[name]))}
+    if any(courses.changes_speed(*places[name]) for name in due):
         return Allowance(seconds, max(due.values()))
     if not due or is_uniform:  # then its slow steps were the machine's
         return None
-    return Allowance(seconds, max(due.values()), tuple(due) if len(due) < len(builds) else ())
+    return Allowance(seconds, max(due.values()), tuple(due) if len(due) < len(places) else ())
 
 
 def long_run(

@@ -1,4 +1,4 @@
-"""Rounds: a fresh worker for each build, then every open case in turns."""
+"""Rounds: a fresh worker for each build, then every open case or sweep in turns."""
 
 import random
 import time
@@ -7,32 +7,33 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from torchmatrix.analysis.course import Courses
 from torchmatrix.measure.checking import check_outputs
 from torchmatrix.measure.groups import MemoryBudget
+from torchmatrix.measure.history import History
 from torchmatrix.measure.laps import GpuFullError
+from torchmatrix.measure.lineup import Lineup, lineup_of
 from torchmatrix.measure.long_run import Allowance, allowance_for
+from torchmatrix.measure.pressure import pressure_between, read_counters, total_pressure
 from torchmatrix.measure.profiles import profiles
 from torchmatrix.measure.turns import Turns
-from torchmatrix.measure.worker import Worker, WorkerSpec, ask_all, close_cases, outcome_of
+from torchmatrix.measure.worker import Worker, WorkerSpec, close_cases, outcome_of
 from torchmatrix.model.case import Case
-from torchmatrix.model.protocol import Counters, Failure, ReadCounters, Turn
+from torchmatrix.model.protocol import Failure, Turn
 from torchmatrix.model.run import (
     Agreement,
     Outcome,
     Plan,
-    Pressure,
     Profile,
     Round,
     Run,
     Sample,
     Trace,
 )
+from torchmatrix.model.sweeps import peers_of
 
-_STEADY_TRIALS = 4  # of a cell, under the steady allocator
-_EARLY_ROUNDS = 12  # get half of those, so that a short run spends its time on the verdict
 _LATENCY_ROUNDS = 12  # enough for a percentile, and they are the bulk of a long run
 _SMALL = 2e9  # bytes in which a built-in workload fits
+_Taken = tuple[Turns, list[Sample]]
 
 
 class Rounds:
@@ -41,22 +42,17 @@ class Rounds:
     ) -> None:
         self._workers = [Worker(spec) for spec in specs]
         self._cases, self._plan, self._baselines = cases, run.plan, run.baselines
+        self._peers = peers_of(run)
         self._memory = memory
+        self._history = History(run)
         self._wait_for_calm = True  # not on a machine that is crowded all the time
-        self._steps = {s.case: s.steps for finished in run.rounds for s in finished.samples}
-        self._one_at_a_time = {s.case for r in run.rounds for s in r.samples if s.alone}  # cases
-        self._outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
-        self._traces = [trace for finished in run.rounds for trace in finished.traces]
-        self._courses = Courses(self._traces)
         self._as_shipped = {build.name for build in run.builds if build.allocator == "as-shipped"}
         self._number = 0  # of the round that is being measured
-        self._steady_trials = Counter(
-            (s.build, s.case) for r in run.rounds for s in r.samples if s.steady_saving is not None
-        )
+        self._split: set[str] = set()  # cases that do not fit on the GPU with their sweep
 
     def measure(self, number: int, wanted: Collection[str], turn_count: int) -> Round:
-        started, earlier_outcomes = time.monotonic(), len(self._outcomes)
-        self._number, earlier_traces = number, len(self._traces)
+        started, history, self._number = time.monotonic(), self._history, number
+        outcomes, traces, retried = map(len, (history.outcomes, history.traces, history.retried))
         cases = [case for case in self._cases if case.name in wanted]
         self._skip_without_gpu(cases)
         if not self._memory.need:
@@ -72,14 +68,22 @@ class Rounds:
         return Round(
             number=number,
             samples=tuple(sample for part in parts for sample in part.samples),
-            outcomes=tuple(self._outcomes.values())[earlier_outcomes:],
+            outcomes=tuple(history.outcomes.values())[outcomes:],
             agreements=tuple(found for part in parts for found in part.agreements),
+            sweep_agreements=tuple(found for part in parts for found in part.sweep_agreements),
             imports={name: took for part in parts for name, took in part.imports.items()},
-            pressure=_total([part.pressure for part in parts]),
+            pressure=total_pressure([part.pressure for part in parts]),
             phases={phase: round(seconds, 3) for phase, seconds in phases.items()},
-            traces=tuple(self._traces[earlier_traces:]),
+            traces=tuple(history.traces[traces:]),
+            retried=tuple(history.retried[retried:]),
             seconds=round(time.monotonic() - started, 3),
         )
+
+    def _sweeps(self, cases: Sequence[Case]) -> list[list[Case]]:
+        """A case that is in no sweep is one on its own."""
+        by_name = {case.name: case for case in cases}
+        sweeps = dict.fromkeys(self._peers.get(name, (name,)) for name in by_name)
+        return [[by_name[name] for name in sweep if name in by_name] for sweep in sweeps]
 
     def _time_group(
         self, number: int, index: int, group: list[Worker], cases: Sequence[Case], turn_count: int
@@ -89,136 +93,187 @@ class Rounds:
         order = shuffler.sample(group, len(group))
         imports = self._restart(order, cases, one_by_one=number in self._plan.import_rounds)
         phases = defaultdict(float, {"import": time.monotonic() - started})
-        before = _read_counters(group)
+        before = read_counters(group)
         plan = replace(self._plan, turns=turn_count)
         samples: list[Sample] = []
-        checked: list[Agreement] = []
+        of_builds: list[Agreement] = []
+        of_settings: list[Agreement] = []
         crowded = 0.0
-        for case in cases:
-            phases["long runs"] += self._repeat_apart(case, group, shuffler)
-            for turns, taken in self._time_case(case, group, plan, shuffler):
-                for sample in sorted(taken, key=lambda sample: sample.build):
+        for sweep in self._sweeps(cases):
+            if len(sweep) == 1:
+                phases["long runs"] += self._repeat_apart(sweep[0], group, shuffler)
+            parts = self._time_sweep(sweep, group, plan, shuffler)
+            for turns, taken in parts:
+                for sample in sorted(taken, key=lambda sample: (sample.case, sample.build)):
                     self._memory.record_peaks(sample.peak_memory, turns.reserved_gpu_memory)
-                    latencies = sample.latencies if number <= _LATENCY_ROUNDS else {}
-                    self._steady_trials[sample.build, case.name] += sample.steady_saving is not None
-                    alone = case.name in self._one_at_a_time
-                    samples.append(replace(sample, group=index, latencies=latencies, alone=alone))
+                    samples.append(
+                        self._as_stored(sample, index, len(sweep) > 1 and len(parts) > 1)
+                    )
                 crowded += turns.crowded_seconds
                 for phase, seconds in turns.phases.items():
                     phases[phase] += seconds
             if number == 1:
                 checking = time.monotonic()
-                workers, baseline = self._workers_for(group, case), self._baselines[case.device]
-                at_once = case.name not in self._one_at_a_time
-                agreements, failures = check_outputs(case, workers, baseline, at_once=at_once)
-                checked += agreements
-                self._record(*failures)
+                for case in sweep if len(group) > 1 else sweep[:1]:
+                    of_builds += self._check([case], group, at_once=True)
+                if len(sweep) > 1:
+                    of_settings += self._check(sweep, group, at_once=len(parts) == 1)
                 phases["outputs"] += time.monotonic() - checking
+        self._history.add_samples(samples)
         pressure = replace(
-            _pressure_between(before, _read_counters(group)), crowded=round(crowded, 3)
+            pressure_between(before, read_counters(group)), crowded=round(crowded, 3)
         )
-        imports = dict(sorted(imports.items()))
         return Round(
             number=number,
             seconds=time.monotonic() - started,
             samples=tuple(samples),
-            agreements=tuple(checked),
-            imports=imports,
+            agreements=tuple(of_builds),
+            sweep_agreements=tuple(of_settings),
+            imports=dict(sorted(imports.items())),
             pressure=pressure,
             phases=phases,
         )
+
+    def _as_stored(self, sample: Sample, group: int, apart: bool) -> Sample:
+        return replace(
+            sample,
+            group=group,
+            latencies=sample.latencies if self._number <= _LATENCY_ROUNDS else {},
+            alone=sample.case in self._history.one_at_a_time,
+            apart=apart,
+        )
+
+    def _lineup(self, cases: Sequence[Case], group: Sequence[Worker]) -> Lineup:
+        cells = [(worker, case) for case in cases for worker in self._workers_for(group, case)]
+        return lineup_of(cells, cases[0])
+
+    def _check(self, cases: Sequence[Case], group: list[Worker], at_once: bool) -> list[Agreement]:
+        """Against the baseline, on the first of these cases that it runs."""
+        lineup, baseline = self._lineup(cases, group), self._baselines[cases[0].device]
+        names = (name for name, (build, _) in lineup.places.items() if build == baseline)
+        at_once = at_once and cases[0].name not in self._history.one_at_a_time
+        agreements, failures = check_outputs(
+            lineup.case, lineup.workers, next(names, baseline), at_once=at_once
+        )
+        if self._history.grants_retry(lineup.named(failures)):
+            return self._check(cases, group, at_once)
+        self._history.add_outcomes(lineup.named(failures))
+        return lineup.named(agreements)
 
     def _repeat_apart(self, case: Case, group: list[Worker], shuffler: random.Random) -> float:
         """A second long run for the builds that had slow steps, if only some had. Gives its time.
 
         It takes processes of its own, since those that are timed must all take the same steps.
         """
-        started, workers = time.monotonic(), self._workers_for(group, case)
-        allowance = self._long_run_allowance(case, workers)
-        if not (allowance and allowance.only) or case.name in self._one_at_a_time:
+        started, lineup = time.monotonic(), self._lineup([case], group)
+        allowance = self._long_run_allowance(lineup)
+        if not (allowance and allowance.only) or case.name in self._history.one_at_a_time:
             return 0.0
-        suspects = [worker for worker in workers if worker.name in allowance.only]
+        suspects = [worker for worker in lineup.workers if worker.name in allowance.only]
         turns = Turns(case, suspects, self._plan, shuffler, 1)
         with suppress(GpuFullError):  # the timed turns meet it too, and deal with it
             turns.begin()
             traces = turns.long_run(allowance)
             if not turns.outcomes:  # else all repeat it together, which says whose fault it is
-                self._traces += traces
-                self._courses.add(traces)
+                self._history.add_traces(traces)
         close_cases(suspects)
         return time.monotonic() - started
 
+    def _time_sweep(
+        self, sweep: list[Case], group: list[Worker], plan: Plan, shuffler: random.Random
+    ) -> list[_Taken]:
+        """All its cases in the same turns, or in parts where they do not fit in memory."""
+        builds = sum(sweep[0].device in worker.spec.devices for worker in group)
+        shuffled = shuffler.sample(sweep, len(sweep)) if len(sweep) > 1 else sweep
+        taken = []
+        for batch in self._memory.batches(shuffled, builds):
+            names = {case.name for case in batch}
+            if len(batch) > 1 and not names & (self._split | self._history.one_at_a_time):
+                with suppress(GpuFullError):
+                    taken.append(self._take_turns(batch, group, plan, shuffler))
+                    continue
+                self._split |= names
+            for case in batch:
+                taken += self._time_case(case, group, plan, shuffler)
+        return taken
+
     def _time_case(
         self, case: Case, group: list[Worker], plan: Plan, shuffler: random.Random
-    ) -> list[tuple[Turns, list[Sample]]]:
+    ) -> list[_Taken]:
         """In turns, or where the builds do not fit on the GPU together, one after the other."""
-
-        def take(workers: list[Worker]) -> tuple[Turns, list[Sample]]:
-            return self._take_turns(case, workers, plan, shuffler)
-
-        if case.name not in self._one_at_a_time:
-            try:
-                return [take(self._workers_for(group, case))]
-            except GpuFullError:
-                close_cases(group)
-                self._one_at_a_time.add(case.name)
+        if case.name not in self._history.one_at_a_time:
+            with suppress(GpuFullError):
+                return [self._take_turns([case], group, plan, shuffler)]
+            self._history.one_at_a_time.add(case.name)
         workers = self._workers_for(group, case)
-        return [take([worker]) for worker in shuffler.sample(workers, len(workers))]
+        order = shuffler.sample(workers, len(workers))
+        return [self._take_turns([case], [worker], plan, shuffler) for worker in order]
 
     def _take_turns(
-        self, case: Case, workers: list[Worker], plan: Plan, shuffler: random.Random
-    ) -> tuple[Turns, list[Sample]]:
-        turns = Turns(case, workers, plan, shuffler, self._steps.get(case.name, 1))
+        self, cases: list[Case], group: list[Worker], plan: Plan, shuffler: random.Random
+    ) -> _Taken:
+        history, lineup = self._history, self._lineup(cases, group)
+        places = lineup.places.items()
+        steps = history.steps.get(cases[0].name, 1)
+        turns = Turns(lineup.case, lineup.workers, plan, shuffler, steps)
         traces: list[Trace] = []
         try:
-            turns.begin()
-            if allowance := self._long_run_allowance(case, workers):
-                traces = turns.long_run(allowance)
-                self._courses.add(traces)
+            turns.begin([n for n, at in places if history.is_due_cold_compile(at, self._number)])
+            if allowance := self._long_run_allowance(lineup):
+                traces = lineup.named(turns.long_run(allowance))
+                history.courses.add(traces)
             samples = turns.take(
-                self._courses.pacing(case.name),
+                history.courses.pacing(*self._peers.get(cases[0].name, [cases[0].name])),
                 wait_for_calm=self._wait_for_calm,
-                try_steady=[w.name for w in workers if self._may_try_steady(w, case)],
+                try_steady=[w.name for w in lineup.workers if self._may_try_steady(w, lineup)],
             )
         except GpuFullError:
-            self._record(*turns.outcomes)
-            self._courses = Courses(self._traces)
+            history.add_outcomes(lineup.named(turns.outcomes))
+            history.forget_unstored_traces()
+            close_cases(lineup.workers)
             raise
+        outcomes = lineup.named(turns.outcomes)
+        if history.grants_retry(outcomes):  # all builds again, so that their turns stay paired
+            history.forget_unstored_traces()
+            return self._take_turns(cases, group, plan, shuffler)
         # A step whose data runs out, say, can still be timed in rounds that stop before that.
-        ran_out = turns.common_errors if traces else {}
-        self._record(*(outcome for outcome in turns.outcomes if outcome.build not in ran_out))
-        self._traces += [replace(trace, failure=ran_out.get(trace.build)) for trace in traces]
+        errors = turns.common_errors if traces else {}
+        ran_out = {lineup.places[name]: reason for name, reason in errors.items()}
+        history.add_outcomes(o for o in outcomes if (o.build, o.case) not in ran_out)
+        if traces:
+            history.add_traces([replace(t, failure=ran_out.get((t.build, t.case))) for t in traces])
         if ran_out:
-            self._courses = Courses(self._traces)
-            return self._take_turns(case, [w for w in workers if w.name in ran_out], plan, shuffler)
-        self._steps[case.name], self._wait_for_calm = turns.steps, turns.found_calm
-        return turns, samples
+            return self._take_turns(cases, group, plan, shuffler)
+        history.steps |= dict.fromkeys((case.name for case in cases), turns.steps)
+        self._wait_for_calm = turns.found_calm
+        return turns, lineup.named(samples)
 
-    def _long_run_allowance(self, case: Case, workers: Sequence[Worker]) -> Allowance | None:
+    def _long_run_allowance(self, lineup: Lineup) -> Allowance | None:
+        case = lineup.case
         if case.workload.module == "command":  # each of its steps is a whole process
             return None
         cells = sum(each.device in w.spec.devices for each in self._cases for w in self._workers)
         seconds = self._plan.long_run_share * self._plan.budget / max(cells, 1)
-        modes = {case.with_defaults(w.spec.options).options.get("mode", "eager") for w in workers}
-        is_uniform = case.workload.is_built_in and modes == {"eager"}
-        builds = [worker.name for worker in workers]
-        return allowance_for(case.name, builds, self._courses, seconds, is_uniform=is_uniform)
+        compiles = any(case.with_defaults(w.spec.options).compiles for w in lineup.workers)
+        is_uniform = case.workload.is_built_in and not compiles
+        return allowance_for(lineup.places, self._history.courses, seconds, is_uniform=is_uniform)
 
-    def _may_try_steady(self, worker: Worker, case: Case) -> bool:
-        is_ours = worker.spec.frontend == "python" and case.workload.module != "command"
-        most = _STEADY_TRIALS if self._number > _EARLY_ROUNDS else _STEADY_TRIALS // 2
-        is_due = self._steady_trials[worker.name, case.name] < most
+    def _may_try_steady(self, worker: Worker, lineup: Lineup) -> bool:
+        place = lineup.places[worker.name]
+        is_ours = worker.spec.frontend == "python" and lineup.case.workload.module != "command"
+        is_due = self._history.is_due_steady_trial(place, self._number)
         # `explain` and `tune`, whose plans have no gate, make their own experiments.
-        return is_ours and is_due and worker.name in self._as_shipped and bool(self._plan.gate)
+        return is_ours and is_due and place[0] in self._as_shipped and bool(self._plan.gate)
 
     def _estimate_memory(self, cases: Sequence[Case]) -> None:
-        """One call of each case in its baseline alone, unless there is surely room for all."""
+        """One call of each sweep in its baseline alone, unless there is surely room for all."""
+        sweeps = self._sweeps(cases)
+        at_once = len(self._workers) * max(map(len, sweeps), default=1)
         is_small = all(case.workload.is_built_in for case in cases)
-        if len(self._workers) < 3 or (
-            is_small and len(self._workers) * _SMALL < self._memory.memory
-        ):
+        is_pair = at_once < 3 and len(sweeps) == len(cases)  # which cannot be split
+        if is_pair or (is_small and at_once * _SMALL < self._memory.memory):
             return
-        for case in cases:
+        for case, *_ in sweeps:
             baseline = [w for w in self._workers if w.name == self._baselines[case.device]]
             for worker in self._workers_for(baseline, case):
                 try:
@@ -227,10 +282,12 @@ class Rounds:
                     self._memory.record_peaks(turn.peak_memory, turn.reserved_gpu_memory)
                     reserved = turn.reserved_gpu_memory
                     if reserved and not self._memory.pair_fits_on_gpu(reserved):
-                        self._one_at_a_time.add(case.name)
+                        self._history.one_at_a_time.add(case.name)
                     close_cases([worker])
                 except Failure as failure:
-                    self._record(outcome_of(failure, worker, case, "the first call"))
+                    outcomes = [outcome_of(failure, worker, case, "the first call")]
+                    if not self._history.grants_retry(outcomes):
+                        self._history.add_outcomes(outcomes)
 
     def _end_all_but(self, group: Collection[Worker]) -> None:
         for worker in self._workers:
@@ -248,10 +305,9 @@ class Rounds:
         if others or not all(worker.is_running for worker in group):
             self._end_all_but(group)
         workers = self._workers_for(group, case)
-        batches = [[worker] for worker in workers] if name in self._one_at_a_time else [workers]
-        return [
-            each for batch in batches for each in profiles(case, batch, self._steps[name], turns)
-        ]
+        is_alone, steps = name in self._history.one_at_a_time, self._history.steps[name]
+        batches = [[worker] for worker in workers] if is_alone else [workers]
+        return [each for batch in batches for each in profiles(case, batch, steps, turns)]
 
     def drop(self, builds: Collection[str]) -> None:
         for worker in [worker for worker in self._workers if worker.name in builds]:
@@ -262,7 +318,7 @@ class Rounds:
         self._end_all_but(())
 
     def _runs(self, worker: Worker, case: Case) -> bool:
-        ended = (worker.name, case.name) in self._outcomes
+        ended = (worker.name, case.name) in self._history.outcomes
         return case.device in worker.spec.devices and not ended
 
     def _workers_for(self, group: Sequence[Worker], case: Case) -> list[Worker]:
@@ -271,15 +327,14 @@ class Rounds:
         self._restart(lost, [case], one_by_one=False)
         return [worker for worker in group if self._runs(worker, case)]
 
-    def _record(self, *outcomes: Outcome) -> None:
-        self._outcomes.update({(outcome.build, outcome.case): outcome for outcome in outcomes})
-
     def _skip_without_gpu(self, cases: Sequence[Case]) -> None:
         for worker in self._workers:
             problem = worker.spec.gpu_problem
             for case in cases:
                 if problem and case.device == "cuda" and self._runs(worker, case):
-                    self._record(Outcome(worker.name, case.name, "skipped", problem))
+                    self._history.add_outcomes(
+                        [Outcome(worker.name, case.name, "skipped", problem)]
+                    )
 
     def _restart(
         self, workers: Sequence[Worker], cases: Sequence[Case], *, one_by_one: bool
@@ -294,28 +349,9 @@ class Rounds:
                     imports[worker.name] = round(wait().seconds, 4)
                 except Failure as failure:
                     lost = [case for case in cases if self._runs(worker, case)]
-                    self._record(*(outcome_of(failure, worker, case, "import") for case in lost))
+                    outcomes = [outcome_of(failure, worker, case, "import") for case in lost]
+                    if self._history.grants_retry(outcomes):
+                        self._restart([worker], cases, one_by_one=False)
+                    else:
+                        self._history.add_outcomes(outcomes)
         return imports if one_by_one else {}
-
-
-def _read_counters(workers: list[Worker]) -> dict[Worker, Counters]:
-    return ask_all(workers, lambda worker: worker.send(ReadCounters(), 10))
-
-
-def _pressure_between(before: dict[Worker, Counters], after: dict[Worker, Counters]) -> Pressure:
-    """The most that any one worker has met."""
-    pairs = [(before[worker], after[worker]) for worker in after if worker in before]
-    return Pressure(
-        throttled=round(max([0, *(new.throttled - old.throttled for old, new in pairs)]), 3),
-        stolen=round(max([0, *(new.stolen - old.stolen for old, new in pairs)]), 3),
-        overheated=max([0, *(new.overheated - old.overheated for old, new in pairs)]),
-    )
-
-
-def _total(parts: Sequence[Pressure]) -> Pressure:
-    return Pressure(
-        throttled=sum(part.throttled for part in parts),
-        stolen=sum(part.stolen for part in parts),
-        overheated=sum(part.overheated for part in parts),
-        crowded=sum(part.crowded for part in parts),
-    )

@@ -77,10 +77,13 @@ class Turns:
         turns = (turn for lap in self._laps for turn in lap.turns.values())
         return max((turn.reserved_gpu_memory or 0 for turn in turns), default=0)
 
-    def begin(self) -> None:
+    def begin(self, cold: Collection[str] = ()) -> None:
+        """In the `cold` builds, torch.compile finds nothing in its cache."""
         started, opened = time.monotonic(), self._opened
         self._shuffler.shuffle(opened.workers)
-        pending = {worker: worker.open(self._case, checking=False) for worker in opened.workers}
+        pending = {
+            w: w.open(self._case, checking=False, cold=w.name in cold) for w in opened.workers
+        }
         # Every reply is read before any is judged, so that none is left in a pipe.
         replies = {worker: _reply_or_failure(wait) for worker, wait in pending.items()}
         set_up = opened.ask_each("setup", lambda worker: _unless_failed(replies[worker]))
@@ -291,6 +294,7 @@ class Turns:
             starts=() if is_command else tuple(lap.start for lap in laps),
             slow_steps={} if is_command else slow_steps(laps, name),
             figures=tuple(turn.figure for turn in turns if turn.figure),
+            compiling=last.compiling,
         )
 
 

@@ -1,6 +1,7 @@
 """The host's end of the protocol with one build's harness."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -23,6 +24,7 @@ from torchmatrix.model.protocol import (
     Renew,
     Reply,
     Request,
+    Select,
     Turn,
     decode_reply,
     encode_request,
@@ -63,6 +65,7 @@ class Worker:
         # By workload, the modules that its children import, and that can be imported once for all.
         self.shareable: dict[str, list[str]] = {}
         self.script_endings = 0
+        self._slot_lock = threading.Lock()
         self._reopen: Callable[[], Callable[[], Opened]] | None = None
 
     @property
@@ -83,7 +86,13 @@ class Worker:
         return self.send(Import(modules, timed), IMPORT_LIMIT)
 
     def open(
-        self, case: Case, *, checking: bool, recording: bool = False, **options: Value
+        self,
+        case: Case,
+        *,
+        checking: bool,
+        recording: bool = False,
+        cold: bool = False,
+        **options: Value,
     ) -> Callable[[], Opened]:
         """Starts a fresh child on setting a case up. Gives a function that waits for that."""
         workload, spec = case.workload, self.spec
@@ -103,13 +112,17 @@ class Worker:
             extension=spec.extension,
             recording=recording,
             found_step=spec.found_steps.get(workload.name),
+            cold=cold,
         )
-        self._reopen = partial(self.open, case, checking=checking, recording=recording, **options)
+        self._reopen = partial(
+            self.open, case, checking=checking, recording=recording, cold=False, **options
+        )
         limit = max(SETUP_LIMIT, case.time_limit)
         if workload.module != "loop" or request.found_step:
             return self.send(request, limit)
         scouting = self.send(replace(request, checking=False, recording=False), limit)
-        return partial(self._open_after, scouting, workload, self._reopen)
+        reopen = partial(self.open, case, checking=checking, recording=recording, cold=cold)
+        return partial(self._open_after, scouting, workload, partial(reopen, **options))
 
     def _open_after(
         self,
@@ -142,6 +155,13 @@ class Worker:
                 raise
             reply: Reply = self._ask_a_new_start(request, limit, life=failure.ended_after)
             return reply
+
+    def ask_slot(self, slot: int, request: Request[Reply], limit: float) -> Reply:
+        with self._slot_lock:
+            if not self.is_running:  # another slot's request has found that out
+                raise WorkerLostError("crashed", "the worker ended", was_killed=True)
+            self.send(Select(slot), _GRACE)()
+            return self.send(request, limit)()
 
     def _ask_a_new_start(self, request: Any, limit: float, life: int) -> Any:
         """Starts a script that has ended again. Neither its end nor its start-up is timed."""
@@ -181,7 +201,9 @@ class Worker:
         except TimeoutError:
             lost = WorkerLostError("timeout", "the worker stopped answering", pipe.last_words())
         except EOFError:
-            lost = WorkerLostError("crashed", "the worker ended", pipe.last_words())
+            lost = WorkerLostError(
+                "crashed", "the worker ended", pipe.last_words(), was_killed=True
+            )
         self.close()
         raise lost
 
@@ -218,4 +240,4 @@ def outcome_of(failure: Failure, worker: Worker, case: Case, doing: str) -> Outc
         reason = f"{doing} {reason}"
     elif failure.kind == "crashed":
         reason = f"{reason} during {doing}"
-    return Outcome(worker.name, case.name, failure.kind, reason, failure.detail)
+    return Outcome(worker.name, case.name, failure.kind, reason, failure.detail, failure.was_killed)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from torchmatrix.model.explanation import Difference, Gap
+from torchmatrix.model.options import Value
 from torchmatrix.model.run import Agreement, Outcome, Work
 
 Verdict = Literal["faster", "slower", "same", "unsure"]
@@ -110,6 +111,64 @@ class Standing:
 
 
 @dataclass(frozen=True)
+class Entry:
+    """One build with one of a sweep's settings. Its comparisons name entries by their labels."""
+
+    build: str
+    case: str
+    settings: dict[str, Value]
+    label: str
+    seconds: float
+    is_lossy: bool  # it computes less exactly than the reference, on purpose
+    against: Comparison | None  # the reference; None for that itself
+    agreement: Agreement | None  # with the reference
+    is_sound: bool  # nothing is held against its outputs
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The fastest of some entries, against each of the others."""
+
+    best: str  # a label
+    leads: tuple[Comparison, ...]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Cases that differ only in their options, in every build."""
+
+    subject: str  # the workload with its params
+    device: str
+    reference: str  # a label
+    entries: tuple[Entry, ...]  # fastest first
+    exact: Choice | None  # among the sound entries that are not lossy
+    lossy: Choice | None  # among all sound entries, if the fastest of them is lossy
+
+    def entry(self, label: str) -> Entry:
+        return next(entry for entry in self.entries if entry.label == label)
+
+    @property
+    def leads(self) -> list[Comparison]:
+        return [lead for choice in (self.exact, self.lossy) if choice for lead in choice.leads]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What torch.compile costs in one cell, and when that is won back."""
+
+    build: str
+    case: str
+    cold_seconds: float | None  # to its first result, with nothing in the cache
+    cached_seconds: float | None
+    graph_breaks: int
+    recompiles: int
+    against_eager: Comparison | None = None
+    # The steps after which it has taken less time in all than eager. None unless it is `faster`.
+    pays_after_cold: int | None = None
+    pays_after_cached: int | None = None
+
+
+@dataclass(frozen=True)
 class Check:
     """One of the gate's."""
 
@@ -143,3 +202,5 @@ class Analysis:
     checks: tuple[Check, ...]
     series: tuple[Series, ...]
     costs: tuple[Cost, ...]
+    sweeps: tuple[Sweep, ...] = ()
+    compiled: tuple[Compiled, ...] = ()

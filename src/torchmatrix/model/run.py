@@ -8,7 +8,14 @@ from itertools import pairwise
 from typing import Literal
 
 from torchmatrix.model.options import Value
-from torchmatrix.model.protocol import FailureKind, Fingerprint, GpuReading, Kernel, Operator
+from torchmatrix.model.protocol import (
+    Compiling,
+    FailureKind,
+    Fingerprint,
+    GpuReading,
+    Kernel,
+    Operator,
+)
 
 Arguments = dict[str, str | list[str] | None]  # a request's fields that chose what to measure
 
@@ -99,9 +106,8 @@ class Plan:
     error: float = 0.05
     # The round counts with an interim analysis, at which a decided case may stop.
     looks: tuple[int, ...] = (12, 18, 32, 48, 64, 128, 256)
-    # A case whose gaps are all clear may stop sooner, and less precise. They count as one look.
+    # A case whose gaps are all clear may stop at these too. Together they count as one look.
     early_looks: tuple[int, ...] = ()
-    early_precision: float = 0.25
     # Spare budget goes to this many, which meet a slow mode of one process in ten 97% of the time.
     confirming_rounds: int = 32
     closing_share: float = 0.5  # of the error, spent on a last analysis where the budget ran out
@@ -112,6 +118,9 @@ class Plan:
     method: Method = "total time"
     long_run_share: float = 0.1  # of the budget, for watching one process of each cell for longer
     cost_share: float = 0.15  # of the error, for the intervals of memory, first call and import
+    sweep_share: float = (
+        0.0  # of the rest, for comparing settings; at 0 their cases are timed apart
+    )
     # Workers import torch at once to save time, but one by one in these rounds, to time the import.
     import_rounds: tuple[int, ...] = (2, 8, 9, 10, 11, 14, 28)
     gate: Gate | None = field(default_factory=Gate)  # None: no case goes on for the gate's sake
@@ -160,6 +169,13 @@ class Sample:
     steady_saving: float | None = None  # seconds a step, where the steady allocator was tried
     # Compared in place of the turns: what a script printed in each, inverted if more is better.
     figures: tuple[float, ...] = ()
+    compiling: Compiling | None = None
+    apart: bool = False  # its sweep's cases did not fit in memory together, so took no shared turns
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether torch.compile had the work of an earlier process to draw on."""
+        return bool(self.compiling and not self.compiling.is_cold)
 
 
 @dataclass(frozen=True)
@@ -194,6 +210,7 @@ class Outcome:
     kind: FailureKind
     reason: str
     detail: str = ""
+    was_killed: bool = False  # by a signal that may have come from outside
 
 
 AgreementKind = Literal["agree", "differs", "wrong", "nan", "not comparable"]
@@ -256,6 +273,8 @@ class Round:
     pressure: Pressure = Pressure()
     phases: dict[str, float] = field(default_factory=dict)  # seconds apart from the timed turns
     traces: tuple[Trace, ...] = ()
+    sweep_agreements: tuple[Agreement, ...] = ()  # with the reference of each cell's sweep
+    retried: tuple[Outcome, ...] = ()  # cells that were killed once, and taken again
 
     @property
     def timed_seconds(self) -> float:

@@ -4,6 +4,7 @@ from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import Run
+from torchmatrix.report import sweeps
 from torchmatrix.report.figures import confidence, factor, interval, plural
 
 _FAULTS = {
@@ -25,9 +26,13 @@ def answer(run: Run, analysis: Analysis) -> str:
         reasons = {cell.outcome.reason for cell in analysis.cells if cell.outcome}
         cause = f" The cause: {reasons.pop().rstrip('.')}." if len(reasons) == 1 else ""
         return f"Nothing was measured: every case failed or was skipped.{cause}"
+    settings = [sweeps.sentence(run, sweep) for sweep in analysis.sweeps]
+    if settings and len(run.builds) == 1:
+        return " ".join(settings)
     if len(standings) == 1 and standings[0].device == "cpu":
-        return _sentence(run, analysis, standings[0])
-    return " ".join(f"On {s.device}: {_sentence(run, analysis, s)}" for s in standings)
+        return " ".join([_sentence(run, analysis, standings[0]), *settings])
+    builds = [f"On {s.device}: {_sentence(run, analysis, s)}" for s in standings]
+    return " ".join([*builds, *settings])
 
 
 def differences(run: Run, build: str, other: str) -> str:

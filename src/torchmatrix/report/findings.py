@@ -46,6 +46,8 @@ def _failures(run: Run, analysis: Analysis) -> Iterator[str]:
     for build in run.builds:
         if build.failure:
             yield f"{build.name} could not be built: {build.failure.splitlines()[0]}"
+    for outcome in (each for finished in run.rounds for each in finished.retried):
+        yield f"{outcome.build} was started again on {outcome.case}, after: {outcome.reason}."
     timed = {c.case: (c.build, c.timing) for c in reversed(analysis.cells) if c.timing}
     for cell in analysis.cells:
         if cell.outcome and cell.outcome.kind != "skipped":
@@ -146,6 +148,8 @@ def _notes(run: Run, analysis: Analysis) -> Iterator[str]:
         if cell.timing and cell.timing.leak:
             kilobytes = cell.timing.leak / 1e3
             yield f"{cell.build} leaks about {kilobytes:,.0f} kB a step on {cell.case}."
+    if any(sample.apart for finished in run.rounds for sample in finished.samples):
+        yield "A sweep's cases did not fit in memory together, so their intervals are wider."
     if groups := max((sample.group for r in run.rounds for sample in r.samples), default=0):
         yield f"To fit in memory, the builds ran in {groups + 1} groups, each with the baseline."
     plain = dict.fromkeys(

@@ -8,7 +8,7 @@ import jinja2
 from torchmatrix.analysis.pairs import all_pairs
 from torchmatrix.model.comparison import Analysis, Cell
 from torchmatrix.model.run import Run
-from torchmatrix.report import drawing, outputs, tables, why
+from torchmatrix.report import drawing, outputs, sweeps, tables, why
 from torchmatrix.report.charts import charts
 from torchmatrix.report.figures import MISSING, duration, size, step_time, throughput
 from torchmatrix.report.findings import findings
@@ -36,6 +36,8 @@ def html(run: Run, analysis: Analysis, library: str) -> str:
         charts=drawn,
         builds=tables.builds(run, analysis),
         costs=costs_table(analysis),
+        settings=sweeps.table(analysis),
+        compiling=sweeps.compiling_table(analysis),
         differences=differing,
         hazards=why.hazards(analysis).items,
         machine=list(machine(run, analysis)),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
-from torchmatrix.report import outputs, recommendation, tables
+from torchmatrix.report import outputs, recommendation, sweeps, tables
 from torchmatrix.report.charts import charts
 from torchmatrix.report.drawing import can_draw
 from torchmatrix.report.figures import confidence, plural, size
@@ -36,6 +36,8 @@ def markdown(run: Run, analysis: Analysis) -> str:
             *section("Findings", Bullets(findings(run, analysis))),
             *section("Speed", *pictures[:1], tables.speed(run, analysis), *pictures[1:]),
             *section("Overall", tables.overall(run, analysis)),
+            *section("Settings", sweeps.table(analysis)),
+            *section("Compiling", sweeps.compiling_table(analysis)),
             *section("C++ against Python", tables.frontends(run, analysis)),
             *section("Outputs", *outputs.details(analysis)),
             *why(run, analysis),

@@ -3,13 +3,15 @@
 import math
 import shlex
 import statistics
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing
+from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing, Sweep
+from torchmatrix.model.options import Value
 from torchmatrix.model.run import Run
-from torchmatrix.report import aspects
+from torchmatrix.model.sweeps import peers_of
+from torchmatrix.report import aspects, sweeps
 from torchmatrix.report.answer import answer
 from torchmatrix.report.figures import duration, factor, listing, plural, size
 from torchmatrix.report.page import Block, Bullets, Strong
@@ -30,6 +32,7 @@ class Recommendation:
     avoid: list[str] = field(default_factory=list)
     most_lost: float | None = None  # the extra time that one of `use` may take, as a share
     lines: list[str] = field(default_factory=list)
+    settings: dict[str, Value] = field(default_factory=dict)  # for the first of `use`, from a sweep
 
 
 def recommendations(run: Run, analysis: Analysis, folder: str = "RUN_DIR") -> list[Recommendation]:
@@ -37,7 +40,10 @@ def recommendations(run: Run, analysis: Analysis, folder: str = "RUN_DIR") -> li
     devices = {case.name: case.device for case in run.cases}
     timed = {devices[cell.case] for cell in analysis.cells if cell.timing}
     standings = [each for each in reversed(analysis.standings) if each.device in timed]
-    found = [_recommendation(run, analysis, standing, folder) for standing in standings]
+    found = [
+        _with_settings(_recommendation(run, analysis, standing, folder), run, analysis, folder)
+        for standing in standings
+    ]
     return found or [Recommendation(None, answer(run, analysis))]
 
 
@@ -70,7 +76,11 @@ def _recommendation(
             f"Outputs: {aspects.outputs(cells, standing.baseline)}.",
             f"Speed: {aspects.speed(run, standing, compared)}.",
             f"Memory: {aspects.memory(cells, costs)}.",
-            *_more_time(run, standing, folder),
+            *(
+                []
+                if _only_sweep(run, analysis, standing.device)
+                else _more_time(run, standing.leads, folder)
+            ),
         ]
     return Recommendation(
         device=standing.device,
@@ -79,6 +89,48 @@ def _recommendation(
         avoid=list(avoid),
         most_lost=max(losses, default=0.0) if use else None,
         lines=lines,
+    )
+
+
+def _only_sweep(run: Run, analysis: Analysis, device: str | None) -> Sweep | None:
+    """The one that has all the cases of a device, if it can recommend something."""
+    found = [sweep for sweep in analysis.sweeps if sweep.device == device]
+    cases = {case.name for case in run.cases if case.device == device}
+    if len(found) == 1 and found[0].exact and cases == set(peers_of(run)[found[0].entries[0].case]):
+        return found[0]
+    return None
+
+
+def _with_settings(
+    found: Recommendation, run: Run, analysis: Analysis, folder: str
+) -> Recommendation:
+    """A build's average over good and bad settings matters less than its best."""
+    compiling = [*sweeps.compiling_lines(run, analysis, found.device)]
+    sweep = _only_sweep(run, analysis, found.device)
+    if sweep is None:
+        lines = [sweeps.sentence(run, s) for s in analysis.sweeps if s.device == found.device]
+        if lines and len(run.builds) == 1:
+            return replace(found, text=lines[0], lines=[*lines[1:], *compiling])
+        return replace(found, lines=[*found.lines, *lines, *compiling])
+    assert sweep.exact
+    best, lines = sweep.entry(sweep.exact.best), [*found.lines, *compiling]
+    lines += _more_time(run, sweep.leads, folder)
+    text = sweeps.sentence(run, sweep)
+    if any(lead.low is None for lead in sweep.leads):
+        return replace(found, text=text, lines=lines)
+    level = [lead for lead in sweep.exact.leads if lead.verdict != "faster"]
+    use = list(dict.fromkeys([best.build, *(sweep.entry(lead.baseline).build for lead in level)]))
+    avoid = [b.name for b in run.builds if found.device in b.devices and b.name not in use]
+    if avoid:
+        text += f" Avoid {listing(avoid, 'and')}: no setting there is both as fast and sound."
+    return replace(
+        found,
+        text=text,
+        use=use,
+        avoid=avoid,
+        most_lost=max([0.0, *(max(1 / x.low, x.high) - 1 for x in level if x.low and x.high)]),
+        lines=[*lines, f"To deploy it: {sweeps.export_command(best, folder)}"],
+        settings=best.settings,
     )
 
 
@@ -160,9 +212,9 @@ def _tie_breakers(run: Run, analysis: Analysis, use: list[str], cells: list[Cell
     return [f"{build} {listing(found, 'and')}." for build, found in merits.items()]
 
 
-def _more_time(run: Run, standing: Standing, folder: str) -> Iterator[str]:
+def _more_time(run: Run, leads: Sequence[Comparison], folder: str) -> Iterator[str]:
     """A range, since what it takes depends on where the truth lies."""
-    unsure = [lead for lead in standing.leads if lead.verdict == "unsure"]
+    unsure = [lead for lead in leads if lead.verdict == "unsure"]
     if not unsure or (run.shards and run.shards.closings is not None):
         return
     each = statistics.median(finished.seconds for finished in run.rounds[-3:])

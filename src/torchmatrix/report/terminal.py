@@ -1,20 +1,27 @@
 """The report in short, with the answer last, where a terminal's reader is looking."""
 
+from dataclasses import replace
+
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
-from torchmatrix.report import recommendation, tables, why
+from torchmatrix.report import recommendation, sweeps, tables, why
 from torchmatrix.report.findings import findings
 from torchmatrix.report.page import Block, Bullets, Code, Table, plain_table
 
 
 def summary(run: Run, analysis: Analysis, folder: str = "RUN_DIR") -> list[Block]:
-    speed = tables.speed(run, analysis)
+    speed, settings = tables.speed(run, analysis), sweeps.table(analysis)
+    if len(run.builds) == 1:  # then the sweeps' table has all that this one would say of them
+        swept = {entry.case for sweep in analysis.sweeps for entry in sweep.entries}
+        speed = replace(speed, rows=[row for row in speed.rows if row[0] not in swept])
     # The same mistake in a workload fails every build alike, and is shown once.
     details = dict.fromkeys(
         c.outcome.detail for c in analysis.cells if c.outcome and c.outcome.detail
     )
     return [
         *([Code(_by_case(speed))] if run.rounds and speed.rows else []),
+        *([Code(_by_case(settings))] if settings.rows else []),
+        sweeps.compiling_table(analysis),
         *map(Code, details),
         Bullets(findings(run, analysis)),
         *why.next_step(run, analysis),

@@ -23,6 +23,8 @@ from torchmatrix.runner.runner import Runner, budget_for, open_runner
 from torchmatrix.runner.versions import pin_to_run
 from torchmatrix.store.runs import latest_folder, load_header, new_folder
 
+_SWEEP_SHARE = 0.5
+
 
 def bench(request: BenchRequest) -> int:
     """Build what is missing, time the workloads, and say which build is fastest."""
@@ -91,6 +93,8 @@ def _new_run(
     plan = runner.new_plan(budget, matrix.gate or Gate())
     if shards:  # with its part of the error budget, a shard stops where the whole run would have
         plan = replace(plan, error=plan.error * len(cases) / len(shards.cases))
+    else:  # a sweep's cases may fall in different shards, which share no turns
+        plan = replace(plan, sweep_share=_SWEEP_SHARE)
     run = runner.new_run(prepared, cases, plan, matrix.baselines)
     missing = gpu_missing(matrix, ready_among(prepared))
     return replace(run, arguments=to_stored(request), shards=shards, gpu_missing=missing), cases
@@ -122,6 +126,5 @@ def _measure(
 
 
 def _with_limits(plan: Plan, request: BenchRequest) -> Plan:
-    if request.precision:
-        plan = replace(plan, precision=request.precision, early_precision=request.precision)
-    return replace(plan, margin=request.margin or plan.margin)
+    margin, precision = request.margin or plan.margin, request.precision or plan.precision
+    return replace(plan, margin=margin, precision=precision)

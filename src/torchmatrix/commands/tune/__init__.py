@@ -34,7 +34,7 @@ class TuneRequest(VersionsRequest):
     build: Annotated[str, Flag("the build to tune", "BUILD", positional=True)]
     budget: Annotated[float, budget_flag("600")] = _DEFAULT_BUDGET
     out: Annotated[Path | None, out_flag("results/tune-DATE-TIME")] = None
-    lossy: Annotated[bool, Flag("also try bfloat16 and TF32, which change results")] = False
+    lossy: Annotated[bool, Flag("also try bfloat16, int8 and TF32, which change results")] = False
     skip: Annotated[
         tuple[str, ...],
         Flag(f"leave out one of {', '.join(GROUPS)}", "SETTING", values.one_of("setting", GROUPS)),

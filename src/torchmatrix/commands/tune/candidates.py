@@ -64,7 +64,9 @@ def _options(
         yield Candidate(f"threads={threads}", "threads", Variation(options={"threads": threads}))
     for name, option in OPTIONS.items():
         tunable = option.tunable
-        if tunable is None or (tunable.lossy and not lossy) or (option.cuda_only and not on_gpu):
+        if tunable is None or (option.cuda_only and not on_gpu):
+            continue
+        if tunable.value in option.lossy and not lossy:
             continue
         if tunable.needs is None or getattr(found, tunable.needs):
             yield Candidate(tunable.label, name, Variation(options={name: tunable.value}))

@@ -1,0 +1,117 @@
+"""Builds and settings ranked together, for each sweep."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from statistics import fmean
+
+from torchmatrix.analysis.intervals import compare, estimate
+from torchmatrix.analysis.samples import Samples, ratios_of_totals
+from torchmatrix.analysis.stalls import Times
+from torchmatrix.model.case import spelled
+from torchmatrix.model.comparison import Choice, Comparison, Entry, Sweep
+from torchmatrix.model.options import Value
+from torchmatrix.model.run import CaseRecord, Run
+from torchmatrix.model.sweeps import is_lossy, sweeps_of, swept_settings
+
+
+class Sweeps:
+    def __init__(
+        self, run: Run, samples: Samples, builds: Mapping[str, Sequence[str]], error: float
+    ) -> None:
+        """`builds` are by device. Every pair of entries gets a part of `error` (Bonferroni)."""
+        self._run, self._samples, self._builds = run, samples, builds
+        self._cases = sweeps_of(run)
+        pairs = sum(math.comb(len(s) * len(builds[s[0].device]), 2) for s in self._cases)
+        self._alpha = error / max(pairs, 1)
+        self._times: dict[tuple[str, str], Times] = {}  # by subject and label
+        self._agreements = {(a.build, a.case): a for r in run.rounds for a in r.sweep_agreements}
+
+    @cached_property
+    def judged(self) -> list[Sweep]:
+        return [sweep for cases in self._cases if (sweep := self._sweep(cases))]
+
+    def comparisons(self, case: CaseRecord) -> list[Comparison]:
+        """Against the reference, of all the entries in that case's sweep."""
+        for sweep in self.judged:
+            if any(entry.case == case.name for entry in sweep.entries):
+                return [entry.against for entry in sweep.entries if entry.against]
+        return []
+
+    def against_eager(self, build: str, case: str) -> tuple[Entry, Comparison] | None:
+        """The entry that differs from this cell only in not compiling."""
+        for sweep in self.judged:
+            own = [entry for entry in sweep.entries if entry.build == build]
+            for ours in (entry for entry in own if entry.case == case):
+                for other in own:
+                    is_twin = other is not ours and _eager(other) == _eager(ours)
+                    if is_twin and (found := self._compare(sweep.subject, ours.label, other.label)):
+                        return other, found
+        return None
+
+    def _sweep(self, cases: Sequence[CaseRecord]) -> Sweep | None:
+        device = cases[0].device
+        builds = sorted(self._builds[device], key=lambda b: b != self._run.baselines[device])
+        cells = {
+            _label(build, swept_settings(case, cases)): (build, case)
+            for build in builds
+            for case in cases
+            if self._samples.count(build, case.name)
+        }
+        if len({case.name for _, case in cells.values()}) < 2:
+            return None
+        reference, subject = next(iter(cells)), _subject(cases)
+        places = {label: (build, case.name) for label, (build, case) in cells.items()}
+        times = self._samples.times_across(places, reference)
+        self._times |= {(subject, label): each for label, each in times.items()}
+        entries = []
+        for label, (build, case) in cells.items():
+            settings, place = swept_settings(case, cases), places[label]
+            checks = self._agreements.get(place), self._samples.agreements.get(place)
+            entry = Entry(
+                build=build,
+                case=case.name,
+                settings=settings,
+                label=label,
+                seconds=fmean(times[label].values()),
+                is_lossy=is_lossy(swept_settings(case, [cells[reference][1]])),
+                against=self._compare(subject, label, reference),
+                agreement=checks[0],
+                is_sound=not any(check and check.disqualifies for check in checks),
+            )
+            entries.append(entry)
+        entries.sort(key=lambda entry: entry.seconds)
+        sound = [entry for entry in entries if entry.is_sound]
+        exact = self._choice(subject, [entry for entry in sound if not entry.is_lossy])
+        lossy = self._choice(subject, sound) if sound and sound[0].is_lossy else None
+        return Sweep(subject, device, reference, tuple(entries), exact, lossy)
+
+    def _choice(self, subject: str, ranked: Sequence[Entry]) -> Choice | None:
+        if not ranked:
+            return None
+        leads = (self._compare(subject, ranked[0].label, other.label) for other in ranked[1:])
+        return Choice(ranked[0].label, tuple(filter(None, leads)))
+
+    def _compare(self, subject: str, label: str, other: str) -> Comparison | None:
+        ratios = ratios_of_totals(self._times[subject, label], self._times[subject, other])
+        if label == other or not ratios:
+            return None
+        return compare(label, other, subject, estimate([ratios]), self._alpha, self._run)
+
+
+def _eager(entry: Entry) -> dict[str, Value]:
+    return {**entry.settings, "mode": "eager"}
+
+
+def _label(build: str, settings: Mapping[str, Value]) -> str:
+    return f"{build} with {', '.join(_pairs(settings)) or 'no setting'}"
+
+
+def _subject(cases: Sequence[CaseRecord]) -> str:
+    swept = swept_settings(cases[0], cases)
+    shared = {key: value for key, value in cases[0].values.items() if key not in swept}
+    return f"{cases[0].workload}[{','.join(_pairs(shared))}]"
+
+
+def _pairs(values: Mapping[str, Value]) -> Iterator[str]:
+    return (f"{key}={spelled(value)}" for key, value in sorted(values.items()))

@@ -1,0 +1,63 @@
+"""Who takes turns together: the builds on one case, or on all the cases of a sweep."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+from torchmatrix.measure.worker import Worker
+from torchmatrix.model.case import Case
+from torchmatrix.model.protocol import Reply, Request
+from torchmatrix.model.run import Agreement, Outcome, Sample, Trace
+from torchmatrix.model.sweeps import Place
+
+Record = TypeVar("Record", Agreement, Outcome, Sample, Trace)
+
+
+class Slot(Worker):
+    """One of several children of a worker. It acts as a build whose options are its case's."""
+
+    def __init__(self, worker: Worker, case: Case, number: int) -> None:
+        options = {**worker.spec.options, **case.options}
+        super().__init__(replace(worker.spec, name=f"{worker.name} {case.name}", options=options))
+        self._worker, self._number = worker, number
+        self.shareable = worker.shareable
+
+    @property
+    def is_running(self) -> bool:
+        return self._worker.is_running
+
+    def send(self, request: Request[Reply], limit: float) -> Callable[[], Reply]:
+        """A worker answers one request at a time, so this one goes out when it is waited for."""
+        return partial(self._worker.ask_slot, self._number, request, limit)
+
+
+@dataclass(frozen=True)
+class Lineup:
+    case: Case  # for a sweep, without the options, which its slots bring
+    workers: list[Worker]
+    places: dict[str, Place]  # by worker
+
+    @property
+    def cases(self) -> list[str]:
+        return list(dict.fromkeys(case for _, case in self.places.values()))
+
+    def named(self, records: Sequence[Record]) -> list[Record]:
+        """By their real builds and cases."""
+        return [
+            replace(record, build=build, case=case)
+            for record in records
+            for build, case in [self.places[record.build]]
+        ]
+
+
+def lineup_of(cells: Sequence[tuple[Worker, Case]], first: Case) -> Lineup:
+    if all(case is first for _, case in cells):
+        workers = [worker for worker, _ in cells]
+        return Lineup(first, workers, {w.name: (w.name, first.name) for w in workers})
+    slots: dict[Worker, Place] = {
+        Slot(worker, case, number): (worker.name, case.name)
+        for number, (worker, case) in enumerate(cells)
+    }
+    common = replace(first, options={"device": first.device})
+    return Lineup(common, list(slots), {slot.name: place for slot, place in slots.items()})

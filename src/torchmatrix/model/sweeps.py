@@ -1,0 +1,46 @@
+"""Sweeps: cases that differ only in their options, and so do the same work."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from torchmatrix.model.options import OPTIONS, Value
+from torchmatrix.model.run import CaseRecord, Run
+
+Place = tuple[str, str]  # a build and a case
+
+
+def sweeps_of(run: Run) -> list[list[CaseRecord]]:
+    """Each in the order in which its cases serve as the reference: plain settings first."""
+    if not run.plan.sweep_share:
+        return []
+    found = defaultdict(list)
+    for case in run.cases:
+        params = sorted((key, repr(v)) for key, v in case.values.items() if key not in OPTIONS)
+        found[case.workload, case.device, tuple(params)].append(case)
+    return [sorted(cases, key=_oddness) for cases in found.values() if len(cases) > 1]
+
+
+def peers_of(run: Run) -> dict[str, tuple[str, ...]]:
+    """By case, the cases that are timed together with it, itself among them."""
+    peers: dict[str, tuple[str, ...]] = {case.name: (case.name,) for case in run.cases}
+    for sweep in sweeps_of(run):
+        names = tuple(case.name for case in sweep)
+        peers |= dict.fromkeys(names, names)
+    return peers
+
+
+def swept_settings(case: CaseRecord, sweep: Sequence[CaseRecord]) -> dict[str, Value]:
+    """Those of its options that not all cases of the sweep share."""
+    return {
+        key: value
+        for key, value in case.values.items()
+        if any(other.values.get(key) != value for other in sweep)
+    }
+
+
+def is_lossy(options: Mapping[str, Value]) -> bool:
+    return any(options.get(name) in option.lossy for name, option in OPTIONS.items())
+
+
+def _oddness(case: CaseRecord) -> tuple[bool, bool]:
+    return is_lossy(case.values), case.values.get("mode") == "compile"

@@ -1,0 +1,134 @@
+"""What the report says about settings, and about torch.compile."""
+
+import shlex
+from collections.abc import Iterator
+
+from torchmatrix.model.comparison import Analysis, Choice, Compiled, Entry, Sweep
+from torchmatrix.model.run import Run
+from torchmatrix.report.figures import MISSING, duration, factor, interval, listing, plural
+from torchmatrix.report.outputs import in_brief
+from torchmatrix.report.page import Table
+
+_MOST_NAMED = 3
+
+
+def sentence(run: Run, sweep: Sweep) -> str:
+    rounds = min((e.against.rounds for e in sweep.entries if e.against), default=0)
+    if rounds < run.plan.least_rounds:
+        return (
+            f"No recommendation yet for {sweep.subject}: it takes {run.plan.least_rounds} rounds "
+            f"of timing, and this run has {rounds}. So far {sweep.entries[0].label} leads."
+        )
+    if not sweep.exact:
+        return f"No setting can be recommended for {sweep.subject}: the outputs of each are off."
+    text = f"For {sweep.subject}, use {_chosen(sweep, sweep.exact)}"
+    if sweep.lossy and _gains(sweep.lossy, sweep.exact):
+        change = _output_error(sweep.entry(sweep.lossy.best))
+        text += f" If the outputs may change {change}, use {_chosen(sweep, sweep.lossy)}"
+    return text
+
+
+def _chosen(sweep: Sweep, choice: Choice) -> str:
+    text, against = choice.best, sweep.entry(choice.best).against
+    if against:
+        text += f": {factor(against.speedup)}× the speed of {sweep.reference} ({interval(against)})"
+    elif choice.leads and choice.leads[0].verdict == "faster":
+        lead = choice.leads[0]
+        text += f": {factor(lead.speedup)}× the speed of {lead.baseline} ({interval(lead)})"
+    level = [lead.baseline for lead in choice.leads if lead.verdict != "faster"]
+    if not level:
+        return f"{text}."
+    if len(level) > _MOST_NAMED:
+        return f"{text}. It is not shown to be faster than {len(level)} others in the table."
+    return f"{text}. It is not shown to be faster than {'; or '.join(level)}."
+
+
+def _gains(lossy: Choice, exact: Choice) -> bool:
+    return any(lead.baseline == exact.best and lead.verdict == "faster" for lead in lossy.leads)
+
+
+def _output_error(entry: Entry) -> str:
+    error = entry.agreement.error if entry.agreement else None
+    return "by an amount that was not measured" if error is None else f"by {_percent(error)}"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.995 else f"{share:.0%}"
+
+
+def export_command(entry: Entry, folder: str) -> str:
+    words = ["torchmatrix", "export", entry.build, f"--case={entry.case}", f"--run={folder}"]
+    return shlex.join(words)
+
+
+def table(analysis: Analysis) -> Table:
+    rows = []
+    for sweep in analysis.sweeps:
+        for entry in sweep.entries:
+            judged = "", "", "reference"
+            if found := entry.against:
+                judged = f"{factor(found.speedup)}×", interval(found), found.verdict
+            rows.append(
+                (sweep.subject, entry.label, duration(entry.seconds), *judged, _outputs(entry))
+            )
+    headers = "Case", "Build and settings", "Time", "Speedup", "Interval", "Verdict", "Outputs"
+    return Table(headers, rows, ("Time", "Speedup")).filled()
+
+
+def _outputs(entry: Entry) -> str:
+    if entry.is_lossy and entry.agreement and entry.agreement.error is not None:
+        too_much = "" if entry.is_sound else ", too much"
+        return f"lossy: off by {_percent(entry.agreement.error)}{too_much}"
+    if not entry.is_sound and not (entry.agreement and entry.agreement.disqualifies):
+        return "off against the baseline"
+    return in_brief(entry.agreement)
+
+
+def compiling_table(analysis: Analysis) -> Table:
+    rows = [
+        (
+            *(found.case, found.build),
+            *(duration(found.cold_seconds), duration(found.cached_seconds)),
+            *(str(found.graph_breaks), str(found.recompiles), _payback(found)),
+        )
+        for found in analysis.compiled
+    ]
+    figures = "Cold", "Cached", "Graph breaks", "Recompiles"
+    return Table(("Compiling", "Build", *figures, "Pays"), rows, figures).filled()
+
+
+def _payback(found: Compiled) -> str:
+    against = found.against_eager
+    if against is None:
+        return MISSING
+    if against.verdict == "unsure":
+        return "unsure"
+    if against.verdict != "faster":
+        return "never" if against.verdict == "slower" else "never by more than the margin"
+    steps = {"cold": found.pays_after_cold, "cached": found.pays_after_cached}
+    return "after " + ", ".join(f"{n:,} steps {how}" for how, n in steps.items() if n)
+
+
+def compiling_lines(run: Run, analysis: Analysis, device: str | None) -> Iterator[str]:
+    cases = {case.name for case in run.cases if case.device == device}
+    compared = {
+        found: found.against_eager
+        for found in analysis.compiled
+        if found.case in cases and found.against_eager and found.against_eager.low
+    }
+    paying = [found for found in compared if found.pays_after_cold or found.pays_after_cached]
+    if paying:
+        best = max(paying, key=lambda found: compared[found].speedup)
+        yield (
+            f"Compiling pays in {len(paying)} of {plural(len(compared), 'case')}; for "
+            f"{best.case} in {best.build}, {_payback(best)}."
+        )
+    elif compared and all(against.verdict != "unsure" for against in compared.values()):
+        best = max(compared, key=lambda found: compared[found].speedup)
+        builds = listing([found.build for found in compared], "or")
+        yield (
+            f"Compiling never pays in {builds}: at best a compiled step has "
+            f"{factor(compared[best].speedup)}× the speed of an eager one."
+        )
+    elif compared:
+        yield "Compiling is not shown to pay."
