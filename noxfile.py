@@ -23,7 +23,7 @@ def torchmatrix(session: nox.Session, command: str) -> None:
     install(session)
     # Paths among the arguments are relative to where nox was typed.
     folder = Path(session.invoked_from)
-    has_own_matrix = (folder / "matrix.yaml").exists()
+    has_own_matrix = any((folder / name).exists() for name in ("matrix.yaml", "matrix.yml"))
     env = {"TORCHMATRIX_PARENT": str(os.getpid())}
     if not has_own_matrix:
         env["TORCHMATRIX_MATRIX"] = str(Path("matrix.yaml").resolve())

@@ -32,6 +32,7 @@ def fingerprint(request: Probe) -> Fingerprint:
     onednn = re.search(r"(?:MKL-DNN|oneDNN) v?([\d.]+)", config)
     kernels, extension = _convolve(request.extension) if hasattr(torch, "nn") else ([], None)
     domain_libraries, library_errors = _domain_libraries(request.libraries)
+    wheels = _wheels()
     found = Fingerprint(
         torch=str(torch.__version__),
         python=platform.python_version(),
@@ -51,7 +52,8 @@ def fingerprint(request: Probe) -> Fingerprint:
         config=config,
         loaded=tuple(path.name for path in libraries.loaded() if _NOTABLE.match(path.name)),
         packages=_packages(),
-        wheels=tuple(_wheels()),
+        wheels=tuple(wheels),
+        direct=tuple(name for name in wheels if _is_direct(name)),
         libraries=domain_libraries,
         library_errors=library_errors,
     )
@@ -108,6 +110,13 @@ def _wheels() -> list[str]:
         if Path(getattr(package, "_path", "")).name not in owned and package.version
     }
     return sorted(names - {""})
+
+
+def _is_direct(name: str) -> bool:
+    try:
+        return metadata.distribution(name).read_text("direct_url.json") is not None
+    except metadata.PackageNotFoundError:  # its folder has another name
+        return False
 
 
 def _domain_libraries(names: list[str]) -> tuple[dict[str, str], dict[str, str]]:

@@ -10,35 +10,37 @@ import sys
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import metadata
 from typing import Any
 
 from torchmatrix.arguments.parser import parse_request
 from torchmatrix.model.errors import InputError, MachineError, TorchmatrixError, unknown
-from torchmatrix.model.settings import redact
 from torchmatrix.system import console
+from torchmatrix.system.secrets import scrubbed
 
 # Each is a function of one request, in a module of torchmatrix.commands. Its docstring is its help.
+# Beside it are the arguments of that help's example.
 # Only the one that is called gets imported, so that a light command starts quickly.
 COMMANDS = {
-    "list": "list:list_builds",
-    "render": "render:render",
-    "build": "build:build",
-    "bench": "bench:bench",
-    "upgrade": "upgrade:upgrade",
-    "report": "report:report",
-    "explain": "explain:explain",
-    "tune": "tune:tune",
-    "export": "export:export",
-    "gate": "gate:gate",
-    "history": "history:history",
-    "bisect": "bisect:bisect",
-    "plan": "fleet.plan:plan",
-    "merge": "fleet.merge:merge",
-    "publish": "fleet.publish:publish",
-    "init": "init:init",
-    "schema": "schema:schema",
-    "doctor": "doctor:doctor",
-    "clean": "clean:clean",
+    "list": ("list:list_builds", "'cuda12-*'"),
+    "render": ("render:render", "cpu-conda --out dockerfiles"),
+    "build": ("build:build", "cpu-pip cpu-conda"),
+    "bench": ("bench:bench", "cpu-pip cpu-conda --workload 'loop:train.py --epochs 1' --budget 5m"),
+    "upgrade": ("upgrade:upgrade", "--to 2.13.0 --workload loop:train.py"),
+    "report": ("report:report", "results/example"),
+    "explain": ("explain:explain", "cpu-pip cpu-conda --workload my_model.py"),
+    "tune": ("tune:tune", "cpu-conda --workload my_model.py"),
+    "export": ("export:export", "cpu-conda --out deploy"),
+    "gate": ("gate:gate", "--threshold 5%"),
+    "history": ("history:history", "cpu-conda --case 'alexnet*'"),
+    "bisect": ("bisect:bisect", "--good 2.1.2 --bad 2.6.0 --workload my_model.py"),
+    "plan": ("fleet.plan:plan", "--shards 4"),
+    "merge": ("fleet.merge:merge", "shards --out results/merged"),
+    "publish": ("fleet.publish:publish", "--pull-request 12"),
+    "init": ("init:init", ""),
+    "schema": ("schema:schema", ""),
+    "doctor": ("doctor:doctor", "--engine docker"),
+    "clean": ("clean:clean", "--yes"),
 }
 INTERRUPTED = 130
 _PR_SET_PDEATHSIG = 1
@@ -51,6 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
     if words[:1] in (["-h"], ["--help"]):
         return exit_code_of(_print_help)
+    if words == ["--version"]:
+        print(f"torchmatrix {metadata.version('torchmatrix')}")
+        return 0
     return exit_code_of(lambda: parse_command(words)())
 
 
@@ -62,14 +67,15 @@ def parse_command(words: Sequence[str]) -> "partial[int]":
     if name not in COMMANDS:
         raise InputError(unknown("command", name, COMMANDS), "see `torchmatrix --help`")
     command = load_command(name)
+    prog, example = f"torchmatrix {name}", COMMANDS[name][1]
     request: object = parse_request(
-        request_type(command), words[1:], f"torchmatrix {name}", command.__doc__ or ""
+        request_type(command), words[1:], prog, command.__doc__ or "", example
     )
     return partial(command, request)
 
 
 def load_command(name: str) -> Callable[[Any], int]:
-    module, _, function = COMMANDS[name].partition(":")
+    module, _, function = COMMANDS[name][0].partition(":")
     command: Callable[[Any], int] = getattr(
         importlib.import_module(f"torchmatrix.commands.{module}"), function
     )
@@ -87,7 +93,7 @@ def exit_code_of(command: Callable[[], int]) -> int:
     try:
         return command()
     except TorchmatrixError as error:
-        print(f"error: {redact(str(error))}", file=sys.stderr)
+        print(f"error: {scrubbed(str(error))}", file=sys.stderr)
         return error.exit_code
     except OSError as error:
         print(f"error: {error}; check the disk's room and permissions", file=sys.stderr)
@@ -98,7 +104,7 @@ def exit_code_of(command: Callable[[], int]) -> int:
 
 
 def _print_help() -> int:
-    print("usage: torchmatrix COMMAND [--help] ...\n")
+    print("usage: torchmatrix COMMAND [--help] ..., or torchmatrix --version\n")
     print("Which PyTorch build is fastest for your model, and how sure is that?\n")
     for name in COMMANDS:
         line = f"  {name:9}{load_command(name).__doc__}"

@@ -44,3 +44,24 @@ def test_the_export_of_a_wheel_or_a_compile_builds_with_its_preload(client, tmp_
     ours, theirs = (build["fingerprint"] for build in bench().builds.values())
     client.remove_image("torchmatrix/exported")
     assert all(ours[key] == theirs[key] for key in ("torch", "packages", "allocator"))
+
+
+def test_an_export_has_the_cases_options_a_compiler_and_the_projects_packages(interpreters):
+    write("lib/pyproject.toml", "[project]\nname = 'own-lib'\nversion = '1'")
+    write("lib/own_lib.py", "")
+    write("requirements.txt", "six==1.16.0\n./lib")
+    write("w.py", "def setup(device, prepare): return int")
+    options = "threads: [1, 2], dtype: int8, mode: [eager, compile]"
+    write(
+        "matrix.yaml",
+        "builds: {a: {source: conda, torch: 2.13.0, blas: openblas}}\n"
+        f"workloads: {{file: w.py, requirements: requirements.txt, {options}}}",
+    )
+    torchmatrix("export", "a", "--engine", "local", "--case", "*compile,threads=2*")
+    text, code = (Path("export/a", name).read_text() for name in ("Dockerfile", "settings.py"))
+    assert "g++" in text and "six==1.16.0" in text and 'OMP_NUM_THREADS="2"' in text
+    assert "torch.compile(" in code and "quantize_dynamic(" in code
+    [archive] = Path("export/a").glob("*.tar.gz")
+    assert archive.name in text and "own-lib==" not in text.replace("_", "-")
+    torchmatrix("export", "a", "--engine", "local", "--case", "*eager*", "--out", "eager")
+    assert "g++" not in Path("eager/Dockerfile").read_text()

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from support.cli import COMMAND, Result, bench, wait_until, write
+from support.cli import COMMAND, Result, bench, marked_processes, wait_until, write
 
 ODD = """
     import os, signal, time, torch
@@ -155,3 +155,22 @@ def test_numpy_is_seeded_without_importing_what_a_plain_run_would_not(quick):
     )
     write("matrix.yaml", f"builds: {{a: {{{quick}}}}}\nworkloads: draws.py")
     assert bench().cell("a")["timing"]
+
+
+@pytest.mark.parametrize("ending", ["return int", "os.kill(os.getppid(), 9)"])
+def test_a_helper_in_a_session_of_its_own_ends_with_the_run(stand_in, tmp_path, ending):
+    write(
+        "helper.py",
+        f"""
+        import os, subprocess
+
+        def setup(device):
+            subprocess.Popen(["sleep", "100"], start_new_session=True)
+            {ending}
+        """,
+    )
+    mark = f"helper-of-{tmp_path.name}"
+    build = f"{stand_in}, env: {{MARK: {mark}}}"
+    write("matrix.yaml", f"builds: {{a: {{{build}}}}}\nworkloads: helper.py")
+    bench(status=int("kill" in ending))
+    wait_until(lambda: not marked_processes(mark), 5)

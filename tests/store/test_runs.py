@@ -1,11 +1,15 @@
 import json
+import re
+import shlex
 import shutil
+import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from support import runs
-from support.cli import ROOT
+from support.cli import COMMAND, ROOT, Result, called
 from support.release import losses
 from support.runs import simulated
 from torchmatrix.analysis.verdicts import analyse
@@ -41,16 +45,40 @@ def test_a_stored_run_is_never_overwritten(saved):
     [
         ('{"format": 1, "num', "cut short"),
         ('{"hello": 1}', "not a torchmatrix result"),
-        ('{"format": 99}', "upgrade torchmatrix"),
         ('{"format": 1, "number": "x"}', "damaged at number"),
-        ('{"format": 1, "number": 5, "seconds": 1}', "round 2 is missing"),
+        ('{"format": 1, "number": 5, "seconds": 1}', "it holds round 5"),
         (json.dumps({"format": 1, "number": 2, "seconds": 1, "samples": [SAMPLE]}), "not above 0"),
     ],
 )
-def test_a_bad_file_is_named_with_its_fault(saved, text, message):
+def test_a_damaged_round_is_named_with_its_fault_and_costs_no_other(saved, capsys, text, message):
     (RUN / "rounds/0002.json").write_text(text)
-    with pytest.raises(InputError, match=f"0002.json .*{message}"):
+    run = load_run(RUN)
+    assert re.search(f"0002.json .*{message}", capsys.readouterr().err)
+    assert run.rounds == (saved.rounds[0], *saved.rounds[2:])
+    assert "left out: round 2" in markdown(run, analyse(run))
+
+
+def test_a_run_of_a_later_format_is_refused(saved):
+    (RUN / "run.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match="upgrade torchmatrix"):
         load_run(RUN)
+
+
+def test_the_latest_run_is_the_one_that_started_last_and_is_named(capsys):
+    today = replace(simulated({"a": 1, "b": 2}), started="2026-02-01T00:00:00+00:00")
+    runs.saved(today, "results/a")
+    runs.saved(simulated({"a": 1, "b": 1}), "results/b")  # last month's, copied in just now
+    printed = called(capsys, "gate", status=4, stderr=True)
+    assert "results/a, which started at 2026-02-01" in printed
+
+
+def test_the_answer_and_the_data_come_even_where_the_charts_cannot(saved, own_cache):
+    limited = f"ulimit -v {16 << 20}; exec {shlex.join(COMMAND)} report run"
+    done = subprocess.run(["sh", "-c", limited], capture_output=True, text=True, check=True)
+    assert "ulimit -v" in done.stderr
+    result = Result("run")
+    assert result.comparison["recommendation"]["use"] == ["a"]
+    assert ".svg" not in result.markdown and Path("run/report.html").exists()
 
 
 @pytest.mark.parametrize("number", [1, 2])

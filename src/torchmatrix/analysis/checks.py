@@ -48,6 +48,8 @@ def checks(
     if run.shards and run.shards.missing:
         missing = ", ".join(f"{index}/{run.shards.count}" for index in run.shards.missing)
         yield Check(WHOLE_RUN, "shards", "tripped", f"missing: {missing}")
+    if run.lacks_output_check:
+        yield Check(WHOLE_RUN, "outputs", "tripped", "their check was lost with the first round")
     if not comparisons:
         yield Check(WHOLE_RUN, "comparisons", "tripped", "nothing was compared with a baseline")
     elif all(found.low is None for found in comparisons):

@@ -14,6 +14,7 @@ from statistics import median
 from torchmatrix.analysis.settling import Departures, departures, final_time, settled_in_all
 from torchmatrix.model.comparison import Course
 from torchmatrix.model.run import Trace
+from torchmatrix.model.sweeps import Peers
 
 _NOTABLE_WORK = 0.02  # of all the time
 _NOTABLE_START, _PLAIN_START = math.log(1.3), math.log(2)  # in two processes, and in one
@@ -30,7 +31,8 @@ class Pacing:
 
 
 class Courses:
-    def __init__(self, traces: Iterable[Trace] = ()) -> None:
+    def __init__(self, traces: Iterable[Trace] = (), peers: Peers | None = None) -> None:
+        self._peers = peers or {}
         self._traces: dict[str, dict[str, list[Trace]]] = defaultdict(dict)  # by case and build
         self._courses: dict[tuple[str, str], Course] = {}
         self.add(traces)
@@ -51,9 +53,10 @@ class Courses:
             self._courses[build, case] = _course(traces, list(map(self._departures, traces)))
         return self._courses[build, case]
 
-    def pacing(self, *cases: str) -> Pacing:
-        """For cases that take their turns together."""
-        cells = [(build, case) for case in cases for build in self._traces[case]]
+    def pacing(self, case: str) -> Pacing:
+        """The same for all the cases of a sweep."""
+        cases = self._peers.get(case, [case])
+        cells = [(build, each) for each in cases for build in self._traces[each]]
         courses = [self.course(*cell) for cell in cells]
         if any(course.failure for course in courses):  # rounds must stay short
             return Pacing(seen=0)
@@ -86,12 +89,14 @@ class Courses:
         )
 
     def _departures(self, trace: Trace) -> Departures:
-        """Against the other builds of the same long run, which shared its noise."""
+        """Against the other cells of the same long run, which shared its noise."""
         index = self.traces(trace.build, trace.case).index(trace)
         peers = [
             traces[index]
-            for build, traces in self._traces[trace.case].items()
-            if build != trace.build and index < len(traces) and traces[index].ends == trace.ends
+            for case in self._peers.get(trace.case, [trace.case])
+            for traces in self._traces[case].values()
+            if index < len(traces) and traces[index] is not trace
+            if traces[index].ends == trace.ends
         ]
         return departures(trace, peers)
 

@@ -41,7 +41,7 @@ def _parts(
     slow: Profile, fast: Profile, library: Callable[[Profile, str], str], *, by_shape: bool
 ) -> tuple[Part, ...]:
     sides = _grouped(slow, by_shape), _grouped(fast, by_shape)
-    parts = []
+    parts: dict[tuple[str, ...], Part] = {}
     for key in {**sides[0], **sides[1]}:
         seconds = [sum(operator.seconds for operator in side[key]) for side in sides]
         inner = [
@@ -50,8 +50,13 @@ def _parts(
         share = (seconds[0] - seconds[1]) / (slow.seconds - fast.seconds)
         name = inner[0] if inner[0] == inner[1] != "" else key[0]
         libraries = library(slow, inner[0]), library(fast, inner[1])
-        parts.append(Part(name, key[1], share, seconds[0], seconds[1], *libraries))
-    return tuple(sorted(parts, key=lambda part: -part.share)[:_KEPT])
+        # A layer's forward and backward pass may both come down to one operator.
+        label = name, key[1], *libraries
+        if earlier := parts.get(label):
+            share += earlier.share
+            seconds = [seconds[0] + earlier.slow_seconds, seconds[1] + earlier.fast_seconds]
+        parts[label] = Part(name, key[1], share, seconds[0], seconds[1], *libraries)
+    return tuple(sorted(parts.values(), key=lambda part: -part.share)[:_KEPT])
 
 
 def _grouped(profile: Profile, by_shape: bool) -> dict[tuple[str, str], list[Operator]]:

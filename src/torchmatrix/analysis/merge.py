@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.run import BuildRecord, Ending, Plan, Round, Run, Shards
+from torchmatrix.model.secrets import shown_value
 
 
 def merged(parts: Mapping[str, Run]) -> list[Run]:
@@ -30,6 +31,11 @@ def _shards(run: Run) -> Shards:
 def _joined(parts: Mapping[str, Run], elsewhere: set[int], error: float) -> Run:
     (first_name, first), *others = parts.items()
     whole = _shards(first)
+    if len(unsplit := [name for name, run in parts.items() if not run.shards]) > 1:
+        raise InputError(
+            f"{unsplit[0]} and {unsplit[1]} are whole runs of one kind of machine, and not shards",
+            "`history` shows runs side by side, and `bench --resume` adds rounds to one",
+        )
     for name, run in others:
         if cause := next(_conflicts(first, run), None):
             raise InputError(f"{first_name} and {name} are not shards of one run: {cause}")
@@ -43,8 +49,9 @@ def _joined(parts: Mapping[str, Run], elsewhere: set[int], error: float) -> Run:
     rounds: list[Round] = []
     closings: list[int] = []
     for run in kept:
-        closings += [len(rounds) + number for number in run.closing_rounds]
-        rounds += [replace(each, number=len(rounds) + each.number) for each in run.rounds]
+        before = rounds[-1].number if rounds else 0
+        closings += [before + number for number in run.closing_rounds]
+        rounds += [replace(each, number=before + each.number) for each in run.rounds]
     held = sorted(index for run in kept for index in _shards(run).held)
     missing = sorted(set(range(1, whole.count + 1)) - set(held) - (elsewhere - set(counts)))
     doubled = sorted(index for index, count in counts.items() if count > 1)
@@ -67,7 +74,9 @@ def _joined(parts: Mapping[str, Run], elsewhere: set[int], error: float) -> Run:
             missing=tuple(missing),
             doubled=tuple(doubled),
             closings=tuple(closings),
+            last_started=max(_shards(run).last_started or run.started for run in parts.values()),
         ),
+        lost_rounds=(1,) if any(run.lacks_output_check for run in kept) else (),
         rounds=tuple(rounds),
     )
 
@@ -113,7 +122,7 @@ def _content(build: BuildRecord) -> object:
         found.commit,
         found.blas,
         build.recipe,
-        build.env,
+        {name: shown_value(name, text) for name, text in build.env.items()},
         build.options,
         build.allocator,
     )

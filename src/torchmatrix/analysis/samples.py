@@ -26,7 +26,9 @@ class Samples:
     def __init__(self, run: Run) -> None:
         self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
         self.agreements = {(a.build, a.case): a for r in run.rounds for a in r.agreements}
-        self._courses = Courses(trace for finished in run.rounds for trace in finished.traces)
+        self._courses = Courses(
+            (t for finished in run.rounds for t in finished.traces), peers_of(run)
+        )
         self._by_median = run.plan.method == "median turn"
         self._profiles = {(profile.build, profile.case): profile for profile in run.profiles}
         self._baselines = {case.name: run.baselines[case.device] for case in run.cases}
@@ -35,7 +37,7 @@ class Samples:
         self._rounds: dict[str, dict[str, dict[int, Sample]]] = defaultdict(dict)  # by case, build
         self._of_baseline: dict[tuple[str, int, int], Sample] = {}  # by case, round and group
         self.compiling: dict[Place, list[Sample]] = defaultdict(list)  # of early rounds too
-        pacings = {case: self._courses.pacing(*peers) for case, peers in peers_of(run).items()}
+        pacings = {case.name: self._courses.pacing(case.name) for case in run.cases}
         samples = [(r.number, sample) for r in run.rounds for sample in r.samples]
         latest = {sample.case: number for number, sample in samples}
         for number, sample in samples:

@@ -19,8 +19,11 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(message, f"see `{self.prog} --help`")
 
 
-def parse_request(request_type: type[R], words: Sequence[str], prog: str, description: str) -> R:
-    parser = _Parser(prog=prog, description=description, allow_abbrev=False)
+def parse_request(
+    request_type: type[R], words: Sequence[str], prog: str, description: str, example: str = ""
+) -> R:
+    epilog = f"Example: {prog} {example}"
+    parser = _Parser(prog=prog, description=description, epilog=epilog, allow_abbrev=False)
     defaults = {each.name: each.default for each in fields(request_type)}  # type: ignore[arg-type]
     flags = flags_of(request_type)
     for name, (kind, flag) in flags.items():

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.matrix.load import find_matrix, load_matrix, with_mounts, with_step, with_workloads
+from torchmatrix.matrix.load import (
+    find_matrix,
+    load_matrix,
+    say_which,
+    with_mounts,
+    with_step,
+    with_workloads,
+)
 from torchmatrix.matrix.versions import with_versions
 from torchmatrix.model.build import Build
 from torchmatrix.model.engine import ENGINES
@@ -23,7 +30,9 @@ Cases = Annotated[
     tuple[str, ...], Flag("only these cases; * stands for anything", "NAME", remembered=True)
 ]
 Refresh = Annotated[bool, Flag("look up the newest versions now")]
-RunFolder = Annotated[Path | None, Flag("default: the latest", "RUN_DIR", Path, positional=True)]
+RunFolder = Annotated[
+    Path | None, Flag("a run's folder; default: the latest", "RUN_DIR", Path, positional=True)
+]
 VersionsFrom = Annotated[
     Path | None,
     Flag(
@@ -34,13 +43,15 @@ VersionsFrom = Annotated[
     ),
 ]
 _WORKLOAD_HELP = (
-    "a built-in, a suite, a file, 'loop:SCRIPT ARGS', pytest:PATH, hf:NAME, timm:NAME, "
-    "torchbench:NAME, script:FILE or command:TEXT"
+    "what to time: a built-in, a suite, a file, 'loop:SCRIPT ARGS', pytest:PATH, hf:NAME, "
+    "timm:NAME, torchbench:NAME, script:FILE or command:TEXT"
 )
 
 
 def budget_flag(default: str) -> Flag:
-    return Flag(f"time for measuring; default: {default}", "SECONDS", values.seconds)
+    return Flag(
+        f"time for measuring, such as 90 or 5m; default: {default}", "SECONDS", values.seconds
+    )
 
 
 def out_flag(default: str) -> Flag:
@@ -50,12 +61,12 @@ def out_flag(default: str) -> Flag:
 @dataclass(frozen=True, kw_only=True)
 class BaseRequest:
     matrix: Annotated[
-        Path | None, Flag("default: ./matrix.yaml", "FILE", Path, remembered=True)
+        Path | None, Flag("the matrix file; default: ./matrix.yaml", "FILE", Path, remembered=True)
     ] = None
     engine: Annotated[
         str,
         Flag(
-            "default: docker where there is one",
+            "where builds run; default: docker where there is one",
             "|".join(ENGINES),
             values.one_of("engine", ENGINES),
             remembered=True,
@@ -63,7 +74,15 @@ class BaseRequest:
     ] = "auto"
 
     def load_matrix(self) -> Matrix:
-        return load_matrix(find_matrix(self.matrix))
+        path = find_matrix(self.matrix)
+        if not self.prints_json:
+            say_which(path)
+        return load_matrix(path)
+
+    @property
+    def prints_json(self) -> bool:
+        """Then it prints nothing else, even on stderr, which a caller may have joined to stdout."""
+        return False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +103,13 @@ class WorkloadRequest(BaseRequest):
         tuple[str, ...], Flag("data to be seen read-only at its own path", "PATH", remembered=True)
     ] = ()
     gpus: Annotated[
-        str | None, Flag("all (default), none, or 0,1", "GPUS", values.gpus, remembered=True)
+        str | None,
+        Flag(
+            "the GPUs that builds see: all (default), none, or 0,1",
+            "GPUS",
+            values.gpus,
+            remembered=True,
+        ),
     ] = "all"
     refresh: Refresh = False
 

@@ -10,6 +10,7 @@ from torchmatrix.arguments.flags import Flag, flags_of
 from torchmatrix.arguments.shared import BaseRequest
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.run import Arguments
+from torchmatrix.model.secrets import MASK, shown_param
 from torchmatrix.model.settings import redact
 
 R = TypeVar("R", bound=BaseRequest)
@@ -25,7 +26,9 @@ def to_stored(request: BaseRequest) -> Arguments:
         if isinstance(value, Path):
             stored[name] = os.path.relpath(value)
         elif isinstance(value, tuple):
-            stored[name] = list(value)
+            stored[name] = [
+                _without_params(each) if name == "sweep" else redact(each) for each in value
+            ]
         else:
             stored[name] = _without_secret(value) if name == "repo" else value
     return stored
@@ -39,6 +42,8 @@ def restored(request: R, stored: Arguments) -> R:
             continue
         value = stored[name]
         if isinstance(value, list):
+            if name != "case" and any(MASK in each for each in value):
+                raise InputError(f"a secret in --{name} was not stored", f"give --{name} again")
             changes[name] = tuple(value)
         elif name == "repo" and value:
             changes[name] = _without_mask(value)
@@ -67,6 +72,11 @@ def folder_to_resume(resume: Path | bool, out: Path | None) -> Path | None:
 
 def _remembered(request: BaseRequest) -> dict[str, Flag]:
     return {name: flag for name, (_, flag) in flags_of(type(request)).items() if flag.remembered}
+
+
+def _without_params(sweep: str) -> str:
+    key, _, values = sweep.partition("=")
+    return f"{key}={','.join(shown_param(key, value) for value in values.split(','))}"
 
 
 def _without_secret(repo: str) -> str:

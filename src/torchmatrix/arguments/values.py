@@ -1,21 +1,15 @@
 """The values that flags take. Each function raises ValueError with the cause."""
 
-import math
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from torchmatrix.matrix.document import share
+from torchmatrix.matrix import document
 from torchmatrix.model.errors import unknown
 
 
 def seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise ValueError(f'"{text}" is not a number of seconds above 0')
+    return document.seconds(text)
 
 
 def count(text: str) -> int:
@@ -38,7 +32,7 @@ def gpus(text: str) -> str | None:
 
 
 def percent(text: str) -> float:
-    return share(text)
+    return document.share(text)
 
 
 def one_of(noun: str, known: Collection[str]) -> Callable[[str], str]:

@@ -34,6 +34,7 @@ from torchmatrix.model.errors import BuildError, TorchmatrixError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.recipe import Layer, Recipe
 from torchmatrix.model.releases import numbers
+from torchmatrix.model.secrets import FromHost
 from torchmatrix.project.dependencies import dependencies_of
 from torchmatrix.sources import may_have_cuda, recipe_for, source_of
 from torchmatrix.sources.compile_recipe import nvidia_image
@@ -152,6 +153,9 @@ class Builder:
         self, resolved: Resolved, extras: _Extras, log: BuildLog, fresh_probe: bool
     ) -> ReadyBuild:
         build = resolved.build
+        for value in (*build.env.values(), *build.build_env.values()):
+            if isinstance(value, FromHost) and not value.is_set:
+                raise BuildError(f"{value.variable} is not set on this host", "export it")
         cuda = resolved.cuda or build.cuda
         if cuda and (card := self.launcher.card()) and (problem := driver_problem(cuda, card)):
             raise problem

@@ -11,8 +11,8 @@ from torchmatrix.model.settings import Settings
 from torchmatrix.system import console
 from torchmatrix.system.console import StatusLines
 from torchmatrix.system.paths import cache
+from torchmatrix.system.secrets import scrubbed
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _NINJA = re.compile(r"\[(\d+)/(\d+)\] ")
 _COMPILER_ERROR = re.compile(
     r"^\S[^ ]*[:(]\d+[:)\d]*: (fatal )?error\b|^CMake Error|undefined (reference|symbol)"
@@ -42,19 +42,19 @@ class BuildLog:
         *lines, self._partial = (self._partial + text).split("\n")
         if not lines:
             return
-        lines = [self._settings.redact(_COLOUR.sub("", line)).rstrip() for line in lines]
+        lines = [self._clean(line.rstrip().rpartition("\r")[2]) for line in lines]
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("w" if self._is_new else "a", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in lines)
         self._is_new = False
         for line in lines:
             if line.strip() and not _BUILDER_NOISE.match(line):
-                self._follow(line.rpartition("\r")[2][:300])
+                self._follow(line[:300])
 
     def report_failure(self, error: TorchmatrixError | OSError) -> TorchmatrixError:
         """Prints the error with the log's part in it, and gives the two as one error."""
         excerpt = self._excerpt()
-        message = self._settings.redact(f"{error}\n{excerpt}".strip())
+        message = self._clean(f"{error}\n{excerpt}".strip())
         first_line, _, rest = message.partition("\n")
         lines = [f"{self._name}: FAILED: {first_line}"]
         if rest:
@@ -71,6 +71,9 @@ class BuildLog:
 
     def end(self) -> None:
         self._status.show(self._name, None)
+
+    def _clean(self, text: str) -> str:
+        return scrubbed(self._settings.redact(text))
 
     def _excerpt(self) -> str:
         """The first compiler error if there was one: a parallel build goes on long after it."""

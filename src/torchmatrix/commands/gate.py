@@ -25,15 +25,17 @@ TRIPPED = 4
 class GateRequest(BaseRequest):
     folder: RunFolder = None
     threshold: Annotated[
-        float | None, Flag("of extra time; default 10%", "PERCENT", values.percent)
+        float | None, Flag("the extra time that trips it; default 10%", "PERCENT", values.percent)
     ] = None
     memory: Annotated[
-        float | None, Flag("of extra peak memory; default 25%", "PERCENT", values.percent)
+        float | None, Flag("the extra memory that trips it; default 25%", "PERCENT", values.percent)
     ] = None
     unsure: Annotated[
         Literal["pass", "fail"] | None,
         Flag(
-            "default: pass, with a warning", "pass|fail", values.one_of("action", ("pass", "fail"))
+            "what an unsure check does; default: pass, with a warning",
+            "pass|fail",
+            values.one_of("action", ("pass", "fail")),
         ),
     ] = None
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from torchmatrix.arguments.flags import Flag
 from torchmatrix.arguments.shared import BaseRequest, Selectors
+from torchmatrix.matrix.cases import expand
 from torchmatrix.matrix.selection import listed
 from torchmatrix.model.build import Build
 from torchmatrix.sources import source_of, why_not
@@ -17,10 +18,15 @@ class ListRequest(BaseRequest):
     selectors: Selectors = ()
     json: Annotated[bool, Flag("print JSON")] = False
 
+    @property
+    def prints_json(self) -> bool:
+        return self.json
+
 
 def list_builds(request: ListRequest) -> int:
     """Show every build, or why it cannot exist."""
     matrix = request.load_matrix()
+    expand(matrix.workloads, matrix.devices or ["cpu"])  # for its limit on cases
     defaults = {build.name for build in listed(matrix, matrix.default)}
     rows = [_row(build, build.name in defaults) for build in listed(matrix, request.selectors)]
     if request.json:

@@ -74,6 +74,11 @@ def _write(resolved: Resolved, folder: Path, settings: Settings) -> None:
         recipe, base_for_dockerfile(recipe.base_image, settings), toolchain, settings
     )
     dockerfile.write_context(folder, text, dockerfile.steps_of(recipe), settings)
+    if recipe.packages and (secrets := recipe.packages[0].secrets):
+        flags = " ".join(f"--build-arg {name}" for name in secrets)
+        console.say(
+            f"{resolved.build.name}: some of build_env may be secret, so build with {flags}"
+        )
     for name, path in recipe.files.items():
         shutil.copyfile(path, folder / name)
     for package in recipe.packages:

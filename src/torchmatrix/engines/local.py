@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -12,7 +13,12 @@ from pathlib import Path
 from typing import IO
 
 from torchmatrix.engines.pipe import STDERR, STDOUT, WORKER_ARGS, Streams
-from torchmatrix.engines.scripts import run_step, write_certificates, write_layer_files
+from torchmatrix.engines.scripts import (
+    instructions_in,
+    run_step,
+    write_certificates,
+    write_layer_files,
+)
 from torchmatrix.engines.wheels import gather_wheels
 from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.cards import Card
@@ -30,6 +36,7 @@ from torchmatrix.system.scratch import scratch
 # Nothing else of the host's environment may tune a worker or steer a compile.
 _PASSED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TMPDIR", "LD_LIBRARY_PATH")
 _DONE = "torchmatrix-done"
+_MARK = "TORCHMATRIX_WORKER"
 
 
 def _passed_env() -> dict[str, str]:
@@ -124,6 +131,8 @@ class LocalEngine:
             # A folder of its own, as in a container: no build may read what another has written.
             folder = cleanup.enter_context(scratch())
             shutil.copytree(launch.bundle, folder, symlinks=True, dirs_exist_ok=True)
+            env[_MARK] = str(folder)
+            cleanup.callback(_end_marked, f"{_MARK}={folder}\0".encode())
             variables = launch.variables(env, str(folder))
             env = {name: value for name, value in variables.items() if value is not None}
             try:
@@ -177,26 +186,30 @@ class LocalEngine:
         prefix = cache("toolchain")
         shutil.rmtree(prefix, ignore_errors=True)
         try:
-            self._run(
-                [*toolchain.steps, package.step],
-                context,
-                log,
-                PREFIX=str(prefix),
-                WORK=str(work),
-                CCACHE_DIR=str(cache("ccache")),
-            )
+            places = {"PREFIX": str(prefix), "WORK": str(work), "CCACHE_DIR": str(cache("ccache"))}
+            self._run(toolchain.steps, context, log, **places)
+            self._run([package.step], context, log, **{**package.secrets, **places})
         finally:
             shutil.rmtree(prefix, ignore_errors=True)
 
     def _run(self, steps: Sequence[Step], context: Path, log: Log, **variables: str) -> None:
         from uv import find_uv_bin
 
-        env = _passed_env() | self._settings.step_env() | variables
+        env = _passed_env() | variables
         env |= {"TOOLS_PYTHON": sys.executable, "UV": find_uv_bin()}
         env |= {"DOWNLOADS": str(cache("downloads")), "PYTHONNOUSERSITE": "1"}
         for number, step in enumerate(steps, 1):
             log.write(f"Step {number}/{len(steps)} : {step.script}\n")
-            run_step(step.script, step.args, context, env, log)
+            network = self._settings.step_env(*step.args, *instructions_in(context))
+            run_step(step.script, step.args, context, network | env, log)
+
+
+def _end_marked(mark: bytes) -> None:
+    """A worker ends what its workloads started, unless it was killed first."""
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if mark in path.read_bytes():
+                os.kill(int(path.parent.name), signal.SIGKILL)
 
 
 def _without_cuda_toolkits(search_path: str) -> str:

@@ -49,7 +49,7 @@ def fetch_tree(
     """On the host, so that its ssh keys and git settings serve and none enters an image."""
     log.write(f"Fetching {tree.place}\n")
     source = ["archive", tree.archive] if tree.archive else ["git", tree.place, tree.ref or "HEAD"]
-    env = {**os.environ, **settings.step_env(), **settings.git_env()}
+    env = {**os.environ, **settings.step_env(tree.place), **settings.git_env()}
     env["SKIP_SUBMODULES"] = "" if submodules else "1"
     run_step("fetch.sh", [*source, str(dest)], dest.parent, env, log)
 
@@ -62,6 +62,12 @@ def write_layer_files(layer: Layer, folder: Path, settings: Settings, log: Log) 
         copy_tree(path, folder / name)
     for name, tree in layer.trees.items():
         fetch_tree(tree, folder / name, settings, log, submodules=name != "torchbench")
+
+
+def instructions_in(context: Path) -> list[str]:
+    """The files of a build's folder that may name a server."""
+    paths = (context / name for name in ("Dockerfile", "requirements.txt"))
+    return [path.read_text(encoding="utf-8") for path in paths if path.is_file()]
 
 
 def write_certificates(folder: Path, settings: Settings) -> None:

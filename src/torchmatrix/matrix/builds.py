@@ -44,6 +44,8 @@ def read_builds(top: Fields) -> tuple[Build, ...]:
         if name in builds:
             raise key.error(f'the matrix already has a build "{name}"', "choose another name")
         builds[name] = _named(name, fields)
+    if len(builds) > MAX_BUILDS:
+        raise top.nodes["builds"].error(f"this file has more than {MAX_BUILDS} builds", "drop some")
     if not builds:
         culprit = top.nodes.get("exclude") or top.nodes["builds"]
         raise culprit.error("no build is left", "add one or exclude fewer")

@@ -1,8 +1,10 @@
 """YAML as text with line numbers. Nothing is converted until the reader says what it expects."""
 
 import math
+import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import yaml
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.options import Value
 from torchmatrix.model.settings import Credential, redact
+from torchmatrix.system.paths import with_home
 
 MAX_BYTES = 1_000_000
 MAX_NODES = 200_000  # with aliases expanded
@@ -104,10 +107,10 @@ class Node:
         return self.text().lower() in _TRUE
 
     def seconds(self) -> float:
-        value = typed(self.text())
-        if isinstance(value, str | bool) or not 0 < value < math.inf:
-            raise self.error(f'"{self.text()}" is not a number of seconds above 0')
-        return float(value)
+        try:
+            return seconds(self.text())
+        except ValueError as error:
+            raise self.error(str(error)) from None
 
     def share(self) -> float:
         try:
@@ -121,7 +124,10 @@ class Node:
         return text if getattr(self.raw, "style", None) else typed(text)
 
     def path(self, *, must_exist: bool = True) -> Path:
-        path = (self.folder / Path(self.text()).expanduser()).absolute()
+        text = str(with_home(self.text()))
+        if not (self.folder / text).exists():
+            text = os.path.expandvars(text)
+        path = (self.folder / text).absolute()
         if must_exist and not path.exists():
             raise self.error(f'"{self.text()}" does not exist (looked in {self.folder.absolute()})')
         return path
@@ -144,6 +150,19 @@ def typed(text: str) -> Value:
     if _INTEGER.fullmatch(text):
         return int(text)
     return float(text) if _FLOAT.fullmatch(text) else text
+
+
+def seconds(text: str) -> float:
+    """From 90, 90s, 5m, 1.5h or 2:30. Raises ValueError with the cause."""
+    value = 0.0
+    if clock := re.fullmatch(r"(\d{1,6}):([0-5]\d)", text):
+        value = 60 * int(clock[1]) + int(clock[2])
+    elif found := re.fullmatch(r"(.+?) ?(s|sec|m|min|h|)", text.lower()):
+        with suppress(ValueError):
+            value = float(found[1]) * {"m": 60, "h": 3600}.get(found[2][:1], 1)
+    if not 0 < value < math.inf:
+        raise ValueError(f'"{text}" is not a number of seconds above 0, or a time such as 5m')
+    return float(value)
 
 
 def share(text: str) -> float:

@@ -33,16 +33,32 @@ _GLIBC = ("steady", "as-shipped")
 _ARCH = r"\d+\.\d[a-z]?(\+PTX)?"
 
 
+def _only_value(fields: Fields) -> str:
+    if "from_env" not in fields:
+        raise fields.node.error("a value is needed", "write it, or {from_env: VARIABLE}")
+    value: str = fields["from_env"]
+    return value
+
+
+_HOST_VARIABLE = scalar(
+    "A variable of the host, whose value is never stored.", readers.read_from_host
+)
+_FROM_HOST = converted(mapping("A value from the host.", {"from_env": _HOST_VARIABLE}), _only_value)
+
+
 def _option(option: Option) -> Key:
     read = partial(readers.read_option, option)
     # An editor takes `off` for a boolean, so such a list cannot be its enum.
     if option.values == SWITCH or option.takes_count or "off" in option.values:
         return scalar(option.description, read, option.values)
-    return replace(choice(option.description, option.name, map(str, option.values)), read=read)
+    spellings = [*map(str, option.values), *(["gpu"] if "cuda" in option.values else [])]
+    return replace(choice(option.description, option.name, spellings), read=read)
 
 
 def _variables(description: str) -> Key:
-    return converted(named(description, readers.read_variable_name, scalar("A value.")), dict)
+    value = either(scalar("A value."), _FROM_HOST)
+    variables = named(description, readers.read_variable_name, value)
+    return converted(variables, readers.with_secrets_remembered)
 
 
 def _image(description: str) -> Key:
@@ -68,10 +84,9 @@ AXES = {
     "source": choice("How PyTorch is installed.", "source", SOURCES),
     "blas": choice("The BLAS.", "BLAS", ("mkl", "openblas", "blis")),
     "torch": scalar("A torch version.", readers.read_torch, ["latest", "2.8.0"]),
-    "python": pattern(
+    "python": scalar(
         "A Python version; for an existing build, its path.",
-        r"3\.\d+|system",
-        "a Python version such as 3.12",
+        readers.read_python,
         ["3.12", "system"],
     ),
     "frontend": choice("What drives the model.", "frontend", ("python", "cpp")),

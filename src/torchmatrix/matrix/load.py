@@ -19,14 +19,21 @@ from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.project.placing import placed
 from torchmatrix.sources import may_have_cuda
+from torchmatrix.system import console
 from torchmatrix.system.paths import asset
 
 
 def find_matrix(given: Path | None) -> Path:
-    """--matrix, else $TORCHMATRIX_MATRIX, else ./matrix.yaml, else the one that ships."""
+    """--matrix, else $TORCHMATRIX_MATRIX, else ./matrix.yaml or .yml, else the one that ships."""
     if named := given or os.environ.get("TORCHMATRIX_MATRIX"):
         return Path(named)
-    return Path("matrix.yaml") if Path("matrix.yaml").exists() else asset("matrix.yaml")
+    own = (Path(name) for name in ("matrix.yaml", "matrix.yml"))
+    return next(filter(Path.exists, own), asset("matrix.yaml"))
+
+
+def say_which(path: Path) -> None:
+    is_shipped = path.is_absolute() and path.resolve() == asset("matrix.yaml").resolve()
+    console.say(f"Reading {'the matrix that ships with torchmatrix' if is_shipped else path}.")
 
 
 def load_matrix(path: Path) -> Matrix:

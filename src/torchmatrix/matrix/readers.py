@@ -1,5 +1,6 @@
 """Readers for the values that take more than a pattern."""
 
+import math
 import os
 import re
 from pathlib import Path
@@ -11,8 +12,10 @@ from torchmatrix.matrix.kinds import Fields
 from torchmatrix.model.build import LATEST, Tree
 from torchmatrix.model.options import SWITCH, Option, Value
 from torchmatrix.model.releases import MINIMUM_DRIVER
-from torchmatrix.model.settings import split_credential
+from torchmatrix.model.secrets import FromHost, may_be_secret, secrets_in
+from torchmatrix.model.settings import PYTORCH_INDEX, split_credential
 from torchmatrix.system.credentials import netrc_credential
+from torchmatrix.system.secrets import remember
 
 _OF_A_BUILD = ("/opt/torch", "/opt/overlay", "/usr/lib", "/lib", "/bin", "/etc", "/proc", "/dev")
 
@@ -21,7 +24,7 @@ def read_cuda(node: Node) -> str | None:
     text = node.text().lower()
     if text in ("none", "cpu") or node.is_empty:
         return None
-    found = re.fullmatch(r"cu(\d\d)(\d)|(?:cuda)?(\d\d)(?:\.(\d+))?", text)
+    found = re.fullmatch(r"cu(\d\d)(\d)|(?:cuda)?(\d\d)(?:\.(\d+)(?:\.\d+)?)?", text)
     parts = [part for part in found.groups() if part] if found else []
     if not parts or int(parts[0]) < min(MINIMUM_DRIVER):
         raise node.error(f'"{node.text()}" is not a CUDA version', "write none, 11, 12, 13 or 12.8")
@@ -29,22 +32,48 @@ def read_cuda(node: Node) -> str | None:
 
 
 def read_torch(node: Node) -> str:
-    if node.text().lower() == LATEST:
+    text = node.text().lower()
+    if text in (LATEST, "stable"):
         return LATEST
-    return node.matching(r"\d+\.\d+(\.\d+)?", "a torch version; write latest, 2.8 or 2.8.0")
+    if text == "nightly":
+        raise node.error(
+            "a nightly is no version, but comes from an index of its own",
+            f'write a named build with "index: {PYTORCH_INDEX}/nightly/cpu"',
+        )
+    found = re.fullmatch(
+        r"(?:torch)?(?:==|v)? ?(\d+\.\d+(?:\.\d+)?)(?:\.\*)?(?:\+(cpu|cu\d+))?", text
+    )
+    if not found:
+        raise node.error(f'"{node.text()}" is not a torch version; write latest, 2.8 or 2.8.0')
+    if found[2] not in (None, "cpu"):
+        raise node.error(
+            "CUDA is an axis of its own", f'write "torch: {found[1]}" and "cuda: {found[2]}"'
+        )
+    return found[1]
+
+
+def read_python(node: Node) -> str:
+    """Builds share the newest patch release."""
+    text = node.matching(r"3\.\d+(\.(\d+|\*))?|system", "a Python version such as 3.12")
+    return ".".join(text.split(".")[:2])
 
 
 def read_interpreter(node: Node) -> str:
-    if re.fullmatch(r"3\.\d+", node.text()):
+    if re.fullmatch(r"3(\.\d+)+", node.text()):
         raise node.error("for an existing build, python is the path of its interpreter")
     # Links are not followed: a venv's python is one. A missing file fails only its own build.
-    is_path = "/" in node.text()
-    return str(node.path(must_exist=False)) if is_path else node.text()
+    path = node.path(must_exist=False)
+    if (path / "bin/python").exists():
+        return str(path / "bin/python")
+    return str(path) if "/" in node.text() else node.text()
 
 
 def read_memory(node: Node) -> float:
-    text = node.matching(r"(?i)(?=.*[1-9])\d{1,6}(\.\d+)? ?GB", "an amount such as 16 GB")
-    return float(text[:-2]) * 1e9
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([MGT])(I?)B?", node.text().upper())
+    if not (found and float(found[1])):
+        raise node.error(f'"{node.text()}" is not an amount such as 16 GB')
+    power = 2 + "MGT".index(found[2])
+    return float(found[1]) * math.pow(1024 if found[3] else 1000, power)
 
 
 def read_url(node: Node) -> str:
@@ -63,6 +92,7 @@ def read_url(node: Node) -> str:
         )
     if credential := credential or netrc_credential(f"{parts.scheme}://{parts.netloc}"):
         node.credentials[credential.origin] = credential
+        remember([credential.password or credential.user])
     return url.rstrip("/")
 
 
@@ -119,6 +149,21 @@ def read_variable_name(node: Node) -> str:
     return node.matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")
 
 
+def read_from_host(node: Node) -> FromHost:
+    """One that is not set is an error only when it is needed: `list` and `gate` do without."""
+    variable = read_variable_name(node)
+    value = FromHost(os.environ.get(variable, ""))
+    value.variable, value.is_set = variable, variable in os.environ
+    remember([value])
+    return value
+
+
+def with_secrets_remembered(variables: list[tuple[str, str]]) -> dict[str, str]:
+    for name, value in variables:
+        remember([value, *secrets_in(value)] if may_be_secret(name, value) else [])
+    return dict(variables)
+
+
 def read_tree(fields: Fields) -> Tree:
     if "archive" in fields and ("repo" in fields or "ref" in fields):
         raise fields.nodes["archive"].error('give "archive", or "repo" and "ref", not both')
@@ -133,6 +178,8 @@ def read_option(option: Option, node: Node) -> Value:
         quoted = " or ".join(f'"{word}"' for word in words)
         expected = f"a number of {option.name}; write a number or {quoted}"
         return int(node.matching(r"[1-9]\d{0,3}", expected))
+    if "cuda" in words and text == "gpu":
+        return "cuda"
     if "on" in words and text in ("true", "false"):  # what a YAML tool makes of on and off
         return "on" if text == "true" else "off"
     return node.choice(option.name, words)

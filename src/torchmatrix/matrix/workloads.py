@@ -17,7 +17,9 @@ from torchmatrix.model.build import Tree
 from torchmatrix.model.case import Workload
 from torchmatrix.model.errors import unknown
 from torchmatrix.model.options import OPTIONS, Value
+from torchmatrix.model.secrets import has_password, secrets_in, shown_param
 from torchmatrix.project.code import fixed_time_timer
+from torchmatrix.system.secrets import remember
 
 TORCHBENCH_COMMIT = "0e83c440a51cd63464fee34724d01b7c814ce39b"
 _FILE_OF_REQUIREMENTS = r".*(\.txt|\.in|\.toml|\.ya?ml|(uv|poetry)\.lock)"
@@ -143,6 +145,7 @@ def _words(node: Node) -> list[str]:
         raise node.error(f"cannot split this command: {error}") from None
     if not words:
         raise node.error("the command is empty")
+    remember(secrets_in(" ".join(words)))
     return words
 
 
@@ -243,7 +246,10 @@ def _own_keys(workload: Workload, fields: Fields) -> dict[str, str]:
 
 def _requirement(node: Node) -> str:
     expected = "a requirement such as numpy>=2 (options and URLs with passwords are not taken)"
-    return node.matching(r"(?!.*://[^/]*@)[A-Za-z0-9][^\n]*", expected)
+    if has_password(node.text()):
+        raise node.error(f'"{node.text()}" is not {expected}')
+    remember(secrets_in(node.text()))
+    return node.matching(r"[A-Za-z0-9][^\n]*", expected)
 
 
 def _beside(workload: Workload, node: Node) -> Path:
@@ -270,7 +276,10 @@ def _with_values(workload: Workload, key: str, nodes: Sequence[Node]) -> Workloa
 
 def _param(workload: Workload, key: str, node: Node) -> Value:
     if workload.module is None:
-        return node.value()
+        value = node.value()
+        if isinstance(value, str) and shown_param(key, value) != value:
+            remember([value, *secrets_in(value)])
+        return value
     if key in CHOICES:
         return node.choice(key, CHOICES[key])
     if key == "pinned":

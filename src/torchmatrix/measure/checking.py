@@ -18,6 +18,7 @@ from torchmatrix.measure.worker import Worker, close_cases, outcome_of
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import CheckedStep, CheckStep, Failure, Leaf, Reply
 from torchmatrix.model.run import Agreement, Outcome
+from torchmatrix.system.secrets import scrubbed
 
 _REFERENCE = {"dtype": "float64", "autocast": "off", "mode": "eager"}
 _LEAST_STEPS = 3
@@ -50,7 +51,7 @@ def check_outputs(
             return again if isinstance(again, Take) else None
 
         judged = agreements(case.name, takes, baseline, rerun, spool.read)
-    judged = [_with_new_warnings(each, takes, baseline) for each in judged]
+    judged = [_scrubbed(_with_new_warnings(each, takes, baseline)) for each in judged]
     failures = [(by_name[name], each) for name, each in found.items() if isinstance(each, Failure)]
     return judged, [_outcome(failure, worker, case) for worker, failure in failures]
 
@@ -62,6 +63,17 @@ def _with_new_warnings(found: Agreement, takes: Mapping[str, Take], baseline: st
     known = set(map(_gist, theirs))
     new = {_gist(text): text for text in ours if _gist(text) not in known}
     return replace(found, new_warnings=tuple(new.values()))
+
+
+def _scrubbed(found: Agreement) -> Agreement:
+    """Its texts quote what the workload returned or warned of."""
+    return replace(
+        found,
+        reason=scrubbed(found.reason),
+        notes=tuple(map(scrubbed, found.notes)),
+        new_warnings=tuple(map(scrubbed, found.new_warnings)),
+        figures=found.figures and replace(found.figures, worst=scrubbed(found.figures.worst)),
+    )
 
 
 def _gist(warning: str) -> str:

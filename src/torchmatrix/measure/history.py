@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from torchmatrix.analysis.course import Courses
 from torchmatrix.model.run import Outcome, Run, Sample, Trace
-from torchmatrix.model.sweeps import Place
+from torchmatrix.model.sweeps import Place, peers_of
 
 _STEADY_TRIALS = 4  # of a cell, under the steady allocator
 _EARLY_ROUNDS = 12  # get half of those, so that a short run spends its time on the verdict
@@ -17,7 +17,8 @@ class History:
         self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
         self.retried = [outcome for finished in run.rounds for outcome in finished.retried]
         self.traces = [trace for finished in run.rounds for trace in finished.traces]
-        self.courses = Courses(self.traces)
+        self.peers = peers_of(run)
+        self.courses = Courses(self.traces, self.peers)
         self.steps: dict[str, int] = {}  # of a turn, by case
         self.one_at_a_time: set[str] = set()  # cases whose builds do not fit on the GPU together
         self._steady_trials = Counter[Place]()
@@ -47,7 +48,7 @@ class History:
         self.forget_unstored_traces()
 
     def forget_unstored_traces(self) -> None:
-        self.courses = Courses(self.traces)
+        self.courses = Courses(self.traces, self.peers)
 
     def grants_retry(self, outcomes: Collection[Outcome]) -> bool:
         """Once for each cell, where something outside it may have ended its process."""

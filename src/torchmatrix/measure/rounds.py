@@ -29,7 +29,6 @@ from torchmatrix.model.run import (
     Sample,
     Trace,
 )
-from torchmatrix.model.sweeps import peers_of
 
 _LATENCY_ROUNDS = 12  # enough for a percentile, and they are the bulk of a long run
 _SMALL = 2e9  # bytes in which a built-in workload fits
@@ -42,7 +41,7 @@ class Rounds:
     ) -> None:
         self._workers = [Worker(spec) for spec in specs]
         self._cases, self._plan, self._baselines = cases, run.plan, run.baselines
-        self._peers = peers_of(run)
+        self._is_unchecked = not run.rounds or run.lacks_output_check
         self._memory = memory
         self._history = History(run)
         self._wait_for_calm = True  # not on a machine that is crowded all the time
@@ -64,6 +63,7 @@ class Rounds:
         for index, group in enumerate(groups):
             self._end_all_but(group)
             parts.append(self._time_group(number, index, group, cases, turn_count))
+        self._is_unchecked = False
         phases = sum((Counter(part.phases) for part in parts), Counter[str]())
         return Round(
             number=number,
@@ -82,7 +82,7 @@ class Rounds:
     def _sweeps(self, cases: Sequence[Case]) -> list[list[Case]]:
         """A case that is in no sweep is one on its own."""
         by_name = {case.name: case for case in cases}
-        sweeps = dict.fromkeys(self._peers.get(name, (name,)) for name in by_name)
+        sweeps = dict.fromkeys(self._history.peers.get(name, (name,)) for name in by_name)
         return [[by_name[name] for name in sweep if name in by_name] for sweep in sweeps]
 
     def _time_group(
@@ -112,7 +112,7 @@ class Rounds:
                 crowded += turns.crowded_seconds
                 for phase, seconds in turns.phases.items():
                     phases[phase] += seconds
-            if number == 1:
+            if self._is_unchecked:
                 checking = time.monotonic()
                 for case in sweep if len(group) > 1 else sweep[:1]:
                     of_builds += self._check([case], group, at_once=True)
@@ -223,7 +223,7 @@ class Rounds:
                 traces = lineup.named(turns.long_run(allowance))
                 history.courses.add(traces)
             samples = turns.take(
-                history.courses.pacing(*self._peers.get(cases[0].name, [cases[0].name])),
+                history.courses.pacing(cases[0].name),
                 wait_for_calm=self._wait_for_calm,
                 try_steady=[w.name for w in lineup.workers if self._may_try_steady(w, lineup)],
             )

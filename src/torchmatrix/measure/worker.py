@@ -31,6 +31,7 @@ from torchmatrix.model.protocol import (
 )
 from torchmatrix.model.run import Outcome
 from torchmatrix.project.snapshot import place_in_snapshot
+from torchmatrix.system.secrets import scrubbed
 
 IMPORT_LIMIT = 300.0
 SETUP_LIMIT = 600.0
@@ -197,6 +198,7 @@ class Worker:
         except Failure as failure:
             if failure.kind == "crashed":
                 failure.detail = failure.detail or pipe.last_words()
+            failure.reason, failure.detail = scrubbed(failure.reason), scrubbed(failure.detail)
             raise
         except TimeoutError:
             lost = WorkerLostError("timeout", "the worker stopped answering", pipe.last_words())
@@ -205,6 +207,7 @@ class Worker:
                 "crashed", "the worker ended", pipe.last_words(), was_killed=True
             )
         self.close()
+        lost.detail = scrubbed(lost.detail)
         raise lost
 
 

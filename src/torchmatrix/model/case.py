@@ -6,6 +6,7 @@ from pathlib import Path
 
 from torchmatrix.model.build import Tree
 from torchmatrix.model.options import Value
+from torchmatrix.model.secrets import shown_param
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,13 @@ class Case:
         return str(self.options["device"])
 
     @property
+    def shown_values(self) -> dict[str, Value]:
+        params = {k: shown_param(k, v) if isinstance(v, str) else v for k, v in self.params.items()}
+        return {**params, **self.options}
+
+    @property
     def name(self) -> str:
-        values = sorted({**self.params, **self.options}.items())
+        values = sorted(self.shown_values.items())
         return f"{self.workload.name}[{','.join(f'{k}={spelled(v)}' for k, v in values)}]"
 
     def with_defaults(self, options: Mapping[str, Value]) -> "Case":

@@ -37,6 +37,7 @@ class Package:
     tree: Tree
     step: Step
     key: str
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # variables of its step
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Recipe:
     system_packages: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
     files: Mapping[str, Path] = field(default_factory=dict)
+    steps_with_files: int = 1  # the last ones, which an image runs once the files are in it
     env: Mapping[str, str] = field(default_factory=dict)  # $PREFIX stands for the prefix
     toolchain: Toolchain | None = None
     packages: tuple[Package, ...] = ()

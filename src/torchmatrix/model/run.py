@@ -74,6 +74,7 @@ class CaseRecord:
     device: str
     values: dict[str, Value] = field(default_factory=dict)
     code: str | None = None  # a digest of the user's own files
+    definition: str | None = None  # a digest of its command line, or of a built-in's code
 
 
 @dataclass(frozen=True)
@@ -311,6 +312,7 @@ class Shards:
     missing: tuple[int, ...] = ()  # this and the rest are set by a merge
     doubled: tuple[int, ...] = ()
     closings: tuple[int, ...] | None = None  # the rounds with which a shard's budget ended
+    last_started: str | None = None  # the start of the latest of them
 
 
 @dataclass(frozen=True)
@@ -329,7 +331,23 @@ class Run:
     shards: Shards | None = None
     gpu_missing: str | None = None  # why CUDA cases that the matrix names are not among the cases
     notes: tuple[str, ...] = ()  # of how the workloads' files and packages differ from the user's
+    lost_rounds: tuple[int, ...] = ()  # whose files are damaged or gone
     rounds: tuple[Round, ...] = ()
+
+    @property
+    def next_round(self) -> int:
+        return self.rounds[-1].number + 1 if self.rounds else 1
+
+    @property
+    def lacks_output_check(self) -> bool:
+        """It is in the first round. A resumed run makes up for it, and a merge cannot."""
+        return 1 in self.lost_rounds and (
+            self.is_merge or not any(r.agreements for r in self.rounds)
+        )
+
+    @property
+    def is_merge(self) -> bool:
+        return bool(self.shards and self.shards.closings is not None)
 
     @property
     def machine(self) -> str:

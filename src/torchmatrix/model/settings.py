@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+from torchmatrix.model.secrets import without_secrets
+
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 PYTORCH_GIT = "https://github.com/pytorch"
 BASE_IMAGE = "debian:bookworm-slim"
-
-_USER_IN_URL = re.compile(r"(?<=://)[^/@\s]+@")
-_SECRET_NAME = re.compile(r"TOKEN(?!IZER)|SECRET|PASSW|CREDENTIAL|(^|_)(KEY|AUTH)($|_)", re.I)
 
 
 @dataclass(frozen=True)
@@ -70,13 +69,18 @@ class Settings:
         bundle = dict.fromkeys(names, str(self.ca_bundle)) if self.ca_bundle else {}
         return {**self.proxy_env(), **bundle}
 
-    def step_env(self) -> dict[str, str]:
-        """What docker/scripts/step.sh takes, in an image build or on the host."""
+    def step_env(self, *instructions: str) -> dict[str, str]:
+        """What docker/scripts/step.sh takes, in an image build or on the host.
+
+        It has the credentials of the package mirrors, and of the servers that `instructions` name.
+        """
         mirrors = {name: url for name, url in self.mirror_args().items() if url}
+        named = " ".join([*mirrors.values(), *instructions])
         # apt sends a credential over plain HTTP only to a machine named with its scheme.
         netrc = "\n".join(
             f"machine {machine} login {_word(c.user)} password {_word(c.password)}"
             for c in self.credentials
+            if re.search(re.escape(c.origin) + r"(?![\w.:-])", named)
             for machine in (c.host, c.origin)
         )
         return {**mirrors, **self.proxy_env(), **({"FTP_PROXY": netrc} if netrc else {})}
@@ -127,9 +131,4 @@ def redact(text: str, credentials: Iterable[Credential] = ()) -> str:
         for spelling in (secret, quote(secret, safe=""), credential.header.split()[1]):
             if len(spelling) > 3:
                 text = text.replace(spelling, "***")
-    return _USER_IN_URL.sub("***@", text)
-
-
-def shown_value(name: str, value: str) -> str:
-    """An environment variable's value as a result may hold it."""
-    return "***" if _SECRET_NAME.search(name) else redact(value)
+    return without_secrets(text)

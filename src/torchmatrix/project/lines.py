@@ -22,7 +22,7 @@ else:
     import tomli as tomllib
 
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip", ".tar.bz2")
-_PASSWORD = re.compile(r"https?://[^/\s]*@|://[^/\s]*:[^/\s]*@")
+_PASSWORD = re.compile(r"https?://[^/\s]*@|://[^/\s:@]*:(?!\d+/)\S*@")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -1,14 +1,20 @@
 """Vega-Lite charts as SVG, in a light and a dark theme."""
 
 import importlib.util
+import json
 import re
+import resource
+import subprocess
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from torchmatrix.report.page import Picture
+from torchmatrix.system import console
 
 Spec = dict[str, Any]
+_LIMIT = 120  # seconds
 _UNPRINTABLE = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -59,21 +65,35 @@ def can_draw() -> bool:
 
 
 def svg_files(charts: Iterable[Chart]) -> dict[str, str]:
-    if not can_draw():
-        return {}
-    import vl_convert
-
-    return {
-        f"{chart.picture.name}-{name}.svg": vl_convert.vegalite_to_svg(
-            {**chart.spec, "config": theme}
-        )
+    """Empty if they cannot be drawn."""
+    specs = {
+        f"{chart.picture.name}-{name}.svg": {**chart.spec, "config": theme}
         for chart in charts
         for name, theme in THEMES.items()
     }
+    return (_rendered(specs) or {}) if specs else {}
 
 
 def script() -> str:
-    """Vega, Vega-Lite and vegaEmbed, to go inside a page."""
-    import vl_convert
+    """Vega, Vega-Lite and vegaEmbed, to go inside a page. Empty if they cannot be bundled."""
+    return _rendered(None) or ""
 
-    return vl_convert.javascript_bundle()  # type: ignore[call-arg]
+
+def _rendered(specs: dict[str, Spec] | None) -> Any:
+    if not can_draw():
+        return None
+    command = [sys.executable, "-m", "torchmatrix.report.renderer"]
+    try:
+        done = subprocess.run(
+            command,
+            input=json.dumps(specs).encode(),
+            capture_output=True,
+            timeout=_LIMIT,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        is_limited = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+        cause = ", which needs more address space than `ulimit -v` allows" if is_limited else ""
+        console.say(f"warning: some charts are left out, since their renderer failed{cause}.")
+        return None
+    return json.loads(done.stdout)

@@ -12,15 +12,21 @@ from torchmatrix.report.junit import junit
 from torchmatrix.report.markdown import markdown
 
 _FORMATS: dict[str, Callable[[Run, Analysis], str]] = {
-    "report.md": markdown,
     "comparison.json": comparison_json,
     "comparison.csv": comparison_csv,
     "junit.xml": junit,
 }
 
 
-def report_files(run: Run, analysis: Analysis, library: str) -> dict[str, str]:
+def data_files(run: Run, analysis: Analysis) -> dict[str, str]:
+    return {name: write(run, analysis) for name, write in _FORMATS.items()}
+
+
+def pages(run: Run, analysis: Analysis, library: str) -> dict[str, str]:
     """`library` is the script that draws the charts in report.html."""
-    files = {name: write(run, analysis) for name, write in _FORMATS.items()}
-    files["report.html"] = html(run, analysis, library)
-    return files | svg_files(charts(run, analysis))
+    pictures = svg_files(charts(run, analysis))
+    return {
+        "report.md": markdown(run, analysis, with_charts=bool(pictures)),
+        "report.html": html(run, analysis, library),
+        **pictures,
+    }

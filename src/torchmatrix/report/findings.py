@@ -125,6 +125,10 @@ def _notes(run: Run, analysis: Analysis) -> Iterator[str]:
         )
     if run.ended == "interrupted":
         yield f"The run was interrupted after {plural(len(run.rounds), 'round')}."
+    if run.lost_rounds:
+        check = " The check of outputs went with the first." if run.lacks_output_check else ""
+        numbers = ", ".join(map(str, run.lost_rounds))
+        yield f"Damaged or missing, and left out: round {numbers}.{check}"
     yield from run.notes
     for build in run.builds:
         yield from (f"{build.name}: {note}." for note in build.notes)

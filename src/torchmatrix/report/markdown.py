@@ -7,7 +7,6 @@ from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
 from torchmatrix.report import outputs, recommendation, sweeps, tables
 from torchmatrix.report.charts import charts
-from torchmatrix.report.drawing import can_draw
 from torchmatrix.report.figures import confidence, plural, size
 from torchmatrix.report.findings import findings
 from torchmatrix.report.gpu import gpu_state
@@ -27,8 +26,8 @@ _ENDINGS = {
 }
 
 
-def markdown(run: Run, analysis: Analysis) -> str:
-    pictures = [chart.picture for chart in charts(run, analysis)] if can_draw() else []
+def markdown(run: Run, analysis: Analysis, *, with_charts: bool = True) -> str:
+    pictures = [chart.picture for chart in charts(run, analysis)] if with_charts else []
     return as_markdown(
         [
             Heading("PyTorch builds compared", 1),

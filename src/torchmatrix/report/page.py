@@ -79,7 +79,8 @@ def escape(text: str) -> str:
 
 
 def as_markdown(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(_markdown(block) for block in blocks if _has_content(block)) + "\n"
+    shown = [_markdown(block) for block in blocks if _has_content(block)]
+    return _CONTROL.sub("", "\n\n".join(shown)) + "\n"
 
 
 def _markdown(block: Block) -> str:

@@ -15,6 +15,7 @@ from torchmatrix.report import aspects, sweeps
 from torchmatrix.report.answer import answer
 from torchmatrix.report.figures import duration, factor, listing, plural, size
 from torchmatrix.report.page import Block, Bullets, Strong
+from torchmatrix.report.why import export_command
 
 _TIE_BREAKING = 1.25  # the ratio from which memory, start-up or size is worth a word
 _FAULTS = {
@@ -129,7 +130,7 @@ def _with_settings(
         use=use,
         avoid=avoid,
         most_lost=max([0.0, *(max(1 / x.low, x.high) - 1 for x in level if x.low and x.high)]),
-        lines=[*lines, f"To deploy it: {sweeps.export_command(best, folder)}"],
+        lines=[*lines, f"To deploy it: {export_command(run, best.build, best.case, folder)}"],
         settings=best.settings,
     )
 
@@ -215,7 +216,7 @@ def _tie_breakers(run: Run, analysis: Analysis, use: list[str], cells: list[Cell
 def _more_time(run: Run, leads: Sequence[Comparison], folder: str) -> Iterator[str]:
     """A range, since what it takes depends on where the truth lies."""
     unsure = [lead for lead in leads if lead.verdict == "unsure"]
-    if not unsure or (run.shards and run.shards.closings is not None):
+    if not unsure or run.is_merge:
         return
     each = statistics.median(finished.seconds for finished in run.rounds[-3:])
     fewest = max(min(lead.more_rounds or math.inf, _most_rounds(run, lead)) for lead in unsure)

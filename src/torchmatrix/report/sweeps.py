@@ -1,6 +1,5 @@
 """What the report says about settings, and about torch.compile."""
 
-import shlex
 from collections.abc import Iterator
 
 from torchmatrix.model.comparison import Analysis, Choice, Compiled, Entry, Sweep
@@ -54,11 +53,6 @@ def _output_error(entry: Entry) -> str:
 
 def _percent(share: float) -> str:
     return f"{100 * share:.2g}%" if share < 0.995 else f"{share:.0%}"
-
-
-def export_command(entry: Entry, folder: str) -> str:
-    words = ["torchmatrix", "export", entry.build, f"--case={entry.case}", f"--run={folder}"]
-    return shlex.join(words)
 
 
 def table(analysis: Analysis) -> Table:

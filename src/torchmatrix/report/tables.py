@@ -3,6 +3,7 @@
 from torchmatrix.model.case import spelled
 from torchmatrix.model.comparison import Analysis, Comparison
 from torchmatrix.model.run import BuildRecord, Run
+from torchmatrix.model.secrets import shown_value
 from torchmatrix.report.answer import differences
 from torchmatrix.report.figures import (
     MISSING,
@@ -104,7 +105,8 @@ def builds(run: Run, analysis: Analysis) -> Table:
 def _build(record: BuildRecord, run: Run, analysis: Analysis) -> tuple[str, ...]:
     found = record.fingerprint
     assert found
-    settings = {**record.options, **record.env}
+    env = {name: shown_value(name, text) for name, text in record.env.items()}  # of old runs too
+    settings = {**record.options, **env}
     if record.allocator != run.plan.allocator:
         settings["allocator"] = record.allocator
     cells = (

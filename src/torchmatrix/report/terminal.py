@@ -18,12 +18,14 @@ def summary(run: Run, analysis: Analysis, folder: str = "RUN_DIR") -> list[Block
     details = dict.fromkeys(
         c.outcome.detail for c in analysis.cells if c.outcome and c.outcome.detail
     )
+    largest = sorted(analysis.gaps, key=lambda gap: -gap.factor)[:1]
     return [
         *([Code(_by_case(speed))] if run.rounds and speed.rows else []),
         *([Code(_by_case(settings))] if settings.rows else []),
         sweeps.compiling_table(analysis),
         *map(Code, details),
         Bullets(findings(run, analysis)),
+        Bullets([f"On {gap.case}, {why.located(gap)}" for gap in largest]),
         *why.next_step(run, analysis),
         *recommendation.blocks(recommendation.recommendations(run, analysis, folder)),
     ]

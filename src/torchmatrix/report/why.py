@@ -94,3 +94,10 @@ def explain_command(run: Run, baseline: str, build: str, case: str) -> str:
     if baseline.startswith("-") or build.startswith("-"):
         return shlex.join(["torchmatrix", "explain", *words, "--", baseline, build])
     return shlex.join(["torchmatrix", "explain", baseline, build, *words])
+
+
+def export_command(run: Run, build: str, case: str, folder: str) -> str:
+    words = [*request_words(run, case), f"--run={folder}"]
+    return shlex.join(
+        ["torchmatrix", "export", *words, *(["--"] if build[0] == "-" else []), build]
+    )

@@ -11,7 +11,7 @@ from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
 from torchmatrix.report.drawing import can_draw, script
-from torchmatrix.report.files import report_files
+from torchmatrix.report.files import data_files, pages
 from torchmatrix.report.machines import machines
 from torchmatrix.report.page import Block, as_markdown, as_text
 from torchmatrix.report.terminal import summary
@@ -38,7 +38,8 @@ def write_report(folder: Path) -> None:
 def write_files(folder: Path) -> tuple[Run, Analysis]:
     run = load_run(folder)
     analysis = analyse(run)
-    save_files(folder, report_files(run, analysis, _library()))
+    save_files(folder, data_files(run, analysis))
+    save_files(folder, pages(run, analysis, _library()))
     return run, analysis
 
 
@@ -52,7 +53,8 @@ def _library() -> str:
         return path.read_text(encoding="utf-8")
     text = script()
     with suppress(OSError):
-        write_atomically(path, text)
+        if text:
+            write_atomically(path, text)
     return text
 
 

@@ -58,7 +58,7 @@ class Measurement:
         self.profile(seconds * _PROFILE_SHARE, _PROFILE_TURNS)
 
     def add_round(self, cases: Collection[str], turns: int) -> None:
-        latest = self._rounds.measure(len(self.run.rounds) + 1, cases, turns)
+        latest = self._rounds.measure(self.run.next_round, cases, turns)
         save_round(self.folder, latest, self.run)
         self.run = replace(self.run, rounds=(*self.run.rounds, latest))
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from torchmatrix.builder.prepared import FailedBuild, Prepared, ReadyBuild
 from torchmatrix.model.build import Build, Resolved
 from torchmatrix.model.case import Case
 from torchmatrix.model.engine import Engine
+from torchmatrix.model.names import digest
 from torchmatrix.model.run import BuildRecord, CaseRecord, Host
-from torchmatrix.model.settings import shown_value
+from torchmatrix.model.secrets import shown_value, without_secrets
 from torchmatrix.sources import source_of
+from torchmatrix.system.paths import asset, file_digest
 
 
 def devices_of(prepared: Prepared) -> tuple[str, ...]:
@@ -58,8 +61,15 @@ def _build_record(prepared: Prepared, others: Sequence[Build], allocator: str) -
 
 
 def case_record(case: Case, code: str | None) -> CaseRecord:
-    values = {**case.params, **case.options}
-    return CaseRecord(case.name, case.workload.name, case.device, values, code)
+    workload = case.workload
+    arguments = {name: without_secrets(text) for name, text in workload.arguments.items()}
+    definition = digest(arguments, None if workload.folder else _built_in_code())
+    return CaseRecord(case.name, workload.name, case.device, case.shown_values, code, definition)
+
+
+@cache
+def _built_in_code() -> list[str]:
+    return [file_digest(path) for path in sorted(asset("harness/workloads").glob("*.py"))]
 
 
 def _notes(ready: ReadyBuild) -> tuple[str, ...]:

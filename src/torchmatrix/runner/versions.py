@@ -18,7 +18,7 @@ from torchmatrix.system import console
 
 def pin_to_latest_run(
     builds: Sequence[Build], folder: Path | None, *, refresh: bool
-) -> tuple[list[Build], Run | None]:
+) -> tuple[list[Build], tuple[Path, Run] | None]:
     """With the versions of the run in `folder`, or else of the latest run that had them all."""
     names = {build.name for build in builds}
     for path, run in _runs_to_search(folder, refresh):
@@ -26,7 +26,7 @@ def pin_to_latest_run(
             pinned = pin_to_run(builds, run)
             if pinned != list(builds):
                 console.say(f"Taking the versions of {path}; --refresh takes the newest.")
-            return pinned, run
+            return pinned, (path, run)
     if folder:
         raise InputError(f"{folder} did not measure {' and '.join(sorted(names))}", "change --run")
     return list(builds), None

@@ -6,6 +6,7 @@ from torchmatrix.model.build import Build, Resolved
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.recipe import Package, Recipe, Step, Toolchain, cuda_arguments
 from torchmatrix.model.releases import library_version, matches, numbers, numpy_for, toolkit_of
+from torchmatrix.model.secrets import FromHost, affects_speed, may_be_secret
 from torchmatrix.sources.recipe_key import key_of
 
 # Only the chosen BLAS is installed: PyTorch links MKL wherever it finds it.
@@ -60,13 +61,20 @@ def compile_recipe(resolved: Resolved, base_image: str) -> Recipe:
     python = (*cuda_arguments(resolved.cuda), f"python {resolved.python}.*")
     toolchain = _toolchain(resolved, cuda, python, base_image)
     packages: list[Package] = []
+    secrets = {name: text for name, text in build.build_env.items() if may_be_secret(name, text)}
     for name, tree in resolved.trees.items():
         variables = {**_variables(name, resolved), **cuda.variables, **build.build_env}
-        arguments = (name, build.pre_build if name == "torch" else "")
-        settings = (f"{key}={value}" for key, value in variables.items())
-        step = Step(f"The wheel of {name}.", "compile.sh", (*arguments, *settings))
+        pre_build = build.pre_build if name == "torch" else ""
+        step = _compile_step(
+            name, pre_build, {k: v for k, v in variables.items() if k not in secrets}
+        )
+        # A token from the host is renewed now and then, which must not cost a compile.
+        keyed = {
+            k: v for k, v in variables.items() if affects_speed(k) or not isinstance(v, FromHost)
+        }
         earlier = packages[0].key if packages else toolchain.key
-        packages.append(Package(name, tree, step, key_of([step], earlier, tree.ref or tree.place)))
+        key = key_of([_compile_step(name, pre_build, keyed)], earlier, tree.ref or tree.place)
+        packages.append(Package(name, tree, step, key, secrets))
     steps = (Step("The wheels.", "compiled.sh", (numpy_for(resolved.torch), *python)),)
     final = cuda.image.format("runtime") if cuda.image else base_image
     side = f"CUDA {resolved.cuda}" if resolved.cuda else "CPU"
@@ -83,6 +91,11 @@ def compile_recipe(resolved: Resolved, base_image: str) -> Recipe:
         packages=tuple(packages),
         gigabytes=25 if build.cuda else 10,
     )
+
+
+def _compile_step(package: str, pre_build: str, variables: dict[str, str]) -> Step:
+    settings = (f"{name}={value}" for name, value in variables.items())
+    return Step(f"The wheel of {package}.", "compile.sh", (package, pre_build, *settings))
 
 
 def _cuda(resolved: Resolved) -> _Cuda:

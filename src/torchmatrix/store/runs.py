@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from datetime import datetime, timezone
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -12,6 +13,7 @@ from pydantic import TypeAdapter
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.run import Round, Run
 from torchmatrix.store.files import load_from, load_json, save_json
+from torchmatrix.system import console
 
 RESULTS = Path("results")
 _ROUND = TypeAdapter(Round)
@@ -33,9 +35,20 @@ def new_folder(wanted: Path | None, kind: str = "") -> Path:
 
 
 def run_folders(parent: Path = RESULTS) -> list[Path]:
-    """Oldest first."""
+    """By their own starts, oldest first. A file's time changes with every copy and checkout."""
     marks = [*parent.glob("*/run.json"), *parent.glob(f"*/{MACHINES}")]
-    return [path.parent for path in sorted(marks, key=lambda path: (path.stat().st_mtime, path))]
+    return sorted((path.parent for path in marks), key=_age)
+
+
+def _age(folder: Path) -> tuple[str, bool, str]:
+    """A merge comes after its shards. A damaged run has only its folder's time to go by."""
+    try:
+        runs = [load_header(part) for part in machine_folders(folder)]
+    except InputError:
+        changed = datetime.fromtimestamp(folder.stat().st_mtime, timezone.utc)
+        return changed.isoformat(timespec="seconds"), False, folder.name
+    started = max((run.shards and run.shards.last_started) or run.started for run in runs)
+    return started, runs[0].is_merge, folder.name
 
 
 def machine_folders(folder: Path) -> list[Path]:
@@ -48,6 +61,7 @@ def latest_folder() -> Path:
         raise InputError(
             f"no run under {RESULTS}/", "run `torchmatrix bench`, or name a run's folder"
         )
+    console.say(f"Taking the latest run, {folders[-1]}, which started at {_age(folders[-1])[0]}.")
     return folders[-1]
 
 
@@ -71,12 +85,25 @@ def load_run(folder: Path) -> Run:
     run, rounds = load_header(folder), list[Round]()
     if cause := next(_faults(run), None):
         raise InputError(f"{folder / 'run.json'} is damaged: {cause}", "restore it")
-    for number, path in enumerate(sorted(folder.glob("rounds/[0-9]*.json")), 1):
-        rounds.append(load_json(path, _ROUND))
-        if cause := next(_round_faults(run, rounds[-1], number), None):
-            raise InputError(f"{path} does not fit this run: {cause}", "restore it or move it away")
+    paths = sorted(folder.glob("rounds/[0-9][0-9][0-9][0-9].json"))
+    for path in paths:
+        try:
+            rounds.append(_load_round(path, run))
+        except InputError as error:
+            console.say(f"warning: {error.cause}, so that round is left out")
         gc.freeze()  # or the collector would walk all the earlier rounds again and again
-    return replace(run, rounds=tuple(rounds))
+    numbers = range(1, int(paths[-1].stem) + 1 if paths else 1)
+    lost = set(numbers) - {finished.number for finished in rounds}
+    if run.is_merge:
+        lost |= set(run.lost_rounds)
+    return replace(run, rounds=tuple(rounds), lost_rounds=tuple(sorted(lost)))
+
+
+def _load_round(path: Path, run: Run) -> Round:
+    found = load_json(path, _ROUND)
+    if cause := next(_round_faults(run, found, int(path.stem)), None):
+        raise InputError(f"{path} does not fit this run: {cause}")
+    return found
 
 
 def _faults(run: Run) -> Iterator[str]:
@@ -90,7 +117,7 @@ def _faults(run: Run) -> Iterator[str]:
 def _round_faults(run: Run, found: Round, number: int) -> Iterator[str]:
     builds, cases = {build.name for build in run.builds}, {case.name for case in run.cases}
     if found.number != number:
-        yield f"round {number} is missing"
+        yield f"it holds round {found.number}"
     for sample in found.samples:
         if sample.build not in builds or sample.case not in cases:
             yield f"it has {sample.build} on {sample.case}"

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from torchmatrix.system.clients import first_variable
+from torchmatrix.system.paths import with_home
 
 
 def hub_cache() -> Path | None:
@@ -10,5 +11,5 @@ def hub_cache() -> Path | None:
     caches = first_variable("XDG_CACHE_HOME") or "~/.cache"
     home = first_variable("HF_HOME") or f"{caches}/huggingface"
     chosen = first_variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
-    path = Path(chosen).expanduser().absolute()
+    path = with_home(chosen).absolute()
     return path if path.is_dir() else None

@@ -17,8 +17,13 @@ def asset(name: str) -> Path:
 
 def cache(*parts: str) -> Path:
     chosen = os.environ.get("TORCHMATRIX_CACHE")
-    root = Path(chosen).expanduser().resolve() if chosen else user_cache_path("torchmatrix")
+    root = with_home(chosen).resolve() if chosen else user_cache_path("torchmatrix")
     return root.joinpath(*parts)
+
+
+def with_home(text: str) -> Path:
+    """Expands ~ as a shell does. Path.expanduser raises for a user that does not exist."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def file_digest(path: Path) -> str:

@@ -124,3 +124,32 @@ def test_attention_that_needs_more_memory_in_a_later_release_is_a_finding(capsys
     assert memory["verdict"] == "higher"
     assert "× the memory of old" in result.markdown
     assert "the workload's own memory is" in called(capsys, "gate", "run", status=4)
+
+
+@pytest.mark.slow
+def test_compiling_a_tiny_graph_never_pays_and_identical_compiled_builds_do_not_differ(quick):
+    write(
+        "w.py",
+        """
+        import torch
+
+        class Shift(torch.nn.Module):
+            def forward(self, x):
+                return 3 * x - 1
+
+        def setup(device, prepare):
+            model, x = prepare(Shift()), torch.rand(16)
+            return lambda: model(x)
+        """,
+    )
+    workload = "{file: w.py, mode: [eager, compile]}"
+    write("matrix.yaml", f"builds: {{a: {{{quick}}}, b: {{{quick}}}}}\nworkloads: {workload}")
+    result = bench(budget=200)
+    print(result.printed)
+    assert result.comparison["recommendation"]["settings"] == {"mode": "eager"}
+    assert result.compared("b", "compile")["low"]
+    assert result.compared("b", "compile")["verdict"] in ("same", "unsure")
+    assert len(result.comparison["compiled"]) == 2 and "never" in result.markdown
+    for found in result.comparison["compiled"]:
+        assert found["pays_after_cold"] is None
+        assert found["cold_seconds"] > found["cached_seconds"]

@@ -81,3 +81,12 @@ def test_explain_finds_nothing_between_identical_builds():
     assert explained(CONDA, CONDA, "conv.py", "--budget", 40).startswith(
         "There is nothing to explain"
     )
+
+
+@pytest.mark.slow
+def test_a_gap_in_starting_a_script_is_put_down_to_the_modules_that_torch_imports():
+    builds = "source: conda, torch: 2.1.2", "source: conda, torch: 2.3.1"
+    write("starts.py", "import torch")
+    said = explained(*builds, "{script: starts.py}", "--budget", 120)
+    assert said.startswith("a is") and "of the gap is in importing torch" in said
+    assert "is sympy" in said

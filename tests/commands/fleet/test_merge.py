@@ -60,3 +60,9 @@ def test_shards_of_other_builds_are_refused():
     newer = replace(other.builds[1], fingerprint=Fingerprint("2.9.0", "3.12.1"))
     with pytest.raises(InputError, match="b is not the same build in both"):
         merged({"x": shard(1), "y": replace(other, builds=(other.builds[0], newer))})
+
+
+def test_two_whole_runs_are_refused(capsys):
+    folders = [saved(simulated({"a": 1, "b": 2}, seed=seed), f"run{seed}") for seed in (1, 2)]
+    printed = called(capsys, "merge", *folders, "--out", "all", status=2, stderr=True)
+    assert "are whole runs" in printed and not Path("all/run.json").exists()

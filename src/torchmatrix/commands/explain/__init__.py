@@ -1,21 +1,23 @@
 """`explain`: why one build is slower than another, by experiment."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
-from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.analysis.verdicts import analyse, open_cases
 from torchmatrix.arguments.flags import Flag
 from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, budget_flag, out_flag
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.explain.experiments import Experiment, evaluate
 from torchmatrix.commands.explain.factors import Factor, Side, factors
+from torchmatrix.commands.explain.imports import import_gap
 from torchmatrix.commands.explain.outputs import explain_outputs
 from torchmatrix.commands.explain.page import TOGETHER, explanation
 from torchmatrix.matrix.selection import named_builds
 from torchmatrix.model.case import Case
-from torchmatrix.model.comparison import decided
+from torchmatrix.model.comparison import Analysis, decided
 from torchmatrix.model.run import Run
 from torchmatrix.model.variation import Variation, combined
 from torchmatrix.report.write import show
@@ -26,7 +28,8 @@ from torchmatrix.system import console
 
 _DEFAULT_BUDGET = 300.0
 _PROFILE_TURNS = 16
-_LOOKS = (6, 10, 18, 40)  # the round counts with an interim analysis of the experiments
+_IMPORT_HINT = 1.15
+_LOOKS = (6, 10, 18, 40, 100, 256)  # the round counts with an interim analysis
 _Pair = tuple[ReadyBuild, ReadyBuild]  # the slow build, and the fast one
 
 
@@ -53,8 +56,13 @@ def explain(request: ExplainRequest) -> int:
         cases = runner.cases_for(matrix, ready)
         if request.outputs:
             return explain_outputs(runner, ready, cases, folder)
-        run, spent = _measure_gap(runner, ready, cases, request.budget / 2, folder / "gap")
-        analysis = analyse(run)
+        run, spent = _measure_gap(runner, ready, cases, request.budget, folder / "gap")
+        analysis, imports = analyse(run), None
+        if _may_differ_in_import(analysis, cases):
+            console.say("Timing the import of each module.")
+            started = time.monotonic()
+            imports = import_gap([runner.worker_spec(each) for each in ready])
+            spent += time.monotonic() - started
         largest = next(iter(decided(analysis.comparisons)), None)
         if largest:
             [case] = [case for case in cases if case.name == largest.case]
@@ -62,20 +70,32 @@ def explain(request: ExplainRequest) -> int:
             found = factors(_side(run, slow, case), _side(run, fast, case), case)
             left = request.budget - spent
             experiments = _equalise(runner, (slow, fast), case, found, left, folder / "equalised")
-    show(explanation(run, analysis, largest, experiments), folder / "explanation.md")
+    show(explanation(run, analysis, largest, experiments, imports), folder / "explanation.md")
     return int(run.has_failure)
 
 
 def _measure_gap(
     runner: Runner, ready: Sequence[ReadyBuild], cases: Sequence[Case], seconds: float, folder: Path
 ) -> tuple[Run, float]:
-    """The run, and the seconds that it took."""
-    run = runner.new_run(ready, cases, runner.quick_plan(seconds))
+    """The run, and the seconds that it took. Past half of them, any decided gap will do."""
+    run = runner.new_run(ready, cases, replace(runner.quick_plan(seconds / 2), looks=_LOOKS))
     with runner.start(run, ready, cases, folder) as measurement:
         console.say("Measuring the gap.")
-        measurement.add_rounds(seconds, least=run.plan.least_rounds)
+
+        def wanted(run: Run) -> list[str]:
+            is_due = measurement.seconds > seconds / 2 and len(run.rounds) in _LOOKS
+            return [] if is_due and decided(analyse(run).comparisons) else open_cases(run)
+
+        measurement.add_rounds(seconds, wanted, least=run.plan.least_rounds)
         measurement.profile(0, _PROFILE_TURNS)
         return measurement.run, measurement.seconds
+
+
+def _may_differ_in_import(analysis: Analysis, cases: Sequence[Case]) -> bool:
+    """One import of each is a hint. A command's step has the import in it."""
+    times = analysis.imports.values()
+    is_hinted = len(times) == 2 and max(times) > _IMPORT_HINT * min(times)
+    return is_hinted or any(case.workload.module == "command" for case in cases)
 
 
 def _equalise(

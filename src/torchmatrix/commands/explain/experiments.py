@@ -24,7 +24,14 @@ class Experiment:
         """Whether more rounds would leave the conclusion as it is."""
         if self.low is None or self.high is None:
             return self.share is None
-        return self.low > 0.5 or self.high < 0.25 or self.high - self.low < 0.3
+        is_narrow = self.low > 0.5 or self.high < 0.25 or self.high - self.low < 0.3
+        return is_narrow and not self.is_open
+
+    @property
+    def is_open(self) -> bool:
+        """An interval that leaves room for half of the gap has not ruled its factor out."""
+        has_room = self.high is None or self.high > 0.5
+        return self.share is not None and has_room and not self.is_cause
 
     @property
     def is_cause(self) -> bool:

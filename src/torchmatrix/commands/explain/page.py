@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from torchmatrix.commands.explain.experiments import Experiment
+from torchmatrix.commands.explain.imports import ImportGap, import_section, import_sentence
 from torchmatrix.model.comparison import Analysis, Comparison
 from torchmatrix.model.explanation import OUTSIDE, Gap
 from torchmatrix.model.run import Profile, Run
@@ -17,7 +18,11 @@ _SHOWN_DIFFERENCES = 25
 
 
 def explanation(
-    run: Run, analysis: Analysis, found: Comparison | None, experiments: Sequence[Experiment]
+    run: Run,
+    analysis: Analysis,
+    found: Comparison | None,
+    experiments: Sequence[Experiment],
+    imports: ImportGap | None = None,
 ) -> list[Block]:
     """`found` is the gap that was followed up, if there is one."""
     first, second = (build.name for build in run.builds)
@@ -26,16 +31,34 @@ def explanation(
     if len(differing) > len(rows):
         rows.append((f"{len(differing) - len(rows)} more packages", "", ""))
     gap = next((gap for gap in analysis.gaps if found and gap.case == found.case), None)
+    in_import = _share_in_import(analysis, found, imports)
+    conclusion = (
+        _conclusion(found, gap, experiments, in_import) if found else _no_gap(run, analysis)
+    )
     return [
         *section("Speed", tables.speed(run, analysis), Bullets(findings(run, analysis))),
         Heading("What differs"),
         Table(("", first, second), rows) if rows else "Nothing that we can see.",
         why.hazards(analysis),
         *(section(f"Where the time goes in {gap.case}", *_where(gap)) if gap else []),
+        *import_section(imports),
         *section("What closes the gap", _experiments(experiments)),
         Heading("Conclusion"),
-        _conclusion(found, gap, experiments) if found else _no_gap(run, analysis),
+        f"{conclusion} {import_sentence(imports)}" if imports else conclusion,
     ]
+
+
+def _share_in_import(
+    analysis: Analysis, found: Comparison | None, imports: ImportGap | None
+) -> float:
+    """Of a gap between whole processes. Only those lack step numbers."""
+    if not (found and imports):
+        return 0
+    timings = {c.build: c.timing for c in analysis.cells if c.timing and c.case == found.case}
+    slow, fast = timings[imports.slow], timings[imports.fast]
+    if slow.steps_seen or slow.figure is not None or slow.seconds <= fast.seconds:
+        return 0
+    return imports.extra / (slow.seconds - fast.seconds)
 
 
 def _where(gap: Gap) -> list[Block]:
@@ -76,7 +99,9 @@ def _range(experiment: Experiment) -> str:
     return "" if experiment.low is None else f"{experiment.low:.0%} to {experiment.high:.0%}"
 
 
-def _conclusion(found: Comparison, gap: Gap | None, experiments: Sequence[Experiment]) -> str:
+def _conclusion(
+    found: Comparison, gap: Gap | None, experiments: Sequence[Experiment], in_import: float
+) -> str:
     assert found.low and found.high
     slow, fast, ratios = found.baseline, found.build, (found.speedup, found.low, found.high)
     if found.speedup < 1:
@@ -90,11 +115,13 @@ def _conclusion(found: Comparison, gap: Gap | None, experiments: Sequence[Experi
     said = [_cause(cause, single) for cause in sorted(causes, key=lambda c: -(c.share or 0))]
     if any((cause.share or 0) > 0.5 for cause in tried if cause.is_cause):
         return " ".join([f"{slower}; {why.share_of(top)}." if top else f"{slower}.", *said])
-    # An interval that leaves room for half of the gap has not ruled its factor out.
-    open_ones = [
-        c.factor.name for c in single if not c.is_cause and (c.high is None or c.high > 0.5)
+    if in_import > 0.5:
+        share = "all" if in_import > 0.95 else f"{in_import:.0%}"
+        return " ".join([f"{slower}; about {share} of the gap is in importing torch.", *said])
+    open_ones = [c.factor.name for c in single if c.is_open]
+    closed = [
+        c.factor.name for c in single if c.share is not None and not (c.is_cause or c.is_open)
     ]
-    closed = [c.factor.name for c in single if not c.is_cause and c.factor.name not in open_ones]
     if closed:
         said.append(f"Equalising {' or '.join(closed)} does not close it.")
     if open_ones:

@@ -12,6 +12,7 @@ from torchmatrix.analysis.outputs.values import Read
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.explain.parting import Culprit
 from torchmatrix.model.protocol import Leaf
+from torchmatrix.model.secrets import may_be_secret
 
 
 def reproducer(culprit: Culprit, ready: Sequence[ReadyBuild], read: Read) -> str | None:
@@ -32,7 +33,9 @@ def reproducer(culprit: Culprit, ready: Sequence[ReadyBuild], read: Read) -> str
     }
     data = {"inputs": list(map(packed, culprit.calls[0].inputs or ())), "results": results}
     environment = {
-        name: value for name, value in ready[side].build.env.items() if name in call.definitions
+        name: value
+        for name, value in ready[side].build.env.items()
+        if name in call.definitions and not may_be_secret(name, value or "")
     }
     template = files(__package__).joinpath("reproduce.py.txt").read_text(encoding="utf-8")
     compressed = base64.encodebytes(zlib.compress(json.dumps(data).encode())).decode()

@@ -40,6 +40,10 @@ class PlanRequest(WorkloadRequest):
         int | None, Flag("leave new compiles beyond this for a later run", "HOURS", values.count)
     ] = None
 
+    @property
+    def prints_json(self) -> bool:
+        return True
+
 
 def plan(request: PlanRequest) -> int:
     """Print a job matrix as JSON: the builds that this machine can take, and a shard per job."""

@@ -35,6 +35,8 @@ class Search:
     trials: dict[str, Trial] = field(default_factory=dict)  # the latest of each candidate
     races: int = 0
     round_seconds: float = 0.0  # for each build in a round, as the latest one took
+    _compile_times: dict[str, float] = field(default_factory=dict)  # by candidate
+    compile_seconds: float = 0.0  # that each new build needs once, if the best so far compiles
 
     def improve(self, candidates: Sequence[Candidate]) -> None:
         """Takes the winner of a race, and races the other gainers again on top of it."""
@@ -55,18 +57,21 @@ class Search:
             winner = gainers[0]
             self.chosen = [*(c for c in self.chosen if c.group != winner.group), winner]
             self.best = entrants[winner.name]
+            self.compile_seconds = self._compile_times.get(winner.name, 0)
             candidates = [each for each in gainers if each.group != winner.group]
 
     def confirmation_seconds(self) -> float:
         """For the fewest rounds that give a verdict, and one more for checks and long runs."""
-        return 2 * self.round_seconds * (self.runner.quick_plan(0).least_rounds + 1)
+        rounds = self.runner.quick_plan(0).least_rounds + 1
+        return 2 * self.round_seconds * rounds + self.compile_seconds
 
     def _builds_that_fit(self, rounds: int) -> int:
         """In that many rounds, with time left to confirm the result."""
         left = self.deadline - time.monotonic() - self.confirmation_seconds()
         if not self.round_seconds:  # nothing has run yet, and the first race must
             return max(int(left / rounds / _GUESS / len(self.cases)), 2) if left > 0 else 0
-        return int(left / rounds / self.round_seconds)
+        once = self.compile_seconds if rounds > 1 else 0  # a single round is never a race's first
+        return int(left / (rounds * self.round_seconds + once))
 
     def _entrants(self, candidates: Sequence[Candidate]) -> dict[str, ReadyBuild]:
         """The best build with each candidate on top. One that cannot be prepared is left out."""
@@ -108,11 +113,19 @@ class Search:
                 if not running or self._builds_that_fit(1) <= len(running):
                     break
         _require_best_to_run(race.run)
+        self._compile_times = {
+            name: sum(_cold_compiles(race.run.rounds[0], name)) for name in entrants
+        }
         return found
 
 
 def _usual_seconds(finished: Round) -> float:
-    return finished.seconds - finished.phases.get("outputs", 0)
+    return finished.seconds - finished.phases.get("outputs", 0) - sum(_cold_compiles(finished))
+
+
+def _cold_compiles(finished: Round, build: str | None = None) -> list[float]:
+    samples = [sample for sample in finished.samples if build in (None, sample.build)]
+    return [sample.first_call for sample in samples if sample.compiling and not sample.is_cached]
 
 
 def _gainers(found: Sequence[Trial]) -> list[Candidate]:

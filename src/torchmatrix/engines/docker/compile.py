@@ -35,7 +35,7 @@ def compile_package(
     )
     with closing(container):
         command = ["sh", "step.sh", package.step.script, *package.step.args]
-        env = {**settings.step_env(), "CCACHE_DIR": "/cache"}
+        env = {**package.secrets, **settings.step_env(*package.step.args), "CCACHE_DIR": "/cache"}
         started = client.exec_create(container.id, command, environment=env)["Id"]
         for text in codecs.iterdecode(client.exec_start(started, stream=True), "utf-8", "replace"):
             log.write(text)

@@ -13,7 +13,7 @@ from docker.errors import APIError, NotFound
 
 from torchmatrix.engines.docker.client import connect, explained, packed
 from torchmatrix.engines.docker.dockerfile import tools_dockerfile, write_context
-from torchmatrix.engines.scripts import run_logged
+from torchmatrix.engines.scripts import instructions_in, run_logged
 from torchmatrix.model.engine import Log
 from torchmatrix.model.errors import BuildError, MachineError, TorchmatrixError
 from torchmatrix.model.names import digest
@@ -118,7 +118,7 @@ class Images:
         args: dict[str, str] | None = None,
     ) -> None:
         # Mirrors are the Dockerfile's own defaults; only what must stay out of it is passed.
-        env = self._settings.step_env()
+        env = self._settings.step_env(*instructions_in(folder))
         arguments = {name: value for name, value in env.items() if "PROXY" in name.upper()}
         no_route = False
         with packed(folder) as context:
@@ -159,7 +159,7 @@ class Images:
         tag = self.name("debian", suite)
         with scratch() as folder, scratch() as context:
             script = ["sh", str(asset("docker/scripts/step.sh")), "../base/download.sh"]
-            env = {**os.environ, **self._settings.step_env()}
+            env = {**os.environ, **self._settings.step_env(mirror)}
             if run_logged([*script, suite, mirror, str(folder)], folder, env, log):
                 raise MachineError(
                     "cannot download a base from the Debian mirror",

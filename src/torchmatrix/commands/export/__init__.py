@@ -11,27 +11,33 @@ from torchmatrix.arguments.flags import Flag
 from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, out_flag
 from torchmatrix.builder.preloads import preload_recipe
 from torchmatrix.builder.prepared import ReadyBuild
+from torchmatrix.commands.export.cases import Needs, fastest_case, needs_of
+from torchmatrix.commands.export.packages import from_an_index, with_direct_packages
 from torchmatrix.engines.docker import dockerfile
 from torchmatrix.engines.docker.images import base_for_dockerfile
 from torchmatrix.engines.wheels import wheel_folder
+from torchmatrix.matrix.cases import expand
 from torchmatrix.matrix.selection import named_builds
 from torchmatrix.model.build import Build, Resolved
 from torchmatrix.model.errors import BuildError, InputError
+from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.names import slug
 from torchmatrix.model.options import OPTIONS
 from torchmatrix.model.preloads import preloads_of, worker_env
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.recipe import Recipe
 from torchmatrix.model.run import Run
-from torchmatrix.model.settings import Settings, shown_value
+from torchmatrix.model.secrets import may_be_secret
+from torchmatrix.model.settings import Settings
 from torchmatrix.model.variation import Variation
-from torchmatrix.runner.records import host_record
+from torchmatrix.runner.records import case_record, host_record
 from torchmatrix.runner.versions import pin_to_latest_run
 from torchmatrix.sources import source_of
 from torchmatrix.sources.pins import conda_pins, wheel_pins
 from torchmatrix.store.files import save_files
 from torchmatrix.store.settings import load_variation
 from torchmatrix.system import console
+from torchmatrix.system.scratch import scratch
 
 _MARK = ".torchmatrix-export"
 
@@ -56,24 +62,41 @@ def export(request: ExportRequest) -> int:
         raise InputError(f"{folder} is not empty, and is no export", "give --out a new folder")
     variation = load_variation(request.tuned) if request.tuned else Variation()
     run_folder = request.tuned / "confirmation" if request.tuned else request.run_folder
-    [build], run = pin_to_latest_run([build], run_folder, refresh=request.refresh)
+    [build], stored = pin_to_latest_run([build], run_folder, refresh=request.refresh)
+    run = stored[1] if stored else None
     [ready] = builder.prepare_all([variation.applied(build, build.name)])
     # A run that came from another machine, unasked, says nothing of this one's install.
     if run and not run_folder and run.host.kind != host_record(ready, builder.engine).kind:
         run = None
-    found = _as_measured(ready, run)
+    found = from_an_index(_as_measured(ready, run))
+    needs = _needs(request, matrix, build, stored if run else None)
+    ready = ready.varied(build.name, Variation(options=needs.options))
 
     env = _environment(ready.build, matrix.allocator or (run.plan.allocator if run else None))
     written = _write_settings(ready.build, found, env, folder)
     if ready.recipe:
-        recipe = _pinned(ready.recipe, ready.resolved, found)
-        _write_context(recipe, env, matrix.settings, builder.engine.name, folder)
+        recipe = _pinned(ready.recipe, ready.resolved, found, needs)
+        lines = [line for workload in matrix.workloads for line in workload.requirements]
+        with scratch() as work:
+            recipe = with_direct_packages(recipe, ready, lines, matrix.settings, work)
+            _write_context(recipe, env, matrix.settings, builder.engine.name, folder)
         written.insert(0, "Dockerfile")
     elif build.image:  # an interpreter on the host gets no Dockerfile
         save_files(folder, {"Dockerfile": dockerfile.settings_dockerfile(build.image, env)})
         written.insert(0, "Dockerfile")
     _print_usage(ready, found, written, folder)
     return 0
+
+
+def _needs(
+    request: ExportRequest, matrix: Matrix, build: Build, stored: tuple[Path, Run] | None
+) -> Needs:
+    """Of the cases that were measured, unless the flags describe their own."""
+    if stored and not (request.workload or request.sweep):
+        folder, run = stored
+        return needs_of(run.cases, request.case or fastest_case(build.name, run, folder))
+    cases = expand(matrix.workloads, matrix.devices or ["cuda" if build.cuda else "cpu"])
+    return needs_of([case_record(case, None) for case in cases], request.case)
 
 
 def _as_measured(ready: ReadyBuild, run: Run | None) -> Fingerprint:
@@ -93,9 +116,9 @@ def _environment(build: Build, allocator: str | None) -> dict[str, str]:
     env = {name: text for name, text in worker_env(build, allocator).items() if text is not None}
     if isinstance(threads := build.options.get("threads"), int):
         env["OMP_NUM_THREADS"] = env["MKL_NUM_THREADS"] = str(threads)
-    secrets = [name for name, text in env.items() if shown_value(name, text) != text]
+    secrets = [name for name, text in env.items() if may_be_secret(name, text)]
     if secrets:
-        console.say(f"Left out, since they look like credentials: {', '.join(secrets)}")
+        console.say(f"These may be credentials, so set them yourself: {', '.join(secrets)}")
     if broken := [name for name, text in env.items() if len(text.splitlines()) > 1]:
         console.say(f"A Dockerfile gets spaces for the line breaks in {', '.join(broken)}.")
     return {name: text for name, text in env.items() if name not in secrets}
@@ -130,7 +153,7 @@ def _code(build: Build) -> list[str]:
     return ["import torch", *lines] if lines else []
 
 
-def _pinned(recipe: Recipe, resolved: Resolved, found: Fingerprint) -> Recipe:
+def _pinned(recipe: Recipe, resolved: Resolved, found: Fingerprint, needs: Needs) -> Recipe:
     """With every package at its version, and with what the workers were given besides."""
     build = resolved.build
     prefix, *rest = source_of(build).pinned_steps(recipe, resolved, found)
@@ -142,7 +165,7 @@ def _pinned(recipe: Recipe, resolved: Resolved, found: Fingerprint) -> Recipe:
         if "LD_PRELOAD" in recipe.env:
             paths.append(recipe.env["LD_PRELOAD"])
         recipe = replace(recipe, env={**recipe.env, "LD_PRELOAD": ":".join(paths)})
-    if build.options.get("mode") == "compile":
+    if needs.compiles or build.options.get("mode") == "compile":
         recipe = replace(recipe, system_packages=(*recipe.system_packages, "g++"))
     return recipe
 
@@ -174,5 +197,7 @@ def _print_usage(ready: ReadyBuild, found: Fingerprint, written: list[str], fold
         print(
             f"It preloads {preload.library}. {where}, install {preload.package} and set LD_PRELOAD."
         )
+    if ready.wanted.options:
+        print("The project names an index of its own: give it as --build-arg PYPI_MIRROR=URL.")
     if "settings.py" in written:
         print("Your program needs the lines in settings.py.")

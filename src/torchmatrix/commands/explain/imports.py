@@ -1,0 +1,83 @@
+"""A gap in the time of `import torch`, split by module."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from statistics import median
+
+from torchmatrix.measure.worker import IMPORT_LIMIT, Worker, WorkerSpec
+from torchmatrix.model.protocol import Failure, TimeImport
+from torchmatrix.report.figures import duration
+from torchmatrix.report.page import Block, Table, section
+from torchmatrix.system import locks
+
+_PAIRS = 5
+_NOTABLE = 1.1  # the ratio of two imports
+_SHOWN_MODULES, _NAMED_MODULES = 10, 3
+
+
+@dataclass(frozen=True)
+class ImportGap:
+    slow: str
+    fast: str
+    seconds: Mapping[str, Mapping[str, float]]  # by build and module
+
+    def total(self, build: str) -> float:
+        return sum(self.seconds[build].values())
+
+    @property
+    def extra(self) -> float:
+        return self.total(self.slow) - self.total(self.fast)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Of the gap, by module, the largest first."""
+        slow, fast = self.seconds[self.slow], self.seconds[self.fast]
+        shares = {name: (slow[name] - fast.get(name, 0)) / self.extra for name in slow}
+        return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+def import_gap(specs: Sequence[WorkerSpec]) -> ImportGap | None:
+    """None unless one of the two builds is notably slower, and is so in every pair of imports."""
+    taken: dict[str, list[dict[str, float]]] = {spec.name: [] for spec in specs}
+    with locks.timing(), ExitStack() as stack:
+        workers = [stack.enter_context(closing(Worker(spec))) for spec in specs]
+        try:
+            for worker in workers:
+                worker.restart()()
+            for _ in range(_PAIRS):
+                for worker in workers:
+                    taken[worker.name].append(worker.ask(TimeImport(), IMPORT_LIMIT).seconds)
+                workers.reverse()
+        except Failure:  # the run has reported a build that does not import
+            return None
+    totals = {build: [sum(each.values()) for each in found] for build, found in taken.items()}
+    fast, slow = sorted(totals, key=lambda build: median(totals[build]))
+    is_steady = all(ours > theirs for ours, theirs in zip(totals[slow], totals[fast], strict=True))
+    seconds = {
+        build: {name: median(each.get(name, 0) for each in found) for name in found[0]}
+        for build, found in taken.items()
+    }
+    gap = ImportGap(slow, fast, seconds)
+    return gap if is_steady and gap.total(slow) > _NOTABLE * gap.total(fast) else None
+
+
+def import_section(gap: ImportGap | None) -> list[Block]:
+    if gap is None:
+        return []
+    builds = gap.slow, gap.fast
+    rows = [
+        (name, *(duration(gap.seconds[build].get(name)) for build in builds), f"{share:.0%}")
+        for name, share in list(gap.shares.items())[:_SHOWN_MODULES]
+        if share >= 0.01
+    ]
+    figures = *builds, "Share of the gap"
+    return section("Where importing torch takes longer", Table(("Module", *figures), rows, figures))
+
+
+def import_sentence(gap: ImportGap) -> str:
+    parts = [f"{share:.0%} is {name}" for name, share in list(gap.shares.items())[:_NAMED_MODULES]]
+    return (
+        f"Importing torch takes {duration(gap.total(gap.slow))} in {gap.slow} and "
+        f"{duration(gap.total(gap.fast))} in {gap.fast}; of that gap, {', '.join(parts)}."
+    )

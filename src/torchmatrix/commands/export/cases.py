@@ -1,0 +1,44 @@
+"""The options that the measured cases had, which a deployment needs as well."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.matrix.cases import is_selected
+from torchmatrix.model.errors import InputError, unknown
+from torchmatrix.model.options import OPTIONS, Value
+from torchmatrix.model.run import CaseRecord, Run
+from torchmatrix.model.sweeps import sweeps_of
+from torchmatrix.store.runs import load_run
+from torchmatrix.system import console
+
+
+@dataclass(frozen=True)
+class Needs:
+    options: Mapping[str, Value]  # that all the cases share
+    compiles: bool  # in any of them
+
+
+def needs_of(cases: Sequence[CaseRecord], selectors: Sequence[str]) -> Needs:
+    chosen = [case.values for case in cases if is_selected(case.name, selectors)]
+    if not chosen:
+        raise InputError(f"--case: {unknown('case', selectors[0], (case.name for case in cases))}")
+    names = [name for name in OPTIONS if name != "device" and any(name in each for each in chosen)]
+    shared = [name for name in names if len({each.get(name) for each in chosen}) == 1]
+    if differing := [name for name in names if name not in shared]:
+        console.say(f"The cases differ in {', '.join(differing)}; --case takes one's settings.")
+    compiles = any(each.get("mode") == "compile" for each in chosen)
+    return Needs({name: chosen[0][name] for name in shared}, compiles)
+
+
+def fastest_case(build: str, run: Run, folder: Path) -> list[str]:
+    """As a selector, where the whole run is one sweep and has intervals. It is never lossy."""
+    if [len(sweep) for sweep in sweeps_of(run)] != [len(run.cases)]:
+        return []
+    for sweep in analyse(load_run(folder)).sweeps:
+        own = [e for e in sweep.entries if e.build == build and e.is_sound and not e.is_lossy]
+        if own and all(entry.against.low for entry in sweep.entries if entry.against):
+            console.say(f"Taking the fastest settings, of {own[0].case}; --case takes another's.")
+            return [own[0].case]
+    return []

@@ -1,0 +1,67 @@
+"""The workloads' packages that come from a folder, a repository or a URL, and not from an index."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from torchmatrix.builder.log import BuildLog
+from torchmatrix.builder.prepared import ReadyBuild
+from torchmatrix.engines.scripts import fetch_tree
+from torchmatrix.model.dependencies import Dependency
+from torchmatrix.model.errors import InputError
+from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.recipe import Recipe, Step
+from torchmatrix.model.releases import LIBRARY_REPOS
+from torchmatrix.model.secrets import secrets_in, without_secrets
+from torchmatrix.model.settings import Settings
+from torchmatrix.project.snapshot import copy_tree
+
+_OF_THE_BUILD = ("torch", *LIBRARY_REPOS)
+
+
+def from_an_index(found: Fingerprint) -> Fingerprint:
+    """An index may well have something else under the name of a package of the user's own."""
+    own = set(found.direct) - set(_OF_THE_BUILD)
+    return replace(found, wheels=tuple(name for name in found.wheels if name not in own))
+
+
+def with_direct_packages(
+    recipe: Recipe, ready: ReadyBuild, lines: list[str], settings: Settings, work: Path
+) -> Recipe:
+    """`lines` are the workloads' own requirements. `work` holds the files until they are copied."""
+    wanted = [package for package in ready.wanted.packages if not package.is_constraint]
+    urls = [line for line in (*lines, *(package.text for package in wanted)) if "://" in line]
+    if leaking := next(filter(secrets_in, urls), None):
+        raise InputError(
+            f"the token in {without_secrets(leaking)} would be in the Dockerfile",
+            "download that package, and name its file",
+        )
+    log = BuildLog(ready.build.name, settings)
+    archives = [
+        _archive(package, work / f"package-{number}", settings, log)
+        for number, package in enumerate(wanted)
+        if package.path or package.tree
+    ]
+    if not (urls or archives):
+        return recipe
+    arguments = ("--no-deps", *urls, *(f"./{path.name}" for path in archives))
+    git = ("git",) if any("git+" in url for url in urls) else ()
+    return replace(
+        recipe,
+        steps=(*recipe.steps, Step("The packages that no index has.", "wheels.sh", arguments)),
+        steps_with_files=recipe.steps_with_files + 1,
+        files={**recipe.files, **{path.name: path for path in archives}},
+        system_packages=(*recipe.system_packages, *git),
+    )
+
+
+def _archive(package: Dependency, folder: Path, settings: Settings, log: BuildLog) -> Path:
+    if package.path and package.path.is_file():
+        return package.path
+    if package.tree:
+        fetch_tree(package.tree, folder, settings, log)
+        shutil.rmtree(folder / ".git", ignore_errors=True)
+    elif package.path:
+        copy_tree(package.path, folder)
+    root = folder / package.subdirectory
+    return Path(shutil.make_archive(str(folder), "gztar", root.parent, root.name))

@@ -1,0 +1,116 @@
+"""Made-up secrets, looked for in all that is printed and written."""
+
+from pathlib import Path
+
+import pytest
+
+from support.cli import bench, called, torchmatrix, write
+from support.repos import toy_torch
+from torchmatrix.model.secrets import shown_value, without_secrets
+from torchmatrix.model.settings import Credential, Settings
+
+TOKEN = "Zx81made-up-Qq7"
+
+
+def written(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return "\n".join(f"{path}\n{path.read_text(errors='replace')}" for path in files)
+
+
+@pytest.mark.parametrize("name", ["GITHUB_PAT", "DB_PASS", "MYSQL_PWD", "HARMLESS", "MKL_API_KEY"])
+def test_only_a_variable_that_affects_speed_shows_its_value(name):
+    assert TOKEN not in shown_value(name, TOKEN)
+    assert shown_value(name, TOKEN) != shown_value(name, "another")
+    assert shown_value("OMP_NUM_THREADS", "4") == "4"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"postgres://me:ab/{TOKEN}@db/data",
+        f"https://{TOKEN}@example.com/x.whl",
+        f"https://example.com/x.whl?token={TOKEN}&a=1",
+        f"train.py --api-key {TOKEN} --epochs 1",
+        f"Authorization: Bearer {TOKEN}",
+    ],
+)
+def test_what_has_the_form_of_a_secret_is_masked(text):
+    assert TOKEN not in without_secrets(text)
+
+
+@pytest.mark.parametrize("text", ["http://host:8080/a@b", "max_tokens=1000000", "--key /etc/a.pem"])
+def test_what_only_looks_like_one_stays(text):
+    assert without_secrets(text) == text
+
+
+def test_no_secret_of_a_variable_a_param_or_an_exception_reaches_a_result(stand_in):
+    secrets = [f"{TOKEN}{number}" for number in range(4)]
+    write(
+        "w.py",
+        """
+        import os
+
+        def setup(device, api_token):
+            if "PLAIN" in os.environ:
+                seen = [os.environ[name] for name in ("PLAIN", "FROM_HOST", "DATABASE")]
+                raise ValueError(f"\\x1b[31mrefused\\x07 {seen} {api_token} {len(seen[1])}")
+            return int
+        """,
+    )
+    env = f"PLAIN: {secrets[0]}, FROM_HOST: {{from_env: ELSEWHERE}}, "
+    env += f"DATABASE: 'postgres://me:a/{secrets[2]}@db/x'"
+    write(
+        "matrix.yaml",
+        f"builds: {{a: {{{stand_in}}}, b: {{{stand_in}, env: {{{env}}}}}}}\n"
+        f"workloads: {{file: w.py, params: {{api_token: {secrets[3]}}}}}",
+    )
+    flags = "bench", "--budget", 1, "--out"
+    printed = torchmatrix(*flags, "run", status=1, env={"ELSEWHERE": secrets[1]})
+    everything = printed + written("run")
+    assert f"*** {len(secrets[1])}" in Path("run/rounds/0001.json").read_text()
+    assert TOKEN not in everything
+    assert "\x1b[31m" not in everything and "\\u001b[31m" not in everything
+    assert "\x07" not in Path("run/report.md").read_text()
+    assert "ELSEWHERE is not set on this host" in torchmatrix(*flags, "unset", status=1)
+
+
+def test_a_token_in_a_scripts_arguments_is_not_stored_and_is_asked_for_again(stand_in):
+    write("s.py", "import sys; sys.exit(f'no {sys.argv[2]}' if len(sys.argv) > 3 else 0)")
+    write("matrix.yaml", f"builds: {{a: {{{stand_in}}}}}")
+    workloads = [f"--workload=command:python s.py --token {TOKEN}{end}" for end in ("", " fail")]
+    result = bench(*workloads, status=1)
+    assert TOKEN not in result.printed + written("run")
+    assert "give --workload again" in torchmatrix("bench", "--resume", "run", status=2)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [f"x @ https://me:a/{TOKEN}@example.com/x.whl", f"x @ https://{TOKEN}@example.com/x.whl"],
+)
+@pytest.mark.parametrize("is_file", [False, True])
+def test_a_requirement_with_a_password_is_refused_without_repeating_it(stand_in, line, is_file):
+    write("w.py", "def setup(device): return int")
+    write("requirements.txt", line)
+    wanted = "requirements.txt" if is_file else f"['{line}']"
+    workload = f"{{file: w.py, requirements: {wanted}}}"
+    write("matrix.yaml", f"builds: {{a: {{{stand_in}}}}}\nworkloads: {workload}")
+    printed = torchmatrix("bench", status=2)
+    assert "password" in printed and TOKEN not in printed
+
+
+def test_a_token_in_build_env_becomes_an_argument_of_the_dockerfile(tmp_path, capsys, own_cache):
+    keys = f"repo: '{toy_torch(tmp_path)}', build_env: {{UPLOAD: {TOKEN}, USE_XNNPACK: 0}}"
+    write("matrix.yaml", f"builds: {{a: {{source: source, torch: 2.7.1, {keys}}}}}")
+    printed = called(capsys, "render", "a", "--out", "out", stderr=True)
+    assert "--build-arg UPLOAD" in printed
+    assert "USE_XNNPACK=0" in written("out") and TOKEN not in written("out")
+
+
+def test_a_step_gets_the_credentials_of_the_servers_that_it_uses():
+    index, repository = "https://index.example", "https://git.example"
+    settings = Settings(
+        credentials=(Credential(index, "u", "p1"), Credential(repository, "u", "p2"))
+    )
+    given = settings.step_env(f"{index}/simple")["FTP_PROXY"]
+    assert "p1" in given and "p2" not in given
+    assert "FTP_PROXY" not in settings.step_env(f"{index}.org/simple")
