@@ -57,6 +57,14 @@ def _times_ours(theirs: Sequence[Entry], ours: Sequence[Entry]) -> tuple[float, 
     return ratio, f"{ratio:,.1f}× ({ratio / spread:,.1f} to {ratio * spread:,.1f})"
 
 
+def _peers(entries: Sequence[Entry]) -> list[tuple[str, list[Entry]]]:
+    return [
+        (name + ", steady allocator" * steady, _where(entries, tool=name, steady=steady))
+        for name in PEERS
+        for steady in (False, True)
+    ]
+
+
 def _targets(entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
     ours = _where(entries, tool="torchmatrix")
     identical, planted = _where(ours, planted=False), _where(ours, planted=True)
@@ -73,7 +81,7 @@ def _targets(entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
     )
     yield "10% of extra work found", "95%", _count([e["verdict"] == "slower" for e in planted])
     yield "Intervals that contain the known ratio", "95%", _count(list(map(_covers, ours)))
-    peers = [(*_times_ours(_where(entries, tool=p, steady=False), identical), p) for p in PEERS]
+    peers = [(*_times_ours(own, identical), name) for name, own in _peers(entries)]
     best = "{1}, {2}".format(*min(peers)) if max(peers)[0] < math.inf else "not run"
     yield "The best peer's cost of precision ÷ ours", "at least 20×", best
     for what, target, tool, form in (
@@ -106,12 +114,7 @@ def _targets(entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
 
 def _tools(entries: Sequence[Entry]) -> Iterator[list[str]]:
     ours = _where(entries, tool="torchmatrix", planted=False)
-    rows = [("torchmatrix", ours)] + [
-        (name + ", steady allocator" * steady, _where(entries, tool=name, steady=steady))
-        for name in PEERS
-        for steady in (False, True)
-    ]
-    for name, own in rows:
+    for name, own in [("torchmatrix", ours), *_peers(entries)]:
         if own:
             wrong = [hit for e in own for hit in e.get("differs", [e.get("any_difference")])]
             costs = [

@@ -77,8 +77,9 @@ def test_no_secret_of_a_variable_a_param_or_an_exception_reaches_a_result(stand_
 def test_a_token_in_a_scripts_arguments_is_not_stored_and_is_asked_for_again(stand_in):
     write("s.py", "import sys; sys.exit(f'no {sys.argv[2]}' if len(sys.argv) > 3 else 0)")
     write("matrix.yaml", f"builds: {{a: {{{stand_in}}}}}")
-    workloads = [f"--workload=command:python s.py --token {TOKEN}{end}" for end in ("", " fail")]
-    result = bench(*workloads, status=1)
+    write("t.py", Path("s.py").read_text())
+    commands = [f"python s.py --token {TOKEN}", f"python t.py --token {TOKEN} fail"]
+    result = bench(*(f"--workload=command:{command}" for command in commands), status=1)
     assert TOKEN not in result.printed + written("run")
     assert "give --workload again" in torchmatrix("bench", "--resume", "run", status=2)
 

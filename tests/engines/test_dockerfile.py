@@ -8,12 +8,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from support.cli import ROOT, torchmatrix
 from torchmatrix.engines.docker.dockerfile import build_dockerfile
 from torchmatrix.model.build import Build, Resolved, Tree
+from torchmatrix.model.secrets import secrets_in
 from torchmatrix.model.settings import PYTORCH_GIT, PYTORCH_INDEX, Settings
 from torchmatrix.sources import recipe_for
 
@@ -59,11 +60,12 @@ def test_the_scripts_pass_shellcheck():
 
 @given(st.text())
 def test_a_users_text_stays_one_argument(text):
-    build = Build("b", "source", build_env={"X": text}, pre_build=text)
+    assume(not secrets_in(text))
+    build = Build("b", "source", build_env={"CFLAGS": text}, pre_build=text)
     trees = {"torch": Tree("https://example.org/torch", text)}
     recipe = recipe_for(Resolved(build, "2.8.0", "3.12", trees=trees), Settings())
     lines = build_dockerfile(recipe, "base", "base", Settings()).replace("\\\n", "").splitlines()
     commands = [json.loads(line[4:]) for line in lines if line.startswith("RUN ")]
     fetch, compile_ = commands[-3:-1]
-    assert (fetch[5], compile_[4], compile_[-1]) == (text, text, f"X={text}")
+    assert (fetch[5], compile_[4], compile_[-1]) == (text, text, f"CFLAGS={text}")
     assert len(commands) == 7

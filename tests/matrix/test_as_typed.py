@@ -63,7 +63,7 @@ def test_an_interpreter_is_found_from_its_folder_or_from_home(matrix_of, monkeyp
 
 
 def test_the_home_of_no_user_is_a_path_like_any_other(matrix_of):
-    with pytest.raises(InputError, match="does not exist"):
+    with pytest.raises(InputError, match="is not a torch wheel"):
         matrix_of("builds: {a: {wheel: ~no-such-user/torch.whl}}")
     assert matrix_of("builds: {a: {source: existing, python: ~no-such-user/bin/python}}").builds
 
@@ -76,7 +76,7 @@ def test_matrix_yml_is_read_and_named(capsys):
 
 
 def test_the_limits_hold_for_named_builds_and_in_list(capsys):
-    write("matrix.yaml", f"builds: {{{', '.join(f'b{n}: {{}}' for n in range(1001))}}}")
+    write("matrix.yaml", f"builds: {{{', '.join(f'b{n}: {{}}' for n in range(2001))}}}")
     assert "more than" in called(capsys, "list", status=2, stderr=True)
     sizes = list(range(1, 101))
     write("w.py", "def setup(device, a, b): return int")

@@ -34,6 +34,6 @@ def test_a_damaged_first_round_trips_the_gate_until_the_outputs_are_checked_agai
     assert "lost with the first round" in called(capsys, "gate", "run", status=4)
     called(capsys, "bench", "--resume=run")
     assert first.read_text() == "{"
-    assert Result("run").cell("b")["agreement"]["kind"] == "equal"
+    assert Result("run").cell("b")["agreement"]["kind"] == "agree"
     assert json.loads(max(Path("run/rounds").iterdir()).read_text())["number"] > 2
     called(capsys, "gate", "run")
