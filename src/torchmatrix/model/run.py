@@ -113,15 +113,14 @@ class Plan:
     confirming_rounds: int = 32
     closing_share: float = 0.5  # of the error, spent on a last analysis where the budget ran out
     least_rounds: int = 5  # for any verdict
+    # Shorter turns spend too much of a round on turn-taking, and longer ones let drift in.
     turn_seconds: float = 0.03
     turns: int = 100  # at most: measure/pace.py chooses
     allocator: str = "as-shipped"
     method: Method = "total time"
     long_run_share: float = 0.1  # of the budget, for watching one process of each cell for longer
     cost_share: float = 0.15  # of the error, for the intervals of memory, first call and import
-    sweep_share: float = (
-        0.0  # of the rest, for comparing settings; at 0 their cases are timed apart
-    )
+    sweep_share: float = 0.0  # of the rest, for settings; at 0 their cases are timed apart
     # Workers import torch at once to save time, but one by one in these rounds, to time the import.
     import_rounds: tuple[int, ...] = (2, 8, 9, 10, 11, 14, 28)
     gate: Gate | None = field(default_factory=Gate)  # None: no case goes on for the gate's sake
