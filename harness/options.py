@@ -176,7 +176,8 @@ _ROWS = (
         "grad",
         "Autograd's mode.",
         ("on", "off", "inference"),
-        code="torch.set_grad_enabled({!r} == 'on')",
+        code="torch.set_grad_enabled(False)",
+        other_code={"on": "torch.set_grad_enabled(True)"},
         read=lambda torch: "on" if torch.is_grad_enabled() else "off",
     ),
 )

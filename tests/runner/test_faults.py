@@ -66,7 +66,7 @@ def test_a_full_disk_loses_no_finished_round(quick):
     write("matrix.yaml", f"builds: {{a: {{{quick}}}}}\nworkloads: work.py")
     Path("disk").mkdir()
     script = (
-        'mount -t tmpfs -o size=20k none disk || exit 77; "$@"; s=$?; cp -r disk/run run; exit $s'
+        'mount -t tmpfs -o size=40k none disk || exit 77; "$@"; s=$?; cp -r disk/run run; exit $s'
     )
     command = [
         "unshare",

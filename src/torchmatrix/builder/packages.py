@@ -67,7 +67,7 @@ def for_an_existing_build(wanted: Dependencies, installed: Mapping[str, str]) ->
 def pip_input(wanted: Dependencies, more: Sequence[str]) -> PipInput | None:
     """The packages come first, in their order, so that a line's number leads back to one."""
     files, trees, lines = {}, {}, []
-    for number, package in enumerate(_asked_for(wanted)):
+    for number, package in enumerate(wanted.asked_for):
         place = f"package-{number}"
         if package.path:
             place += f"/{package.path.name}"
@@ -92,17 +92,13 @@ def pip_input(wanted: Dependencies, more: Sequence[str]) -> PipInput | None:
     return PipInput(texts, files, trees, digest(texts, contents, [t.ref for t in trees.values()]))
 
 
-def _asked_for(wanted: Dependencies) -> list[Dependency]:
-    return [package for package in wanted.packages if not package.is_constraint]
-
-
 def culprits(wanted: Dependencies, printed: str) -> str:
     """The user's own files and lines, for the packages that pip has complained of."""
     names = set(map(canonicalize_name, _PIPS_COMPLAINT.findall(printed)))
     found = [package for package in wanted.packages if package.name in names]
     if not found:  # then it is the one that pip was last at work on
         numbers = [int(number) - 1 for number in _PIPS_LINE.findall(printed)[-1:]]
-        found = [each for number, each in enumerate(_asked_for(wanted)) if number in numbers]
+        found = [each for number, each in enumerate(wanted.asked_for) if number in numbers]
     places = [f"{package.origin} ({package.name or 'a path'})" for package in found]
     return ", ".join(dict.fromkeys(places)) or " and ".join(wanted.files)
 

@@ -38,6 +38,16 @@ class Dependencies:
     # Nobody asked for the project's: a workload that ran without them must still run.
     is_optional: bool = False
 
+    @property
+    def asked_for(self) -> list[Dependency]:
+        """Each once: pip refuses two copies of one folder, which two files may both name."""
+        found: dict[object, Dependency] = {}
+        for package in self.packages:
+            if not package.is_constraint:
+                place = package.path, package.tree, package.subdirectory
+                found.setdefault((place, package.text), package)
+        return list(found.values())
+
     def __add__(self, other: "Dependencies") -> "Dependencies":
         joined: dict[str, Any] = {}
         for name, ours in vars(self).items():

@@ -134,11 +134,16 @@ def _tabulated(table: Table, headers: Sequence[str], rows: list[list[str]], form
 
 
 def _wrapped(text: str, width: int, indent: str) -> str:
+    """A command at the end gets a line of its own, so that it can be pasted."""
+    prose, found, arguments = text.partition(": torchmatrix ")
+    if found and "\n" not in arguments:
+        return f"{_wrapped(prose + ':', width, indent)}\n{indent}  torchmatrix {arguments}"
     return textwrap.fill(
         text, width, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
     )
 
 
 def _shortened(cell: str) -> str:
+    """In the middle, since the names of cases differ at their ends."""
     line = " ".join(cell.split())
-    return line if len(line) <= 100 else line[:99] + "…"
+    return line if len(line) <= 100 else f"{line[:49]}…{line[-50:]}"

@@ -87,8 +87,8 @@ def compiling_table(analysis: Analysis) -> Table:
         )
         for found in analysis.compiled
     ]
-    figures = "Cold", "Cached", "Graph breaks", "Recompiles"
-    return Table(("Compiling", "Build", *figures, "Pays"), rows, figures).filled()
+    figures = "Cold compile", "Cached", "Graph breaks", "Recompiles"
+    return Table(("Case", "Build", *figures, "Pays"), rows, figures).filled()
 
 
 def _payback(found: Compiled) -> str:

@@ -11,6 +11,7 @@ from torchmatrix.report.page import Block, Bullets, Code, Table, plain_table
 
 def summary(run: Run, analysis: Analysis, folder: str = "RUN_DIR") -> list[Block]:
     speed, settings = tables.speed(run, analysis), sweeps.table(analysis)
+    compiling = sweeps.compiling_table(analysis)
     if len(run.builds) == 1:  # then the sweeps' table has all that this one would say of them
         swept = {entry.case for sweep in analysis.sweeps for entry in sweep.entries}
         speed = replace(speed, rows=[row for row in speed.rows if row[0] not in swept])
@@ -22,7 +23,7 @@ def summary(run: Run, analysis: Analysis, folder: str = "RUN_DIR") -> list[Block
     return [
         *([Code(_by_case(speed))] if run.rounds and speed.rows else []),
         *([Code(_by_case(settings))] if settings.rows else []),
-        sweeps.compiling_table(analysis),
+        *([Code(_by_case(compiling))] if compiling.rows else []),
         *map(Code, details),
         Bullets(findings(run, analysis)),
         Bullets([f"On {gap.case}, {why.located(gap)}" for gap in largest]),

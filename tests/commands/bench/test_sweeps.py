@@ -9,6 +9,7 @@ import pytest
 from support.cli import Result, called, write
 from support.scripted import ScriptedPipe, scripted_workers
 from torchmatrix.model import protocol
+from torchmatrix.report.page import Bullets, as_text
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -144,3 +145,8 @@ def test_a_cell_that_is_killed_once_is_taken_again_and_keeps_its_rounds(swept, t
     assert "quick was started again" in result.printed
     assert result.compared("quick")["verdict"] == "faster"
     assert result.compared("quick")["rounds"] == len(list(Path("run/rounds").iterdir()))
+
+
+def test_the_terminal_keeps_a_long_command_on_one_line():
+    command = "torchmatrix export " + " ".join(["--sweep=threads=1,2"] * 9)
+    assert command in map(str.strip, as_text([Bullets([f"To deploy it: {command}"])]).splitlines())

@@ -29,7 +29,7 @@ def with_direct_packages(
     recipe: Recipe, ready: ReadyBuild, lines: list[str], settings: Settings, work: Path
 ) -> Recipe:
     """`lines` are the workloads' own requirements. `work` holds the files until they are copied."""
-    wanted = [package for package in ready.wanted.packages if not package.is_constraint]
+    wanted = ready.wanted.asked_for
     urls = [line for line in (*lines, *(package.text for package in wanted)) if "://" in line]
     if leaking := next(filter(secrets_in, urls), None):
         raise InputError(
