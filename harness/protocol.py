@@ -244,6 +244,7 @@ class Timed:
     slowest: dict[int, float] = field(default_factory=dict)  # a few steps' seconds, by their index
     figure: float | None = None  # the mean of what a script has printed, inverted if more is better
     compiling: Compiling | None = None
+    early_ratio: float | None = None  # the time of its early steps ÷ that of as many late ones
 
 
 @dataclass(frozen=True)

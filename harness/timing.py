@@ -46,7 +46,15 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
         reserved_gpu_memory=_reserved_gpu_memory(case),
         figure=statistics.fmean(case.figures) if case.figures else None,
         compiling=case.cache.compiling(),
+        early_ratio=_early_ratio(laps),
     )
+
+
+def _early_ratio(laps: list[int]) -> float | None:
+    """Without the first tenth of the steps, which rounds leave untimed in any case."""
+    rest = laps[max(len(laps) // 10, 1) :]
+    half = len(rest) // 2
+    return max(sum(rest[:half]), 1) / max(sum(rest[-half:]), 1) if half else None
 
 
 def read_gpu(case: Case, request: ReadGpu) -> Steps[GpuReading]:

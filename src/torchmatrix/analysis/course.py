@@ -28,6 +28,7 @@ class Pacing:
     settled: int = 0  # steps to run before any is timed
     period: int | None = None  # the timed steps should be a multiple of this
     seen: int | None = None  # the steps that every long run has lasted
+    long_rewarming: bool = False  # before each turn
 
 
 class Courses:
@@ -66,7 +67,12 @@ class Courses:
             common = math.lcm(*periods)
             period = common if common <= 4 * max(periods) else max(periods)
         seen = min((self.traces(*cell)[0].steps for cell in cells), default=None)
-        return Pacing(max((course.settled for course in courses), default=0), period, seen)
+        return Pacing(
+            settled=max((course.settled for course in courses), default=0),
+            period=period,
+            seen=seen,
+            long_rewarming=any(t.recovers_slowly for cell in cells for t in self.traces(*cell)),
+        )
 
     def steps_to_confirm(self, build: str, case: str) -> int:
         """For a second long run, if the first showed what may have been the machine's doing."""

@@ -1,8 +1,10 @@
 """A long run: one process of each build takes many more steps than a round would give it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from itertools import permutations
+from statistics import median, quantiles
 
 from torchmatrix.analysis.course import Courses
 from torchmatrix.analysis.settling import LEAST_TURNS, departures
@@ -16,6 +18,7 @@ _LEAST_STEPS = 32
 _BRIEF_TURNS = 16
 _OVERRUN = 3  # times its allowance, to reach the least steps or to see a change out
 _MOST_GROWTH = 1e9  # bytes; a leak is found without filling the machine
+_SLOW_RECOVERY = 1.04  # how much more a build gains within a turn than another does
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,31 @@ def long_run(
         steps = min(steps_for(times, turn_seconds), 8 * steps)
     cut_at = allowance.seconds if is_cut else None
     traces = _traces(opened, laps)
-    return [replace(t, cut_at=cut_at, is_repeat=bool(allowance.steps)) for t in traces], laps
+    # On a GPU, a single step's time is only that of its launch.
+    slow = _slow_to_recover(laps) if opened.case.device == "cpu" else set()
+    is_repeat = bool(allowance.steps)
+    return [
+        replace(t, cut_at=cut_at, is_repeat=is_repeat, recovers_slowly=t.build in slow)
+        for t in traces
+    ], laps
+
+
+def _slow_to_recover(laps: Sequence[Lap]) -> set[str]:
+    """The builds that speed up within most of their turns, by more than another build does.
+
+    A server's last cache can hold hundreds of megabytes, and takes about ten steps to fill again.
+    Short turns would hide what a build gains by fitting in it.
+    """
+    ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for lap in laps:
+        for (name, ours), (other, theirs) in permutations(lap.turns.items(), 2):
+            if ours.early_ratio and theirs.early_ratio:
+                ratios[name, other].append(ours.early_ratio / theirs.early_ratio)
+    return {
+        name
+        for (name, _), found in ratios.items()
+        if len(found) >= LEAST_TURNS and median(found) > _SLOW_RECOVERY and quantiles(found)[0] > 1
+    }
 
 
 def _is_unsettled(opened: OpenCase, laps: Sequence[Lap]) -> bool:

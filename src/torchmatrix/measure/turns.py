@@ -18,7 +18,7 @@ from torchmatrix.measure.laps import (
     steps_for,
 )
 from torchmatrix.measure.long_run import Allowance, long_run
-from torchmatrix.measure.pace import USUAL_TURNS
+from torchmatrix.measure.pace import LEAST_TURNS, USUAL_TURNS
 from torchmatrix.measure.worker import SETUP_LIMIT, Worker
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import (
@@ -38,6 +38,7 @@ _PREEMPTED = 0.1  # of a turn, that some thread spent waiting for a core
 _LEAST_FREE = 0.05  # of a GPU's memory. With less, cuDNN settles for slower kernels in some builds.
 _CALM_WAIT = 2.0  # seconds of crowded turns to take again: about what a round's start costs
 _WITH_REWARMING = 0.9  # the share of a turn's steps that are timed
+_REFILLING_STEPS = 10  # after which a large CPU cache holds a step's data again
 _MANY_FAULTS = 1000  # a second. That of a huge page costs as much as hundreds of small ones.
 _HEAP_TURNS, _HEAP_SECONDS = 12, 1.5  # the most to wait for a heap to stop growing
 
@@ -117,6 +118,11 @@ class Turns:
                 self.steps = round(self.steps / pacing.period) * pacing.period
             # After a thaw the caches are cold and the threads asleep. A long step does not notice.
             warm = max(1, self.steps // 10) if step_seconds < self._plan.turn_seconds else 0
+            if warm and pacing.long_rewarming:
+                warm = max(2 * self.steps, _REFILLING_STEPS)
+                # Fewer turns, so that the round takes about as long.
+                fewer = 2 * round(count * self.steps / (self.steps + warm) / 2)
+                count = min(count, max(fewer, LEAST_TURNS))
             laps = [] if warm else self._from_long_run(pacing.settled)
             count = max(count - len(laps), min(count, 2))
             laps += self._timed_laps(Turn(self.steps, warm), count, wait_for_calm)

@@ -190,6 +190,7 @@ class Trace:
     cut_at: float | None = None  # the seconds that it was allowed, if that is what ended it
     is_repeat: bool = False  # to confirm what the one before showed
     failure: str | None = None  # where the next turn failed in every build
+    recovers_slowly: bool = False  # from the other builds' turns, which empty the CPU's cache
 
     @property
     def steps(self) -> int:

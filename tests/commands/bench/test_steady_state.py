@@ -5,6 +5,7 @@ import math
 import random
 import statistics
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,7 @@ def run(monkeypatch, capsys, own_cache):
     monkeypatch.setitem(sys.modules, "vl_convert", None)
     monkeypatch.setattr("secrets.randbits", lambda _: 0)
 
-    def run(a, b, *flags, stalls=0.03, seed=0, status=0, workload="own.py"):
+    def run(a, b, *flags, stalls=0.03, seed=0, status=0, workload="own.py", cold_steps=0):
         rng, drift = random.Random(seed), [0.0]
 
         class Steps(ScriptedPipe):
@@ -38,11 +39,15 @@ def run(monkeypatch, capsys, own_cache):
                 drift[0] = 0.95 * drift[0] + rng.gauss(0, 0.02)
                 speed = math.exp(drift[0] + rng.gauss(0, 0.02))
                 times = [speed * step(number) for number in range(first, self.taken + 1)]
+                if self.env["SIDE"] == "a":
+                    cold = max(cold_steps - request.warm, 0)
+                    times = [1.5 * each for each in times[:cold]] + times[cold:]
                 if rng.random() < stalls:
                     times[rng.randrange(len(times))] += rng.uniform(10 * MS, 60 * MS)
                 slowest = dict(heapq.nlargest(4, enumerate(times), key=lambda pair: pair[1]))
                 mean, median = statistics.fmean(times), statistics.median_low(times)
-                return protocol.Timed(mean, 0, 0, {}, 1, None, median_step=median, slowest=slowest)
+                timed = protocol.Timed(mean, 0, 0, {}, 1, None, median_step=median, slowest=slowest)
+                return replace(timed, early_ratio=times[len(times) // 4] / times[-1])
 
         scripted_workers(monkeypatch, lambda *_: MS, Steps)
         own = f"source: existing, python: '{sys.executable}'"
@@ -159,3 +164,7 @@ def test_a_resumed_run_looks_further_and_drops_the_rounds_that_were_too_early(ru
     sides = flat, lambda number: MS if number < 800 else 2 * MS
     assert run(*sides, "--out=run", "--budget=0.1").compared("b")["speedup"] > 0.8
     assert_predicts(run(*sides, "--resume=run"), 0.5)
+
+
+def test_a_build_that_is_slow_to_refill_the_cache_is_timed_once_it_has(run):
+    assert_predicts(run(lambda _: 3 * MS, lambda _: 3 * MS, cold_steps=7), 1)
