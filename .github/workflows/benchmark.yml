@@ -127,7 +127,7 @@ jobs:
         if: ${{ !cancelled() }}
         run: |
           mkdir -p results/report
-          cp -r "$RUN/." results/report
+          cp -R "$RUN/." results/report
           # The history needs only the JSON, from which the pages can be made again.
           find results/runs \( -name '*.html' -o -name '*.svg' \) -delete
           torchmatrix history --results=results/runs --out=results/report/history
