@@ -92,6 +92,13 @@ def calibrate(session: nox.Session) -> None:
     session.run("python", "benchmarks/calibrate.py", *session.posargs)
 
 
+@nox.session(name="beside-release", default=False)
+def beside_release(session: nox.Session) -> None:
+    """Measure how soon this code answers, beside an earlier release."""
+    install(session, "[benchmarks]")
+    session.run("python", "benchmarks/release.py", *session.posargs)
+
+
 @nox.session(default=False)
 def lint(session: nox.Session) -> None:
     """Run ruff, strict mypy, the import rules, zizmor and actionlint."""
