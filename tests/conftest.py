@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from support.cli import torchmatrix
+from support.needs import missing
 from support.servers import closed_url, wheel
 from torchmatrix.builder.builder import open_builder
 from torchmatrix.builder.prepared import ReadyBuild
@@ -58,9 +59,7 @@ def matrix_of(tmp_path):
 def client():
     found = connect()
     if found is None:
-        if os.environ.get("TORCHMATRIX_TESTS_NEED_DOCKER"):
-            pytest.fail("no Docker engine is running, and this run must not skip its tests")
-        pytest.skip("no Docker engine is running")
+        missing("no Docker engine is running")
     return found
 
 

@@ -1,4 +1,3 @@
-import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from scale import made_up, rounds
 
+from support.needs import missing
 from support.runs import saved, simulated, with_first_round
 from torchmatrix.model.run import Outcome
 from torchmatrix.report.write import write_report
@@ -20,9 +20,7 @@ TIMES = {"a|b": 1, SCRIPT: 0.5, "=1+1": 2, "__proto__": 1}
 def browser():
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if not program:
-        (pytest.fail if os.environ.get("TORCHMATRIX_TESTS_NEED_DOCKER") else pytest.skip)(
-            "no Chromium"
-        )
+        missing("no Chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 

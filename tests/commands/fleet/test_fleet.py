@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import ROOT, Result, bench, torchmatrix, wait_until, write
+from support.needs import missing
 from support.servers import answers, closed_url, wheel
 
 
@@ -59,7 +60,7 @@ def test_a_ray_node_dies_and_no_case_is_lost_or_counted_twice(four_cases, own_ca
 
 @pytest.mark.slow
 def test_an_image_is_pulled_by_its_recipe_and_not_built_again(client, tmp_path, monkeypatch):
-    program = shutil.which("docker-registry") or pytest.skip("no docker-registry")
+    program = shutil.which("docker-registry") or missing("no docker-registry")
     url = closed_url()
     address = url.removeprefix("http://")
     storage = f"storage: {{filesystem: {{rootdirectory: '{tmp_path}/stored'}}}}"
