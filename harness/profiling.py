@@ -26,6 +26,7 @@ def profile_turn(case: Case, request: ProfileTurn) -> Steps[Profiled]:
     """Seconds per step in each outermost operator: builds differ in what that one calls."""
     steps = request.steps
     case.reset()
+    yield from _run(case, request.warm)
     with case.device.profiler() as profiler:
         started = perf_counter()
         yield from _run(case, steps)

@@ -424,6 +424,7 @@ class Profiled:
 @dataclass(frozen=True)
 class ProfileTurn(Request[Profiled]):
     steps: int
+    warm: int = 0  # steps before them, without the profiler
 
 
 @dataclass(frozen=True)

@@ -28,13 +28,15 @@ _NAME_LENGTH = 240  # of a kernel, whose template arguments can fill pages
 def profiles(case: Case, workers: Sequence[Worker], steps: int, turns: int) -> list[Profile]:
     """A build that cannot be profiled is left out."""
     in_python = [worker for worker in workers if worker.spec.frontend == "python"]
-    limit, steps = SETUP_LIMIT + case.time_limit, min(steps, _MOST_STEPS)
+    limit = SETUP_LIMIT + case.time_limit
+    # The end of a turn of the usual length: the first steps after a thaw are slow in any build.
+    turn = ProfileTurn(min(steps, _MOST_STEPS), warm=max(steps - _MOST_STEPS, steps // 10))
     opened = ask_all(in_python, lambda worker: worker.open(case, checking=False))
-    conditions = _one_by_one(list(opened), ReadConditions(steps), limit)
+    conditions = _one_by_one(list(opened), ReadConditions(turn.steps), limit)
     taken: dict[Worker, list[Profiled]] = {worker: [] for worker in conditions}
     for _ in range(turns):
         # In the reverse of the last order, which cancels a steady drift.
-        replies = _one_by_one(list(reversed(taken)), ProfileTurn(steps), limit)
+        replies = _one_by_one(list(reversed(taken)), turn, limit)
         taken = {worker: [*taken[worker], reply] for worker, reply in replies.items()}
     close_cases(in_python)
     return [_profile(w.name, case.name, conditions[w], taken[w]) for w in in_python if w in taken]

@@ -20,6 +20,7 @@ from torchmatrix.model.protocol import (
     Imported,
     Open,
     Opened,
+    ProfileTurn,
     ReadConditions,
     Renew,
     Reply,
@@ -178,7 +179,7 @@ class Worker:
         self.send(Turn(steps=1), limit)()
         passes = _CONDITION_PASSES if isinstance(request, ReadConditions) else 1
         request = replace(request, steps=min(request.steps, max((life - 1) // passes, 1)))
-        if isinstance(request, Turn):
+        if isinstance(request, Turn | ProfileTurn):
             request = replace(request, warm=0)
         return self.send(request, limit)()
 
