@@ -8,6 +8,8 @@ from support.cli import conclusion, torchmatrix, write
 from support.workloads import CONDA, CONV, LARGE
 
 CAUSES = ("thread count", "oneDNN", "allocator", "OpenMP", "instruction set", "denormal")
+# As shipped, one process in four takes twice as long on the conv net, and a gap needs minutes.
+STEADY = f"{CONDA}, allocator: steady"
 
 
 def explained(first, second, workload, *flags):
@@ -40,14 +42,15 @@ def test_explain_finds_a_setting_that_the_workload_itself_makes(quick):
 @pytest.mark.parametrize(
     ("planted", "workload", "cause"),
     [
-        ("env: {OMP_NUM_THREADS: 1}", "matmul", "thread count"),
-        ("options: {onednn: false}", "conv.py", "oneDNN"),
-        ("env: {ONEDNN_MAX_CPU_ISA: SSE41}", "conv.py", "instruction set"),
-        ("env: {MALLOC_MMAP_THRESHOLD_: 65536}", "large.py", "allocator"),
+        (f"{STEADY}, env: {{OMP_NUM_THREADS: 1}}", "matmul", "thread count"),
+        (f"{STEADY}, options: {{onednn: false}}", "conv.py", "oneDNN"),
+        (f"{STEADY}, env: {{ONEDNN_MAX_CPU_ISA: SSE41}}", "conv.py", "instruction set"),
+        (f"{CONDA}, allocator: as-shipped", "large.py", "allocator"),
     ],
+    ids=["threads", "onednn", "isa", "allocator"],
 )
 def test_explain_names_the_planted_cause_and_no_other(planted, workload, cause):
-    said = explained(CONDA, f"{CONDA}, {planted}", workload)
+    said = explained(STEADY, planted, workload)
     assert said.startswith("b is") and "The cause is" in said and "not confirmed" not in said
     assert [each for each in CAUSES if each in said] == [cause]
 
@@ -73,7 +76,7 @@ def test_explain_names_the_planted_cause_and_no_other(planted, workload, cause):
 def test_explain_locates_what_no_setting_closes(first, second, workload, words):
     said = explained(first, second, workload)
     assert all(word in said for word in words)
-    assert said.endswith("located but not confirmed.")
+    assert "The cause is located but not confirmed." in said
 
 
 @pytest.mark.slow
