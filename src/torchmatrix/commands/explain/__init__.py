@@ -28,6 +28,7 @@ from torchmatrix.system import console
 
 _DEFAULT_BUDGET = 300.0
 _PROFILE_TURNS = 16
+_PROFILE_TRIES = 4
 _IMPORT_HINT = 1.15
 _LOOKS = (6, 10, 18, 40, 100, 256)  # the round counts with an interim analysis
 _Pair = tuple[ReadyBuild, ReadyBuild]  # the slow build, and the fast one
@@ -87,7 +88,12 @@ def _measure_gap(
             return [] if is_due and decided(analyse(run).comparisons) else open_cases(run)
 
         measurement.add_rounds(seconds, wanted, least=run.plan.least_rounds)
-        measurement.profile(0, _PROFILE_TURNS)
+        # A profile is one process of each build, whose luck can hide a gap that many rounds show.
+        for _ in range(_PROFILE_TRIES):
+            measurement.profile(0, _PROFILE_TURNS)
+            is_hidden = any(not gap.operators for gap in analyse(measurement.run).gaps)
+            if not is_hidden or measurement.seconds > seconds:
+                break
         return measurement.run, measurement.seconds
 
 

@@ -31,9 +31,11 @@ class ImportGap:
 
     @property
     def shares(self) -> dict[str, float]:
-        """Of the gap, by module, the largest first."""
+        """By module, the largest first. They add up to 1, since faster modules are left out."""
         slow, fast = self.seconds[self.slow], self.seconds[self.fast]
-        shares = {name: (slow[name] - fast.get(name, 0)) / self.extra for name in slow}
+        extras = {name: max(slow[name] - fast.get(name, 0), 0) for name in slow}
+        total = sum(extras.values())
+        shares = {name: extra / total for name, extra in extras.items() if extra}
         return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
@@ -71,7 +73,7 @@ def import_section(gap: ImportGap | None) -> list[Block]:
         for name, share in list(gap.shares.items())[:_SHOWN_MODULES]
         if share >= 0.01
     ]
-    figures = *builds, "Share of the gap"
+    figures = *builds, "Share of the extra time"
     return section("Where importing torch takes longer", Table(("Module", *figures), rows, figures))
 
 
@@ -79,5 +81,5 @@ def import_sentence(gap: ImportGap) -> str:
     parts = [f"{share:.0%} is {name}" for name, share in list(gap.shares.items())[:_NAMED_MODULES]]
     return (
         f"Importing torch takes {duration(gap.total(gap.slow))} in {gap.slow} and "
-        f"{duration(gap.total(gap.fast))} in {gap.fast}; of that gap, {', '.join(parts)}."
+        f"{duration(gap.total(gap.fast))} in {gap.fast}; of the extra time, {', '.join(parts)}."
     )
