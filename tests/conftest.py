@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 import venv
 import zipfile
@@ -11,7 +12,7 @@ from support.needs import missing
 from support.servers import closed_url, wheel
 from torchmatrix.builder.builder import open_builder
 from torchmatrix.builder.prepared import ReadyBuild
-from torchmatrix.engines.docker.client import connect
+from torchmatrix.engines.docker.client import LABEL, connect
 from torchmatrix.engines.docker.images import host_debian_mirror
 from torchmatrix.matrix.load import load_matrix
 
@@ -44,6 +45,23 @@ def apart(tmp_path, monkeypatch):
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHMATRIX_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def discarded(own_cache):
+    """Removes what the test has built. Together, the large builds would fill the disk."""
+    client = connect()
+    ours = {"label": f"{LABEL}={os.environ.get('TORCHMATRIX_NAMESPACE', 'torchmatrix')}"}
+
+    def images():  # the newest first
+        return client.images(quiet=True, filters=ours) if client else []
+
+    earlier = images()
+    yield
+    shutil.rmtree(own_cache, ignore_errors=True)
+    for image in images():
+        if image not in earlier and image in images():  # a parent may go with its child
+            client.remove_image(image, force=True)
 
 
 @pytest.fixture

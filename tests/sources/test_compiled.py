@@ -101,10 +101,20 @@ def test_an_intel_fork_gets_mkl_and_runs_onednn_kernels(client, repo):
 
 
 @pytest.mark.slow
+def test_a_host_compiler_that_nvcc_refuses_stops_the_compile_before_cmake(client, repo, sandbox):
+    keys = "cuda: 13, cudnn: false, blas: openblas, build_env: {CUDAHOSTCXX: /bin/false}"
+    source_matrix(f"source: source, repo: '{repo}', {keys}")
+    printed = torchmatrix("build", "--engine", "docker", status=1)
+    assert "nvcc does not work with /bin/false" in printed
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cuda", "archs"), [("11", [50, 60, 70, 75, 80, 86, 90]), ("13", [75, 80, 86, 90, 100, 120])]
 )
-def test_a_cuda_recipe_compiles_for_its_architectures(client, repo, sandbox, cuda, archs):
+def test_a_cuda_recipe_compiles_for_its_architectures(
+    client, repo, sandbox, discarded, cuda, archs
+):
     source_matrix(f"source: source, cuda: {cuda}, cudnn: false, blas: openblas, repo: '{repo}'")
     torchmatrix("build", "--engine", "docker", "--wheels", "out")
     with zipfile.ZipFile(next(Path("out/toy").iterdir())) as archive:
@@ -127,11 +137,3 @@ def test_a_feature_that_cmake_did_not_find_stops_the_compile_there(repo, sandbox
     source_matrix(f"source: source, blas: openblas, repo: '{repo}', build_env: {{USE_CUDNN: 1}}")
     assert "CMake did not find cuDNN" in torchmatrix("build", "--engine", "local", status=1)
     assert "Building C object" not in log_of("toy", sandbox)
-
-
-@pytest.mark.slow
-def test_a_host_compiler_that_nvcc_refuses_stops_the_compile_before_cmake(client, repo, sandbox):
-    keys = "cuda: 13, cudnn: false, blas: openblas, build_env: {CUDAHOSTCXX: /bin/false}"
-    source_matrix(f"source: source, repo: '{repo}', {keys}")
-    printed = torchmatrix("build", "--engine", "docker", status=1)
-    assert "nvcc does not work with /bin/false" in printed
