@@ -30,7 +30,8 @@ def log_of(name, sandbox):
 
 @pytest.mark.slow
 def test_a_branch_is_compared_with_its_merge_base_and_hits_the_cache(engine, repo, sandbox):
-    source_matrix("source: source, blas: openblas")
+    # Other tests compile the same files, and their hits must not count.
+    source_matrix("source: source, blas: openblas, build_env: {CCACHE_NAMESPACE: branch}")
     result = bench("toy", "--repo", repo, "--ref", "feature/slow", "--engine", engine, budget=60)
     found = result.compared("feature/slow")
     assert (found["baseline"], found["verdict"]) == ("merge-base", "slower")
@@ -102,7 +103,7 @@ def test_an_intel_fork_gets_mkl_and_runs_onednn_kernels(client, repo):
 
 @pytest.mark.slow
 def test_a_host_compiler_that_nvcc_refuses_stops_the_compile_before_cmake(client, repo, sandbox):
-    keys = "cuda: 13, cudnn: false, blas: openblas, build_env: {CUDAHOSTCXX: /bin/false}"
+    keys = "cuda: 13.2, cudnn: false, blas: openblas, build_env: {CUDAHOSTCXX: /bin/false}"
     source_matrix(f"source: source, repo: '{repo}', {keys}")
     printed = torchmatrix("build", "--engine", "docker", status=1)
     assert "nvcc does not work with /bin/false" in printed
@@ -110,7 +111,7 @@ def test_a_host_compiler_that_nvcc_refuses_stops_the_compile_before_cmake(client
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("cuda", "archs"), [("11", [50, 60, 70, 75, 80, 86, 90]), ("13", [75, 80, 86, 90, 100, 120])]
+    ("cuda", "archs"), [("11", [50, 60, 70, 75, 80, 86, 90]), ("13.2", [75, 80, 86, 90, 100, 120])]
 )
 def test_a_cuda_recipe_compiles_for_its_architectures(
     client, repo, sandbox, discarded, cuda, archs
