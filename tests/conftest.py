@@ -36,7 +36,10 @@ def pytest_collection_modifyitems(items):
 def apart(tmp_path, monkeypatch):
     """Each test runs in its own folder, where PyTorch's index and git server refuse at once."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("TORCHMATRIX_MATRIX", raising=False)
+    # A worker is given the user's Hugging Face models, and a test must not depend on having any.
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    for name in ("TORCHMATRIX_MATRIX", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"):
+        monkeypatch.delenv(name, raising=False)
     for name in ("PYTORCH", "GIT"):
         monkeypatch.setenv(f"TORCHMATRIX_MIRROR_{name}", "http://127.0.0.1:1/closed")
 

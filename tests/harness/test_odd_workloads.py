@@ -5,6 +5,8 @@ import pytest
 
 from support.cli import COMMAND, Result, bench, marked_processes, wait_until, write
 
+CAP_DAC_OVERRIDE = 1 << 1  # lets the container's root read a mounted file of another owner
+
 ODD = """
     import os, signal, time, torch
 
@@ -77,7 +79,12 @@ def test_a_late_failure_of_the_baseline_takes_one_case_and_an_edit_changes_nothi
     ]
 
 
-def test_a_container_has_no_network_no_privileges_and_a_memory_limit(image):
+@pytest.mark.parametrize("has_models", [False, True])
+def test_a_container_has_no_network_a_memory_limit_and_only_the_rights_that_mounts_need(
+    image, has_models
+):
+    if has_models:
+        Path("hf/hub").mkdir(parents=True)
     write(
         "look.py",
         """
@@ -94,7 +101,8 @@ def test_a_container_has_no_network_no_privileges_and_a_memory_limit(image):
     )
     write("matrix.yaml", f"builds: {{a: {{source: existing, image: '{image}'}}}}")
     outcome = bench("--workload", "look.py", status=1).cell("a")["outcome"]
-    assert outcome["reason"] == "ValueError: ([], [0, 1], True)"
+    capabilities = CAP_DAC_OVERRIDE if has_models else 0
+    assert outcome["reason"] == f"ValueError: ([], [{capabilities}, 1], True)"
 
 
 @pytest.mark.slow

@@ -37,7 +37,6 @@ def test_a_workload_sees_its_folder_mounts_and_models_and_no_other_builds_files(
     if os.getuid() == 0:
         os.chown("outside/private", 1234, 1234)
     monkeypatch.setenv("HF_HOME", str(Path("hf").absolute()))
-    monkeypatch.delenv("HF_HUB_CACHE", raising=False)
     data = Path("outside").absolute()
     builds = ", ".join(f"{s}: {{{real}, env: {{SIDE: {s}, DATA: '{data}'}}}}" for s in "ab")
     expected = {"glob": 2, "accent": 3, "mount": 4, "beside": 4, "hub": 5}
