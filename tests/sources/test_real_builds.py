@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.cli import bench, write
+from support.cli import bench, decided, write
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,7 @@ def test_intels_extension_optimises_only_a_model_that_is_passed_to_prepare(engin
 
 def test_one_build_under_two_names_is_the_same_on_matmul_and_differs_on_nothing(real):
     write("matrix.yaml", f"builds: {{a: {{{real}}}, b: {{{real}}}}}")
-    result = bench(budget=150)
+    result = decided(bench(budget=150), "b", "matmul")
     assert result.compared("b", "matmul")["verdict"] == "same"
     assert {found["verdict"] for found in result.comparison["comparisons"]} <= {"same", "unsure"}
 

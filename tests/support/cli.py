@@ -57,6 +57,14 @@ def bench(*args, status=0, budget=1, out="run"):
     return Result(out, printed)
 
 
+def decided(result, build, part="", *, out="run"):
+    """Resumes while a verdict is unsure, as its report advises: a noisy machine needs longer."""
+    for _ in range(3):
+        if result.compared(build, part)["verdict"] == "unsure":
+            result = Result(out, torchmatrix("bench", "--resume", out, "--budget", 200))
+    return result
+
+
 def called(capsys, *args, status=0, stderr=False):
     """In this process, which saves the imports. Gives what it printed, as one line."""
     [command] = entry_points(group="console_scripts", name="torchmatrix")

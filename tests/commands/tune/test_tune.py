@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.cli import bench, conclusion, torchmatrix, write
+from support.cli import bench, conclusion, decided, torchmatrix, write
 from support.workloads import CONDA, LARGE
 
 
@@ -38,7 +38,7 @@ def test_tune_confirms_a_gain_on_a_conv_net_and_its_export_measures_the_same(cli
     builds = {"a": {"source": "conda", "torch": "2.3.1", **keys}}
     builds["exported"] = {**exported, "options": settings["options"]}
     write("matrix.yaml", json.dumps({"builds": builds, "workloads": "large.py"}))
-    result = bench(budget=240)
+    result = decided(bench(budget=240), "exported")
     print(result.printed)
     client.remove_image("torchmatrix/exported")
     assert result.compared("exported")["verdict"] == "same"
