@@ -28,7 +28,7 @@ OWN_FILES = """
 
 
 @pytest.mark.slow_in_docker
-def test_a_workload_sees_its_folder_mounts_and_models_and_no_other_builds_files(real, monkeypatch):
+def test_a_workload_sees_its_folder_mounts_and_models_and_no_other_builds_files(real):
     write("work/w.py", OWN_FILES)
     texts = {"work/data/a.txt": "", "work/data/b.txt": "", "work/données.txt": "3"}
     for name, text in {**texts, "outside/private": "4", "hf/hub/model": "5"}.items():
@@ -36,7 +36,6 @@ def test_a_workload_sees_its_folder_mounts_and_models_and_no_other_builds_files(
     Path("outside/private").chmod(0o600)
     if os.getuid() == 0:
         os.chown("outside/private", 1234, 1234)
-    monkeypatch.setenv("HF_HOME", str(Path("hf").absolute()))
     data = Path("outside").absolute()
     builds = ", ".join(f"{s}: {{{real}, env: {{SIDE: {s}, DATA: '{data}'}}}}" for s in "ab")
     expected = {"glob": 2, "accent": 3, "mount": 4, "beside": 4, "hub": 5}
