@@ -49,7 +49,6 @@ def test_a_new_install_runs_in_an_empty_folder_as_a_plain_user(python310, tmp_pa
     for folder in (home, home / "work") if user else ():
         os.chown(folder, NOBODY, NOBODY)
     env = {**os.environ, "HOME": str(home), "PATH": f"{home}/venv/bin:{os.defpath}"}
-    del env["HF_HOME"]  # it is in the test's folder, which is closed to other users
     script = "torchmatrix init && torchmatrix bench --budget 1 --engine local"
     subprocess.run(["sh", "-c", script], cwd=home / "work", env=env, check=True, **user)
     [page] = home.glob("work/results/*/report.html")

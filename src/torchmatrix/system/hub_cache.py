@@ -1,5 +1,6 @@
 """Where this user keeps Hugging Face models."""
 
+import os
 from pathlib import Path
 
 from torchmatrix.system.clients import first_variable
@@ -12,4 +13,5 @@ def hub_cache() -> Path | None:
     home = first_variable("HF_HOME") or f"{caches}/huggingface"
     chosen = first_variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
     path = with_home(chosen).absolute()
-    return path if path.is_dir() else None
+    # Unlike Path.is_dir, this also says no where a folder above it is closed to this user.
+    return path if os.path.isdir(path) else None  # noqa: PTH112
