@@ -43,7 +43,6 @@ def test_two_shards_merge_into_the_cases_and_form_of_an_unsplit_run(four_cases):
 
 @pytest.mark.slow
 def test_a_ray_node_dies_and_no_case_is_lost_or_counted_twice(four_cases, own_cache):
-    pytest.importorskip("ray")
     isolated = [
         "unshare",
         "--map-root-user",
