@@ -23,6 +23,7 @@ class Noise:
     turns: float  # in a round like the last one
     so_far: float  # the sum over the finished rounds, of both kinds
     gap: float  # the size of the mean log-ratio
+    gap_error: float  # its standard error
 
 
 def noises(run: Run) -> Iterator[Noise]:
@@ -54,11 +55,13 @@ def _noise(rounds: list[tuple[Sample, Sample]]) -> Noise:
     means = list(map(fmean, ratios))
     between = variance(means) if len(means) > 2 else 0
     process = max(between - fmean(from_turns), _LEAST_LUCK)
+    so_far = process * len(rounds) + sum(from_turns)
     return Noise(
         process=process,
         turns=from_turns[-1],
-        so_far=process * len(rounds) + sum(from_turns),
+        so_far=so_far,
         gap=abs(fmean(means)),
+        gap_error=math.sqrt(so_far) / len(rounds),
     )
 
 

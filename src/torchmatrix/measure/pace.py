@@ -5,7 +5,7 @@ from statistics import fmean
 
 from torchmatrix.analysis.intervals import quantile
 from torchmatrix.analysis.noise import Noise, noises
-from torchmatrix.model.run import Plan, Round, Run
+from torchmatrix.model.run import Plan, Round, Run, Sample
 
 LEAST_TURNS = 6
 USUAL_TURNS = 20
@@ -13,6 +13,7 @@ _FIRST_SHARE = 0.3  # of the budget that is guessed to go to timed steps
 _LONG_STEPS = 1.5  # they are given this many times the planned length of the turns
 _TYPICAL_ALPHA = 0.005  # of one interval
 _TO_SPARE = 0.7  # an interval is planned this much narrower than a verdict needs
+_GAP_ERRORS = 2  # standard errors by which a gap may still move
 
 
 def first_turns(run: Run, seconds: float) -> int:
@@ -29,12 +30,10 @@ def pace(run: Run, done: int, turns: int, left: float) -> tuple[int, float]:
     """
     plan, so_far = run.plan, len(run.rounds)
     last = run.rounds[-1]
-    per_turn = max(last.timed_seconds / turns, 1e-6)
-    if last.traces:  # it may have counted a long run's turns too, beyond those that were asked for
-        per_turn = min(per_turn, _LONG_STEPS * plan.turn_seconds * max(len(last.samples), 1))
-        turns = max(round(last.timed_seconds / per_turn), 1)
-    # However few are asked for, a long step takes two turns.
-    least_timed = sum(sum(sample.turns[:2]) * sample.steps for sample in last.samples)
+    per_turn = max(sum(_turn_seconds(sample, turns, plan) for sample in last.samples), 1e-6)
+    # What the last round's timed steps amounted to, whatever it was asked for.
+    had = max(last.timed_seconds / per_turn, 1)
+    least_timed = sum(_least_timed(sample, turns, last) for sample in last.samples)
     # The lesser of two, since some rounds also start containers, check outputs or time imports.
     overhead = min(map(_overhead, run.rounds[-min(done, 2) :]))
     overhead /= 2 if done == 1 else 1
@@ -45,7 +44,7 @@ def pace(run: Run, done: int, turns: int, left: float) -> tuple[int, float]:
 
     def width(noise: Noise, count: int, rounds: int) -> float:
         """Half of the interval's, at the end."""
-        each = noise.process + noise.turns * turns / count
+        each = noise.process + noise.turns * had / count
         error = math.sqrt(noise.so_far + (rounds - so_far) * each) / rounds
         return quantile(rounds - 1, _TYPICAL_ALPHA) * error
 
@@ -53,7 +52,11 @@ def pace(run: Run, done: int, turns: int, left: float) -> tuple[int, float]:
     possible = [n for n in counts if rounds_with(n) >= max(plan.least_rounds, so_far + 1)]
     chosen = LEAST_TURNS
     if found and possible:
-        chosen = min(possible, key=lambda n: fmean(width(x, n, rounds_with(n)) for x in found))
+        widths = {n: fmean(width(x, n, rounds_with(n)) for x in found) for n in possible}
+        chosen = min(widths, key=lambda n: widths[n])
+        has_interval = so_far >= plan.least_rounds
+        if has_interval and widths[chosen] > fmean(width(x, chosen, so_far) for x in found):
+            chosen = max(chosen, turns)  # rounds count alike, so none is better than a thin one
         # No more than settles every case by the next interim analysis.
         look = next((look for look in plan.looks if look > so_far), so_far + 1)
         enough = (n for n in counts if all(width(x, n, look) <= _wanted(x, plan) for x in found))
@@ -61,10 +64,27 @@ def pace(run: Run, done: int, turns: int, left: float) -> tuple[int, float]:
     return chosen, overhead + max(chosen * per_turn, least_timed)
 
 
+def _turn_seconds(sample: Sample, asked: int, plan: Plan) -> float:
+    """What one more turn in the plan adds to this cell's timed steps."""
+    for_long_steps = _LONG_STEPS * plan.turn_seconds
+    # They come in whole pairs, and may be a long run's, so their count says little.
+    if sample.steps == 1 and fmean(sample.turns) > for_long_steps:
+        return for_long_steps
+    return sum(sample.turns) * sample.steps / max(asked, len(sample.turns))
+
+
+def _least_timed(sample: Sample, asked: int, finished: Round) -> float:
+    """However few turns are asked for, a long step takes two, and a period all of its own."""
+    is_periodic = len(sample.turns) > asked and not finished.traces
+    return sum(sample.turns if is_periodic else sample.turns[:2]) * sample.steps
+
+
 def _wanted(noise: Noise, plan: Plan) -> float:
-    """Narrow enough to fit within the margin, or to leave 1 out."""
-    margin = math.log1p(plan.margin)
-    return _TO_SPARE * min(max(margin - noise.gap, noise.gap), math.log1p(plan.precision))
+    """Narrow enough to fit within the margin, or to leave 1 out, wherever the gap may yet lie."""
+    margin, doubt = math.log1p(plan.margin), _GAP_ERRORS * noise.gap_error
+    # A gap of half the margin is the hardest to decide.
+    gap = min(max(margin / 2, noise.gap - doubt), noise.gap + doubt)
+    return _TO_SPARE * min(max(margin - gap, gap), math.log1p(plan.precision))
 
 
 def _overhead(finished: Round) -> float:
