@@ -25,6 +25,7 @@ class Lap:
     start: int  # the number of its first timed step
     steps: int
     turns: dict[str, Timed]
+    is_crowded: bool = False  # by another program; known only in a long run
 
 
 class OpenCase:
@@ -66,6 +67,11 @@ def steps_for(times: Sequence[float], turn_seconds: float) -> int:
     return max(1, round(min(turn_seconds / statistics.geometric_mean(times), longest)))
 
 
+def rewarming_steps(steps: int) -> int:
+    """Untimed, before a turn of that many. After a thaw, caches are cold and threads asleep."""
+    return steps // 10
+
+
 def slow_steps(laps: Sequence[Lap], build: str) -> dict[int, float]:
     """The extra seconds of those that stand out, by step number."""
     medians = [usual for lap in laps if (usual := lap.turns[build].median_step)]
@@ -75,9 +81,19 @@ def slow_steps(laps: Sequence[Lap], build: str) -> dict[int, float]:
     return {
         lap.start + index: float(f"{seconds - usual:.3g}")
         for lap in laps
-        for index, seconds in sorted(lap.turns[build].slowest.items())
+        for index, seconds in _own_slowest(lap, build).items()
         if seconds > _SLOW_STEP * usual and seconds - usual > _NOTABLE * usual * lap.steps
     }
+
+
+def _own_slowest(lap: Lap, build: str) -> dict[int, float]:
+    """Less what another program may have cost them.
+
+    It slows so many steps that some would match in two long runs, and pass for periodic work.
+    """
+    turn = lap.turns[build]
+    lost = turn.waited if lap.is_crowded else 0
+    return {index: seconds - lost for index, seconds in sorted(turn.slowest.items())}
 
 
 def rounded_times(laps: Sequence[Lap], build: str) -> tuple[float, ...]:

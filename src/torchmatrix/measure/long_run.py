@@ -8,6 +8,7 @@ from statistics import median, quantiles
 
 from torchmatrix.analysis.course import Courses
 from torchmatrix.analysis.settling import LEAST_TURNS, departures
+from torchmatrix.measure.crowding import Crowding
 from torchmatrix.measure.laps import Lap, OpenCase, rounded_times, slow_steps, steps_for
 from torchmatrix.model.protocol import Turn
 from torchmatrix.model.run import Trace
@@ -52,12 +53,13 @@ def allowance_for(
 
 
 def long_run(
-    opened: OpenCase, allowance: Allowance, turn_seconds: float
+    opened: OpenCase, allowance: Allowance, turn_seconds: float, crowding: Crowding
 ) -> tuple[list[Trace], list[Lap]]:
     """Follows the first call."""
     laps: list[Lap] = []
     steps, seconds, allowed, is_cut = 1, 0.0, allowance.seconds, True
     endings = {worker: worker.script_endings for worker in opened.workers}
+    crowding.begin(opened)
     while opened.workers:
         lap = opened.lap(Turn(steps))
         if not lap.turns:
@@ -65,7 +67,7 @@ def long_run(
         if any(worker.script_endings > earlier for worker, earlier in endings.items()):
             is_cut = False  # a script's whole life has been seen
             break
-        laps.append(lap)
+        laps.append(replace(lap, is_crowded=crowding.is_crowded(opened, [lap])))
         opened.workers.reverse()
         seconds += steps * sum(turn.seconds for turn in lap.turns.values()) / len(lap.turns)
         is_enough = opened.steps_taken >= _ENOUGH_STEPS and seconds >= _ENOUGH_SECONDS

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from torchmatrix.measure.checking import check_outputs
+from torchmatrix.measure.crowding import Crowding
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.history import History
 from torchmatrix.measure.laps import GpuFullError
@@ -44,8 +45,8 @@ class Rounds:
         self._is_unchecked = not run.rounds or run.lacks_output_check
         self._memory = memory
         self._history = History(run)
-        self._wait_for_calm = True  # not on a machine that is crowded all the time
-        self._as_shipped = {build.name for build in run.builds if build.allocator == "as-shipped"}
+        self._crowding = Crowding()
+        self._not_steady = {build.name for build in run.builds if build.may_gain_by_steady}
         self._number = 0  # of the round that is being measured
         self._split: set[str] = set()  # cases that do not fit on the GPU with their sweep
 
@@ -173,7 +174,7 @@ class Rounds:
         turns = Turns(case, suspects, self._plan, shuffler, 1)
         with suppress(GpuFullError):  # the timed turns meet it too, and deal with it
             turns.begin()
-            traces = turns.long_run(allowance)
+            traces = turns.long_run(allowance, self._crowding)
             if not turns.outcomes:  # else all repeat it together, which says whose fault it is
                 self._history.add_traces(traces)
         close_cases(suspects)
@@ -220,11 +221,11 @@ class Rounds:
         try:
             turns.begin([n for n, at in places if history.is_due_cold_compile(at, self._number)])
             if allowance := self._long_run_allowance(lineup):
-                traces = lineup.named(turns.long_run(allowance))
+                traces = lineup.named(turns.long_run(allowance, self._crowding))
                 history.courses.add(traces)
             samples = turns.take(
                 history.courses.pacing(cases[0].name),
-                wait_for_calm=self._wait_for_calm,
+                self._crowding,
                 try_steady=[w.name for w in lineup.workers if self._may_try_steady(w, lineup)],
             )
         except GpuFullError:
@@ -245,7 +246,6 @@ class Rounds:
         if ran_out:
             return self._take_turns(cases, group, plan, shuffler)
         history.steps |= dict.fromkeys((case.name for case in cases), turns.steps)
-        self._wait_for_calm = turns.found_calm
         return turns, lineup.named(samples)
 
     def _long_run_allowance(self, lineup: Lineup) -> Allowance | None:
@@ -263,7 +263,7 @@ class Rounds:
         is_ours = worker.spec.frontend == "python" and lineup.case.workload.module != "command"
         is_due = self._history.is_due_steady_trial(place, self._number)
         # `explain` and `tune`, whose plans have no gate, make their own experiments.
-        return is_ours and is_due and place[0] in self._as_shipped and bool(self._plan.gate)
+        return is_ours and is_due and place[0] in self._not_steady and bool(self._plan.gate)
 
     def _estimate_memory(self, cases: Sequence[Case]) -> None:
         """One call of each sweep in its baseline alone, unless there is surely room for all."""

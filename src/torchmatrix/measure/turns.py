@@ -9,10 +9,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from torchmatrix.analysis.course import Pacing
+from torchmatrix.measure.crowding import Crowding
 from torchmatrix.measure.laps import (
     GpuFullError,
     Lap,
     OpenCase,
+    rewarming_steps,
     rounded_times,
     slow_steps,
     steps_for,
@@ -23,7 +25,6 @@ from torchmatrix.measure.worker import SETUP_LIMIT, Worker
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import (
     Close,
-    CountNeighbours,
     Failure,
     GpuReading,
     KeepFreedMemory,
@@ -34,9 +35,7 @@ from torchmatrix.model.protocol import (
 )
 from torchmatrix.model.run import Outcome, Plan, Sample, Trace, Work
 
-_PREEMPTED = 0.1  # of a turn, that some thread spent waiting for a core
 _LEAST_FREE = 0.05  # of a GPU's memory. With less, cuDNN settles for slower kernels in some builds.
-_CALM_WAIT = 2.0  # seconds of crowded turns to take again: about what a round's start costs
 _WITH_REWARMING = 0.9  # the share of a turn's steps that are timed
 _REFILLING_STEPS = 10  # after which a large CPU cache holds a step's data again
 _MANY_FAULTS = 1000  # a second. That of a huge page costs as much as hundreds of small ones.
@@ -59,7 +58,6 @@ class Turns:
         self.steps = steps
         self.phases: dict[str, float] = {}
         self.crowded_seconds = 0.0
-        self.found_calm = False
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -95,16 +93,18 @@ class Turns:
         self._first_calls = opened.lap(Turn(steps=1), "the first call").turns
         self.phases["setup"] = time.monotonic() - started
 
-    def long_run(self, allowance: Allowance) -> list[Trace]:
+    def long_run(self, allowance: Allowance, crowding: Crowding) -> list[Trace]:
         started = time.monotonic()
-        traces, self._long_laps = long_run(self._opened, allowance, self._plan.turn_seconds)
+        traces, self._long_laps = long_run(
+            self._opened, allowance, self._plan.turn_seconds, crowding
+        )
         self.phases["long runs"] = time.monotonic() - started
         if traces and traces[0].ends:
             self.steps = traces[0].counts[-1]
         return traces
 
     def take(
-        self, pacing: Pacing, *, wait_for_calm: bool = True, try_steady: Collection[str] = ()
+        self, pacing: Pacing, crowding: Crowding, *, try_steady: Collection[str] = ()
     ) -> list[Sample]:
         """`try_steady` are the builds that may be tried under the steady allocator afterwards."""
         started, opened = time.monotonic(), self._opened
@@ -116,8 +116,10 @@ class Turns:
         else:
             if pacing.period:
                 self.steps = round(self.steps / pacing.period) * pacing.period
-            # After a thaw the caches are cold and the threads asleep. A long step does not notice.
-            warm = max(1, self.steps // 10) if step_seconds < self._plan.turn_seconds else 0
+            # A long step does not notice a thaw.
+            warm = (
+                max(1, rewarming_steps(self.steps)) if step_seconds < self._plan.turn_seconds else 0
+            )
             if warm and pacing.long_rewarming:
                 warm = max(2 * self.steps, _REFILLING_STEPS)
                 # Fewer turns, so that the round takes about as long.
@@ -125,7 +127,7 @@ class Turns:
                 count = min(count, max(fewer, LEAST_TURNS))
             laps = [] if warm else self._from_long_run(pacing.settled)
             count = max(count - len(laps), min(count, 2))
-            laps += self._timed_laps(Turn(self.steps, warm), count, wait_for_calm)
+            laps += self._timed_laps(Turn(self.steps, warm), count, crowding)
         latency_laps, readings = laps, {}
         if self._case.device == "cuda":  # those turns saw only when each step was launched
             latency_laps = [opened.lap(Turn(self.steps, synchronise_each=True))]
@@ -177,7 +179,7 @@ class Turns:
         alike = [lap for lap in self._long_laps[len(self._long_laps) // 2 :] if lap.start > settled]
         alike = [lap for lap in alike if lap.steps == self.steps]
         kept = len(alike) // 2 * 2  # as many in one order as in the other
-        if not kept:
+        if not kept or any(lap.is_crowded for lap in alike[-kept:]):
             return []
         turns = (turn for lap in alike[-kept:] for turn in lap.turns.values())
         self.phases["long runs"] -= self.steps * sum(turn.seconds for turn in turns)
@@ -190,25 +192,25 @@ class Turns:
         counts = range(2, 2 * max(count, total // self.steps) + 3, 2)
         count = min(counts, key=lambda n: _misfit(total, n, self.steps))
         self.steps = max(round(total / count), 1)
-        self.found_calm = True
         return [lap for _ in range(count // 2) for lap in self._both_orders(Turn(self.steps), 2)]
 
-    def _timed_laps(self, request: Turn, count: int, wait_for_calm: bool) -> list[Lap]:
+    def _timed_laps(self, request: Turn, count: int, crowding: Crowding) -> list[Lap]:
         """Laps that another program crowded are taken again. They count only if none was calm."""
-        retake_seconds = _CALM_WAIT if wait_for_calm else 0
+        crowding.begin(self._opened)
         calm: list[Lap] = []
         crowded: list[Lap] = []
         while self._opened.workers and len(calm) < count:
-            if len(calm) + len(crowded) >= count and self.crowded_seconds >= retake_seconds:
+            patience = crowding.patience(has_calm_turns=len(calm) >= min(count, LEAST_TURNS))
+            if len(calm) + len(crowded) >= count and self.crowded_seconds >= patience:
                 break
             started = time.monotonic()
             pair = self._both_orders(request, min(count, 2))
-            if self._is_crowded(pair):
+            if crowding.is_crowded(self._opened, pair):
                 crowded += pair
                 self.crowded_seconds += time.monotonic() - started
             else:
                 calm += pair
-        self.found_calm = bool(calm)
+        crowding.found_calm = bool(calm)
         self.phases["dropped turns"] = self.crowded_seconds if calm else 0
         return calm or crowded
 
@@ -219,23 +221,6 @@ class Turns:
             self._laps.append(self._opened.lap(request))
             self._opened.workers.reverse()
         return self._laps[-count:]
-
-    def _is_crowded(self, laps: Sequence[Lap]) -> bool:
-        """True if another program took the cores.
-
-        It ignores which build was faster, so a retake cannot bias the result.
-        """
-        if not any(all(map(self._waited_for_a_core, lap.turns.values())) for lap in laps):
-            return False
-        # Builds also wait for their own threads. All are frozen now, so what runs is not theirs.
-        first = self._opened.workers[:1]
-        replies = self._opened.ask_each(
-            "a step", lambda w: w.ask(CountNeighbours(), 10), only=first
-        )
-        return any(reply.running for reply in replies.values())
-
-    def _waited_for_a_core(self, turn: Timed) -> bool:
-        return turn.waited > _PREEMPTED * turn.seconds * self.steps
 
     def _read_gpu(self) -> dict[str, GpuReading]:
         readings = self._opened.ask_each(

@@ -66,6 +66,13 @@ class BuildRecord:
         """Why a build that has CUDA cases cannot run them."""
         return self.fingerprint.gpu_problem if self.fingerprint and "cuda" in self.devices else None
 
+    @property
+    def may_gain_by_steady(self) -> bool:
+        """Not if it has chosen an allocator, or if its image or `env` has set glibc's already."""
+        found = self.fingerprint.environment if self.fingerprint else {}
+        keeps_freed = found.get("MALLOC_MMAP_MAX_") == "0" and "MALLOC_TRIM_THRESHOLD_" in found
+        return self.allocator == "as-shipped" and not keeps_freed
+
 
 @dataclass(frozen=True)
 class CaseRecord:

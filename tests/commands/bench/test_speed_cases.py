@@ -1,8 +1,11 @@
 """Real PyTorch on workloads that a median, a tuned allocator or a short process would misjudge."""
 
+from pathlib import Path
+
 import pytest
 
 from support.cli import Result, bench, called, torchmatrix, write
+from torchmatrix.store.runs import load_run
 
 PLANTED = """
     import asyncio, concurrent.futures, itertools, os, time, torch
@@ -97,6 +100,15 @@ def test_a_fresh_buffer_costs_what_it_does_as_shipped_and_the_cure_is_named(plan
     assert b["peak_memory"] == pytest.approx(a["peak_memory"], rel=0.1)
     assert b["steady_gain"] and not a["steady_gain"]
     assert "set MALLOC_MMAP_MAX_=0 and MALLOC_TRIM_THRESHOLD_=" in " ".join(result.printed.split())
+
+
+def test_the_steady_allocator_is_not_tried_where_its_variables_are_set(quick):
+    steady = "MALLOC_MMAP_MAX_: 0, MALLOC_TRIM_THRESHOLD_: 17179869184"
+    write("w.py", "import mmap\ndef setup(device): return lambda: mmap.mmap(-1, 9999).write(b'x')")
+    write("matrix.yaml", f"builds: {{a: {{{quick}}}, b: {{{quick}, env: {{{steady}}}}}}}")
+    bench("--workload", "w.py")
+    samples = load_run(Path("run")).rounds[0].samples
+    assert {s.build: s.steady_saving is not None for s in samples} == {"a": True, "b": False}
 
 
 def test_a_check_that_crashes_fails_its_cell(planted):
