@@ -11,15 +11,14 @@ from tabulate import tabulate
 
 from torchmatrix.analysis.verdicts import analyse, open_cases
 from torchmatrix.model.run import (
-    EARLY_LOOKS,
     BuildRecord,
     CaseRecord,
     Host,
-    Plan,
     Round,
     Run,
     Sample,
     default_budget,
+    todays_plan,
 )
 
 # A round's seconds for each build and each cell, as in the default suite on two cores.
@@ -95,9 +94,7 @@ def simulate(scenario: Scenario, extra: float, rng: random.Random) -> Run:
         started="",
         version="",
         host=Host("", 2, None, 0, "", ""),
-        plan=Plan(
-            default_budget(scenario.builds * scenario.cases), seed=0, early_looks=EARLY_LOOKS
-        ),
+        plan=todays_plan(default_budget(scenario.builds * scenario.cases), seed=0),
         builds=tuple(BuildRecord(name, "pip") for name in names),
         cases=tuple(CaseRecord(str(index), "", "cpu") for index in range(scenario.cases)),
         baselines={"cpu": names[0]},

@@ -8,7 +8,7 @@ from scipy import stats
 from support.runs import empty_run, simulated, with_first_round, with_round
 from torchmatrix.analysis.intervals import estimate
 from torchmatrix.analysis.verdicts import analyse, open_cases
-from torchmatrix.model.run import EARLY_LOOKS, Agreement, Outcome, Plan
+from torchmatrix.model.run import Agreement, Outcome, todays_plan
 
 CLOSING_ERROR = 0.05 * 0.85 / 2 * 0.5 * 0.8  # for speed, for cells, at the end, before a resume
 
@@ -140,14 +140,24 @@ def test_in_a_run_of_the_earlier_method_stalls_are_reported_beside_the_median():
 )
 def test_only_a_case_whose_gaps_are_all_clear_stops_at_an_early_look(times, still_open):
     run = simulated(times, noise=0.005, rounds=5)
-    early = replace(run, ended="interrupted", plan=replace(run.plan, early_looks=EARLY_LOOKS))
+    early = replace(run, ended="interrupted", plan=todays_plan(150, 0))
     assert bool(open_cases(early)) == still_open
 
 
 def test_the_looks_and_the_closing_analyses_spend_no_more_than_the_error():
-    plan = Plan(1, 0, early_looks=EARLY_LOOKS)
+    plan = todays_plan(1, 0)
     assert plan.look_share * (len(plan.looks) + 1) + plan.closing_share == pytest.approx(1)
     run = replace(simulated({"base": 1, "slow": 2}, rounds=5), ended="settled", plan=plan)
     [at_a_look] = analyse(run).comparisons
     [at_the_end] = analyse(replace(run, ended="budget")).comparisons
     assert at_a_look.low < at_the_end.low < at_the_end.high < at_a_look.high
+
+
+@pytest.mark.parametrize("builds", [2, 3, 6])
+def test_a_lone_cases_intervals_are_its_overall_ones_and_share_the_error_once(builds):
+    run = simulated(dict.fromkeys("abcdef"[:builds], 1), rounds=6)
+    analysis = analyse(replace(run, ended="budget", plan=todays_plan(150, 0)))
+    cell, overall = analysis.comparisons[0], analysis.standings[0].overall[0]
+    assert (cell.low, cell.high) == (overall.low, overall.high)
+    t = math.log(cell.high / cell.low) / 2 / (cell.noise / math.sqrt(6))
+    assert 2 * stats.t.sf(t, 5) == pytest.approx(2 * CLOSING_ERROR / math.comb(builds, 2))

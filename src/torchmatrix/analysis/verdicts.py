@@ -42,6 +42,8 @@ class _Comparer:
         error -= sweep_error
         self._cell_alpha = error / 2 / max(cells, 1)
         self._overall_alpha = error / 2 / max(overall, 1)
+        if run.plan.pools_lone_case and len(run.cases) == 1:
+            self._cell_alpha = self._overall_alpha = error / max(overall, 1)
 
     def _pairs_on(self, device: str) -> list[Pair]:
         names, baseline = self.builds[device], self.run.baselines[device]

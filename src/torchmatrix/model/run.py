@@ -23,7 +23,6 @@ Ending = Literal["settled", "budget", "interrupted"]
 
 Method = Literal["total time", "median turn"]  # what a speedup compares; format 1 has the second
 FORMAT = 2
-EARLY_LOOKS = (5, 7, 9)  # of a new run; a stored plan that names none had none
 
 
 @dataclass(frozen=True)
@@ -128,6 +127,8 @@ class Plan:
     long_run_share: float = 0.1  # of the budget, for watching one process of each cell for longer
     cost_share: float = 0.15  # of the error, for the intervals of memory, first call and import
     sweep_share: float = 0.0  # of the rest, for settings; at 0 their cases are timed apart
+    # Whether a lone case's cells and overall speedups, which are the same intervals, count once.
+    pools_lone_case: bool = False
     # Workers import torch at once to save time, but one by one in these rounds, to time the import.
     import_rounds: tuple[int, ...] = (2, 8, 9, 10, 11, 14, 28)
     gate: Gate | None = field(default_factory=Gate)  # None: no case goes on for the gate's sake
@@ -136,6 +137,11 @@ class Plan:
     def look_share(self) -> float:
         """Of the error, for one interim analysis."""
         return (1 - self.closing_share) / (len(self.looks) + bool(self.early_looks))
+
+
+def todays_plan(budget: float, seed: int) -> Plan:
+    """For a new run. Plan's defaults are the rules of stored runs that do not name their own."""
+    return Plan(budget, seed, early_looks=(5, 7, 9), pools_lone_case=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,7 @@ from torchmatrix.measure.worker import WorkerSpec
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.run import EARLY_LOOKS, Gate, Plan, Run, default_budget
+from torchmatrix.model.run import Gate, Plan, Run, default_budget, todays_plan
 from torchmatrix.runner.collection import with_tests
 from torchmatrix.runner.hub import download_model
 from torchmatrix.runner.measurement import Measurement
@@ -46,9 +46,8 @@ class Runner:
     found_steps: dict[str, str] = field(default_factory=dict)  # of scripts, by workload
 
     def new_plan(self, budget: float, gate: Gate | None) -> Plan:
-        seed = secrets.randbits(32)
-        allocator = self.launcher.allocator
-        return Plan(budget, seed, early_looks=EARLY_LOOKS, allocator=allocator, gate=gate)
+        plan = todays_plan(budget, seed=secrets.randbits(32))
+        return replace(plan, allocator=self.launcher.allocator, gate=gate)
 
     def quick_plan(self, budget: float) -> Plan:
         """For one of several runs of a command, each about a gap that is expected to be large."""
