@@ -15,6 +15,7 @@ _BLAS = re.compile(r"aten::(add|badd)?b?m[mv]_?|aten::v?dot")
 _ON_BLAS = re.compile(r"slow_conv|thnn_conv|flash_attention_for_cpu")
 _NAMES = {"mkl": "MKL", "openblas": "OpenBLAS", "blis": "BLIS"}
 _KEPT = 8
+_FAR_SLOWER = 1.25  # more than one operator varies between processes
 
 
 def gaps(run: Run, comparisons: Sequence[Comparison]) -> Iterator[Gap]:
@@ -31,15 +32,34 @@ def gaps(run: Run, comparisons: Sequence[Comparison]) -> Iterator[Gap]:
         def library(profile: Profile, inner: str) -> str:
             return _library(builds[profile.build], profile, inner, profile.case in on_gpu)
 
-        # The profiler slows a step down, and a gap that it has hidden cannot be split.
-        is_seen = math.log(slow.seconds / fast.seconds) > math.log(factor) / 3
-        split = [_parts(slow, fast, library, by_shape=b) if is_seen else () for b in (False, True)]
+        is_seen = shows_gap(slow, fast, factor)
+        whole = slow.seconds - fast.seconds if is_seen else slow.seconds * (1 - 1 / factor)
+        split = [_parts(slow, fast, whole, library, by_shape=b) for b in (False, True)]
+        if not is_seen:
+            split = [tuple(filter(_stands_out, parts)) for parts in split]
         yield Gap(found.case, slow, fast, factor, split[0], split[1], kernel_changes(slow, fast))
 
 
+def shows_gap(slow: Profile, fast: Profile, factor: float) -> bool:
+    """The profiler slows a step down, and its one process has its own luck. Both can hide a gap."""
+    return math.log(slow.seconds / fast.seconds) > math.log(factor) / 3
+
+
+def _stands_out(part: Part) -> bool:
+    """Whether an operator explains a gap that the noise of all the others has hidden."""
+    is_far_slower = part.slow_seconds > _FAR_SLOWER * part.fast_seconds
+    return part.operator != OUTSIDE and is_far_slower and part.share > 0.5
+
+
 def _parts(
-    slow: Profile, fast: Profile, library: Callable[[Profile, str], str], *, by_shape: bool
+    slow: Profile,
+    fast: Profile,
+    whole: float,
+    library: Callable[[Profile, str], str],
+    *,
+    by_shape: bool,
 ) -> tuple[Part, ...]:
+    """`whole` is the gap in seconds."""
     sides = _grouped(slow, by_shape), _grouped(fast, by_shape)
     parts: dict[tuple[str, ...], Part] = {}
     for key in {**sides[0], **sides[1]}:
@@ -47,7 +67,7 @@ def _parts(
         inner = [
             max(side[key], key=lambda o: o.seconds).inner if side[key] else "" for side in sides
         ]
-        share = (seconds[0] - seconds[1]) / (slow.seconds - fast.seconds)
+        share = (seconds[0] - seconds[1]) / whole
         name = inner[0] if inner[0] == inner[1] != "" else key[0]
         libraries = library(slow, inner[0]), library(fast, inner[1])
         # A layer's forward and backward pass may both come down to one operator.

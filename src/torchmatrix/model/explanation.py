@@ -48,6 +48,6 @@ class Gap:
     slow: Profile
     fast: Profile
     factor: float
-    operators: tuple[Part, ...]  # largest first; none if the profiles do not show the gap
+    operators: tuple[Part, ...]  # largest first; few or none if the profiles do not show the gap
     shapes: tuple[Part, ...]
     kernels: tuple[KernelChange, ...] = ()  # on a GPU, the largest differences first

@@ -51,6 +51,17 @@ def test_an_operator_that_no_setting_explains_is_located_and_not_confirmed():
     assert "BLAS openblas against mkl" in report and "torchmatrix explain a b" in report
 
 
+@pytest.mark.parametrize(
+    ("mm", "said"),
+    [(3.1, "all of the gap is aten::mm"), (2.4, "the profiler finds no operator")],
+    ids=["far slower", "within the noise"],
+)
+def test_an_operator_that_stands_out_is_named_where_the_profiles_totals_hide_the_gap(mm, said):
+    run = simulated({"a": 1, "b": 1.07}, noise=0)
+    run = replace(run, profiles=(profile("a", 2, rest=8), profile("b", mm, rest=10 - mm)))
+    assert said in markdown(run, analyse(run))
+
+
 def test_a_confirmed_cause_is_named_without_the_libraries():
     conclusion, _ = explained(Experiment(THREADS, 0.97, 0.9, 1.04), Experiment(Factor("oneDNN")))
     assert "The cause is the thread count (1 against 2)" in conclusion

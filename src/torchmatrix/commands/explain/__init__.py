@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
+from torchmatrix.analysis.gaps import shows_gap
 from torchmatrix.analysis.verdicts import analyse, open_cases
 from torchmatrix.arguments.flags import Flag
 from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, budget_flag, out_flag
@@ -91,7 +92,8 @@ def _measure_gap(
         # A profile is one process of each build, whose luck can hide a gap that many rounds show.
         for _ in range(_PROFILE_TRIES):
             measurement.profile(0, _PROFILE_TURNS)
-            is_hidden = any(not gap.operators for gap in analyse(measurement.run).gaps)
+            gaps = analyse(measurement.run).gaps
+            is_hidden = not all(shows_gap(gap.slow, gap.fast, gap.factor) for gap in gaps)
             if not is_hidden or measurement.seconds > seconds:
                 break
         return measurement.run, measurement.seconds
