@@ -31,6 +31,7 @@ class Case:
         self.work: dict[str, Any] = {"optimised": False if request.extension else None}
         self.roots: Roots = []
         self.figures: list[float] = []  # that the steps have printed
+        self.setup_drew: bool | None = None  # any random number, if it was watched
         self._memory_at_start = memory.allocated("VmRSS")
 
     def open(self) -> Steps[None]:

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any, Callable, NoReturn
 
-from . import cores, libtorch, memory, profiling, protocol, warned
+from . import cores, draws, libtorch, memory, profiling, protocol, warned
 from .case import Case, Steps
 from .failures import failure_of
 from .fingerprint import fingerprint
@@ -80,7 +80,13 @@ def _open(request: protocol.Open, pipe: Pipe) -> Steps[tuple[Case, Answer]]:
         answer = Replayer(case).answer
     elif request.checking:
         answer = Check(case).answer
-    yield from case.open()
+    if request.watch_setup and type(case) is FunctionCase:  # a script has no setup of its own
+        drawn: list[tuple[float, ...]] = []
+        with draws.watched(case.device, drawn):
+            yield from case.open()
+        case.setup_drew = bool(drawn)
+    else:
+        yield from case.open()
     return case, answer
 
 

@@ -68,6 +68,7 @@ class Check:
             stream=position,
             draws=tuple(drawn),
             warnings=tuple(warned.seen),
+            setup_drew=case.setup_drew,
         )
 
     def _adopt(self, roots: Roots) -> None:

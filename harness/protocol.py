@@ -214,6 +214,7 @@ class Open(Request[Opened]):
     recording: bool = False  # for the calls that its steps make
     found_step: str | None = None  # of a script. Without it, the reply says which it is.
     cold: bool = False  # torch.compile is to find nothing in its cache
+    watch_setup: bool = False  # for whether it draws random numbers
 
 
 # What the child does with its open case.
@@ -311,6 +312,7 @@ class CheckedStep:
     stream: str | None = None  # where torch's generators stand, if the step moved them
     draws: tuple[tuple[float, ...], ...] = ()  # a sample of each random operator's result
     warnings: tuple[str, ...] = ()  # all so far
+    setup_drew: bool | None = None  # any random number, if it was watched
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,14 @@ class _Checker:
         running = [worker for worker in workers if worker.is_running]
         opened, failures = _replies(
             {
-                w: w.open(case, checking=True, recording=False, cold=False, **options)
+                w: w.open(
+                    case,
+                    checking=True,
+                    recording=False,
+                    cold=False,
+                    watch_setup=how.watch_setup,
+                    **options,
+                )
                 for w in running
             }
         )

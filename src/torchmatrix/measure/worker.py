@@ -94,6 +94,7 @@ class Worker:
         checking: bool,
         recording: bool = False,
         cold: bool = False,
+        watch_setup: bool = False,
         **options: Value,
     ) -> Callable[[], Opened]:
         """Starts a fresh child on setting a case up. Gives a function that waits for that."""
@@ -115,9 +116,16 @@ class Worker:
             recording=recording,
             found_step=spec.found_steps.get(workload.name),
             cold=cold,
+            watch_setup=watch_setup,
         )
         self._reopen = partial(
-            self.open, case, checking=checking, recording=recording, cold=False, **options
+            self.open,
+            case,
+            checking=checking,
+            recording=recording,
+            cold=False,
+            watch_setup=watch_setup,
+            **options,
         )
         limit = max(SETUP_LIMIT, case.time_limit)
         if workload.module != "loop" or request.found_step:

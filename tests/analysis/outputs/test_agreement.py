@@ -31,6 +31,10 @@ def take(*steps, precisions=(), **fields):
     return Take(tuple(CheckedStep(each, **fields) for each in leaves), frozenset(precisions))
 
 
+def from_setup(x, **fields):
+    return take([1, x], inputs={"x": (x,)}, **fields)
+
+
 def changed(values, at, to):
     values = np.array(values)
     values[at] = to
@@ -79,6 +83,8 @@ def kinds(*takes, **reruns):
         (take([1, 2], stream="a"), take([1, 5], stream="a"), "differs"),
         (take([1, 2], stream="a"), take([1, 5], stream="b"), "not comparable"),
         (take([1, 2], inputs={"x": (1.0,)}), take([1, 5], inputs={"x": (2.0,)}), "not comparable"),
+        (from_setup(1.0, setup_drew=True), from_setup(2.0, setup_drew=False), "not comparable"),
+        (from_setup(1.0, setup_drew=False), from_setup(2.0, setup_drew=False), "differs"),
         (take(()), take(()), "not comparable"),
     ],
 )

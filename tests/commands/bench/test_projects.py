@@ -11,9 +11,11 @@ OWN_FILES = """
     import glob, os, torch
 
     def setup(device, use):
+        x = torch.ones(4) * ord(os.environ["SIDE"])
+
         def cached():
             if not os.path.exists("features.cache"):
-                torch.save(torch.ones(4) * ord(os.environ["SIDE"]), "features.cache")
+                torch.save(x, "features.cache")
             return torch.load("features.cache")
 
         found = {
@@ -44,7 +46,9 @@ def test_a_workload_sees_its_folder_mounts_and_models_and_no_other_builds_files(
     write("matrix.yaml", f"builds: {{{builds}}}\nmounts: outside\nworkloads: {workload}")
     result = bench()
     assert {use: result.cell("b", use)["timing"]["work"]["samples"] for use in expected} == expected
-    assert result.cell("b", "cache")["agreement"]["kind"] == "differs"
+    cached = result.cell("b", "cache")["agreement"]
+    assert cached["kind"] == "differs"
+    assert cached["reason"].endswith("setup already gives x other values")
     assert not Path("work/features.cache").exists()
 
 

@@ -33,6 +33,7 @@ class Retake:
 
     nudge: float = 0.0
     watch_draws: bool = False
+    watch_setup: bool = False
     in_float64: bool = False
 
 
@@ -50,6 +51,7 @@ class _Pair:
     disputes: list[Deviation]
     open_points: list[str] = field(default_factory=list)  # why it cannot be said to agree
     rounding: list[Deviation] = field(default_factory=list)  # disputes that rounding explains
+    other_input: str | None = None  # that setup computes differently, with no random number
 
     @property
     def is_lossy(self) -> bool:
@@ -107,6 +109,8 @@ class _Judge:
         off = None if pair.is_lossy else self._off_the_reference(pair)
         if off is None:
             reason = wording.summary(pair.disputes, pair.names)
+            if pair.other_input:
+                reason += f"; setup already gives {pair.other_input} other values"
             return [self._agreement(pair, build, "differs", reason, pair.disputes)]
         found = [
             self._agreement(pair, name, "wrong", wording.summary(each, (name, "float64")), each)
@@ -158,9 +162,19 @@ class _Judge:
     def _by_inputs(self, pair: _Pair) -> None:
         again = self.rerun(pair.names[1], Retake())
         unset = differing_inputs(again, pair.theirs) if again else []  # as from torch.empty
-        if names := [n for n in differing_inputs(pair.ours, pair.theirs) if n not in unset]:
+        names = [n for n in differing_inputs(pair.ours, pair.theirs) if n not in unset]
+        if not names:
+            return
+        if pair.is_lossy or any(self._setup_may_draw(build) for build in pair.names):
             pair.open_points.insert(0, f"setup gives {names[0]} other values in the two builds")
             pair.disputes = []
+        else:
+            pair.other_input = names[0]
+
+    def _setup_may_draw(self, build: str) -> bool:
+        """If it draws no random number, other inputs are a result of the build like any other."""
+        watched = self.rerun(build, Retake(watch_setup=True))
+        return watched is None or watched.steps[0].setup_drew is not False
 
     def _by_rounding(self, pair: _Pair) -> None:
         if not pair.is_lossy:
