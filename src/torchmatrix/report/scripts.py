@@ -35,6 +35,6 @@ def _loop(case: str, step: str, timed: dict[str, Timing], *, is_checked: bool) -
     starts = ", ".join(f"{duration(t.first_call)} in {build}" for build, t in timed.items())
     dropout = " Outputs were compared with dropout off." if is_checked else ""
     return (
-        f"A step of {case} ends with {what}; --step names another. Start-up, to the end of the "
-        f"first step, is not in the verdict: {starts}.{dropout}"
+        f"A step of {case} ends with {what}; --step names another. Start-up is not in the "
+        f"verdict. Without torch's own imports, it takes {starts}.{dropout}"
     )
