@@ -47,6 +47,8 @@ def check_outputs(
         takes = {name: take for name, take in found.items() if isinstance(take, Take)}
 
         def rerun(build: str, how: Retake, keys: Collection[Key]) -> Take | None:
+            if how.watch_setup and case.workload.module in ("loop", "pytest"):
+                return None  # only a function has a setup to watch
             again = checker.take([by_name[build]], how, keys.__contains__).get(build)
             return again if isinstance(again, Take) else None
 

@@ -118,21 +118,21 @@ class Worker:
             cold=cold,
             watch_setup=watch_setup,
         )
-        self._reopen = partial(
+        again = partial(
             self.open,
             case,
             checking=checking,
             recording=recording,
-            cold=False,
+            cold=cold,
             watch_setup=watch_setup,
             **options,
         )
+        self._reopen = partial(again, cold=False)
         limit = max(SETUP_LIMIT, case.time_limit)
         if workload.module != "loop" or request.found_step:
             return self.send(request, limit)
         scouting = self.send(replace(request, checking=False, recording=False), limit)
-        reopen = partial(self.open, case, checking=checking, recording=recording, cold=cold)
-        return partial(self._open_after, scouting, workload, partial(reopen, **options))
+        return partial(self._open_after, scouting, workload, again)
 
     def _open_after(
         self,
