@@ -59,6 +59,22 @@ def test_unsure_says_how_many_more_rounds_would_settle_it():
     assert 5 < found.more_rounds < 300
 
 
+@pytest.mark.parametrize("gap", [0, 0.01, 0.025, 0.04])
+def test_a_run_that_is_resumed_for_its_most_rounds_is_decided_wherever_the_gap_lies(gap):
+    def extended(run, count, gap):
+        for number in range(count):
+            time = math.exp((0.025 if number % 2 else -0.025) - gap)
+            run = with_round(run, lambda build, _, time=time: time if build == "other" else 1)
+        return run
+
+    run = extended(empty_run(["base", "other"]), 8, 0.025)
+    [found] = analyse(run).comparisons
+    assert found.verdict == "unsure"
+    assert found.more_rounds <= found.most_rounds < 40
+    resumed = extended(replace(run, resumed=1), found.most_rounds, gap)
+    assert verdicts(resumed)["other"] != "unsure"
+
+
 @pytest.mark.parametrize(
     ("time", "verdict", "rounds"), [(1, "same", 32), (1.2, "slower", 32), (2, "slower", 12)]
 )

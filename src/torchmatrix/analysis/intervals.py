@@ -68,15 +68,20 @@ def compare(
     speedup = math.exp(found.mean)
     noise = found.error * math.sqrt(rounds) if rounds > 1 else None
     if rounds < plan.least_rounds:
-        more = plan.least_rounds - rounds
+        lacking = plan.least_rounds - rounds
         return Comparison(
-            build, baseline, subject, speedup, None, None, "unsure", rounds, more, noise
+            build, baseline, subject, speedup, None, None, "unsure", rounds, lacking, noise
         )
     bounds = found.bounds(quantile(found.freedom, alpha * _share(found, run)))
     verdict = verdict_of(*bounds, plan.margin)
     low, high = (math.exp(min(end, 700)) for end in bounds)
-    needed = _more_rounds(found, alpha * _closing(run, 1), plan) if verdict == "unsure" else None
-    return Comparison(build, baseline, subject, speedup, low, high, verdict, rounds, needed, noise)
+    more = most = None
+    if verdict == "unsure":
+        # A resumed run has less of the error to spend, so its first rounds may not narrow anything.
+        more, most = _rounds_to_settle(found, alpha * _closing(run, 1), plan)
+    return Comparison(
+        build, baseline, subject, speedup, low, high, verdict, rounds, more, noise, most_rounds=most
+    )
 
 
 def _share(found: Estimate, run: Run) -> float:
@@ -110,11 +115,18 @@ def verdict_of(low: float, high: float, margin: float) -> Verdict:
     return "faster" if low > 0 else "slower" if high < 0 else "unsure"
 
 
-def _more_rounds(found: Estimate, alpha: float, plan: Plan) -> int | None:
-    """If the estimate and the noise stay as they are."""
+def _rounds_to_settle(found: Estimate, alpha: float, plan: Plan) -> tuple[int | None, int | None]:
+    """How many more if the estimate stays where it is, and how many wherever it goes.
+
+    Both suppose that the noise stays as it is. None stands for more than a run can have.
+    """
     done = total = min(found.counts)
+    more = None
     while (total := max(total + 1, round(total * 1.1))) <= plan.looks[-1]:
-        bounds = found.bounds(quantile(total - 1, alpha), math.sqrt(done / total))
-        if verdict_of(*bounds, plan.margin) != "unsure":
-            return total - done
-    return None
+        low, high = found.bounds(quantile(total - 1, alpha), math.sqrt(done / total))
+        if more is None and verdict_of(low, high, plan.margin) != "unsure":
+            more = total - done
+        # No wider than the margin, it is inside that or clear of 1.
+        if high - low <= math.log1p(plan.margin):
+            return more, total - done
+    return more, None

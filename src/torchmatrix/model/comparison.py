@@ -26,6 +26,7 @@ class Comparison:
     more_rounds: int | None = None  # that would settle an `unsure`; None if too many to say
     noise: float | None = None  # SD of the log-ratio between rounds
     with_stalls: float | None = None  # beside a median's speedup, that by total time if another
+    most_rounds: int | None = None  # as `more_rounds`, but wherever the true speedup lies
 
 
 def decided(comparisons: Iterable[Comparison]) -> list[Comparison]:

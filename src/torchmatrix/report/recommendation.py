@@ -18,6 +18,7 @@ from torchmatrix.report.page import Block, Bullets, Strong
 from torchmatrix.report.why import export_command
 
 _TIE_BREAKING = 1.25  # the ratio from which memory, start-up or size is worth a word
+_WORTH_A_RANGE = 0.8  # its lower end ÷ its upper one, at most
 _FAULTS = {
     "nan": "it returns NaN",
     "wrong": "its results are wrong",
@@ -226,14 +227,13 @@ def _more_time(run: Run, leads: Sequence[Comparison], folder: str) -> Iterator[s
         return
     budget = 10 * math.ceil(most * each / 10)
     unit, seconds = ("minutes", 60) if budget > 120 else ("seconds", 1)
-    span = f"{max(int(fewest * each / seconds), 1)} to {math.ceil(budget / seconds)} more {unit}"
+    low, high = max(int(fewest * each / seconds), 1), math.ceil(budget / seconds)
+    span = f"{low} to {high}" if low < _WORTH_A_RANGE * high else f"about {high}"
     command = shlex.join(["torchmatrix", "bench", "--resume", folder, "--budget", str(budget)])
-    yield f"To tell them apart, allow {span}: {command}"
+    yield f"To tell them apart, allow {span} more {unit}: {command}"
 
 
 def _most_rounds(run: Run, lead: Comparison) -> int:
-    """Until the interval is no wider than the margin: then it is inside that, or clear of 1."""
-    if lead.low is None or lead.high is None:
+    if lead.low is None:
         return run.plan.looks[0] - lead.rounds
-    too_wide = math.log(lead.high / lead.low) / math.log1p(run.plan.margin)
-    return max(min(math.ceil(lead.rounds * too_wide**2), run.plan.looks[-1]) - lead.rounds, 1)
+    return lead.most_rounds or max(run.plan.looks[-1] - lead.rounds, 1)
