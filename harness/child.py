@@ -80,7 +80,7 @@ def _open(request: protocol.Open, pipe: Pipe) -> Steps[tuple[Case, Answer]]:
         answer = Replayer(case).answer
     elif request.checking:
         answer = Check(case).answer
-    if request.watch_setup and type(case) is FunctionCase:  # a script has no setup of its own
+    if request.watch_setup:
         drawn: list[tuple[float, ...]] = []
         with draws.watched(case.device, drawn):
             yield from case.open()
