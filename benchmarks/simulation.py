@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from tabulate import tabulate
 
@@ -24,6 +25,9 @@ from torchmatrix.model.run import (
 # A round's seconds for each build and each cell, as in the default suite on two cores.
 BUILD_SECONDS, CELL_SECONDS = 1.5, 0.8
 SD = 0.03 / math.sqrt(2)  # of each build, so that a round's ratio has 3%
+TURNS = 10  # of a round that has stalls
+STALL = (1 / 3, 2)  # the least and the most, in turns
+_BUDGETS = {32: 150, 12: 56}  # the seconds that buy so many rounds of one case
 Noise = Callable[[random.Random, int], float]  # a log-time, given the round
 
 
@@ -53,6 +57,10 @@ def calm(rng: random.Random, _round: int) -> float:
     return rng.gauss(0, SD / 2)
 
 
+def stall(rng: random.Random, share: float) -> float:
+    return rng.uniform(*STALL) if rng.random() < share else 0
+
+
 @dataclass(frozen=True)
 class Scenario:
     base: Noise
@@ -60,6 +68,13 @@ class Scenario:
     excess: float = 0.0  # the log of the mean time under `other` ÷ that under `base`
     builds: int = 2
     cases: int = 1
+    stalls: float = 0.0  # the share of every build's turns that the machine stalls
+    own_stalls: float = 0.0  # and of those that every build but the baseline does itself
+    budget: float | None = None  # None: the default
+
+    @property
+    def is_identical(self) -> bool:
+        return self.other is None and not self.own_stalls
 
 
 SCENARIOS = {
@@ -75,6 +90,23 @@ SCENARIOS = {
         )
         for share in (0.5, 0.25, 0.1)
     },
+    **{
+        f"the machine stalls 3% of turns, {rounds} rounds": Scenario(
+            normal, stalls=0.03, budget=budget
+        )
+        for rounds, budget in _BUDGETS.items()
+    },
+    **{
+        f"one build also stalls {share:.0%}, {rounds} rounds": Scenario(
+            normal,
+            excess=math.log(1 + share * fmean(STALL)),
+            stalls=0.03,
+            own_stalls=share,
+            budget=budget,
+        )
+        for share in (0.08, 0.05)
+        for rounds, budget in _BUDGETS.items()
+    },
     "the default suite": Scenario(normal, builds=3, cases=3),
     "200 cells": Scenario(heavy, builds=5, cases=50),
 }
@@ -83,18 +115,19 @@ SCENARIOS = {
 @dataclass(frozen=True)
 class Rates:
     false_verdicts: float | None  # None where the builds are not identical
-    same: float | None
+    same: float | None  # a wrong verdict where one build has stalls of its own
     found: float
     covered: float
 
 
 def simulate(scenario: Scenario, extra: float, rng: random.Random) -> Run:
     names = [f"build{index}" for index in range(scenario.builds)]
+    budget = scenario.budget or default_budget(scenario.builds * scenario.cases)
     run = Run(
         started="",
         version="",
         host=Host("", 2, None, 0, "", ""),
-        plan=todays_plan(default_budget(scenario.builds * scenario.cases), seed=0),
+        plan=todays_plan(budget, seed=0),
         builds=tuple(BuildRecord(name, "pip") for name in names),
         cases=tuple(CaseRecord(str(index), "", "cpu") for index in range(scenario.cases)),
         baselines={"cpu": names[0]},
@@ -105,13 +138,23 @@ def simulate(scenario: Scenario, extra: float, rng: random.Random) -> Run:
             return math.exp(scenario.base(rng, number))
         return math.exp((scenario.other or scenario.base)(rng, number)) * (1 + extra)
 
+    def turns(build: str, number: int) -> tuple[float, ...]:
+        usual = seconds(build, number)
+        if not scenario.stalls:
+            return (usual,)
+        own = 0 if build == names[0] else scenario.own_stalls
+        return tuple(
+            usual * (math.exp(rng.gauss(0, SD)) + stall(rng, scenario.stalls) + stall(rng, own))
+            for _ in range(TURNS)
+        )
+
     looks = (*run.plan.early_looks, *run.plan.looks)
     left, wanted, counts = run.plan.budget, open_cases(run), Counter[str]()
     while (
         wanted and (left := left - len(names) * (BUILD_SECONDS + CELL_SECONDS * len(wanted))) >= 0
     ):
         number = len(run.rounds) + 1
-        samples = (Sample(b, case, (seconds(b, number),), 1, 1) for case in wanted for b in names)
+        samples = (Sample(b, case, turns(b, number), 1, 1) for case in wanted for b in names)
         run = replace(run, rounds=(*run.rounds, Round(number, 1, tuple(samples))))
         counts.update(wanted)
         if any(counts[case] in looks for case in wanted):  # else none can retire
@@ -137,10 +180,9 @@ def rates(scenario: Scenario, runs: int, seed: int = 0) -> Rates:
         if not extra:
             shown = [*analysis.comparisons, *standing.overall, standing.lead]
             false += any(each and each.verdict in ("faster", "slower") for each in shown)
-    is_identical = scenario.other is None
     return Rates(
-        false / runs if is_identical else None,
-        sum(same) / len(same) if is_identical else None,
+        false / runs if scenario.is_identical else None,
+        sum(same) / len(same) if scenario.other is None else None,
         sum(found) / len(found),
         sum(covered) / len(covered),
     )

@@ -29,6 +29,7 @@ class Samples:
         self._courses = Courses(
             (t for finished in run.rounds for t in finished.traces), peers_of(run)
         )
+        self._plan = run.plan
         self._by_median = run.plan.method == "median turn"
         self._profiles = {(profile.build, profile.case): profile for profile in run.profiles}
         self._baselines = {case.name: run.baselines[case.device] for case in run.cases}
@@ -71,7 +72,7 @@ class Samples:
         }
         if any(sample.figures for rounds in cells.values() for sample in rounds.values()):
             return {name: self.times(*place) for name, place in places.items()}
-        return step_times(cells, reference)
+        return step_times(cells, reference, self._plan)
 
     def _times_of(self, case: str) -> dict[str, Times]:
         cells, baseline = self._rounds[case], self._baselines[case]
@@ -85,7 +86,7 @@ class Samples:
                 build: {n: statistics.median(sample.turns) for n, sample in rounds.items()}
                 for build, rounds in cells.items()
             }
-        times = step_times(cells, baseline)
+        times = step_times(cells, baseline, self._plan)
         for build, rounds in cells.items():
             for number, sample in rounds.items():
                 # Timed in another group, it is scaled by how the baseline fared in each.

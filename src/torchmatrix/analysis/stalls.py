@@ -4,21 +4,21 @@ import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 
-from torchmatrix.model.run import Sample
+from torchmatrix.model.run import Plan, Sample
 
 ByRound = Mapping[int, Sample]
 Times = dict[int, float]  # by round
 
-_STALL = (
-    1.2  # a turn's time ÷ what the build's other turns, and the other builds, lead one to expect
-)
+# A turn's time ÷ what the build's other turns, and the other builds, lead one to expect.
+_STALL = 1.2
 _NOTABLE = 0.015  # of a build's time
+_ONE_ROUND = 2 / 3  # of that, at most, so that a single large stall is the machine's
 _LEAST_T = 1.7  # which one or two large stalls in a dozen rounds do not reach
 
 
-def step_times(cells: Mapping[str, ByRound], baseline: str) -> dict[str, Times]:
+def step_times(cells: Mapping[str, ByRound], baseline: str, plan: Plan) -> dict[str, Times]:
     """For each build of one case."""
     whole = {b: {n: fmean(s.turns) for n, s in rounds.items()} for b, rounds in cells.items()}
     if all(len(s.turns) < 4 for rounds in cells.values() for s in rounds.values()):
@@ -33,9 +33,10 @@ def step_times(cells: Mapping[str, ByRound], baseline: str) -> dict[str, Times]:
     for (number, _), turns in plain.items():
         for build, stalled in _stalled_seconds(turns).items():
             calm[build][number] -= stalled
-    # Stalls at random steps are a build's own too if it has more of them than another build.
+    # Stalls at random steps may be a build's own too, if it has more of them than another build.
     reference = baseline if baseline in cells else next(iter(cells))
-    if any(_stalls_differ(whole, calm, build, reference) for build in cells):
+    must_count = _is_uneven if plan.counts_uneven_stalls else _is_beyond_chance
+    if any(must_count(_stall_gaps(whole, calm, build, reference)) for build in cells):
         return whole
     return calm
 
@@ -78,15 +79,26 @@ def _stalled_seconds(turns: Mapping[str, Sequence[float]]) -> dict[str, float]:
     return stalled
 
 
-def _stalls_differ(
+def _stall_gaps(
     whole: Mapping[str, Times], calm: Mapping[str, Times], build: str, other: str
-) -> bool:
-    gaps = [
+) -> list[float]:
+    """For each round, how much more of its time `build` lost to stalls than `other` did."""
+    return [
         calm[other][n] / whole[other][n] - calm[build][n] / whole[build][n]
         for n in whole[build].keys() & whole[other].keys()
     ]
+
+
+def _is_uneven(gaps: Sequence[float]) -> bool:
+    """Chance may be the cause. But a few rounds cannot tell, and the interval must show that."""
+    limit = _NOTABLE * len(gaps)
+    most = _ONE_ROUND * limit
+    return abs(math.fsum(min(max(gap, -most), most) for gap in gaps)) > limit
+
+
+def _is_beyond_chance(gaps: Sequence[float]) -> bool:
+    """The rule of stored runs whose plan lacks `counts_uneven_stalls`."""
     if len(gaps) < 2:
         return False
-    mean = fmean(gaps)
-    error = math.sqrt(sum((gap - mean) ** 2 for gap in gaps) / (len(gaps) - 1) / len(gaps))
-    return abs(mean) > max(_NOTABLE, _LEAST_T * error)
+    error = stdev(gaps) / math.sqrt(len(gaps))
+    return abs(fmean(gaps)) > max(_NOTABLE, _LEAST_T * error)

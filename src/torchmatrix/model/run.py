@@ -129,6 +129,8 @@ class Plan:
     sweep_share: float = 0.0  # of the rest, for settings; at 0 their cases are timed apart
     # Whether a lone case's cells and overall speedups, which are the same intervals, count once.
     pools_lone_case: bool = False
+    # Whether stalls count once the builds lost unlike shares to them, or only beyond chance.
+    counts_uneven_stalls: bool = False
     # Workers import torch at once to save time, but one by one in these rounds, to time the import.
     import_rounds: tuple[int, ...] = (2, 8, 9, 10, 11, 14, 28)
     gate: Gate | None = field(default_factory=Gate)  # None: no case goes on for the gate's sake
@@ -141,7 +143,9 @@ class Plan:
 
 def todays_plan(budget: float, seed: int) -> Plan:
     """For a new run. Plan's defaults are the rules of stored runs that do not name their own."""
-    return Plan(budget, seed, early_looks=(5, 7, 9), pools_lone_case=True)
+    return Plan(
+        budget, seed, early_looks=(5, 7, 9), pools_lone_case=True, counts_uneven_stalls=True
+    )
 
 
 @dataclass(frozen=True, slots=True)

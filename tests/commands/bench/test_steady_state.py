@@ -5,6 +5,7 @@ import math
 import random
 import statistics
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +24,9 @@ def run(monkeypatch, capsys, own_cache):
     """`a` and `b` give a step's seconds from its number."""
     monkeypatch.setitem(sys.modules, "vl_convert", None)
     monkeypatch.setattr("secrets.randbits", lambda _: 0)
+    # The clock sets each round's turns, so with a real one no seed would repeat a run.
+    clock = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
 
     def run(a, b, *flags, stalls=0.03, seed=0, status=0, workload="own.py", cold_steps=0):
         rng, drift = random.Random(seed), [0.0]
@@ -44,6 +48,7 @@ def run(monkeypatch, capsys, own_cache):
                     times = [1.5 * each for each in times[:cold]] + times[cold:]
                 if rng.random() < stalls:
                     times[rng.randrange(len(times))] += rng.uniform(10 * MS, 60 * MS)
+                clock[0] += sum(times)
                 slowest = dict(heapq.nlargest(4, enumerate(times), key=lambda pair: pair[1]))
                 mean, median = statistics.fmean(times), statistics.median_low(times)
                 timed = protocol.Timed(mean, 0, 0, {}, 1, None, median_step=median, slowest=slowest)
