@@ -96,6 +96,7 @@ SCENARIOS = {
         )
         for rounds, budget in _BUDGETS.items()
     },
+    "the machine stalls 8% of turns, 32 rounds": Scenario(normal, stalls=0.08),
     **{
         f"one build also stalls {share:.0%}, {rounds} rounds": Scenario(
             normal,
