@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from dataclasses import replace
 from typing import Any, Callable, NoReturn
 
-from . import cores, draws, libtorch, memory, profiling, protocol, warned
+from . import container, cores, draws, libtorch, memory, profiling, protocol, warned
 from .case import Case, Steps
+from .command_case import CommandCase
 from .failures import failure_of
 from .fingerprint import fingerprint
 from .function_case import FunctionCase
@@ -16,6 +18,7 @@ from .loop_case import LoopCase
 from .outputs import Check
 from .pipe import Pipe
 from .pytest_case import PytestCase
+from .throwaway import Throwaway
 from .timing import read_gpu, turn
 
 Answer = Callable[[protocol.Request[Any]], Steps[object]]
@@ -25,8 +28,8 @@ _KINDS: dict[str | None, type[Case]] = {"loop": LoopCase, "pytest": PytestCase}
 _SHAREABLE = ("torch._dynamo",)
 
 
-def serve(pipe: Pipe) -> NoReturn:
-    answers = _answers(pipe)
+def serve(pipe: Pipe, slot: int) -> NoReturn:
+    answers = _answers(pipe, slot)
     program = next(answers)  # only a script or a test gets past this line; see case.py
     try:
         program(functools.partial(next, answers))
@@ -36,7 +39,7 @@ def serve(pipe: Pipe) -> NoReturn:
         answers.throw(ending)
 
 
-def _answers(pipe: Pipe) -> Steps[NoReturn]:
+def _answers(pipe: Pipe, slot: int) -> Steps[NoReturn]:
     """The first request opens a case, or asks for the fingerprint. Later ones use that case."""
     answer: Answer | None = None
     line = pipe.receive()
@@ -47,7 +50,7 @@ def _answers(pipe: Pipe) -> Steps[NoReturn]:
             if isinstance(request, protocol.Probe):
                 reply = fingerprint(request)
             elif isinstance(request, protocol.Open):
-                case, answer = yield from _open(request, pipe)
+                case, answer = yield from _open(request, pipe, slot)
                 shareable = tuple(module for module in _SHAREABLE if module in sys.modules)
                 tests = tuple(case.tests) if isinstance(case, PytestCase) else ()
                 reply = protocol.Opened(case.work, shareable, tests)
@@ -67,12 +70,14 @@ def _answers(pipe: Pipe) -> Steps[NoReturn]:
             os._exit(0)  # an exception would go to the user's script
 
 
-def _open(request: protocol.Open, pipe: Pipe) -> Steps[tuple[Case, Answer]]:
+def _open(request: protocol.Open, pipe: Pipe, slot: int) -> Steps[tuple[Case, Answer]]:
+    if not request.is_users:
+        container.give_up_rights()
     if request.frontend == "cpp":
         libtorch.become(request, pipe)
     if request.checking:
         warned.show_deprecations()
-    case = _KINDS.get(request.module, FunctionCase)(request)
+    case = _case(request, slot)
     answer: Answer = functools.partial(_answer, case)
     if request.recording:
         from .replay import Replayer  # it needs more of torch than a timed case may assume
@@ -88,6 +93,16 @@ def _open(request: protocol.Open, pipe: Pipe) -> Steps[tuple[Case, Answer]]:
     else:
         yield from case.open()
     return case, answer
+
+
+def _case(request: protocol.Open, slot: int) -> Case:
+    if request.is_users:
+        layer = Throwaway(request, slot)
+        if request.module == "command":  # each of its steps is a launch
+            return CommandCase(request, layer)
+        request = replace(request, snapshot=str(layer.renew()))
+        layer.enter()
+    return _KINDS.get(request.module, FunctionCase)(request)
 
 
 def _answer(case: Case, request: protocol.Request[Any]) -> Steps[object]:

@@ -58,6 +58,15 @@ class Cache:
         )
 
 
+def folders() -> list[Path]:
+    """Those that hold the caches, which stay from one launch to the next."""
+    paths = [_root(), *map(Path, _USERS_OWN.values())]
+    for path in paths:
+        with suppress(OSError):
+            path.mkdir(parents=True, exist_ok=True)
+    return [path for path in paths if path.is_dir()]
+
+
 def forget_torchs_default() -> None:
     """Before a worker becomes a new process, which would take it for the user's."""
     for name in set(_VARIABLES) - _USERS_OWN.keys():

@@ -71,7 +71,7 @@ def _use_each_library() -> None:
 def _one_line(message: object) -> str:
     """The whole first line: the code of an error, such as 804, comes at its end."""
     first_line = str(message).strip().partition("\n")[0]
-    return re.sub(r" \(Triggered internally at .*", "", first_line)[:400]
+    return re.sub(r" \(Triggered internally at .*", "", first_line)
 
 
 def _is_foreign(path: Path) -> bool:

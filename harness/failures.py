@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import traceback
 from pathlib import Path
 from typing import Iterator
 
-from .protocol import WITHHELD, Failure
+from . import container
+from .protection import GIVEN, found
+from .protocol import Failure
 
 _HARNESS = str(Path(__file__).parent)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_CAUSE = re.compile(r"(\w+ )?\w*[Ee]rror: ")
 _UNSUPPORTED = re.compile(
     r"not implemented for '|(Dynamo|torch\.compile) is not supported|not yet supported for torch"
     r"|No working C\+\+ compiler|InvalidCxxCompiler|Cannot find a working triton"
@@ -28,6 +30,11 @@ _NO_NETWORK = re.compile(
     r"gaierror|name resolution|Name or service not known|Network is unreachable|Could not resolve"
     r"|OfflineMode|offline mode|outgoing traffic has been disabled|couldn't connect to|URLError"
 )
+# Landlock's, a read-only mount's, and an overlay's for another group's file or another mount.
+_DENIED = re.compile(
+    r"(Permission denied|Read-only file system|Value too large for defined data type"
+    r"|Invalid cross-device link|cannot be opened)"
+)
 _NO_FILE = re.compile(r"FileNotFoundError|No such file|does not exist|Dataset not found")
 
 
@@ -35,24 +42,28 @@ def failure_of(error: BaseException) -> Failure:
     if isinstance(error, Failure):
         return error
     text = as_they_know_it(_COLOUR.sub("", str(error)).strip())
-    first_line = _gist(text)
     if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(text):
-        return Failure("skipped", first_line or "not implemented")
-    reason = f"{type(error).__name__}: {first_line}"
+        return Failure("skipped", text or "not implemented")
+    reason = f"{type(error).__name__}: {text}"
     if isinstance(error, SystemExit):
         reason = f"the workload called sys.exit({error.code!r})"
-    reason = reason[:300] + hint("\n".join(map(_described, _chain(error))))
-    is_out_of_memory = bool(_OUT_OF_GPU_MEMORY.search(text))
-    return Failure("error", reason, _their_traceback(error), out_of_gpu_memory=is_out_of_memory)
+    chain = list(_chain(error))
+    return Failure(
+        "error",
+        reason,
+        _their_traceback(error),
+        out_of_gpu_memory=bool(_OUT_OF_GPU_MEMORY.search(text)),
+        hint=hint("\n".join(map(_described, chain)), next(filter(None, map(_path_of, chain)), "")),
+    )
 
 
-def _gist(text: str) -> str:
-    """The first line, and the one that names the cause where advice comes between them."""
-    first, *rest = [line.strip() for line in text.splitlines()] or [""]
-    causes = [line for line in rest if _CAUSE.match(line)]
-    if not causes:
-        return first
-    return f"{first.split('. ')[0].rstrip('.:')}: {causes[0].split('. ')[0]}"
+def _path_of(error: BaseException) -> str:
+    """The file that it is about. torch.save has the name in its frame, and not in its message."""
+    names = [getattr(error, name, None) for name in ("filename2", "filename")]
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__") == "torch.serialization":
+            names.append(frame.f_locals.get("f"))
+    return next((os.fspath(name) for name in names if isinstance(name, (str, Path))), "")
 
 
 def _their_traceback(error: BaseException) -> str:
@@ -75,21 +86,30 @@ def as_they_know_it(text: str) -> str:
     return re.sub(r'File "[^"]*/site-packages/', 'File "', text)
 
 
-def hint(text: str) -> str:
+def hint(text: str, path: str = "") -> str:
     """For an error that may be for want of something that we took away."""
-    withheld = os.environ.get(WITHHELD, "").split()
-    if "network" in withheld and _NO_NETWORK.search(text):
-        return ' (we took the network away; "network: true" on the workload gives it back)'
-    if "files" in withheld and "Read-only file system" in text:
-        return " (mounts are read-only; write under the workload's own folder)"
+    if not GIVEN.has_network and _NO_NETWORK.search(text):
+        return 'we took the network away; "network: true" on the workload gives it back'
+    if _DENIED.search(text) and found() and "/" not in GIVEN.writable:
+        quoted = re.search(_DENIED.pattern + r": '(.+?)'", text)
+        return _denied_write(path or (quoted[2] if quoted else ""))
     if not _NO_FILE.search(text):
         return ""
     fix = '--mount PATH, or "mounts" in the matrix file, gives'
-    if "files" in withheld:
-        return f" (we took away all files but a copy of the project's; {fix} others back)"
+    if GIVEN.is_container:
+        return f"a container sees only some of your files; {fix} it others"
     if re.search(r"""['"]/""", text):  # an absolute path, which is as it would be without us
         return ""
-    return f" (we run it in a copy of the project's folder; {fix} what is outside or left out)"
+    return f"we run it in a copy of the project's folder; {fix} what is outside or left out"
+
+
+def _denied_write(path: str) -> str:
+    real = as_they_know_it(container.on_the_host(os.path.realpath(path))) if path else ""
+    place = shlex.quote(str(Path(real).parent)) if path else "PATH"
+    return (
+        f"we keep workloads from changing your files, and have no throwaway layer for "
+        f"{real or 'this write'}; --writable {place} lets it really write there"
+    )
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -126,5 +126,5 @@ def _domain_libraries(names: list[str]) -> tuple[dict[str, str], dict[str, str]]
         try:
             versions[name] = str(importlib.import_module(name).__version__)
         except Exception as error:
-            errors[name] = f"{type(error).__name__}: {error}"[:300]
+            errors[name] = f"{type(error).__name__}: {error}"
     return versions, errors

@@ -36,9 +36,7 @@ class FunctionCase(Case):
             self.cache.take_in_headers()
         prepare = Preparer(chosen, request.extension)
         accepted = inspect.signature(setup).parameters
-        offered = {"prepare": prepare, "checking": request.checking, "figures": self.figures}
-        if not request.module:  # there it would be one of the user's params
-            del offered["figures"]
+        offered = {"prepare": prepare, "checking": request.checking}
         if "prepare" not in accepted:
             prepare.require_use()
         settings.keep_autocast_to_forward(chosen)
@@ -48,8 +46,6 @@ class FunctionCase(Case):
         prepare.require_use()
         self.take_parts(_parts(made))
         self.work["optimised"] = prepare.optimised
-        if request.module == "command" and "figure" in request.params:
-            self.work["better"] = request.params.get("better", "lower")
         if self.is_built_in and prepare.models:
             # The C++ nets name their parameters as one bare model does.
             self.roots = [("", model) for model in prepare.models]

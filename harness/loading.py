@@ -7,8 +7,8 @@ import importlib.util
 import json
 import os
 import re
-import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -17,15 +17,14 @@ from .protocol import IMPORT_PATHS, Open
 _RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+\.[\w.]*[ \t]+import\b", re.M)
 
 
-def enter(request: Open, *, untouched: bool = False) -> None:
-    """If `untouched`, nothing is there that an earlier process wrote, such as a checkpoint."""
+def enter(request: Open) -> None:
     if not request.snapshot:
         return
     snapshot = Path(request.snapshot).absolute()
-    if untouched:
-        original, snapshot = snapshot, snapshot.with_name(f"{snapshot.name}_again")
-        _make_alike(original, snapshot)
     os.chdir(snapshot / request.folder)
+    if request.beside:
+        for start, other in ((".", request.beside), ("..", f"{request.beside}/..")):
+            _link_missing(Path(other).resolve(), Path(start).resolve(), snapshot.resolve())
     if (snapshot / IMPORT_PATHS).exists():
         listed = json.loads((snapshot / IMPORT_PATHS).read_bytes())
         paths = [str(snapshot / path) for path in listed]
@@ -35,6 +34,17 @@ def enter(request: Open, *, untouched: bool = False) -> None:
         if passed:
             earlier = filter(None, [os.environ.get("PYTHONPATH")])
             os.environ["PYTHONPATH"] = os.pathsep.join([*earlier, *passed])
+
+
+def _link_missing(source: Path, target: Path, snapshot: Path) -> None:
+    """Never in the user's own folder, where a workload runs if that is writable."""
+    if snapshot not in target.parents:
+        return
+    for entry in source.iterdir():
+        # Python and pytest would take the folder for a part of another package.
+        if entry.name not in ("__init__.py", "conftest.py", "__pycache__"):
+            with suppress(FileExistsError):
+                (target / entry.name).symlink_to(entry)
 
 
 def load(request: Open) -> ModuleType:
@@ -66,29 +76,3 @@ def name_in_package(path: Path) -> str:
     base = known[0] if known and not has_marker else top.parent
     sys.path.append(str(base))
     return ".".join(path.relative_to(base).with_suffix("").parts)
-
-
-def _make_alike(original: Path, copy: Path) -> None:
-    """Copies only what has changed. Bytecode stays, as it would between the user's own runs."""
-    copy.mkdir(exist_ok=True)
-    for path in copy.iterdir():
-        if path.name != "__pycache__" and not _is_alike(original / path.name, path):
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
-    for path in original.iterdir():
-        target = copy / path.name
-        if path.is_dir() and not path.is_symlink():
-            _make_alike(path, target)
-        elif not os.path.lexists(target):
-            shutil.copy2(path, target, follow_symlinks=False)
-
-
-def _is_alike(original: Path, copy: Path) -> bool:
-    if original.is_symlink() or copy.is_symlink():
-        return original.is_symlink() and copy.is_symlink()
-    if not original.is_file() or not copy.is_file():
-        return original.is_dir() and copy.is_dir()
-    before, now = original.stat(), copy.stat()
-    return (before.st_size, before.st_mtime_ns) == (now.st_size, now.st_mtime_ns)

@@ -40,7 +40,7 @@ class LoopCase(Case):
         for name, neutral in _NOT_FOR_SCRIPTS.items():
             if request.options.get(name, neutral) != neutral:
                 raise skipped(f"a script sets {name} itself, so give it its own flag for that")
-        enter(request, untouched=True)
+        enter(request)
         self._folder = str(Path(__file__).parents[1] / "workloads")
         self._steps = 0
         self._scout: Scout | None = None

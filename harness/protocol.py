@@ -16,7 +16,7 @@ import json
 import re
 import typing
 from dataclasses import asdict, dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Sequence, TypeVar
 
 Reply = TypeVar("Reply")
 FailureKind = Literal["skipped", "error", "timeout", "crashed"]
@@ -24,14 +24,31 @@ Role = Literal["output", "gradient", "weight"]
 _PIECE = 1 << 20  # values
 _PIECES_HEADER = re.compile(rb"pieces:((?: \d+)*)\n")
 IMPORT_PATHS = "imports.json"  # in a snapshot: its folders from which the project is imported
-WITHHELD = "TORCHMATRIX_WITHHELD"  # a variable: "files" and "network", if the engine took them away
+ACCESS = "TORCHMATRIX_ACCESS"  # a variable with an Access as JSON
+LAYERS = "layers"  # in the bundle: the folder for what workloads write
+HOME_FOLDERS = "/torchmatrix-home"  # where a container has the folders of the user's home
 OPTIMIZER = "optimizer"  # a script's step is this, "module NAME" or "function NAME"
 LATENCY_BIN = 1.01  # a step of t nanoseconds is counted in bin round(log(t, LATENCY_BIN))
 
 
+@dataclass(frozen=True)
+class Access:
+    """What the engine lets a worker's workloads reach."""
+
+    mounts: Sequence[str] = ()  # the user's files, beyond the copy of the project
+    writable: Sequence[str] = ()  # where writes are real
+    is_container: bool = False
+    has_network: bool = True
+    user: str = ""  # that the image runs as
+    home: str = ""  # of the user on the host, if a container has some of it
+
+
 @dataclass
 class Failure(Exception):
-    """Raised in a worker, it becomes the reply, and the host raises it again."""
+    """Raised in a worker, it becomes the reply, and the host raises it again.
+
+    A worker sends its texts whole. Only the host knows the secrets, and masks them before it cuts.
+    """
 
     kind: FailureKind
     reason: str
@@ -39,6 +56,7 @@ class Failure(Exception):
     out_of_gpu_memory: bool = False  # which may be for want of what other builds hold
     ended_after: int | None = None  # steps, where a script has merely come to its end
     was_killed: bool = False  # by a signal that may have come from outside
+    hint: str = ""  # the fix, which the host adds to the reason
 
 
 def skipped(reason: str) -> Failure:
@@ -92,7 +110,15 @@ class Renew(Request[Done]):
 
 
 @dataclass(frozen=True)
-class Close(Request[Done]):
+class Closed:
+    """The first few of the user's files that the case changed in its throwaway layers."""
+
+    written: tuple[str, ...] = ()
+    deleted: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Close(Request[Closed]):
     """End the child that holds the open case."""
 
 
@@ -201,7 +227,7 @@ class Opened:
 class Open(Request[Opened]):
     """Set a case up."""
 
-    module: str | None  # of harness/workloads, or "loop" or "pytest"
+    module: str | None  # of harness/workloads, or "loop", "pytest" or "command"
     snapshot: str | None  # of the user's files, in the bundle
     folder: str  # to start in, within the snapshot
     file: str | None  # from that folder
@@ -215,6 +241,8 @@ class Open(Request[Opened]):
     found_step: str | None = None  # of a script. Without it, the reply says which it is.
     cold: bool = False  # torch.compile is to find nothing in its cache
     watch_setup: bool = False  # for whether it draws random numbers
+    is_users: bool = False  # then its writes go to a throwaway layer
+    beside: str | None = None  # a second folder whose entries it finds, from the one it starts in
 
 
 # What the child does with its open case.
@@ -462,10 +490,7 @@ def decode_request(line: bytes) -> tuple[Request[Any], float]:
 
 def encode_reply(reply: Any) -> bytes:
     if isinstance(reply, Failure):
-        shortened = dataclasses.replace(
-            reply, reason=reply.reason[:500], detail=reply.detail[-4000:]
-        )
-        return json.dumps({"failed": asdict(shortened)}).encode()
+        return json.dumps({"failed": asdict(reply)}).encode()
     if isinstance(reply, Pieces):
         sizes = "".join(f" {len(piece)}" for piece in reply.data)
         return b"".join((f"pieces:{sizes}\n".encode(), *reply.data))

@@ -20,10 +20,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import compiling, machine, orphans, protocol, warned
+from . import compiling, container, machine, orphans, protection, protocol, warned
 from .import_times import import_times
 from .pipe import Pipe
 from .protocol import Failure, encode_reply
+from .throwaway import Throwaway
 
 _PR_SET_PDEATHSIG = 1
 _END_THE_CHILD = (protocol.Open, protocol.Probe, protocol.Close)
@@ -31,8 +32,9 @@ _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
 class Child:
-    def __init__(self, host: Pipe) -> None:
+    def __init__(self, host: Pipe, slot: int) -> None:
         requests, replies = os.pipe(), os.pipe()
+        self.layer: Throwaway | None = None
         self._status: int | None = None
         self._pid = os.fork()
         if self._pid == 0:
@@ -47,7 +49,7 @@ class Child:
                     Path("/proc/self/oom_score_adj").write_text("1000")
                 from .child import serve
 
-                serve(Pipe(requests[0], replies[1]))
+                serve(Pipe(requests[0], replies[1]), slot)
             except Exception:
                 traceback.print_exc()
             finally:
@@ -173,40 +175,52 @@ def _own_reply(request: protocol.Request[Any], limit: float) -> object:
         return protocol.Neighbours(machine.others_running())
     if isinstance(request, protocol.TimeImport):
         return import_times(limit)
-    if isinstance(request, (protocol.Close, protocol.Renew, protocol.Select)):
+    if isinstance(request, (protocol.Renew, protocol.Select)):
         return protocol.Done()
     return None
 
 
-def _end(children: dict[int, Child], slots: list[int]) -> None:
-    for slot in slots:
-        children.pop(slot).kill()
-    if slots and not children:
+def _end(children: dict[int, Child], slots: list[int]) -> protocol.Closed:
+    """Gives what their cases wrote, which is then gone."""
+    ended = [children.pop(slot) for slot in slots if slot in children]
+    for child in ended:
+        child.kill()
+    if ended and not children:
         orphans.end_all()
+    closed = protocol.Closed()
+    for layer in filter(None, (child.layer for child in ended)):
+        closed = layer.listed()
+        layer.discard()
+    return closed
 
 
 def main() -> None:
     host = _take_standard_streams()
     warned.record()
     orphans.adopt()
+    if container.set_up():  # Python has already looked for the packages in root's home
+        _renew(host)
     children: dict[int, Child] = {}
     slot = 0
     try:
         while True:
             line = host.receive()
             request, limit = protocol.decode_request(line)
+            closed = None
             if isinstance(request, protocol.Select):
                 slot = request.slot
             elif isinstance(request, protocol.Renew):
                 _end(children, list(children))
-            elif isinstance(request, _END_THE_CHILD) and slot in children:
-                _end(children, [slot])
+            elif isinstance(request, _END_THE_CHILD):
+                closed = _end(children, [slot])
             if isinstance(request, protocol.Open):
                 _import_shared(request.shared)
-            reply = _own_reply(request, limit)
+            reply = closed if isinstance(request, protocol.Close) else _own_reply(request, limit)
             if reply is None:
                 if slot not in children:
-                    children[slot] = Child(host)
+                    children[slot] = Child(host, slot)
+                if isinstance(request, protocol.Open) and request.is_users:
+                    children[slot].layer = Throwaway(request, slot)
                 host.send(children[slot].ask(line, limit, host))
             else:
                 host.send(encode_reply(reply))
@@ -216,4 +230,5 @@ def main() -> None:
         pass
     finally:
         _end(children, list(children))
+        protection.remove_layers()
     os._exit(0)

@@ -14,8 +14,7 @@ def record() -> None:
 
     def keep(message: Any, category: Any, *where: Any, **more: Any) -> None:
         if len(seen) < _MOST:
-            text = " ".join(str(message).split()).partition(" (Triggered internally")[0]
-            seen[f"{category.__name__}: {text[:300]}"] = None
+            seen[f"{category.__name__}: {message}"] = None
         show(message, category, *where, **more)
 
     warnings.showwarning = keep

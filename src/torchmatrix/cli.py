@@ -9,13 +9,14 @@ import signal
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from importlib import metadata
 from typing import Any
 
 from torchmatrix.arguments.parser import parse_request
 from torchmatrix.model.errors import InputError, MachineError, TorchmatrixError, unknown
-from torchmatrix.system import console
+from torchmatrix.system import console, locks
 from torchmatrix.system.secrets import scrubbed
 
 # Each is a function of one request, in a module of torchmatrix.commands. Its docstring is its help.
@@ -56,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words == ["--version"]:
         print(f"torchmatrix {metadata.version('torchmatrix')}")
         return 0
-    return exit_code_of(lambda: parse_command(words)())
+    return exit_code_of(lambda: parse_command(words)(), is_clean=words[:1] == ["clean"])
 
 
 def parse_command(words: Sequence[str]) -> "partial[int]":
@@ -87,16 +88,19 @@ def request_type(command: Callable[[Any], int]) -> type:
     return kind
 
 
-def exit_code_of(command: Callable[[], int]) -> int:
+def exit_code_of(command: Callable[[], int], *, is_clean: bool = False) -> int:
     console.outlast_readers()
     _stop_in_good_order()
     try:
-        return command()
+        with nullcontext() if is_clean else locks.using():
+            return command()
     except TorchmatrixError as error:
         print(f"error: {scrubbed(str(error))}", file=sys.stderr)
         return error.exit_code
     except OSError as error:
-        print(f"error: {error}; check the disk's room and permissions", file=sys.stderr)
+        print(
+            f"error: {scrubbed(str(error))}; check the disk's room and permissions", file=sys.stderr
+        )
         return MachineError.exit_code
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

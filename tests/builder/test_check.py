@@ -5,7 +5,6 @@ import pytest
 from torchmatrix.builder.check import mismatches
 from torchmatrix.model.build import Build, Resolved, Tree
 from torchmatrix.model.protocol import Fingerprint
-from torchmatrix.model.releases import library_version
 from torchmatrix.model.settings import Mirrors, Settings
 from torchmatrix.sources import recipe_for
 
@@ -50,16 +49,3 @@ def test_a_key_follows_the_commit_and_not_the_name_env_or_mirror():
     assert key(renamed, Settings(mirrors=Mirrors(pypi="https://example.org"))) == key(first)
     assert key(resolved(source="source", ref="b" * 40)) != key(first)
     assert key(resolved(source="source", build_env={"USE_XNNPACK": "0"})) != key(first)
-
-
-@pytest.mark.parametrize(
-    ("torch", "versions"),
-    [
-        ("1.13.1", {"torchvision": "0.14.1", "torchaudio": "0.13.1", "torchtext": "0.14.1"}),
-        ("2.0.1", {"torchvision": "0.15.2", "torchaudio": "2.0.2", "torchtext": "0.15.2"}),
-        ("2.3.1", {"torchvision": "0.18.1", "torchaudio": "2.3.1", "torchtext": "0.18.0"}),
-        ("2.13.0", {"torchvision": "0.28.0", "torchaudio": "2.11.0"}),
-    ],
-)
-def test_domain_libraries_match_their_torch(torch, versions):
-    assert {library: library_version(library, torch) for library in versions} == versions

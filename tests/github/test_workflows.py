@@ -76,16 +76,22 @@ def test_new_compiles_are_spread_over_nights_of_under_a_day(planned, monkeypatch
     ("event", "status"),
     [
         ({}, 0),
+        (None, 1),
         ({"pull_request": {"head": {"repo": {"full_name": "o/r"}}}}, 0),
         ({"pull_request": {"head": {"repo": {"full_name": "fork/r"}}}}, 1),
         ({"pull_request": {"head": {"repo": None}}}, 1),
         ({"workflow_run": {"head_repository": {"full_name": "fork/r"}}}, 1),
     ],
 )
-def test_the_runners_hook_refuses_forks(event, status):
-    write("event.json", json.dumps({"repository": {"full_name": "o/r"}, **event}))
+def test_no_step_of_a_forks_job_runs_after_the_runners_hook(event, status):
+    """The stand-in goes on after a hook that fails, as the real runner does for `if: always()`."""
+    own = {"repository": {"full_name": "o/r"}}
+    write("event.json", "{cut short" if event is None else json.dumps(own | event))
+    shutil.copy(shutil.which("bash"), "Runner.Worker")
+    job = '(bash -e "$0"; true); touch always-ran'
     env = {**os.environ, "GITHUB_EVENT_PATH": "event.json"}
-    assert subprocess.call([ROOT / ".github/runner/refuse-forks.sh"], env=env) == status
+    subprocess.call(["./Runner.Worker", "-c", job, ROOT / ".github/runner/refuse-forks.sh"], env=env)
+    assert Path("always-ran").exists() == (status == 0)
 
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="no jq")

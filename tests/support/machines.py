@@ -77,7 +77,7 @@ def gpu_workers(monkeypatch, *cards, model_gibibytes=0.1, seconds=None):
 
         def on_close(self, request):
             holders.discard(self)
-            return protocol.Done()
+            return protocol.Closed()
 
         def on_turn(self, request):
             timed = super().on_turn(request)

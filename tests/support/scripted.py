@@ -47,10 +47,11 @@ class ScriptedPipe:
         return protocol.Imported(1.0, MACHINE)
 
     def on_close(self, request):
-        return protocol.Done()
+        return protocol.Closed()
 
     def on_renew(self, request):
-        return self.on_close(request)
+        self.on_close(request)
+        return protocol.Done()
 
     def on_select(self, request):
         self.slot = request.slot

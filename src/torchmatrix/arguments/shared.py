@@ -11,7 +11,7 @@ from torchmatrix.matrix.load import (
     find_matrix,
     load_matrix,
     say_which,
-    with_mounts,
+    with_paths,
     with_step,
     with_workloads,
 )
@@ -100,7 +100,13 @@ class WorkloadRequest(BaseRequest):
         Flag("a loop's step: optimizer, a module's class, or a function", "NAME", remembered=True),
     ] = None
     mount: Annotated[
-        tuple[str, ...], Flag("data to be seen read-only at its own path", "PATH", remembered=True)
+        tuple[str, ...], Flag("data to be seen at its own path", "PATH", remembered=True)
+    ] = ()
+    writable: Annotated[
+        tuple[str, ...],
+        Flag(
+            "let workloads really write there; / turns the protection off", "PATH", remembered=True
+        ),
     ] = ()
     gpus: Annotated[
         str | None,
@@ -117,7 +123,7 @@ class WorkloadRequest(BaseRequest):
         matrix = with_workloads(super().load_matrix(), self.workload, self.sweep)
         if self.step:
             matrix = with_step(matrix, self.step)
-        return replace(with_mounts(matrix, self.mount), cases=self.case)
+        return replace(with_paths(matrix, self.mount, self.writable), cases=self.case)
 
     def open_builder(self, matrix: Matrix, builds: Sequence[Build]) -> "Builder":
         from torchmatrix.builder.builder import open_builder  # here, so that `list` starts quickly

@@ -23,6 +23,8 @@ class Launcher:
     gpus: str | None  # those that CUDA builds may use
     env: Mapping[str, str] = field(default_factory=dict)  # that a build's own overrides
     mounts: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+    runs_users_code: bool = False
     hub_cache: Path | None = None
 
     def card(self) -> Card | None:
@@ -39,6 +41,8 @@ class Launcher:
             network=self.network,
             preloads=add_preloads(build, bundle, self.engine.platform(), self.settings),
             mounts=self.mounts,
+            writable=self.writable,
+            runs_users_code=self.runs_users_code,
             hub_cache=self.hub_cache,
         )
         return WorkerSpec(

@@ -18,6 +18,9 @@ from torchmatrix.model.protocol import Failure, Fingerprint, Machine, Probe, fro
 from torchmatrix.sources import may_have_cuda
 from torchmatrix.system.paths import asset, cache, file_digest, write_atomically
 from torchmatrix.system.scratch import scratch
+from torchmatrix.system.secrets import start_of
+
+_ERROR_LENGTH = 400
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,9 @@ def _ask(spec: WorkerSpec, build: Build) -> Probed:
             found = worker.ask(Probe(spec.extension, list(build.libraries)), IMPORT_LIMIT)
         except Failure as failure:
             raise BuildError(f"{failure.reason}\n{failure.detail}".strip()) from None
-    return Probed(found, machine)
+    errors = {name: start_of(text, _ERROR_LENGTH) for name, text in found.library_errors.items()}
+    problem = found.gpu_problem and start_of(found.gpu_problem, _ERROR_LENGTH)
+    return Probed(replace(found, library_errors=errors, gpu_problem=problem), machine)
 
 
 @memoised

@@ -121,7 +121,10 @@ def _conflict(
 def _resolve_one(
     build: Build, offer: Offer, lookup: Lookup, offline_ok: bool
 ) -> Resolved | TorchmatrixError:
-    resolved = source_of(build).resolve(build, offer, lookup)
+    try:
+        resolved = source_of(build).resolve(build, offer, lookup)
+    except TorchmatrixError as error:
+        return error
     trees = dict(resolved.trees)
     for package, tree in resolved.trees.items():
         try:

@@ -1,5 +1,7 @@
 """Shows, and on request frees, what we have stored."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,6 +11,7 @@ from torchmatrix.arguments.flags import Flag
 from torchmatrix.arguments.shared import BaseRequest
 from torchmatrix.engines.cached import cached
 from torchmatrix.engines.choose import choose_engine
+from torchmatrix.model.engine import Stored
 from torchmatrix.model.errors import TorchmatrixError
 from torchmatrix.report.figures import size
 from torchmatrix.system import console, locks
@@ -24,7 +27,11 @@ class CleanRequest(BaseRequest):
 def clean(request: CleanRequest) -> int:
     """Show the images and caches that torchmatrix has stored, and free them with --yes."""
     engine = choose_engine(request.engine, request.load_matrix().settings)
-    stored = [*engine.stored(), *cached()]
+    with locks.cleaning() if request.yes else nullcontext():
+        return _clean([*engine.stored(), *cached()], request)
+
+
+def _clean(stored: Sequence[Stored], request: CleanRequest) -> int:
     if not stored:
         print("Nothing is stored.")
         return 0
@@ -38,13 +45,12 @@ def clean(request: CleanRequest) -> int:
         print(f"`torchmatrix clean --yes` frees at least {size(sum(i.size for i in going))}.")
         return 0
     freed, status = 0, 0
-    with locks.timing():
-        for item in going:
-            try:
-                item.remove()
-                freed += item.size
-            except (TorchmatrixError, OSError) as error:
-                console.say(f"Kept {item.name}: {error}")
-                status = 1
+    for item in going:
+        try:
+            item.remove()
+            freed += item.size
+        except (TorchmatrixError, OSError) as error:
+            console.say(f"Kept {item.name}: {error}")
+            status = 1
     print(f"Freed at least {size(freed)}.")
     return status

@@ -6,7 +6,6 @@ from functools import partial
 from torchmatrix.model.engine import Stored
 from torchmatrix.system.paths import cache, folder_size
 
-# Only these are touched: the user may have pointed the cache at a folder with other things in it.
 _EACH = {"prefixes": "prefix", "wheels": "wheel"}
 _WHOLE = (
     *("ccache", "downloads", "fingerprints", "history", "logs"),

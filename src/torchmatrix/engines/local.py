@@ -25,6 +25,7 @@ from torchmatrix.model.cards import Card
 from torchmatrix.model.engine import Diagnosis, Install, Launch, Log, Pipe, Stored
 from torchmatrix.model.errors import BuildError, InputError, MachineError
 from torchmatrix.model.names import digest
+from torchmatrix.model.protocol import Access
 from torchmatrix.model.recipe import Layer, Package, Recipe, Step
 from torchmatrix.model.settings import Settings
 from torchmatrix.system.gpus import host_cards
@@ -133,7 +134,8 @@ class LocalEngine:
             shutil.copytree(launch.bundle, folder, symlinks=True, dirs_exist_ok=True)
             env[_MARK] = str(folder)
             cleanup.callback(_end_marked, f"{_MARK}={folder}\0".encode())
-            variables = launch.variables(env, str(folder))
+            access = Access([*map(str, launch.mounts)], [*map(str, launch.writable)])
+            variables = launch.variables(env, str(folder), access)
             env = {name: value for name, value in variables.items() if value is not None}
             try:
                 pipe = _ProcessPipe([install.python, *WORKER_ARGS], folder, env)

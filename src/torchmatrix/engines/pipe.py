@@ -5,10 +5,11 @@ import threading
 from collections.abc import Callable, Iterable
 
 from torchmatrix.model.protocol import message_end
+from torchmatrix.system.secrets import SEARCHED
 
 WORKER_ARGS = ("-m", "torchmatrix_harness")
 STDOUT, STDERR = 1, 2
-_KEPT_BYTES = 4000
+_KEPT_BYTES = 8 * SEARCHED  # more characters than are searched for secrets, so no cut is here
 
 
 class Streams:
@@ -17,7 +18,7 @@ class Streams:
     def __init__(self) -> None:
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._partial = bytearray()
-        self._printed = b""
+        self._printed = bytearray()
         self._readers: list[threading.Thread] = []
 
     def drain(self, chunks: Callable[[], Iterable[tuple[int, bytes]]], *, final: bool) -> None:
@@ -38,7 +39,8 @@ class Streams:
 
     def _take(self, stream: int, data: bytes) -> None:
         if stream != STDOUT:
-            self._printed = (self._printed + data)[-_KEPT_BYTES:]
+            self._printed += data
+            del self._printed[:-_KEPT_BYTES]
             return
         self._partial += data
         while (end := message_end(self._partial, len(self._partial))) is not None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchmatrix.model.build import Tree
-from torchmatrix.model.engine import Log
+from torchmatrix.model.engine import CERTIFICATES, Log
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.recipe import Layer
 from torchmatrix.model.settings import Settings
@@ -74,4 +74,4 @@ def write_certificates(folder: Path, settings: Settings) -> None:
     """Only the certificates: a bundle may hold a private key as well."""
     text = settings.ca_bundle.read_text(errors="replace") if settings.ca_bundle else ""
     found = "".join(f"{certificate}\n" for certificate in _CERTIFICATE.findall(text))
-    (folder / "ca-certificates.crt").write_text(found)
+    (folder / CERTIFICATES).write_text(found)

@@ -199,7 +199,10 @@ TOP_KEYS = {
     "workloads": several(either(_WORKLOAD_NAME, mapping("With its settings.", WORKLOAD_KEYS))),
     "project": scalar("The project's folder, or none.", readers.read_project, [".", "none"]),
     "mounts": several(
-        scalar("Data to be seen read-only at its own path.", readers.read_mount), may_be_empty=True
+        scalar("Data to be seen at its own path.", readers.read_mount), may_be_empty=True
+    ),
+    "writable": several(
+        scalar("Where workloads may really write.", readers.read_writable), may_be_empty=True
     ),
     "device": several(OPTION_KEYS["device"]),
     "allocator": choice("How glibc's allocator is set.", "allocator", _GLIBC),

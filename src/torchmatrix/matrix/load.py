@@ -11,7 +11,7 @@ from torchmatrix.matrix.document import Node, argument, read_document
 from torchmatrix.matrix.keys import TOP_KEYS, TREE_KEYS
 from torchmatrix.matrix.kinds import Fields
 from torchmatrix.matrix.network import read_settings
-from torchmatrix.matrix.readers import read_mount, read_step, read_tree
+from torchmatrix.matrix.readers import read_mount, read_step, read_tree, read_writable
 from torchmatrix.matrix.selection import matching
 from torchmatrix.matrix.workloads import read_workloads, with_sweeps
 from torchmatrix.model.build import Build, Tree
@@ -49,6 +49,7 @@ def load_matrix(path: Path) -> Matrix:
         workloads=tuple(placed(each, project) for each in workloads or SUITES["quick"]),
         project=project,
         mounts=top.get("mounts", ()),
+        writable=top.get("writable", ()),
         default=tuple(selector.text() for selector in top.get("default", ())),
         baselines=_baselines(top["baseline"], builds) if "baseline" in top else {},
         devices=top.get("device", ()),
@@ -76,10 +77,11 @@ def with_workloads(matrix: Matrix, names: Sequence[str], sweeps: Sequence[str]) 
     return replace(matrix, workloads=tuple(with_sweeps(chosen or matrix.workloads, sweeps)))
 
 
-def with_mounts(matrix: Matrix, paths: Sequence[str]) -> Matrix:
-    """Applies --mount."""
-    added = [read_mount(argument(path, "--mount")) for path in paths]
-    return replace(matrix, mounts=tuple(dict.fromkeys([*matrix.mounts, *added])))
+def with_paths(matrix: Matrix, mounts: Sequence[str], writable: Sequence[str]) -> Matrix:
+    """Applies --mount and --writable."""
+    seen = [*matrix.mounts, *(read_mount(argument(path, "--mount")) for path in mounts)]
+    real = [*matrix.writable, *(read_writable(argument(path, "--writable")) for path in writable)]
+    return replace(matrix, mounts=tuple(dict.fromkeys(seen)), writable=tuple(dict.fromkeys(real)))
 
 
 def with_step(matrix: Matrix, name: str) -> Matrix:

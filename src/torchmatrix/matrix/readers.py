@@ -131,6 +131,10 @@ def read_mount(node: Node) -> Path:
     return path
 
 
+def read_writable(node: Node) -> Path:
+    return Path("/") if node.text() == "/" else read_mount(node)
+
+
 def read_step(node: Node) -> str:
     return node.matching(r"\w+(\.\w+)*", "a step such as optimizer, Net or Trainer.train_step")
 

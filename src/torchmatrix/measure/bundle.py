@@ -28,6 +28,7 @@ def write_bundle(
     workloads: Sequence[Workload] = (),
     models: Mapping[str, Path] | None = None,
     mounts: Sequence[Path] = (),
+    writable: Sequence[Path] = (),
 ) -> Bundle:
     shutil.copytree(asset("harness"), folder / "torchmatrix_harness", ignore=_IGNORED)
     codes: dict[str, str | None] = {}
@@ -42,7 +43,9 @@ def write_bundle(
         elif name and workload.root and workload.folder:
             if not (folder / name).exists():
                 sharing = [each for each in workloads if each.root == workload.root]
-                notes.append(write_snapshot(folder / name, workload.root, sharing, mounts))
+                notes.append(
+                    write_snapshot(folder / name, workload.root, sharing, mounts, writable)
+                )
             codes[workload.name] = files_digest(own_files(workload), workload.folder)
     return Bundle(folder, codes, tuple(filter(None, notes)))
 

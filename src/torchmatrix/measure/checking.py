@@ -13,6 +13,7 @@ from functools import partial
 from torchmatrix.analysis.outputs.agreement import Retake, agreements
 from torchmatrix.analysis.outputs.takes import Key, Take
 from torchmatrix.analysis.outputs.values import TOLERANCES
+from torchmatrix.measure.messages import shown_warning
 from torchmatrix.measure.spool import Piece, Spool, open_spool
 from torchmatrix.measure.worker import Worker, close_cases, outcome_of
 from torchmatrix.model.case import Case
@@ -61,19 +62,20 @@ def check_outputs(
 def _with_new_warnings(found: Agreement, takes: Mapping[str, Take], baseline: str) -> Agreement:
     if baseline not in takes:
         return found
-    ours, theirs = (takes[name].steps[-1].warnings for name in (found.build, baseline))
+    ours, theirs = (
+        [*map(shown_warning, takes[name].steps[-1].warnings)] for name in (found.build, baseline)
+    )
     known = set(map(_gist, theirs))
     new = {_gist(text): text for text in ours if _gist(text) not in known}
     return replace(found, new_warnings=tuple(new.values()))
 
 
 def _scrubbed(found: Agreement) -> Agreement:
-    """Its texts quote what the workload returned or warned of."""
+    """Its texts quote what the workload returned."""
     return replace(
         found,
         reason=scrubbed(found.reason),
         notes=tuple(map(scrubbed, found.notes)),
-        new_warnings=tuple(map(scrubbed, found.new_warnings)),
         figures=found.figures and replace(found.figures, worst=scrubbed(found.figures.worst)),
     )
 

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO
 
+from torchmatrix.analysis.outputs.values import TEXTS
 from torchmatrix.measure.worker import SETUP_LIMIT, Worker
 from torchmatrix.model.errors import MachineError
 from torchmatrix.model.protocol import Failure, Leaf, ReadPieces, piece_size
 from torchmatrix.system.scratch import scratch
+from torchmatrix.system.secrets import masked_bytes
 
 _VALUES_AT_ONCE = 1 << 20
 
@@ -35,7 +37,10 @@ class Spool:
             due = {worker: batch for worker, each in batches.items() if (batch := next(each, None))}
             if not due:
                 return {}
-            pending = {w: w.send(ReadPieces(batch), SETUP_LIMIT) for w, batch in due.items()}
+            pending = {
+                worker: worker.send(ReadPieces([digest for _, digest in batch]), SETUP_LIMIT)
+                for worker, batch in due.items()
+            }
             for worker, wait in pending.items():
                 try:
                     self._keep(due[worker], wait().data)
@@ -51,11 +56,13 @@ class Spool:
     def fetch_leaves(self, worker: Worker, leaves: Iterable[Leaf]) -> None:
         self.fetch(worker, ((leaf, digest) for leaf in leaves for digest in leaf.pieces))
 
-    def _keep(self, digests: Sequence[str], pieces: Sequence[bytes]) -> None:
+    def _keep(self, pieces: Sequence[Piece], contents: Sequence[bytes]) -> None:
         try:
-            for digest, piece in zip(digests, pieces, strict=True):
+            for (leaf, digest), data in zip(pieces, contents, strict=True):
+                # A report quotes a few characters of a text, in which no secret could be found.
+                kept = masked_bytes(data) if leaf.dtype in TEXTS else data
                 offset = self._file.tell()
-                self._places[digest] = self._file.write(piece), offset
+                self._places[digest] = self._file.write(kept), offset
             self._file.flush()
         except OSError as error:
             raise MachineError(
@@ -64,15 +71,15 @@ class Spool:
             ) from None
 
 
-def _batches(pieces: Iterable[Piece], asked: set[str]) -> Iterator[list[str]]:
-    """The digests that nobody has been `asked` for yet. Small pieces travel together."""
-    batch: list[str] = []
+def _batches(pieces: Iterable[Piece], asked: set[str]) -> Iterator[list[Piece]]:
+    """The pieces that nobody has been `asked` for yet. Small pieces travel together."""
+    batch: list[Piece] = []
     values = 0
     for leaf, digest in pieces:
         if digest in asked:
             continue
         asked.add(digest)
-        batch.append(digest)
+        batch.append((leaf, digest))
         values += min(math.prod(leaf.shape), piece_size(leaf.shape))
         if values >= _VALUES_AT_ONCE // 2:
             yield batch

@@ -20,11 +20,12 @@ from torchmatrix.measure.laps import (
     steps_for,
 )
 from torchmatrix.measure.long_run import Allowance, long_run
+from torchmatrix.measure.messages import shown_paths
 from torchmatrix.measure.pace import LEAST_TURNS, USUAL_TURNS
-from torchmatrix.measure.worker import SETUP_LIMIT, Worker
+from torchmatrix.measure.worker import Worker
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import (
-    Close,
+    Closed,
     Failure,
     GpuReading,
     KeepFreedMemory,
@@ -137,8 +138,15 @@ class Turns:
             for worker in opened.workers
         ]
         samples = [self._with_steady_trial(s) if s.build in try_steady else s for s in samples]
-        opened.ask_each("its end", lambda worker: worker.ask(Close(), SETUP_LIMIT))
-        return samples
+        closed = opened.ask_each("its end", lambda worker: worker.close_case()())
+        return [self._with_files(sample, closed.get(sample.build, Closed())) for sample in samples]
+
+    def _with_files(self, sample: Sample, closed: Closed) -> Sample:
+        return replace(
+            sample,
+            written=shown_paths(closed.written, self._case.workload),
+            deleted=shown_paths(closed.deleted, self._case.workload),
+        )
 
     def _warm_up(self, settled: int) -> float:
         """Untimed turns, until the builds have settled and a turn is as long as planned.

@@ -10,11 +10,13 @@ from functools import partial
 from typing import Any
 
 from torchmatrix.measure.bundle import snapshot_of
+from torchmatrix.measure.messages import as_shown
 from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.engine import Pipe
 from torchmatrix.model.options import Value
 from torchmatrix.model.protocol import (
     Close,
+    Closed,
     Failure,
     Import,
     Imported,
@@ -32,7 +34,6 @@ from torchmatrix.model.protocol import (
 )
 from torchmatrix.model.run import Outcome
 from torchmatrix.project.snapshot import place_in_snapshot
-from torchmatrix.system.secrets import scrubbed
 
 IMPORT_LIMIT = 300.0
 SETUP_LIMIT = 600.0
@@ -67,6 +68,7 @@ class Worker:
         # By workload, the modules that its children import, and that can be imported once for all.
         self.shareable: dict[str, list[str]] = {}
         self.script_endings = 0
+        self._closed: list[Closed] = []  # the earlier launches of the open case
         self._slot_lock = threading.Lock()
         self._reopen: Callable[[], Callable[[], Opened]] | None = None
 
@@ -117,6 +119,8 @@ class Worker:
             found_step=spec.found_steps.get(workload.name),
             cold=cold,
             watch_setup=watch_setup,
+            is_users=workload.root is not None,
+            beside=os.path.relpath(workload.beside, workload.start) if workload.beside else None,
         )
         again = partial(
             self.open,
@@ -183,6 +187,7 @@ class Worker:
                 'name another "step", or time it whole with script:',
             )
         self.script_endings += 1
+        self._closed.append(self.send(Close(), SETUP_LIMIT)())
         self._reopen()()
         self.send(Turn(steps=1), limit)()
         passes = _CONDITION_PASSES if isinstance(request, ReadConditions) else 1
@@ -190,6 +195,19 @@ class Worker:
         if isinstance(request, Turn | ProfileTurn):
             request = replace(request, warm=0)
         return self.send(request, limit)()
+
+    def close_case(self) -> Callable[[], Closed]:
+        """Ends its child. Gives a function that waits for what the case's launches wrote."""
+        earlier, self._closed = self._closed, []
+        last = self.send(Close(), SETUP_LIMIT)
+
+        def all_launches() -> Closed:
+            launches = [*earlier, last()]
+            written = {path for each in launches for path in each.written}
+            deleted = {path for each in launches for path in each.deleted}
+            return Closed(tuple(sorted(written)), tuple(sorted(deleted)))
+
+        return all_launches
 
     def close(self) -> None:
         pipe, self._pipe = self._pipe, None
@@ -207,8 +225,7 @@ class Worker:
         except Failure as failure:
             if failure.kind == "crashed":
                 failure.detail = failure.detail or pipe.last_words()
-            failure.reason, failure.detail = scrubbed(failure.reason), scrubbed(failure.detail)
-            raise
+            raise as_shown(failure) from None
         except TimeoutError:
             lost = WorkerLostError("timeout", "the worker stopped answering", pipe.last_words())
         except EOFError:
@@ -216,8 +233,7 @@ class Worker:
                 "crashed", "the worker ended", pipe.last_words(), was_killed=True
             )
         self.close()
-        lost.detail = scrubbed(lost.detail)
-        raise lost
+        raise as_shown(lost)
 
 
 def _places(workload: Workload) -> tuple[str, str | None]:
@@ -241,7 +257,7 @@ def ask_all(
 
 
 def close_cases(workers: Sequence[Worker]) -> None:
-    ask_all(workers, lambda worker: worker.send(Close(), SETUP_LIMIT))
+    ask_all(workers, Worker.close_case)
 
 
 def outcome_of(failure: Failure, worker: Worker, case: Case, doing: str) -> Outcome:

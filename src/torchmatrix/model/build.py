@@ -67,6 +67,7 @@ class Resolved:
     python: str | None = None
     cuda: str | None = None
     index: str | None = None  # where the torch wheel comes from; None is PyPI
+    libraries: Mapping[str, str] = field(default_factory=dict)  # the releases that fit this torch
     conda_specs: tuple[str, ...] = ()
     # By package. Each ref is a commit, or an archive's digest.
     trees: Mapping[str, Tree] = field(default_factory=dict)

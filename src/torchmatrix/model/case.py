@@ -12,7 +12,7 @@ from torchmatrix.model.secrets import shown_param
 @dataclass(frozen=True)
 class Workload:
     name: str
-    module: str | None = None  # of harness/workloads, or "loop" or "pytest"
+    module: str | None = None  # of harness/workloads, or "loop", "pytest" or "command"
     file: Path | None = None  # the user's own, or the script that `module` runs
     arguments: Mapping[str, str] = field(default_factory=dict)  # for setup, not in case names
     params: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
@@ -25,6 +25,7 @@ class Workload:
     needs_project: bool = False  # if not, it may run without the project's dependencies
     root: Path | None = None  # the folder that workers get a copy of
     start: Path | None = None  # the one within it that they start in
+    beside: Path | None = None  # another, whose entries they find where `start` lacks the name
     requirements: tuple[str, ...] = ()
     requirement_files: tuple[Path, ...] = ()
     libraries: tuple[str, ...] = ()

@@ -1,13 +1,18 @@
 """What the builder and the runner ask of an engine."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.cards import Card
+from torchmatrix.model.protocol import ACCESS, Access
 from torchmatrix.model.recipe import Layer, Recipe
+
+CERTIFICATES = "ca-certificates.crt"  # the host's CA bundle, in a bundle or a build's folder
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
 
 
 @dataclass(frozen=True)
@@ -28,12 +33,19 @@ class Launch:
     gpus: str | None = None  # "all", or indexes or UUIDs with commas
     network: bool = False
     preloads: tuple[str, ...] = ()  # libraries in the bundle
-    mounts: tuple[Path, ...] = ()  # of this host, to be seen read-only at the same path
+    mounts: tuple[Path, ...] = ()  # of this host, to be seen at the same path
+    writable: tuple[Path, ...] = ()  # where a workload's writes are real
+    runs_users_code: bool = False  # which needs a throwaway layer for its writes
     hub_cache: Path | None = None  # where the user keeps Hugging Face models
 
-    def variables(self, base: Mapping[str, str], bundle: str) -> dict[str, str | None]:
+    def variables(
+        self, base: Mapping[str, str], bundle: str, access: Access
+    ) -> dict[str, str | None]:
         """A worker's environment, given where it finds the bundle."""
-        env = {**base, **self.env}
+        trusted = {}
+        if access.has_network and (self.bundle / CERTIFICATES).exists():
+            trusted = dict.fromkeys(_CA_VARIABLES, f"{bundle}/{CERTIFICATES}")
+        env = {**base, **trusted, **self.env, ACCESS: json.dumps(asdict(access))}
         if self.preloads:
             paths = [*(f"{bundle}/{path}" for path in self.preloads), env.get("LD_PRELOAD")]
             env["LD_PRELOAD"] = ":".join(filter(None, paths))

@@ -23,5 +23,12 @@ class Matrix:
     memory: float | None = None  # that the workers may use together
     project: Path | Literal["none"] | None = None  # None: each workload's nearest
     mounts: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
     gate: Gate | None = None
     settings: Settings = field(default_factory=Settings)
+
+    @property
+    def in_place(self) -> tuple[Path, ...]:
+        """What workloads reach where it is, and not in a copy."""
+        writable = (path for path in self.writable if path != Path("/"))
+        return tuple(dict.fromkeys([*self.mounts, *writable]))

@@ -101,19 +101,6 @@ def wheel_archs(torch: str, cuda: str) -> str:
 LIBRARY_REPOS = {"torchvision": "vision", "torchaudio": "audio", "torchtext": "text"}
 
 
-def library_version(library: str, torch: str) -> str:
-    """The release of a domain library that goes with a release of torch."""
-    major, minor, patch = (*numbers(torch), 0, 0)[:3]
-    if (major, minor) == (2, 0):
-        patch += 1  # the libraries spent a patch number that torch did not
-    if library == "torchaudio":
-        if (major, minor) >= (2, 11):
-            return "2.11.0"  # built on the stable ABI, it serves every later torch
-        return f"{major if major > 1 else 0}.{minor}.{patch}"
-    series = minor + (15 if major > 1 else 1)
-    return f"0.{series}.{0 if (library, series) == ('torchtext', 18) else patch}"
-
-
 def transformers_for(torch: str) -> str:
     """Each release of transformers ignores a torch that it finds too old, and pip cannot tell."""
     for oldest_torch, limit in (((2, 6), ""), ((2, 2), "<5"), ((2, 1), "<4.56"), ((2, 0), "<4.52")):

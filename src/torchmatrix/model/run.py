@@ -188,6 +188,8 @@ class Sample:
     figures: tuple[float, ...] = ()
     compiling: Compiling | None = None
     apart: bool = False  # its sweep's cases did not fit in memory together, so took no shared turns
+    written: tuple[str, ...] = ()  # files, in its throwaway layer
+    deleted: tuple[str, ...] = ()
 
     @property
     def is_cached(self) -> bool:

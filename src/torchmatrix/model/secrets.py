@@ -5,6 +5,8 @@ import re
 
 MASK = "***"
 LEAST_LENGTH = 6  # of a value that is looked for in texts; a shorter one is too often a word
+_SHORTEST = 4  # of a password in a .env file
+_PLAIN = re.compile(r"[A-Za-z][a-z]{,6}|[A-Z]{,7}|[\d.e+-]{,7}|(b?float|fp|bf|cuda:)\d+")
 
 _AFFECTS_SPEED = re.compile(
     r"(G?OMP|KMP|MKL|OPENBLAS|BLIS|ONEDNN|DNNL|ATEN|(TC|MI)?MALLOC|THP_MEM|CUDA|CUBLAS|CUDNN)_\w+"
@@ -91,6 +93,13 @@ def may_be_secret(name: str, value: str) -> bool:
         return True
     is_opaque = re.fullmatch(r"(?![/.]|\d+$)\S{8,}", value)
     return bool(is_opaque) and not affects_speed(name)
+
+
+def is_plain_setting(name: str, value: str) -> bool:
+    """Of a .env file, where all else is a secret. To mask `1` or `cuda` would garble messages."""
+    if len(value) < _SHORTEST or value.lower() in ("true", "false", "none", "null"):
+        return True
+    return bool(_PLAIN.fullmatch(value)) and not has_secret_name(name)
 
 
 def shown_param(name: str, value: str) -> str:

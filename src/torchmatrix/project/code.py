@@ -54,12 +54,6 @@ def reach_of(workload: Workload) -> Reach:
     return reach
 
 
-def names_data_beside(file: Path) -> bool:
-    """Whether it opens something by a path from its own folder."""
-    named = _existing(list(_texts(_parsed(file))), [file.parent])
-    return any(path.suffix != ".py" for path in named)
-
-
 def fixed_time_timer(file: Path) -> str | None:
     """What a script repeats its work with for a fixed time, if it does."""
     for node in ast.walk(_parsed(file) or ast.Pass()):

@@ -8,7 +8,9 @@ from typing import Literal
 
 from torchmatrix.model.case import Workload
 from torchmatrix.model.errors import InputError
-from torchmatrix.project.code import import_folders, names_data_beside
+from torchmatrix.project.code import import_folders
+from torchmatrix.project.files import entries_of
+from torchmatrix.system.secrets import remember_env_files
 
 Chosen = Path | Literal["none"] | None  # the matrix's `project`; None is to look for it
 _LESSER_MARKS = (
@@ -43,22 +45,29 @@ def placed(workload: Workload, chosen: Chosen) -> Workload:
         project = find_project(folder, named_from)
     if project and not folder.is_relative_to(project):
         raise InputError(f"{workload.name} is outside the project", 'change "project", or move it')
-    is_new_kind = workload.module in ("loop", "pytest")
     root = project or folder
-    if is_new_kind and root.is_relative_to(named_from) and _names_a_file(workload, named_from):
+    if root.is_relative_to(named_from) and _names_a_file(workload, named_from):
         root = named_from
-    start = named_from if named_from.is_relative_to(root) else folder
-    expects_own_folder = workload.files or (workload.file and names_data_beside(workload.file))
-    if expects_own_folder and not is_new_kind:
-        start = folder
+    is_command_line = workload.module in ("loop", "pytest")
+    start, beside = named_from if named_from.is_relative_to(root) else folder, folder
+    if not is_command_line and _share_a_name(start, beside):
+        start, beside = beside, start
     workload = replace(
         workload,
         project=project,
-        needs_project=is_new_kind or isinstance(chosen, Path),
+        needs_project=is_command_line or isinstance(chosen, Path),
         root=root,
         start=start,
+        beside=beside if beside != start else None,
     )
+    remember_env_files(each for each in (folder, *folder.parents) if each.is_relative_to(root))
     return _from_start(workload, start)
+
+
+def _share_a_name(first: Path, second: Path) -> bool:
+    """Of a file or a folder that a relative path could mean. Modules are found by imports."""
+    names = [{path.name for path in entries_of(folder)} for folder in (first, second)]
+    return any(not name.endswith(".py") for name in names[0] & names[1])
 
 
 def _names_a_file(workload: Workload, folder: Path) -> bool:

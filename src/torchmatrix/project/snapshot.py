@@ -57,24 +57,40 @@ def contents_of(root: Path, workloads: Sequence[Workload], mounts: Sequence[Path
 
 
 def write_snapshot(
-    snapshot: Path, root: Path, workloads: Sequence[Workload], mounts: Sequence[Path]
+    snapshot: Path,
+    root: Path,
+    workloads: Sequence[Workload],
+    mounts: Sequence[Path],
+    writable: Sequence[Path],
 ) -> str | None:
     """For workloads that share a root. Gives a note of what is left out, if anything is."""
-    (snapshot / place_in_snapshot(root, root)).mkdir(parents=True)
-    for mount in mounts:  # so that a path from the workload's folder leads there too
-        place = place_in_snapshot(mount, root)
-        if not (place.startswith("..") or root.is_relative_to(mount) or _is_nested(mount, mounts)):
-            (snapshot / place).parent.mkdir(parents=True, exist_ok=True)
-            (snapshot / place).symlink_to(mount)
-    contents = contents_of(root, workloads, mounts)
-    for path in contents.paths:
-        copy_tree(path, snapshot / place_in_snapshot(path, root))
+    top = snapshot / place_in_snapshot(root, root)
+    top.parent.mkdir(parents=True)
+    note = None
+    if _is_under(root, [path for path in writable if path != Path("/")]):
+        top.symlink_to(root)  # the user wants the project itself changed
+    else:
+        top.mkdir()
+        _link_mounts(snapshot, root, mounts)
+        contents = contents_of(root, workloads, mounts)
+        for path in contents.paths:
+            copy_tree(path, snapshot / place_in_snapshot(path, root))
+        note = contents.note
     projects = [each.project for each in workloads if each.project]
     projects += [
         path for path in dependencies_of(workloads).importable if path.is_relative_to(root)
     ]
     _make_importable(snapshot, root, list(dict.fromkeys(projects)))
-    return contents.note
+    return note
+
+
+def _link_mounts(snapshot: Path, root: Path, mounts: Sequence[Path]) -> None:
+    """So that a path from the workload's folder leads there too."""
+    for mount in mounts:
+        place = place_in_snapshot(mount, root)
+        if not (place.startswith("..") or root.is_relative_to(mount) or _is_nested(mount, mounts)):
+            (snapshot / place).parent.mkdir(parents=True, exist_ok=True)
+            (snapshot / place).symlink_to(mount)
 
 
 def _make_importable(snapshot: Path, root: Path, projects: Sequence[Path]) -> None:

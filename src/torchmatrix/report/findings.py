@@ -11,7 +11,7 @@ from torchmatrix.model.run import Run
 from torchmatrix.report.figures import duration, factor, plural
 from torchmatrix.report.gpu import gpu_findings
 from torchmatrix.report.outputs import output_findings
-from torchmatrix.report.scripts import script_findings
+from torchmatrix.report.scripts import file_findings, script_findings
 from torchmatrix.report.steady_state import allocator_findings, course_findings, memory_findings
 
 _SLOW_FIRST_CALL = 3  # times the other build's
@@ -23,6 +23,7 @@ def findings(run: Run, analysis: Analysis) -> list[str]:
     kinds = (
         *(_shards, _failures, output_findings, _lost_cases, gpu_findings, memory_findings),
         *(course_findings, _cold_starts, allocator_findings, script_findings, _machine, _notes),
+        file_findings,
     )
     return [finding for kind in kinds for finding in kind(run, analysis)]
 

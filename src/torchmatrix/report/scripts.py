@@ -1,5 +1,6 @@
 """What a reader must know of a script that was timed: by what, and what was not looked at."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from torchmatrix.model.comparison import Analysis, Timing
@@ -7,6 +8,7 @@ from torchmatrix.model.protocol import OPTIMIZER
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import duration
 
+_MOST_FILES = 3
 _WHOLE_PROCESS = "runs"  # the unit of a command's work
 
 
@@ -27,6 +29,21 @@ def script_findings(run: Run, analysis: Analysis) -> Iterator[str]:
                 f"{case.name} was timed as a whole process, start-up included, and its outputs "
                 'were not compared. loop: times a script by its steps, and "figure" takes a number '
                 "that it prints."
+            )
+
+
+def file_findings(run: Run, _analysis: Analysis) -> Iterator[str]:
+    """So that nobody looks for the checkpoint that a timed script has saved."""
+    changed: dict[str, set[str]] = defaultdict(set)
+    workloads = {case.name: case.workload for case in run.cases}
+    for sample in (sample for finished in run.rounds for sample in finished.samples):
+        changed[workloads[sample.case]].update(sample.written, sample.deleted)
+    for workload, paths in changed.items():
+        if names := sorted(path for path in paths if not path.startswith("/tmp/")):
+            more = " and more" if len(names) > _MOST_FILES else ""
+            yield (
+                f"{workload} changed {', '.join(names[:_MOST_FILES])}{more} only in a throwaway "
+                "layer. --writable PATH lets such writes through."
             )
 
 

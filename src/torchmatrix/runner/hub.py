@@ -4,6 +4,7 @@ from pathlib import Path
 
 from torchmatrix.model.errors import InputError, UnreachableError
 from torchmatrix.system.paths import cache
+from torchmatrix.system.secrets import start_of
 
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
@@ -20,7 +21,7 @@ def download_model(name: str, *, refresh: bool) -> Path:
         try:
             snapshot_download(name, local_dir=folder, allow_patterns=["*.json", weights])
         except Exception as error:  # its HTTP client, and so its errors, change between versions
-            cause = f"{type(error).__name__}: {str(error).splitlines()[0][:200]}"
+            cause = f"{type(error).__name__}: {start_of(str(error), 200)}".splitlines()[0]
             if type(error).__name__ in ("RepositoryNotFoundError", "GatedRepoError"):
                 raise InputError(
                     f"no model {name} on Hugging Face", "check its name, or set HF_TOKEN for access"

@@ -12,6 +12,7 @@ from pathlib import Path
 from torchmatrix.builder.launcher import Launcher
 from torchmatrix.builder.packages import package_notes
 from torchmatrix.builder.prepared import Prepared, ReadyBuild, ready_among
+from torchmatrix.engines.scripts import write_certificates
 from torchmatrix.matrix.cases import cases_on
 from torchmatrix.measure.bundle import Bundle, write_bundle
 from torchmatrix.measure.groups import MemoryBudget
@@ -148,13 +149,30 @@ def open_runner(matrix: Matrix, launcher: Launcher, *, refresh: bool = False) ->
     for mount in matrix.mounts:
         if not mount.exists():
             raise InputError(f"cannot mount {mount}: it does not exist")
-    has_own_code = any(workload.root for workload in matrix.workloads)
+    for path in matrix.writable:
+        _make_writable_folder(path)
+    runs_users_code = any(workload.root for workload in matrix.workloads)
     launcher = replace(
-        launcher, mounts=matrix.mounts, hub_cache=hub_cache() if has_own_code else None
+        launcher,
+        mounts=matrix.in_place,
+        writable=matrix.writable,
+        runs_users_code=runs_users_code,
+        hub_cache=hub_cache() if runs_users_code else None,
     )
     with scratch() as folder:
-        bundle = write_bundle(folder, matrix.workloads, models, matrix.mounts)
+        bundle = write_bundle(folder, matrix.workloads, models, matrix.in_place, matrix.writable)
+        if matrix.settings.ca_bundle:
+            write_certificates(folder, matrix.settings)
         yield Runner(launcher, bundle, matrix.memory)
+
+
+def _make_writable_folder(path: Path) -> None:
+    """A fresh checkout lacks the folder for its logs, and only what exists can be let through."""
+    if path.exists():
+        return
+    if path.suffix or not path.parent.is_dir():
+        raise InputError(f"--writable: {path} does not exist", "make it, or name its folder")
+    path.mkdir()
 
 
 def budget_for(ready: Sequence[ReadyBuild], cases: Sequence[Case]) -> float:

@@ -8,17 +8,18 @@ from torchmatrix.model.errors import InputError
 from torchmatrix.model.names import slug
 from torchmatrix.model.run import Run
 from torchmatrix.report.write import write_report
-from torchmatrix.store.runs import MACHINES, load_run, new_folder, save_round, save_run
+from torchmatrix.store.runs import MACHINES, is_a_run, load_run, new_folder, save_round, save_run
 
 
 def merge_shards(sources: Sequence[Path], out: Path | None) -> int:
     """A source is a shard, or a folder of them. Exits 1 if a shard is missing or had a failure."""
     folders = []
     for source in sources:
-        found = [*source.glob("run.json")] or sorted(source.glob("*/run.json"))
+        is_one = (source / "run.json").exists()
+        found = [source] if is_one else sorted(filter(is_a_run, source.glob("*")))
         if not found:
             raise InputError(f"{source} holds no run", "name the folders of `bench --shard`")
-        folders += [path.parent for path in found]
+        folders += found
     runs = merged({str(folder): load_run(folder) for folder in folders})
     folder = new_folder(out)
     for run in runs:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from torchmatrix.model.build import Build, Resolved
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.recipe import Package, Recipe, Step, Toolchain, cuda_arguments
-from torchmatrix.model.releases import library_version, matches, numbers, numpy_for, toolkit_of
+from torchmatrix.model.releases import matches, numbers, numpy_for, toolkit_of
 from torchmatrix.model.secrets import FromHost, affects_speed, may_be_secret
 from torchmatrix.sources.recipe_key import key_of
 
@@ -152,8 +152,8 @@ def _variables(package: str, resolved: Resolved) -> dict[str, str]:
     tagged = resolved.torch if not (build.tree.ref or build.tree.archive) else None
     if package != "torch":
         found["FORCE_CUDA"] = found["USE_CUDA"]
-        if tagged and not build.libraries[package].repo:
-            found["BUILD_VERSION"] = library_version(package, tagged)
+        if tagged and package in resolved.libraries:
+            found["BUILD_VERSION"] = resolved.libraries[package]
         return found
     blas, probe, _ = _BLAS[build.blas or "mkl"]
     found |= {"BLAS": blas, "WITH_BLAS": probe, "BUILD_TEST": "0"}

@@ -1,7 +1,7 @@
 """`source`: a compile of a release, or of the user's own tree. compile_recipe.py has its steps."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from torchmatrix.model import releases
@@ -21,6 +21,7 @@ from torchmatrix.sources.offer import Offer, pythons_for
 from torchmatrix.sources.pins import conda_pins, pinned_conda_steps, pinned_wheel_steps
 from torchmatrix.sources.source import INSTALL_KEYS, KeyConflictError, Mismatch, Source
 from torchmatrix.sources.upstream import git
+from torchmatrix.sources.upstream.libraries import library_release
 from torchmatrix.sources.upstream.lookup import Lookup
 
 COMPILE_KEYS = ("repo", "ref", "archive", "build_env", "pre_build", "cuda_archs", *SWITCHES)
@@ -73,7 +74,13 @@ class Compiled(Source):
         return has_code and super().runs_on(build, offer, capability)
 
     def resolve(self, build: Build, offer: Offer, lookup: Lookup) -> Resolved:
-        return replace(super().resolve(build, offer, lookup), trees=_trees(build, offer, lookup))
+        libraries = {
+            name: library_release(name, offer.torch, None, lookup)
+            for name, tree in build.libraries.items()
+            if offer.torch and not (tree.repo or tree.ref or tree.archive)
+        }
+        trees = _trees(build, offer, libraries, lookup)
+        return replace(super().resolve(build, offer, lookup), trees=trees, libraries=libraries)
 
     def switches(self, build: Build) -> dict[str, bool]:
         """The features that the compile is told to have or to leave out."""
@@ -119,14 +126,14 @@ def _version_in_name(tree: Tree) -> str | None:
     return named[1] if named else None
 
 
-def _trees(build: Build, offer: Offer, lookup: Lookup) -> dict[str, Tree]:
+def _trees(
+    build: Build, offer: Offer, libraries: Mapping[str, str], lookup: Lookup
+) -> dict[str, Tree]:
     """Where each package comes from, with refs as the user would write them."""
     release = None if _is_chosen(build) else f"v{offer.torch}"
     found = {"torch": _filled(build.tree, "torch", release, lookup)}
     for library, tree in build.libraries.items():
-        tag = None
-        if offer.torch and not tree.repo:
-            tag = f"v{releases.library_version(library, offer.torch)}"
+        tag = f"v{libraries[library]}" if library in libraries else None
         found[library] = _filled(tree, library, tag, lookup)
     return found
 

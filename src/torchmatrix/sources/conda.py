@@ -21,6 +21,7 @@ from torchmatrix.sources.recipe_key import key_of
 from torchmatrix.sources.source import Source
 from torchmatrix.sources.upstream.channel import packages_named, solver_conflict
 from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.system.secrets import start_of
 
 _BUILD_STRING = re.compile(
     r"(?P<variant>(?:cpu|cuda(?P<major>\d\d)(?P<minor>\d))_(?:(?P<blas>mkl|generic)_)?)"
@@ -72,7 +73,7 @@ class Conda(Source):
 
     def conflict(self, build: Build, offer: Offer, lookup: Lookup) -> str | None:
         cause = solver_conflict(_specs(build, offer), offer.cuda, lookup)
-        return f"no conda package solves:\n{cause[:1500]}" if cause else None
+        return f"no conda package solves:\n{start_of(cause, 1500)}" if cause else None
 
     def resolve(self, build: Build, offer: Offer, lookup: Lookup) -> Resolved:
         return replace(super().resolve(build, offer, lookup), conda_specs=_specs(build, offer))

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -13,7 +14,6 @@ from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.recipe import Recipe, Step, index_arguments
 from torchmatrix.model.releases import (
     RELEASES,
-    library_version,
     matches,
     numbers,
     numpy_for,
@@ -26,6 +26,7 @@ from torchmatrix.sources.pins import pinned_conda_steps, pinned_wheel_steps, whe
 from torchmatrix.sources.recipe_key import key_of
 from torchmatrix.sources.source import INSTALL_KEYS, KeyConflictError, Source
 from torchmatrix.sources.upstream.indexes import wheel_versions, wheels_on
+from torchmatrix.sources.upstream.libraries import library_release
 from torchmatrix.sources.upstream.lookup import Lookup
 from torchmatrix.system.paths import file_digest
 
@@ -84,6 +85,12 @@ class Pip(Source):
 
     def resolve(self, build: Build, offer: Offer, lookup: Lookup) -> Resolved:
         resolved = super().resolve(build, offer, lookup)
+        with suppress(UnreachableError):  # then the installer chooses them
+            libraries = {
+                name: library_release(name, offer.torch or "", offer.index, lookup)
+                for name in build.libraries
+            }
+            resolved = replace(resolved, libraries=libraries)
         file = _local_wheel(build)
         if file is None:
             return resolved
@@ -126,8 +133,8 @@ def wheel_recipe(
     build, torch, env = resolved.build, resolved.torch or "", env or {}
     wanted = [_torch_requirement(resolved)]
     for library in build.libraries:
-        series = library_version(library, torch).rpartition(".")[0]
-        wanted.append(f"{library}=={series}.*")
+        version = resolved.libraries.get(library)
+        wanted.append(f"{library}=={version}" if version else library)
     wanted += [*extras, numpy_for(torch)]
 
     if resolved.python == "system":

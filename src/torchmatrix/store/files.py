@@ -30,6 +30,15 @@ def save_json(path: Path, data: Mapping[str, Any], indent: int | None = None) ->
     save_files(path.parent, {path.name: text + "\n"})
 
 
+def has_keys(path: Path, *keys: str) -> bool:
+    """Whether it is JSON with these and a format number, which another tool's file is not."""
+    try:
+        data = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return False
+    return isinstance(data, dict) and data.keys() >= {"format", *keys}
+
+
 def load_from(folder: Path, name: str, kind: type[T], which: str) -> T:
     """The file that makes a folder a result. `which` describes the folders that have it."""
     if not (folder / name).is_file():

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -12,11 +13,17 @@ from pydantic import TypeAdapter
 
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.run import Round, Run
-from torchmatrix.store.files import load_from, load_json, save_json
+from torchmatrix.store.files import has_keys, load_from, load_json, save_json
 from torchmatrix.system import console
 
 RESULTS = Path("results")
 _ROUND = TypeAdapter(Round)
+_ROUND_FILES = "rounds/[0-9][0-9][0-9][0-9].json"
+# What the commands write beside a run.
+_OWN_NAMES = (
+    *("report.md", "report.html", "comparison.json", "comparison.csv", "junit.xml", "charts"),
+    *("upgrade.md", "explanation.md", "reproduce.py", "tuning.md", "settings.json", "bisection.md"),
+)
 MACHINES = "machines"  # in a merge of unlike machines, a run for each
 
 
@@ -26,9 +33,11 @@ def new_folder(wanted: Path | None, kind: str = "") -> Path:
         stamp = time.strftime(f"{kind}-%Y%m%d-%H%M%S" if kind else "%Y%m%d-%H%M%S")
         names = (RESULTS / (f"{stamp}-{n}" if n > 1 else stamp) for n in range(1, 1000))
         return next(name for name in names if not name.exists())
-    is_a_run = (wanted / "run.json").exists() or (wanted / MACHINES).exists()
-    if is_a_run or (kind and any(wanted.glob("*/run.json"))):
+    is_taken = (wanted / "run.json").exists() or (wanted / MACHINES).exists()
+    if is_taken or (kind and any(wanted.glob("*/run.json"))):
         raise InputError(f"{wanted} already holds a run", "give --out a new folder")
+    if name := next((name for name in _OWN_NAMES if os.path.lexists(wanted / name)), None):
+        raise InputError(f"{wanted / name} would be overwritten", "give --out a new folder")
     if any(path.is_file() for path in (wanted, *wanted.parents)):
         raise InputError(f"{wanted} cannot be a folder", "give --out a new one")
     return wanted
@@ -36,8 +45,14 @@ def new_folder(wanted: Path | None, kind: str = "") -> Path:
 
 def run_folders(parent: Path = RESULTS) -> list[Path]:
     """By their own starts, oldest first. A file's time changes with every copy and checkout."""
-    marks = [*parent.glob("*/run.json"), *parent.glob(f"*/{MACHINES}")]
-    return sorted((path.parent for path in marks), key=_age)
+    folders = (path for path in parent.glob("*") if any(map(is_a_run, machine_folders(path))))
+    return sorted(folders, key=_age)
+
+
+def is_a_run(folder: Path) -> bool:
+    """Of ours, though perhaps damaged. Sacred and other tools write a run.json too."""
+    has_rounds = os.access(folder / "run.json", os.F_OK) and any(folder.glob(_ROUND_FILES))
+    return has_rounds or has_keys(folder / "run.json", "plan", "builds")
 
 
 def _age(folder: Path) -> tuple[str, bool, str]:
@@ -85,7 +100,7 @@ def load_run(folder: Path) -> Run:
     run, rounds = load_header(folder), list[Round]()
     if cause := next(_faults(run), None):
         raise InputError(f"{folder / 'run.json'} is damaged: {cause}", "restore it")
-    paths = sorted(folder.glob("rounds/[0-9][0-9][0-9][0-9].json"))
+    paths = sorted(folder.glob(_ROUND_FILES))
     for path in paths:
         try:
             rounds.append(_load_round(path, run))

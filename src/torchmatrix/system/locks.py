@@ -12,6 +12,7 @@ from torchmatrix.system.queue import in_order
 
 # Not under TMPDIR or a cache: every user and runner of this host must find the same file.
 _HOST_LOCK = Path("/tmp/torchmatrix.lock")
+_USE_LOCK = Path("/tmp/torchmatrix.use.lock")
 
 
 def exclusive(name: str) -> AbstractContextManager[object]:
@@ -20,6 +21,18 @@ def exclusive(name: str) -> AbstractContextManager[object]:
 
     cache("locks").mkdir(parents=True, exist_ok=True)
     return FileLock(cache("locks", name))
+
+
+def using() -> AbstractContextManager[None]:
+    """For as long as a command lives: it needs its builds and scratch files while it waits, too."""
+    return _locked(_USE_LOCK, fcntl.LOCK_SH, "Waiting for `torchmatrix clean` to end.")
+
+
+@contextmanager
+def cleaning() -> Iterator[None]:
+    """No other command lives meanwhile."""
+    with _locked(_USE_LOCK, fcntl.LOCK_EX, "Waiting for the runs on this host to end."), timing():
+        yield
 
 
 def building() -> AbstractContextManager[None]:
@@ -36,21 +49,22 @@ def timing(seconds: float | None = None) -> AbstractContextManager[None]:
 def _in_turn(*, is_timing: bool, seconds: float | None) -> Iterator[None]:
     mode = fcntl.LOCK_EX if is_timing else fcntl.LOCK_SH
     queue = _HOST_LOCK.with_suffix(".queue")
-    with in_order(queue, is_timing=is_timing, seconds=seconds), _host_lock(mode):
+    waiting = "Waiting for another run on this host."  # one that could take no ticket
+    with in_order(queue, is_timing=is_timing, seconds=seconds), _locked(_HOST_LOCK, mode, waiting):
         yield
 
 
 @contextmanager
-def _host_lock(mode: int) -> Iterator[None]:
+def _locked(path: Path, mode: int, waiting: str) -> Iterator[None]:
     """Plain flock: it needs a shared mode, and every version of torchmatrix must respect it."""
     with suppress(FileExistsError):
-        os.close(os.open(_HOST_LOCK, os.O_CREAT | os.O_EXCL))
-        _HOST_LOCK.chmod(0o666)
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL))
+        path.chmod(0o666)
     # NFS gives an exclusive lock only to a writer. Another user's file may be closed to writers.
-    with _HOST_LOCK.open("r+" if os.access(_HOST_LOCK, os.W_OK) else "r") as file:
+    with path.open("r+" if os.access(path, os.W_OK) else "r") as file:
         try:
             fcntl.flock(file, mode | fcntl.LOCK_NB)
         except BlockingIOError:
-            console.say("Waiting for another run on this host.")  # of a version with no ticket
+            console.say(waiting)
             fcntl.flock(file, mode)
         yield

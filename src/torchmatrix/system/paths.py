@@ -16,9 +16,10 @@ def asset(name: str) -> Path:
 
 
 def cache(*parts: str) -> Path:
-    chosen = os.environ.get("TORCHMATRIX_CACHE")
-    root = with_home(chosen).resolve() if chosen else user_cache_path("torchmatrix")
-    return root.joinpath(*parts)
+    """All of it is ours. A folder that the user names may hold more, so ours is inside it."""
+    if chosen := os.environ.get("TORCHMATRIX_CACHE"):
+        return with_home(chosen).resolve().joinpath("torchmatrix-cache", *parts)
+    return user_cache_path("torchmatrix").joinpath(*parts)
 
 
 def with_home(text: str) -> Path:

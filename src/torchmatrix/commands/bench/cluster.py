@@ -24,6 +24,7 @@ from torchmatrix.store.runs import new_folder
 from torchmatrix.system import console
 from torchmatrix.system.paths import asset
 from torchmatrix.system.scratch import scratch
+from torchmatrix.system.secrets import end_of
 
 _RETRIES = 3
 _FREE_SECONDS = 600  # to wait for a core on every node
@@ -114,7 +115,7 @@ def _shipped(matrix_file: Path | None, matrix: Matrix) -> Files:
             f"--ray ships files under this folder only, and not {outside[0]}", "move it"
         )
     for root in {workload.root for workload in matrix.workloads if workload.root}:
-        rest = (Path(os.path.relpath(p)) for p in contents_of(root, (), matrix.mounts).paths)
+        rest = (Path(os.path.relpath(p)) for p in contents_of(root, (), matrix.in_place).paths)
         inside |= {path for path in rest if ".." not in path.parts}
     return {str(file): file.read_bytes() for path in inside for file in files_in(path)}
 
@@ -145,4 +146,4 @@ def _run_shard(files: Files, request: BenchRequest) -> tuple[str, Files]:
         )
         paths = [*out.glob("run.json"), *out.glob("rounds/*.json")]
         results = {str(path.relative_to(out)): path.read_bytes() for path in paths}
-        return done.stdout[-3000:], results
+        return end_of(done.stdout, 3000), results

@@ -7,7 +7,7 @@ from typing import Literal
 from torchmatrix.model.comparison import Comparison
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.run import Arguments
-from torchmatrix.store.files import load_from, save_json
+from torchmatrix.store.files import has_keys, load_from, save_json
 from torchmatrix.store.runs import RESULTS
 
 Metric = Literal["time", "first-call", "output", "failure"]
@@ -63,6 +63,6 @@ def load_bisection(folder: Path) -> Bisection:
 
 
 def latest_bisection() -> Path:
-    if not (files := list(RESULTS.glob(f"*/{_NAME}"))):
+    if not (files := [path for path in RESULTS.glob(f"*/{_NAME}") if has_keys(path)]):
         raise InputError(f"no bisection under {RESULTS}/", "name its folder after --resume")
     return max(files, key=lambda path: path.stat().st_mtime).parent

@@ -12,6 +12,7 @@ from torchmatrix.model.run import Agreement
 from torchmatrix.report.figures import plural
 from torchmatrix.report.outputs import in_brief
 from torchmatrix.report.page import Block, Bullets, Code, Heading
+from torchmatrix.system.secrets import scrubbed
 
 Checked = Mapping[str, Sequence[Agreement]]  # by case
 
@@ -65,7 +66,7 @@ def culprit(
         sentences.append(f"{script} shows it, and needs only torch.")
     else:
         sentences.append("No script was written: one of its arguments cannot be spelled in one.")
-    code = [Code(f"{event.place}: {event.code}")] if event.code else []
+    code = [Code(f"{event.place}: {scrubbed(event.code)}")] if event.code else []
     return [*code, " ".join(sentences)]
 
 

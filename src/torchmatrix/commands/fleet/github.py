@@ -8,6 +8,7 @@ from typing import Any
 import requests
 
 from torchmatrix.model.errors import InputError, MachineError
+from torchmatrix.system.secrets import start_of
 
 COMMENT_LIMIT = 65_536
 _ATTEMPTS = 5
@@ -108,4 +109,4 @@ class PullRequest:
             return InputError("GitHub does not accept GITHUB_TOKEN", "it may have expired")
         if status == 404:
             return InputError(f"this token sees no pull request {self.repository}#{self.number}")
-        return MachineError(f"GitHub refused the comment: {status} {reply.text[:200]}")
+        return MachineError(f"GitHub refused the comment: {status} {start_of(reply.text, 200)}")

@@ -8,12 +8,12 @@ from typing import Any
 
 import docker
 from docker.errors import APIError
-from docker.types import Mount
 
 from torchmatrix.engines.docker import dockerfile
 from torchmatrix.engines.docker.client import explained, is_local
 from torchmatrix.engines.docker.compile import compile_package
 from torchmatrix.engines.docker.containers import Container, gpu_request, remove_abandoned
+from torchmatrix.engines.docker.files import BUNDLE, SharedFiles, shared_files
 from torchmatrix.engines.docker.images import Images, is_loopback
 from torchmatrix.engines.docker.registry import Registry
 from torchmatrix.engines.docker.storage import storage_folders
@@ -24,9 +24,8 @@ from torchmatrix.engines.wheels import gather_wheels
 from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.cards import Card
 from torchmatrix.model.engine import Diagnosis, Install, Launch, Log, Pipe, Stored
-from torchmatrix.model.errors import BuildError, GpuRefusedError, InputError
+from torchmatrix.model.errors import BuildError, GpuRefusedError
 from torchmatrix.model.names import digest, slug
-from torchmatrix.model.protocol import WITHHELD
 from torchmatrix.model.recipe import Layer, Package, Recipe
 from torchmatrix.model.settings import Settings
 from torchmatrix.system.gpus import host_cards
@@ -136,56 +135,49 @@ class DockerEngine:
             return self._install(tag, "/opt/overlay/bin/python", dict(install.env))
 
     def start(self, install: Install, launch: Launch) -> Pipe:
+        with explained():
+            refusal = None
+            for files in shared_files(launch, is_local=is_local(self._client)):
+                try:
+                    return self._start(install, launch, files)
+                except APIError as error:
+                    refusal = error
+            assert refusal
+            if not launch.gpus:
+                raise refusal
+            raise GpuRefusedError(f"Docker gave no GPU ({refusal.explanation})")
+
+    def _start(self, install: Install, launch: Launch, files: SharedFiles) -> Pipe:
         memory = int(self._info["MemTotal"] * 0.9)
         host_config: dict[str, Any] = {
             "network_mode": (self._settings.build_network or None) if launch.network else "none",
             "cap_drop": ["ALL"],
-            "security_opt": ["no-new-privileges"],
             "mem_limit": memory,
             "shm_size": memory // 2,  # DataLoader workers pass batches through /dev/shm
+            **files.host_config(),
         }
         env = {"NVIDIA_VISIBLE_DEVICES": "void"}
         if launch.gpus:
             host_config["device_requests"] = [gpu_request(launch.gpus, self._gpu_runtime)]
             # NVIDIA's images ask for a newer driver than CUDA itself needs; we check that first.
             env = {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility", "NVIDIA_DISABLE_REQUIRE": "1"}
-        env[WITHHELD] = "files" if launch.network else "files network"
-        mounts = self._mounts(launch)
-        if mounts:
-            host_config["mounts"] = [Mount(str(p), str(p), "bind", read_only=True) for p in mounts]
-            # The container's root is not the files' owner, and could not read a private one.
-            host_config["cap_add"] = ["DAC_OVERRIDE"]
-        if launch.hub_cache in mounts:
+        if launch.hub_cache in files.mounts:
             env |= {"HF_HUB_CACHE": str(launch.hub_cache), "HF_HUB_OFFLINE": "1"}
-        with explained():
-            try:
-                return Container(
-                    self._client,
-                    self._settings.namespace,
-                    install.identity or install.place,
-                    [install.python, *WORKER_ARGS],
-                    (launch.bundle, "torchmatrix"),
-                    host_config,
-                    working_dir="/torchmatrix",
-                    environment=launch.variables({**env, **install.env}, "/torchmatrix"),
-                    use_config_proxy=launch.network,
-                )
-            except APIError as error:
-                if not launch.gpus:
-                    raise
-                raise GpuRefusedError(f"Docker gave no GPU ({error.explanation})") from None
-
-    def _mounts(self, launch: Launch) -> list[Path]:
-        if not is_local(self._client):
-            if launch.mounts:
-                raise InputError(
-                    f"cannot mount {launch.mounts[0]}: the Docker engine is on another host",
-                    "run torchmatrix on that host, or move the data into the project's folder",
-                )
-            return []
-        # With a network, a worker must be able to write what it downloads.
-        models = [launch.hub_cache] if launch.hub_cache and not launch.network else []
-        return list(dict.fromkeys([*launch.mounts, *models]))
+        image = install.identity or install.place
+        user = (self.images.inspect(image) or {}).get("Config", {}).get("User", "")
+        access = files.access(user, has_network=launch.network)
+        return Container(
+            self._client,
+            self._settings.namespace,
+            image,
+            [install.python, *WORKER_ARGS],
+            (launch.bundle, BUNDLE.lstrip("/")),
+            host_config,
+            user="0" if files.may_mount else None,  # the harness then becomes the image's user
+            working_dir=BUNDLE,
+            environment=launch.variables({**env, **install.env}, BUNDLE, access),
+            use_config_proxy=launch.network,
+        )
 
     def stored(self) -> list[Stored]:
         with explained():

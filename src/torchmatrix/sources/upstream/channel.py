@@ -9,6 +9,7 @@ from typing import Any
 from torchmatrix.model.errors import UnreachableError
 from torchmatrix.sources.upstream.lookup import Lookup
 from torchmatrix.system.paths import cache
+from torchmatrix.system.secrets import end_of
 
 
 def packages_named(name: str, lookup: Lookup) -> list[tuple[str, str]]:
@@ -46,7 +47,7 @@ def _ask(lookup: Lookup, verb: str, wanted: list[str], cuda: str | None = None) 
             )
             if done.returncode == 0:
                 return json.loads(done.stdout)
-            cause = settings.redact(done.stderr.strip()[-300:])
+            cause = end_of(settings.redact(done.stderr.strip()), 300)
         except subprocess.TimeoutExpired:
             cause = "no answer in ten minutes"
         raise UnreachableError(

@@ -9,6 +9,7 @@ from torchmatrix.sources.upstream.lookup import Lookup
 
 if TYPE_CHECKING:
     import requests
+    from pypi_simple import DistributionPackage
 
 TIMEOUT = (4, 30)
 
@@ -62,6 +63,12 @@ def http_for(url: str, lookup: Lookup) -> "requests.Session":
 
 
 def _list_files(index: str | None, project: str, lookup: Lookup, optional: bool) -> list[str]:
+    return [package.filename for package in packages_on(index, project, lookup, optional=optional)]
+
+
+def packages_on(
+    index: str | None, project: str, lookup: Lookup, *, optional: bool = False
+) -> "list[DistributionPackage]":
     import pypi_simple
     import requests
 
@@ -80,4 +87,4 @@ def _list_files(index: str | None, project: str, lookup: Lookup, optional: bool)
                 f"cannot list {project} on {index or 'PyPI'} ({cause})",
                 "check the URL, its credentials, and the mirrors and proxy settings",
             ) from None
-    return [package.filename for package in page.packages if not package.is_yanked]
+    return [package for package in page.packages if not package.is_yanked]

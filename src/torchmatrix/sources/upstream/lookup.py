@@ -1,6 +1,7 @@
 """How the network is asked. Answers are kept, so a warm machine is quick and works offline."""
 
 import json
+import math
 import os
 import time
 from collections.abc import Callable
@@ -48,7 +49,7 @@ class AnswerCache:
             entry: dict[str, Any] = json.loads(path.read_text())
         except (OSError, ValueError):
             entry = {}
-        if not self.refresh and 0 <= time.time() - entry.get("time", 0) < fresh_for:
+        if not self.refresh and 0 <= time.time() - entry.get("time", math.inf) < fresh_for:
             return entry
         try:
             entry = {"answer": ask()}

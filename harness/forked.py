@@ -1,0 +1,35 @@
+"""Calls a function in a process of its own, for what a process cannot undo."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from typing import Callable, TypeVar
+
+T = TypeVar("T")
+
+
+def in_a_fork(function: Callable[[], T]) -> T:
+    """Gives its result, or raises its OSError."""
+    reading, writing = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        try:
+            try:
+                outcome: object = function()
+            except OSError as error:
+                outcome = error
+            with os.fdopen(writing, "wb") as pipe:
+                pickle.dump(outcome, pipe)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading, "rb") as pipe:
+        sent = pipe.read()
+    os.waitpid(pid, 0)
+    if not sent:
+        raise ChildProcessError("the process that was to start it has been killed")
+    result: T = pickle.loads(sent)
+    if isinstance(result, OSError):
+        raise result
+    return result

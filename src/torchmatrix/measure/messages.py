@@ -1,0 +1,47 @@
+"""A worker's texts as they may be shown and stored: first masked, and only then cut."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from torchmatrix.model.case import Workload
+from torchmatrix.model.protocol import Failure
+from torchmatrix.system.secrets import end_of, scrubbed, start_of
+
+_CAUSE = re.compile(r"(\w+ )?\w*[Ee]rror: ")
+_REASON, _WARNING, _DETAIL = 400, 300, 4000  # characters
+
+
+def as_shown(failure: Failure) -> Failure:
+    reason = _gist(start_of(failure.reason, _DETAIL))[:_REASON]
+    hint = f" ({scrubbed(failure.hint)})" if failure.hint else ""
+    return replace(failure, reason=reason + hint, detail=end_of(failure.detail, _DETAIL), hint="")
+
+
+def shown_warning(text: str) -> str:
+    line = " ".join(start_of(text, _DETAIL).split())
+    return line.partition(" (Triggered internally")[0][:_WARNING]
+
+
+def shown_paths(paths: tuple[str, ...], workload: Workload) -> tuple[str, ...]:
+    """From the folder that the workload starts in, or from ~, where they are under either."""
+
+    def shown(path: Path) -> str:
+        if workload.root and path.is_relative_to(workload.root):
+            return os.path.relpath(path, workload.start)
+        is_at_home = path.is_relative_to(Path.home()) and Path.home() != Path("/")
+        return f"~/{path.relative_to(Path.home())}" if is_at_home else str(path)
+
+    # A file's name need not be valid text.
+    names = (os.fsencode(shown(Path(path))).decode(errors="replace") for path in paths)
+    return tuple(sorted(map(scrubbed, names)))
+
+
+def _gist(text: str) -> str:
+    """The first line, and the one that names the cause where advice comes between them."""
+    first, *rest = [line.strip() for line in text.splitlines()] or [""]
+    causes = [line for line in rest if _CAUSE.match(line)]
+    if not causes:
+        return first
+    return f"{first.split('. ')[0].rstrip('.:')}: {causes[0].split('. ')[0]}"
