@@ -1,13 +1,23 @@
 """Made-up secrets, looked for in all that is printed and written."""
 
+import json
+import random
+import string
 from pathlib import Path
+from unittest.mock import patch
+from urllib.parse import quote_plus
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support.cli import bench, called, torchmatrix, write
 from support.repos import toy_torch
+from torchmatrix.measure.messages import as_shown, shown_warning
+from torchmatrix.model.protocol import Failure
 from torchmatrix.model.secrets import shown_value, without_secrets
 from torchmatrix.model.settings import Credential, Settings
+from torchmatrix.system import secrets
 
 TOKEN = "Zx81made-up-Qq7"
 
@@ -44,7 +54,7 @@ def test_what_only_looks_like_one_stays(text):
 
 
 def test_no_secret_of_a_variable_a_param_or_an_exception_reaches_a_result(stand_in):
-    secrets = [f"{TOKEN}{number}" for number in range(4)]
+    values = [f"{TOKEN}{number}" for number in range(4)]
     write(
         "w.py",
         """
@@ -57,17 +67,17 @@ def test_no_secret_of_a_variable_a_param_or_an_exception_reaches_a_result(stand_
             return int
         """,
     )
-    env = f"PLAIN: {secrets[0]}, FROM_HOST: {{from_env: ELSEWHERE}}, "
-    env += f"DATABASE: 'postgres://me:a/{secrets[2]}@db/x'"
+    env = f"PLAIN: {values[0]}, FROM_HOST: {{from_env: ELSEWHERE}}, "
+    env += f"DATABASE: 'postgres://me:a/{values[2]}@db/x'"
     write(
         "matrix.yaml",
         f"builds: {{a: {{{stand_in}}}, b: {{{stand_in}, env: {{{env}}}}}}}\n"
-        f"workloads: {{file: w.py, params: {{api_token: {secrets[3]}}}}}",
+        f"workloads: {{file: w.py, params: {{api_token: {values[3]}}}}}",
     )
     flags = "bench", "--budget", 1, "--out"
-    printed = torchmatrix(*flags, "run", status=1, env={"ELSEWHERE": secrets[1]})
+    printed = torchmatrix(*flags, "run", status=1, env={"ELSEWHERE": values[1]})
     everything = printed + written("run")
-    assert f"*** {len(secrets[1])}" in Path("run/rounds/0001.json").read_text()
+    assert f"*** {len(values[1])}" in Path("run/rounds/0001.json").read_text()
     assert TOKEN not in everything
     assert "\x1b[31m" not in everything and "\\u001b[31m" not in everything
     assert "\x07" not in Path("run/report.md").read_text()
@@ -115,3 +125,79 @@ def test_a_step_gets_the_credentials_of_the_servers_that_it_uses():
     given = settings.step_env(f"{index}/simple")["FTP_PROXY"]
     assert "p1" in given and "p2" not in given
     assert "FTP_PROXY" not in settings.step_env(f"{index}.org/simple")
+
+
+LEAKING = """
+    import os, warnings
+
+    def setup(device, how):
+        token, jwt = os.environ["SERVICE_TOKEN"], os.environ["LONG_JWT"]
+        if how == "warn":
+            warnings.warn(f"expires soon: {jwt}" if "SIDE" in os.environ else "all is well")
+            return int
+        raise RuntimeError({
+            "short": f"the server refused {token}",
+            "long": f"the server refused {jwt}",
+            "cut": "x" * 246 + f" {token} was refused",
+            "dotenv": "cannot log in with " + repr(open(".env").read().split("=")),
+        }[how])
+    """
+
+
+def made_up(length):
+    return "".join(random.Random(length).choices(string.ascii_letters + string.digits, k=length))
+
+
+def pieces(secret, length=8):
+    return [secret[start : start + length] for start in range(len(secret) - length + 1)]
+
+
+def test_no_part_of_a_long_secret_or_of_one_in_a_dotenv_file_reaches_a_result(stand_in):
+    variables = {"SERVICE_TOKEN": made_up(41), "LONG_JWT": made_up(400)}
+    write("fail.py", LEAKING)
+    write(".env", f"DEBUG=true\nDB_PASSWORD={made_up(14)}\n")
+    env = ", ".join(f"{name}: {{from_env: {name}}}" for name in variables)
+    write(
+        "matrix.yaml",
+        f"builds: {{a: {{{stand_in}, env: {{{env}}}}}, b: {{{stand_in}, env: {{{env}, SIDE: b}}}}}}\n"
+        "workloads: {file: fail.py, params: {how: [short, long, cut, warn, dotenv]}}",
+    )
+    everything = torchmatrix("bench", "--budget=1", "--out=run", status=1, env=variables)
+    everything += written("run")
+    assert "expires soon: ***" in everything and "cannot log in with ['DEBUG', 'true" in everything
+    for secret in (*variables.values(), made_up(14)):
+        assert [piece for piece in pieces(secret) if piece in everything] == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export KEY='{}' # the shop's",
+        'KEY = "{}"\r\n',
+        "\ufeffKEY={}",
+        "not a setting\nURL=postgres://me:{}@db/shop",
+    ],
+)
+def test_a_dotenv_file_is_read_as_people_write_it(monkeypatch, line):
+    monkeypatch.setattr(secrets, "_known", set())
+    Path(".env").write_bytes(f"{line.format(TOKEN)}\nWORKERS=1\nDEBUG=true\nMODE=train".encode())
+    secrets.remember_env_files([Path()])
+    assert secrets.scrubbed(f"1 true train {TOKEN}") == "1 true train ***"
+
+
+# The words around a secret have other letters than it has, so that any piece of it shows.
+@given(
+    secret=st.text("QWXZ789+/=_'\"\\ \n", min_size=12, max_size=600).map(lambda s: f"Q{s}Z"),
+    before=st.integers(0, 4100) | st.integers(secrets.SEARCHED - 700, secrets.SEARCHED + 100),
+    after=st.integers(0, 4100) | st.integers(secrets.SEARCHED - 700, secrets.SEARCHED + 100),
+    filler=st.sampled_from(["a", "ab ", "error: a.\n", "\x1b[0ma"]),
+    spelled=st.sampled_from([str, repr, json.dumps, quote_plus]),
+)
+def test_a_secret_at_any_place_in_any_message_is_masked_whole(
+    secret, before, after, filler, spelled
+):
+    text = (filler * before)[:before] + f" {spelled(secret)} " + (filler * after)[:after]
+    with patch.object(secrets, "_known", {secret}):
+        failure = as_shown(Failure("error", text, text))
+        shown = failure.reason + failure.detail + shown_warning(text)
+    assert not set(shown) & set("QWXZ789")

@@ -90,7 +90,9 @@ def test_no_step_of_a_forks_job_runs_after_the_runners_hook(event, status):
     shutil.copy(shutil.which("bash"), "Runner.Worker")
     job = '(bash -e "$0"; true); touch always-ran'
     env = {**os.environ, "GITHUB_EVENT_PATH": "event.json"}
-    subprocess.call(["./Runner.Worker", "-c", job, ROOT / ".github/runner/refuse-forks.sh"], env=env)
+    subprocess.call(
+        ["./Runner.Worker", "-c", job, ROOT / ".github/runner/refuse-forks.sh"], env=env
+    )
     assert Path("always-ran").exists() == (status == 0)
 
 

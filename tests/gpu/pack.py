@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 # All that a run on `existing` builds imports: no Docker SDK, installer or chart renderer.
 NEEDED = (
     *("filelock", "jinja2", "numpy", "packaging", "platformdirs"),
-    *("pydantic", "pyyaml", "scipy", "tabulate"),
+    *("pydantic", "python-dotenv", "pyyaml", "scipy", "tabulate"),
 )
 GLIBC_VERSIONS = ("2_17", "2_27", "2_28")
 

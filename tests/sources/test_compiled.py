@@ -24,7 +24,7 @@ def source_matrix(keys):
 
 
 def log_of(name, sandbox):
-    [path] = Path(sandbox["TORCHMATRIX_CACHE"], "logs").glob(f"{name}*.log")
+    [path] = Path(sandbox["TORCHMATRIX_CACHE"], "torchmatrix-cache/logs").glob(f"{name}*.log")
     return path.read_text()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import runs
-from support.cli import COMMAND, ROOT, Result, called
+from support.cli import COMMAND, ROOT, Result, called, write
 from support.release import losses
 from support.runs import simulated
 from torchmatrix.analysis.verdicts import analyse
@@ -99,3 +99,11 @@ def test_a_committed_report_is_what_its_json_gives(name):
     shutil.copytree(ROOT / "results" / name, RUN)
     run = load_run(RUN)
     assert markdown(run, analyse(run)) == (RUN / "report.md").read_text()
+
+
+def test_another_tools_run_is_not_taken_for_our_latest(capsys):
+    runs.saved(simulated({"a": 1, "b": 2}), Path("results/ours"))
+    theirs = '{"experiment": {"name": "mnist"}, "status": "COMPLETED"}'
+    write("results/1/run.json", theirs)
+    assert "results/ours/report.md" in called(capsys, "report")
+    assert [path.read_text() for path in Path("results/1").iterdir()] == [theirs]

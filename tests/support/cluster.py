@@ -28,7 +28,7 @@ def main():
     try:
         command = [sys.executable, "-m", "torchmatrix", "bench", "--ray", cluster.address]
         process = subprocess.Popen([*command, *sys.argv[1:]])
-        started = Path(os.environ["TORCHMATRIX_CACHE"], "scratch")
+        started = Path(os.environ["TORCHMATRIX_CACHE"], "torchmatrix-cache/scratch")
         while len(shards := list(started.glob("*/work"))) < 2 or not any(
             started.glob("*/run/run.json")
         ):

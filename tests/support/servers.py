@@ -58,7 +58,7 @@ def served(folder, broken=(), *, authorization=None, stalled=(), missing=404):
         server.server_close()
 
 
-def wheel(folder, version, python="312", cuda=None, name="torch", says=None):
+def wheel(folder, version, python="312", cuda=None, name="torch", says=None, requires=None):
     """A wheel whose torch has a version and little else. With `says`, it lies about that."""
     tag = f"cp{python}-cp{python}-linux_x86_64"
     path = folder / f"{name}-{version}-{tag}.whl"
@@ -72,9 +72,9 @@ def wheel(folder, version, python="312", cuda=None, name="torch", says=None):
             f"version = _(cuda={cuda!r})\n"
             "cuda = _(is_available=lambda: False)\n",
         )
-        archive.writestr(
-            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        )
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        metadata += f"Requires-Dist: {requires}\n" if requires else ""
+        archive.writestr(f"{info}/METADATA", metadata)
         archive.writestr(
             f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n"
         )

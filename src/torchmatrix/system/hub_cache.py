@@ -13,5 +13,4 @@ def hub_cache() -> Path | None:
     home = first_variable("HF_HOME") or f"{caches}/huggingface"
     chosen = first_variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
     path = with_home(chosen).absolute()
-    # Unlike Path.is_dir, this also says no where a folder above it is closed to this user.
-    return path if os.path.isdir(path) else None  # noqa: PTH112
+    return path if os.access(f"{path}/", os.R_OK | os.X_OK) else None

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import certifi
 import pytest
 
 from support.cli import bench, torchmatrix, write
@@ -53,27 +54,25 @@ def test_a_workload_sees_its_folder_mounts_and_models_and_no_other_builds_files(
 
 
 def test_a_container_says_what_it_took_away_and_how_to_give_it_back(image):
-    write("outside/data", "")
     write(
         "work/w.py",
-        f"""
+        """
         import socket
 
         def setup(device, use):
             if use == "network":
                 socket.gethostbyname("models.example.invalid")
-            open("{Path("outside").absolute()}/data", "w") if use == "write" else open("/no/such")
+            open("/no/such")
         """,
     )
     write(
         "matrix.yaml",
-        f"builds: {{a: {{source: existing, image: '{image}'}}}}\nmounts: outside\n"
-        "workloads: {file: work/w.py, params: {use: [network, write, read]}}",
+        f"builds: {{a: {{source: existing, image: '{image}'}}}}\n"
+        "workloads: {file: work/w.py, params: {use: [network, read]}}",
     )
     result = bench(status=1)
     assert '"network: true"' in result.cell("a", "network")["outcome"]["reason"]
-    assert "mounts are read-only" in result.cell("a", "write")["outcome"]["reason"]
-    assert "we took away all files" in result.cell("a", "read")["outcome"]["reason"]
+    assert "--mount PATH" in result.cell("a", "read")["outcome"]["reason"]
 
 
 @pytest.mark.slow_in_docker
@@ -101,3 +100,41 @@ def test_a_package_that_cannot_be_had_is_named_with_its_line(quick):
     )
     # Such a file ran before projects were looked for, so it still does.
     assert "runs without the project's dependencies" in bench("--workload=w.py").markdown
+
+
+@pytest.mark.parametrize("named_from", [".", "bench"])
+def test_data_is_found_beside_the_file_and_where_it_was_named(stand_in, monkeypatch, named_from):
+    write("pyproject.toml", '[project]\nname = "demo"\nversion = "0"')
+    write("bench/sizes.py", "SIZE = int(open('size' + '.txt').read())")
+    write("bench/size.txt", "60")
+    write(f"{named_from}/data/more.txt", "4")
+    write(
+        "bench/model.py",
+        """
+        from sizes import SIZE
+
+        def setup(device):
+            return {"step": int, "samples": SIZE + int(open("data/more.txt").read())}
+        """,
+    )
+    workload = os.path.relpath("bench/model.py", named_from)
+    monkeypatch.chdir(named_from)
+    write("matrix.yaml", f"builds: {{a: {{{stand_in}}}}}\nworkloads: {workload}")
+    assert bench().cell("a")["timing"]["work"]["samples"] == 64
+
+
+def test_a_local_workload_trusts_the_hosts_own_certificates(stand_in):
+    write("company.pem", f"# company\n{Path(certifi.where()).read_text()}")
+    write(
+        "w.py",
+        """
+        import os, ssl
+
+        def setup(device):
+            files = ssl.get_default_verify_paths().cafile, os.environ["REQUESTS_CA_BUNDLE"]
+            assert all("# company" in open(file).read() for file in files)
+            return int
+        """,
+    )
+    write("matrix.yaml", f"builds: {{a: {{{stand_in}}}}}\nworkloads: w.py\nca_bundle: company.pem")
+    assert bench().cell("a")["timing"]

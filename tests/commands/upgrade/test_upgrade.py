@@ -1,12 +1,14 @@
 """Wheels of a torch that is only a version number show the command; slow tests use real ones."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
+from packaging.version import Version
 
 from support.actions import run_steps
-from support.cli import ROOT, bench, torchmatrix, write
+from support.cli import COMMAND, ROOT, Result, bench, torchmatrix, write
 from support.repos import commit, git
 from support.servers import served, wheel
 
@@ -113,3 +115,25 @@ def test_a_checkpoint_that_a_later_release_refuses_is_not_safe(engine):
     printed = " ".join(torchmatrix("upgrade", *flags, status=4).split())
     assert "Not safe: torch 2.3.1 → 2.6.0" in printed
     assert "argparse.Namespace" in printed
+
+
+@pytest.mark.slow
+def test_a_pip_project_with_torchvision_goes_to_the_newest_torch(discarded):
+    write(
+        "w.py",
+        """
+        import torch, torchvision
+
+        def setup(device):
+            boxes = torch.tensor([[0.0, 0, 9, 9], [1, 1, 9, 9], [20, 20, 30, 30]])
+            return lambda: torchvision.ops.nms(boxes, torch.tensor([0.9, 0.8, 0.7]), 0.5)
+        """,
+    )
+    write("requirements.txt", "torch==2.8.0\ntorchvision==0.23.0")
+    # Whether it is safe depends on that release's speed.
+    flags = "--to=latest", "--workload=w.py", "--engine=local", "--out=run", "--budget=20"
+    done = subprocess.run([*COMMAND, "upgrade", *flags], capture_output=True, text=True)
+    assert "Outputs: identical" in done.stdout, done.stdout + done.stderr
+    old, new = (build["fingerprint"]["packages"] for build in Result("run").builds.values())
+    assert old["torchvision"] == "0.23.0"
+    assert Version(new["torchvision"]) >= Version("0.29")

@@ -32,6 +32,13 @@ def wheels_on(
 
 def wheel_versions(name: str, platform: Platform, *, prereleases: bool) -> tuple[str, str] | None:
     """The version and the Python of a wheel, from its file's name. None if it is not for us."""
+    version, interpreters = wheel_for(name, platform, prereleases=prereleases) or ("", [])
+    pythons = [f"3.{each.removeprefix('cp3')}" for each in interpreters if each.startswith("cp3")]
+    return (version, pythons[0]) if pythons else None
+
+
+def wheel_for(name: str, platform: Platform, *, prereleases: bool) -> tuple[str, list[str]] | None:
+    """Its version and its interpreters, such as cp312 or py3. None for another platform's."""
     from packaging.utils import parse_wheel_filename
 
     try:
@@ -42,13 +49,13 @@ def wheel_versions(name: str, platform: Platform, *, prereleases: bool) -> tuple
         return None
     system = {"linux": r"(many)?linux", "darwin": "macosx"}.get(platform.system, platform.system)
     machine = {"aarch64": "(aarch64|arm64)"}.get(platform.machine, platform.machine)
-    for tag in sorted(tags, key=str):
-        is_free_threaded = tag.abi.endswith("t")
-        if not tag.interpreter.startswith("cp3") or is_free_threaded:
-            continue
-        if re.match(f"{system}.*{machine}", tag.platform):
-            return version.public, f"3.{tag.interpreter.removeprefix('cp3')}"
-    return None
+    interpreters = sorted(
+        tag.interpreter
+        for tag in tags
+        if not tag.abi.endswith("t")  # free-threaded
+        and re.match(f"any$|{system}.*{machine}", tag.platform)
+    )
+    return (version.public, interpreters) if interpreters else None
 
 
 def http_for(url: str, lookup: Lookup) -> "requests.Session":

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from torchmatrix.model.errors import BuildError, UnreachableError
-from torchmatrix.sources.upstream.indexes import TIMEOUT, http_for, packages_on, wheel_versions
+from torchmatrix.sources.upstream.indexes import TIMEOUT, http_for, packages_on, wheel_for
 from torchmatrix.sources.upstream.lookup import Lookup
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def _search(library: str, torch: str, index: str | None, lookup: Lookup) -> str 
     wheels = {}
     for package in packages_on(index, library, lookup, optional=True):
         is_nightly = Version(torch).is_prerelease
-        if found := wheel_versions(package.filename, lookup.platform, prereleases=is_nightly):
+        if found := wheel_for(package.filename, lookup.platform, prereleases=is_nightly):
             wheels[found[0]] = package
     releases = sorted(wheels, key=Version)
 

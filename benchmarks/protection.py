@@ -1,0 +1,1 @@
+"""What the throwaway layer costs: one build with it and without it, in paired turns."""
