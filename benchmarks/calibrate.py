@@ -63,6 +63,9 @@ def planned(torch: str) -> dict[str, list[Trial]]:
     measures |= {"large output": costs.large_output, "watching": costs.watching}
     if connect():
         measures |= {"container": costs.container, "cold build": costs.cold_build}
+    for engine in ("local", "docker") if connect() else ("local",):
+        measures[f"protected step, {engine}"] = partial(costs.protected_step, engine=engine)
+        measures[f"protected loader, {engine}"] = partial(costs.protected_loader, engine=engine)
     python()  # so that no trial's time holds the install
     return {
         "ours": own,

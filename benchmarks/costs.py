@@ -2,13 +2,15 @@
 
 import math
 import os
+import random
 import re
 import shutil
 import statistics
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+import zlib
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ import psutil
 from product import COMMAND, ROOT, built, wall_time, write_matrix
 
 from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.builder.launcher import Launcher
+from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.engines.docker.client import connect
 from torchmatrix.engines.docker.engine import DockerEngine
 from torchmatrix.engines.scripts import write_certificates
@@ -107,16 +111,51 @@ def _peak_memory(*command: str | Path) -> int:
 def container(folder: Path) -> Result:
     matrix = write_matrix(folder, builds=CONDA, workloads="matmul")
     (local, [here]), (docker, [inside]) = built(matrix, "local"), built(matrix, "docker")
-    inside = inside.varied("container", Variation())
-    with open_runner(load_matrix(matrix), local.launcher) as runner, locks.timing():
-        cases = runner.cases_for(load_matrix(matrix), [here])
-        run = runner.new_run([here, inside], cases, runner.new_plan(math.inf, gate=None))
-        in_docker = replace(runner, launcher=docker.launcher)
-        specs = [runner.worker_spec(here), in_docker.worker_spec(inside)]
-        with closing(Rounds(specs, cases, run, MemoryBudget(math.inf))) as rounds:
-            for number in range(1, run.plan.looks[1] + 1):
-                latest = rounds.measure(number, [cases[0].name], USUAL_TURNS)
-                run = replace(run, rounds=(*run.rounds, latest))
+    return _time_ratio(matrix, (local.launcher, here), (docker.launcher, inside))
+
+
+def protected_step(folder: Path, engine: str) -> Result:
+    workload = {"file": str(ROOT / "benchmarks/pairs.py"), "params": {"pair": "blas"}}
+    builds = {"a": {**CONDA["a"], "env": {"SIDE": "a"}}}
+    return _protection(write_matrix(folder, builds=builds, workloads=[workload]), engine)
+
+
+def protected_loader(folder: Path, engine: str) -> Result:
+    """Of 2,000 files of 7 kB, in a mount."""
+    images, numbers = folder / "images", random.Random(0)
+    images.mkdir()
+    for number in range(2000):
+        pixels = bytes(numbers.choices(range(16), k=3 * 64 * 64))
+        (images / str(number)).write_bytes(zlib.compress(pixels))
+    file = ROOT / "benchmarks/timed/small_files.py"
+    workload = {"file": str(file), "params": {"folder": str(images)}}
+    matrix = write_matrix(folder, builds=CONDA, workloads=[workload], mounts=[str(images)])
+    return _protection(matrix, engine)
+
+
+def _protection(matrix: Path, engine: str) -> Result:
+    builder, [ready] = built(matrix, engine)
+    unprotected = replace(builder.launcher, writable=(Path("/"),))
+    return _time_ratio(matrix, (unprotected, ready), (builder.launcher, ready))
+
+
+def _time_ratio(file: Path, *sides: tuple[Launcher, ReadyBuild]) -> Result:
+    """The second side's time ÷ the first's, in paired turns. No matrix can describe such sides."""
+    matrix = load_matrix(file)
+    builds = [ready.varied(f"side-{n}", Variation()) for n, (_, ready) in enumerate(sides)]
+    with ExitStack() as stack:
+        runners = [
+            stack.enter_context(open_runner(replace(matrix, writable=launcher.writable), launcher))
+            for launcher, _ in sides
+        ]
+        stack.enter_context(locks.timing())
+        cases = runners[0].cases_for(matrix, builds)
+        run = runners[0].new_run(builds, cases, runners[0].new_plan(math.inf, gate=None))
+        specs = [runner.worker_spec(ready) for runner, ready in zip(runners, builds, strict=True)]
+        rounds = stack.enter_context(closing(Rounds(specs, cases, run, MemoryBudget(math.inf))))
+        for number in range(1, run.plan.looks[1] + 1):
+            latest = rounds.measure(number, [cases[0].name], USUAL_TURNS)
+            run = replace(run, rounds=(*run.rounds, latest))
     [found] = analyse(run).comparisons
     assert found.low and found.high
     return {"value": 1 / found.speedup, "low": 1 / found.high, "high": 1 / found.low}

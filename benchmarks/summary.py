@@ -95,6 +95,16 @@ def _targets(entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
             "container",
             "{value:.3f} ({low:.3f} to {high:.3f})",
         ),
+        *(
+            (
+                f"A {what} under the throwaway layer ÷ without it, {engine}",
+                target,
+                f"protected {what}, {engine}",
+                "{value:.3f} ({low:.3f} to {high:.3f})",
+            )
+            for what, target in (("step", "under 1.01"), ("loader", "under 1.05"))
+            for engine in ("local", "docker")
+        ),
         (
             "A cold build ÷ plain Dockerfiles",
             "at most 0.7",

@@ -13,7 +13,7 @@ from torchmatrix.matrix.load import load_matrix
 from torchmatrix.matrix.selection import select
 from torchmatrix.model.build import Platform
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(language):

@@ -159,7 +159,8 @@ def test_no_part_of_a_long_secret_or_of_one_in_a_dotenv_file_reaches_a_result(st
     env = ", ".join(f"{name}: {{from_env: {name}}}" for name in variables)
     write(
         "matrix.yaml",
-        f"builds: {{a: {{{stand_in}, env: {{{env}}}}}, b: {{{stand_in}, env: {{{env}, SIDE: b}}}}}}\n"
+        f"builds:\n a: {{{stand_in}, env: {{{env}}}}}\n"
+        f" b: {{{stand_in}, env: {{{env}, SIDE: b}}}}\n"
         "workloads: {file: fail.py, params: {how: [short, long, cut, warn, dotenv]}}",
     )
     everything = torchmatrix("bench", "--budget=1", "--out=run", status=1, env=variables)

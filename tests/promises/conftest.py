@@ -1,12 +1,17 @@
 import pytest
 
 from support.needs import missing
-from support.release import COMMIT, unpack_release
+from support.release import COMMITS, unpack_release
 
 
 @pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    found = unpack_release(tmp_path_factory.mktemp("release"))
-    if found is None:
-        missing(f"this clone lacks the commit {COMMIT} (run `git fetch --unshallow`)")
+def releases(tmp_path_factory):
+    found = {commit: unpack_release(commit, tmp_path_factory.mktemp(commit)) for commit in COMMITS}
+    if not all(found.values()):
+        missing("this clone lacks the released commits (run `git fetch --unshallow`)")
     return found
+
+
+@pytest.fixture(params=COMMITS)
+def release(request, releases):
+    return releases[request.param]

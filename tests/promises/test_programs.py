@@ -1,4 +1,4 @@
-"""What was written against the release keeps working: flags, sessions, keys and workload files."""
+"""What was written against a release keeps working: flags, sessions, keys and workload files."""
 
 import json
 import os
@@ -13,13 +13,25 @@ import yaml
 
 from support.cli import ROOT, Result, called, write
 
-LIST_FLAGS = """
+LIST_FLAGS = {}
+LIST_FLAGS["b7eeffa"] = """
 import json
 from torchmatrix.cli.arguments import parser
 [commands] = [action.choices for action in parser()._actions if action.choices]
 print(json.dumps({name: list(sub._option_string_actions) for name, sub in commands.items()}))
 """
+LIST_FLAGS["3913a5f"] = """
+import json
+from torchmatrix.arguments.flags import flags_of
+from torchmatrix.cli import COMMANDS, load_command, request_type
+flags = {name: flags_of(request_type(load_command(name))) for name in COMMANDS}
+print(json.dumps({
+    name: [flag.spelling(field) for field, (_, flag) in found.items() if not flag.positional]
+    for name, found in flags.items()
+}))
+"""
 WORKLOAD = "--workload work.py --sweep n=1,2 --case 'work[*n=2]' --gpus none --refresh"
+SCRIPT = "--workload loop:script.py --step work --mount work.py"
 # A command line, its exit code, and words that show what it did. `stored` is the release's example.
 LINES = [
     ("list 'a*' --json", 0, '"name": "a"'),
@@ -55,6 +67,17 @@ LINES = [
     (f"plan a b {WORKLOAD} --shards 2", 0, '"shard": "1/1", "builds": "a\\nb"'),
     ("merge stored --out out", 0, "out/report.md"),
     ("publish stored --pull-request 7 --key k", 2, "needs GITHUB_TOKEN"),
+    (f"bench a {SCRIPT} --budget 0.1", 0, "script[device=cpu]"),
+    *(
+        (f"{command} a {SCRIPT} --torch 2.6,2.8", 2, "a is one fixed install")
+        for command in ("build", "bench", "tune", "export")
+    ),
+    (f"explain a b --outputs {SCRIPT} --torch 2.6", 2, "a is one fixed install"),
+    (f"bisect a {SCRIPT} --good 2.1 --bad 2.6", 2, "a is one fixed install"),
+    (f"plan a {SCRIPT} --compile-hours 3", 0, '"builds": "a"'),
+    ("plan a --require-gpu", 3, "no selected build can use a GPU"),
+    (f"upgrade a {WORKLOAD} --to 2.8 --budget 1 --out out", 2, "torch"),
+    (f"upgrade a {SCRIPT} --base main", 2, "git"),
     ("init", 0, "Wrote my_model.py"),
     ("schema", 0, '"title": "matrix.yaml"'),
     ("doctor", 3, "problem PyPI"),
@@ -100,6 +123,17 @@ build_network: host
 ca_bundle: work.py
 gpu_runtime: cdi
 """
+LATER_KEYS = {
+    "3913a5f": {
+        "project": "none",
+        "mounts": ["work.py"],
+        "workloads": [
+            {"loop": "script.py --epochs 1", "step": "work"},
+            {"script": "script.py", "name": "printed", "figure": r"(\d+) ms", "better": "lower"},
+            {"pytest": "test_speed.py"},
+        ],
+    }
+}
 WORKLOAD_FORMS = [
     *("matmul", "crnn", "alexnet", "mnist", "lstm-cell", "ae1d", "discriminator", "ae2d"),
     *("resnet", "transformer", "decode", "dataloader", "ops", "quick", "full"),
@@ -109,15 +143,17 @@ WORKLOAD_FORMS = [
 
 
 @pytest.fixture
-def project(stand_in, own_cache, release, monkeypatch):
+def project(stand_in, own_cache, releases, monkeypatch):
     for name in ("PYPI", "CONDA"):
         monkeypatch.setenv(f"TORCHMATRIX_MIRROR_{name}", "http://127.0.0.1:1/closed")
     for name in ("GITHUB_TOKEN", "GITHUB_STEP_SUMMARY"):
         monkeypatch.delenv(name, raising=False)
     write("work.py", "def setup(device, n=0): return int")
+    write("script.py", "def work(): pass\nwhile True: work()")
+    write("test_speed.py", "def test_speed(benchmark): benchmark(int)")
     write("broken.py", "def setup(device): return 1 / 0")
     write("own.yaml", f"builds: {{a: {{{stand_in}}}, b: {{{stand_in}}}}}\nworkloads: work.py")
-    shutil.copytree(release.folder / "results/example", "stored")
+    shutil.copytree(releases["b7eeffa"].folder / "results/example", "stored")
 
 
 @pytest.mark.parametrize(("line", "status", "words"), LINES, ids=[line[:30] for line, *_ in LINES])
@@ -127,10 +163,10 @@ def test_a_released_command_line_does_what_it_did(project, capsys, line, status,
 
 
 def test_those_lines_have_every_command_and_flag_of_the_release(release):
-    for command, flags in json.loads(release.python("-c", LIST_FLAGS)).items():
+    for command, flags in json.loads(release.python("-c", LIST_FLAGS[release.commit])).items():
         lines = [shlex.split(line) for line, *_ in LINES if line.split()[0] == command]
         used = {word for line in lines for word in line}
-        assert lines and set(flags) - used == {"-h", "--help", "--matrix", "--engine"}, command
+        assert lines and set(flags) - used <= {"-h", "--help", "--matrix", "--engine"}, command
 
 
 def test_every_nox_session_of_the_release_is_there(release):
@@ -138,23 +174,32 @@ def test_every_nox_session_of_the_release_is_there(release):
         listing = subprocess.check_output([sys.executable, "-m", "nox", "--list"], cwd=folder)
         return set(re.findall(r"^[-*] (\S+)", listing.decode(), re.M))
 
-    assert len(sessions(release.folder)) == 7
+    assert len(sessions(release.folder)) >= 7
     assert sessions(release.folder) <= sessions(ROOT)
+
+
+def with_properties(schema):
+    """The alternative that is a mapping."""
+    found = (with_properties(each) for each in schema.get("anyOf", ()))
+    return schema if "properties" in schema else next(filter(None, found), None)
 
 
 def test_every_matrix_key_of_the_release_gives_the_builds_that_it_gave(project, release, capsys):
     schema = json.loads(release.torchmatrix("schema"))
-    document = yaml.safe_load(EVERY_KEY)
+    document, later = yaml.safe_load(EVERY_KEY), LATER_KEYS.get(release.commit, {})
+    document |= {**later, "workloads": document["workloads"] + later.get("workloads", [])}
+    forms = schema.get("definitions", {}).get("workload") or schema["properties"]["workloads"]
+    axes = schema.get("definitions", {}).get("axes") or schema["properties"]["matrix"]
     for described, examples in (
         (schema, [document]),
-        (schema["definitions"]["axes"], [document["matrix"]]),
+        (axes, [document["matrix"]]),
         (schema["properties"]["builds"]["additionalProperties"], document["builds"].values()),
-        (schema["definitions"]["workload"]["anyOf"][1], document["workloads"]),
+        (with_properties(forms), document["workloads"]),
         (schema["properties"]["gate"], [document["gate"]]),
         (schema["properties"]["mirrors"], [document["mirrors"]]),
     ):
         assert set(described["properties"]) == {key for each in examples for key in each}
-    write("matrix.yaml", EVERY_KEY)
+    write("matrix.yaml", yaml.safe_dump(document))
     released = json.loads(release.torchmatrix("list", "--json"))
     assert json.loads(called(capsys, "list", "--json")) == released
 

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from support.cli import ROOT
 
-COMMIT = "b7eeffa"
+COMMITS = ("b7eeffa", "3913a5f")
 
 
 @dataclass
 class Release:
+    commit: str
     folder: Path
 
     def python(self, *args, status=0):
@@ -28,15 +29,15 @@ class Release:
         return self.python("-m", "torchmatrix", *args, status=status)
 
 
-def unpack_release(folder):
+def unpack_release(commit, folder):
     """None where there is no git history, as in a shallow clone or an sdist."""
-    done = subprocess.run(["git", "-C", ROOT, "archive", COMMIT], capture_output=True)
+    done = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
     if done.returncode:
         return None
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(folder)
-    release = Release(folder)
+    release = Release(commit, folder)
     assert str(folder) in release.python("-c", "import torchmatrix; print(torchmatrix.__file__)")
     return release
 

@@ -1,1 +1,0 @@
-"""What the throwaway layer costs: one build with it and without it, in paired turns."""
