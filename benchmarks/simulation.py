@@ -1,33 +1,38 @@
-"""The whole stopping procedure on made-up noise, where the truth is known."""
+"""The real scheduler, estimator and stopping rule on made-up noise, where the truth is known."""
 
+import itertools
 import math
 import random
 import sys
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 
 from tabulate import tabulate
 
-from torchmatrix.analysis.verdicts import analyse, open_cases
+from torchmatrix.analysis.comparer import Comparer
+from torchmatrix.analysis.questions import open_cases
+from torchmatrix.method.rounds import with_rounds
+from torchmatrix.method.schedule import Schedule
+from torchmatrix.method.task import Task, next_laps
+from torchmatrix.method.times import Times
 from torchmatrix.model.run import (
     BuildRecord,
     CaseRecord,
     Host,
+    Plan,
     Round,
     Run,
     Sample,
+    TurnRecord,
     default_budget,
-    todays_plan,
 )
 
-# A round's seconds for each build and each cell, as in the default suite on two cores.
-BUILD_SECONDS, CELL_SECONDS = 1.5, 0.8
+# The seconds of a build's import, a cell's setup and a step, as in the default suite on two cores.
+IMPORT, SETUP, STEP = 1.5, 0.2, 0.03
 SD = 0.03 / math.sqrt(2)  # of each build, so that a round's ratio has 3%
-TURNS = 10  # of a round that has stalls
-STALL = (1 / 3, 2)  # the least and the most, in turns
-_BUDGETS = {32: 150, 12: 56}  # the seconds that buy so many rounds of one case
+STALL = (1 / 3, 2)  # the least and the most, in steps
+BURST = 0.05  # the chance that a neighbour begins or ends one, at each lap
 Noise = Callable[[random.Random, int], float]  # a log-time, given the round
 
 
@@ -70,7 +75,9 @@ class Scenario:
     cases: int = 1
     stalls: float = 0.0  # the share of every build's turns that the machine stalls
     own_stalls: float = 0.0  # and of those that every build but the baseline does itself
-    budget: float | None = None  # None: the default
+    rounds: float = math.inf  # after which the budget ends, if it has not before
+    of_forks: float = 0.0  # the SD that each fork adds
+    has_neighbour: bool = False  # which slows every build, unevenly, for half of the time
 
     @property
     def is_identical(self) -> bool:
@@ -92,22 +99,24 @@ SCENARIOS = {
     },
     **{
         f"the machine stalls 3% of turns, {rounds} rounds": Scenario(
-            normal, stalls=0.03, budget=budget
+            normal, stalls=0.03, rounds=rounds
         )
-        for rounds, budget in _BUDGETS.items()
+        for rounds in (32, 12)
     },
-    "the machine stalls 8% of turns, 32 rounds": Scenario(normal, stalls=0.08),
+    "the machine stalls 8% of turns, 32 rounds": Scenario(normal, stalls=0.08, rounds=32),
     **{
         f"one build also stalls {share:.0%}, {rounds} rounds": Scenario(
             normal,
-            excess=math.log(1 + share * fmean(STALL)),
+            excess=math.log(1 + share * fmean(STALL) / (1 + 0.03 * fmean(STALL))),
             stalls=0.03,
             own_stalls=share,
-            budget=budget,
+            rounds=rounds,
         )
         for share in (0.08, 0.05)
-        for rounds, budget in _BUDGETS.items()
+        for rounds in (32, 12)
     },
+    "each fork has luck of its own": Scenario(calm, of_forks=0.06),
+    "a neighbour in bursts": Scenario(normal, has_neighbour=True),
     "the default suite": Scenario(normal, builds=3, cases=3),
     "200 cells": Scenario(heavy, builds=5, cases=50),
 }
@@ -121,46 +130,79 @@ class Rates:
     covered: float
 
 
+class Machine:
+    """Measures a round as the schedule says, and keeps the clock."""
+
+    def __init__(self, scenario: Scenario, extra: float, rng: random.Random) -> None:
+        self.scenario, self.extra, self.rng = scenario, extra, rng
+        self.builds = [f"build{index}" for index in range(scenario.builds)]
+        self.seconds, self.rounds, self.is_crowded = 0.0, 0, False
+        self._forks = itertools.count()
+
+    def measure(self, _times: Times, schedule: Schedule) -> Round:
+        samples, self.rounds = [], schedule.number
+        for case, task in schedule.tasks.items():
+            steps = [self._step(index) for index in range(len(self.builds))]
+            for _ in range(task.forks):
+                samples += self._fork(case, task, steps)
+        imports = IMPORT * len(self.builds)
+        seconds = imports + sum(sample.overhead + sample.seconds for sample in samples)
+        self.seconds += seconds
+        return Round(schedule.number, seconds, tuple(samples), phases={"import": imports})
+
+    def _step(self, index: int) -> float:
+        noise = (index and self.scenario.other) or self.scenario.base
+        return STEP * math.exp(noise(self.rng, self.rounds)) * (1 + self.extra * bool(index))
+
+    def _fork(self, case: str, task: Task, steps: list[float]) -> list[Sample]:
+        steps = [each * self.rng.lognormvariate(0, self.scenario.of_forks) for each in steps]
+        laps: list[list[TurnRecord]] = []
+        for planned in next_laps(task, laps, self.rng):
+            first = laps[-1][0].last + 1 if laps else 2
+            self.is_crowded ^= self.scenario.has_neighbour and self.rng.random() < BURST
+            laps.append([])
+            for index, usual in enumerate(steps):
+                times = [usual * self._factor(index) for _ in range(planned.steps)]
+                waited = sum(times) * self.rng.uniform(0.3, 2) if self.is_crowded else 0
+                nanoseconds = tuple(round(1e9 * (each + waited / len(times))) for each in times)
+                laps[-1].append(
+                    TurnRecord(
+                        first, planned.steps, nanoseconds, planned.is_warm_up, waited, bool(waited)
+                    )
+                )
+        fork, is_long = next(self._forks), bool(task.long_steps)
+        return [
+            Sample(build, case, turns, STEP, fork, is_long, overhead=SETUP)
+            for build, turns in zip(self.builds, zip(*laps, strict=True), strict=True)
+        ]
+
+    def _factor(self, index: int) -> float:
+        rng, scenario = self.rng, self.scenario
+        if not scenario.stalls:
+            return 1
+        own = stall(rng, scenario.own_stalls) if index else 0
+        return math.exp(rng.gauss(0, SD)) + stall(rng, scenario.stalls) + own
+
+
 def simulate(scenario: Scenario, extra: float, rng: random.Random) -> Run:
-    names = [f"build{index}" for index in range(scenario.builds)]
-    budget = scenario.budget or default_budget(scenario.builds * scenario.cases)
+    machine, budget = (
+        Machine(scenario, extra, rng),
+        default_budget(scenario.builds * scenario.cases),
+    )
     run = Run(
         started="",
         version="",
         host=Host("", 2, None, 0, "", ""),
-        plan=todays_plan(budget, seed=0),
-        builds=tuple(BuildRecord(name, "pip") for name in names),
+        plan=Plan(budget, seed=0),
+        builds=tuple(BuildRecord(name, "pip") for name in machine.builds),
         cases=tuple(CaseRecord(str(index), "", "cpu") for index in range(scenario.cases)),
-        baselines={"cpu": names[0]},
+        baselines={"cpu": machine.builds[0]},
     )
 
-    def seconds(build: str, number: int) -> float:
-        if build == names[0]:
-            return math.exp(scenario.base(rng, number))
-        return math.exp((scenario.other or scenario.base)(rng, number)) * (1 + extra)
+    def left() -> float:
+        return budget - machine.seconds if machine.rounds < scenario.rounds else 0
 
-    def turns(build: str, number: int) -> tuple[float, ...]:
-        usual = seconds(build, number)
-        if not scenario.stalls:
-            return (usual,)
-        own = 0 if build == names[0] else scenario.own_stalls
-        return tuple(
-            usual * (math.exp(rng.gauss(0, SD)) + stall(rng, scenario.stalls) + stall(rng, own))
-            for _ in range(TURNS)
-        )
-
-    looks = (*run.plan.early_looks, *run.plan.looks)
-    left, wanted, counts = run.plan.budget, open_cases(run), Counter[str]()
-    while (
-        wanted and (left := left - len(names) * (BUILD_SECONDS + CELL_SECONDS * len(wanted))) >= 0
-    ):
-        number = len(run.rounds) + 1
-        samples = (Sample(b, case, turns(b, number), 1, 1) for case in wanted for b in names)
-        run = replace(run, rounds=(*run.rounds, Round(number, 1, tuple(samples))))
-        counts.update(wanted)
-        if any(counts[case] in looks for case in wanted):  # else none can retire
-            wanted = open_cases(run)
-    return replace(run, ended="budget" if wanted else "settled")
+    return with_rounds(run, machine.measure, left, open_cases, may_stretch=True)
 
 
 def rates(scenario: Scenario, runs: int, seed: int = 0) -> Rates:
@@ -171,15 +213,16 @@ def rates(scenario: Scenario, runs: int, seed: int = 0) -> Rates:
     found: list[bool] = []
     covered: list[bool] = []
     for extra in (0.0, 0.1) * runs:
-        analysis = analyse(simulate(scenario, extra, rng))
-        [standing] = analysis.standings
+        comparer = Comparer(simulate(scenario, extra, rng))
+        standing = comparer.standing("cpu")
+        compared = [each for case in comparer.run.cases for each in comparer.comparisons(case)]
         truth = math.exp(-scenario.excess) / (1 + extra)
-        for each in analysis.comparisons:
+        for each in compared:
             assert each.low and each.high
             covered.append(each.low * (1 - 1e-9) <= truth <= each.high * (1 + 1e-9))
             (found if extra else same).append(each.verdict == ("slower" if extra else "same"))
         if not extra:
-            shown = [*analysis.comparisons, *standing.overall, standing.lead]
+            shown = [*compared, *standing.overall, standing.lead]
             false += any(each and each.verdict in ("faster", "slower") for each in shown)
     return Rates(
         false / runs if scenario.is_identical else None,
@@ -189,11 +232,11 @@ def rates(scenario: Scenario, runs: int, seed: int = 0) -> Rates:
     )
 
 
-def table(runs: int = 2000) -> str:
+def table(runs: int = 1000) -> str:
     rows = [
         [name, *("–" if rate is None else f"{rate:.1%}" for rate in vars(found).values())]
         for name, scenario in SCENARIOS.items()
-        for found in [rates(scenario, runs)]
+        for found in [rates(scenario, max(runs // scenario.cases, 1))]
     ]
     headers = ("Noise", "False verdicts", "`same`", "10% found", "Intervals right")
     return tabulate(rows, headers, "github", disable_numparse=True)

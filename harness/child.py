@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 from typing import Any, Callable, NoReturn
 
-from . import container, cores, draws, libtorch, memory, profiling, protocol, warned
+from . import container, cores, draws, libtorch, profiling, protocol, warned
 from .case import Case, Steps
 from .command_case import CommandCase
 from .failures import failure_of
@@ -108,9 +108,6 @@ def _case(request: protocol.Open, slot: int) -> Case:
 def _answer(case: Case, request: protocol.Request[Any]) -> Steps[object]:
     if isinstance(request, protocol.Turn):
         return (yield from turn(case, request))
-    if isinstance(request, protocol.KeepFreedMemory):
-        memory.keep_freed()
-        return protocol.Done()
     if isinstance(request, protocol.ReadGpu):
         return (yield from read_gpu(case, request))
     if isinstance(request, protocol.ProfileTurn):

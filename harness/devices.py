@@ -16,6 +16,7 @@ _FIRST_WITH_TF32 = 8  # compute capability
 
 class Cpu:
     name = "cpu"
+    is_asynchronous = False  # whether it works on after a step has returned
 
     def __init__(self) -> None:
         # Otherwise a workload that takes a GPU where it finds one would be timed there, as "cpu".
@@ -56,6 +57,7 @@ class Cpu:
 
 class Cuda(Cpu):
     name = "cuda"
+    is_asynchronous = True
 
     def __init__(self) -> None:
         if not torch.cuda.is_available():

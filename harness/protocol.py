@@ -28,7 +28,6 @@ ACCESS = "TORCHMATRIX_ACCESS"  # a variable with an Access as JSON
 LAYERS = "layers"  # in the bundle: the folder for what workloads write
 HOME_FOLDERS = "/torchmatrix-home"  # where a container has the folders of the user's home
 OPTIMIZER = "optimizer"  # a script's step is this, "module NAME" or "function NAME"
-LATENCY_BIN = 1.01  # a step of t nanoseconds is counted in bin round(log(t, LATENCY_BIN))
 
 
 @dataclass(frozen=True)
@@ -261,31 +260,21 @@ class Compiling:
 
 @dataclass(frozen=True)
 class Timed:
-    seconds: float  # per step
-    faults: float  # per step
+    nanoseconds: list[int]  # of each step; a single sum where the device works on behind them
+    faults: int
     waited: float  # the most seconds that any one thread was ready to run and had no core
-    latencies: dict[int, int]  # single steps, counted by bin
     peak_memory: int
     peak_gpu_memory: int | None  # that tensors took in this turn
     reserved_gpu_memory: int | None = None  # that torch has taken from the card
     own_memory: int | None = None  # the part of the peak that is not the imports'
-    median_step: float | None = None
-    slowest: dict[int, float] = field(default_factory=dict)  # a few steps' seconds, by their index
     figure: float | None = None  # the mean of what a script has printed, inverted if more is better
     compiling: Compiling | None = None
-    early_ratio: float | None = None  # the time of its early steps ÷ that of as many late ones
 
 
 @dataclass(frozen=True)
 class Turn(Request[Timed]):
     steps: int
-    warm: int = 0  # untimed steps before them
     synchronise_each: bool = False  # gives a GPU step's latency, which is not its throughput
-
-
-@dataclass(frozen=True)
-class KeepFreedMemory(Request[Done]):
-    """Go on under the steady allocator."""
 
 
 @dataclass(frozen=True)
@@ -494,7 +483,7 @@ def encode_reply(reply: Any) -> bytes:
     if isinstance(reply, Pieces):
         sizes = "".join(f" {len(piece)}" for piece in reply.data)
         return b"".join((f"pieces:{sizes}\n".encode(), *reply.data))
-    return json.dumps({"ok": asdict(reply)}).encode()
+    return json.dumps({"ok": reply}, default=vars).encode()  # asdict would copy every step's time
 
 
 def message_end(received: Any, size: int) -> int | None:

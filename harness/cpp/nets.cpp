@@ -144,7 +144,6 @@ std::string turn(const std::function<Tensor()>& step, bool cuda, const std::stri
   };
   const int64_t steps = field(request, "steps");
   const bool each = is_set(request, "synchronise_each");
-  for (int64_t i = field(request, "warm"); i > 0; --i) step();
   synchronise();
   std::vector<int64_t> marks(steps + 1);
   const auto waits_before = waits();
@@ -156,24 +155,15 @@ std::string turn(const std::function<Tensor()>& step, bool cuda, const std::stri
     marks[i] = now();
   }
   synchronise();
-  const int64_t ended = now();
+  if (cuda && !each) marks = {marks[0], now()};  // those between show only the launches
 
-  std::map<long, int> bins;
-  for (int64_t i = 0; i < steps; ++i) {
-    ++bins[std::lround(std::log(std::max<int64_t>(marks[i + 1] - marks[i], 1)) / std::log(1.01))];
-  }
   std::ostringstream reply;
   reply.precision(12);
-  reply << R"({"ok": {"seconds": )" << (ended - marks[0]) / 1e9 / steps
-        << R"(, "faults": )" << double(faults() - faults_before) / steps
+  reply << R"({"ok": {"faults": )" << faults() - faults_before
         << R"(, "waited": )" << longest_wait(waits_before)
-        << R"(, "peak_memory": )" << peak_memory() << R"(, "peak_gpu_memory": null, "latencies": {)";
-  const char* comma = "";
-  for (const auto& bin : bins) {
-    reply << comma << '"' << bin.first << "\": " << bin.second;
-    comma = ", ";
-  }
-  return reply.str() + "}}}";
+        << R"(, "peak_memory": )" << peak_memory() << R"(, "peak_gpu_memory": null, "nanoseconds": [)";
+  for (size_t i = 1; i < marks.size(); ++i) reply << (i > 1 ? ", " : "") << marks[i] - marks[i - 1];
+  return reply.str() + "]}}";
 }
 
 // As Python's json module spells it.

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from torchmatrix.analysis.costs import LEAST_OWN_MEMORY
 from torchmatrix.model.comparison import Cell, Check, Comparison, Cost, State
 from torchmatrix.model.run import BuildRecord, CaseRecord, Gate, Run
 
 WHOLE_RUN = "the run"
 _LEAST_PEAK = 200e6  # builds differ by this much in their libraries alone
-LEAST_OWN_MEMORY = 20e6
 
 
 def checks(
@@ -70,13 +70,6 @@ def _worst(found: Sequence[Check]) -> Check:
     state = max((check.state for check in found), key=("passed", "unsure", "tripped").index)
     reasons = [check.reason for check in found if check.state == state]
     return replace(found[0], state=state, reason=". Also: ".join(reasons))
-
-
-def is_gate_undecided(found: Comparison, workload: str, gate: Gate) -> bool:
-    """Whether more rounds could change what the gate does with it."""
-    limit = 1 / (1 + gate.threshold_of(workload))
-    straddles = found.low is not None and found.high is not None and found.low < limit <= found.high
-    return straddles and (found.speedup < limit or gate.unsure == "fail")
 
 
 def _speed(found: Comparison, threshold: float, gate: Gate) -> Check:

@@ -3,19 +3,23 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import median
 
-from torchmatrix.analysis.samples import Samples
 from torchmatrix.analysis.sweeps import Sweeps
-from torchmatrix.model.comparison import Comparison, Compiled
+from torchmatrix.method.times import Times
+from torchmatrix.model.comparison import Cell, Comparison, Compiled, Timing
 from torchmatrix.model.run import Sample
 from torchmatrix.model.sweeps import Place
 
 
 def compiled(
-    samples: Samples, sweeps: Sweeps, comparisons: Sequence[Comparison]
+    times: Times, cells: Sequence[Cell], sweeps: Sweeps, comparisons: Sequence[Comparison]
 ) -> Iterator[Compiled]:
-    for place, taken in samples.compiling.items():
+    timings = {(cell.build, cell.case): cell.timing for cell in cells if cell.timing}
+    compiling = {
+        at: own for at in timings if (own := [s for s in times.samples(at) if s.compiling])
+    }
+    for place, taken in compiling.items():
         counts = [sample.compiling for sample in taken if sample.compiling]
         found = Compiled(
             *place,
@@ -25,8 +29,8 @@ def compiled(
             recompiles=max(each.recompiles for each in counts),
         )
         eager, against = next(_eager_twins(place, sweeps, comparisons), (place, None))
-        if against and eager not in samples.compiling:
-            found = _with_payback(replace(found, against_eager=against), eager, samples)
+        if against and eager not in compiling:
+            found = _with_payback(replace(found, against_eager=against), timings[eager])
         yield found
 
 
@@ -47,15 +51,14 @@ def _eager_twins(
             yield (found.baseline, found.case), found
 
 
-def _with_payback(found: Compiled, eager: Place, samples: Samples) -> Compiled:
-    against, rounds = found.against_eager, list(samples.rounds(*eager).values())
+def _with_payback(found: Compiled, eager: Timing) -> Compiled:
+    against = found.against_eager
     if not against or against.verdict != "faster":
         return found
-    saved = fmean(fmean(sample.turns) for sample in rounds) * (1 - 1 / against.speedup)
-    first_call = median(sample.first_call for sample in rounds)
+    saved = eager.seconds * (1 - 1 / against.speedup)
 
     def steps(seconds: float | None) -> int | None:
-        return None if seconds is None else max(math.ceil((seconds - first_call) / saved), 1)
+        return None if seconds is None else max(math.ceil((seconds - eager.first_call) / saved), 1)
 
     return replace(
         found,

@@ -1,20 +1,22 @@
 """Memory, first call and import time against the baseline, each with an interval and a verdict."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 from typing import Literal
 
-from torchmatrix.analysis.intervals import compare, estimate
-from torchmatrix.analysis.samples import Samples
+from torchmatrix.method.estimate import Alpha, Figures, compare, estimate, log_ratios
+from torchmatrix.method.stopping import spent_on_costs
+from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import Comparison, Cost
-from torchmatrix.model.run import Run, Sample
+from torchmatrix.model.run import Sample
+from torchmatrix.model.sweeps import Place
 
 What = Literal["memory", "GPU memory", "first call", "import"]
-Figures = Mapping[int, float]  # by round
 
 MARGINS: dict[What, float] = {"memory": 0.1, "GPU memory": 0.1, "first call": 0.25, "import": 0.25}
+LEAST_OWN_MEMORY = 20e6  # by which two builds must differ for it to matter
+_NOTABLE_MEMORY = 1.25
 _LEAST_MEMORY = 10e6  # less counts as this much: the harness's own heap varies by megabytes
 _VERDICTS: dict[str, Literal["lower", "higher", "same", "unsure"]] = {
     "faster": "lower",
@@ -24,31 +26,38 @@ _VERDICTS: dict[str, Literal["lower", "higher", "same", "unsure"]] = {
 }
 
 
-def costs(run: Run, samples: Samples, comparisons: Sequence[Comparison]) -> tuple[Cost, ...]:
-    if not run.plan.cost_share:  # its plan gave all of the error to speed
-        return ()
-    pairs = [
-        pair for pair in _pairs(run, samples, comparisons) if pair[-1].keys() & pair[-2].keys()
-    ]
-    alpha = run.plan.error * run.plan.cost_share / max(len(pairs), 1)  # Bonferroni
-    return tuple(_cost(*pair, alpha, run) for pair in pairs)
+def costs(times: Times, comparisons: Sequence[Comparison]) -> tuple[Cost, ...]:
+    pairs = [pair for pair in _pairs(times, comparisons) if pair[-1].keys() & pair[-2].keys()]
+    return tuple(_cost(*pair, spent_on_costs(times.run, len(pairs))) for pair in pairs)
+
+
+def is_notable_memory(cost: Cost) -> bool:
+    is_decided = cost.verdict in ("lower", "higher") or cost.low is None
+    is_large = max(cost.ratio, 1 / cost.ratio) > _NOTABLE_MEMORY
+    is_large &= abs(cost.value - cost.baseline_value) > LEAST_OWN_MEMORY
+    return cost.what in ("memory", "GPU memory") and is_decided and is_large
+
+
+def figures_of(times: Times, place: Place, what: What) -> Figures:
+    found = defaultdict(list)
+    for process in times.processes(place):
+        if figure := _figure(what, process.sample):
+            found[process.round].append(figure)
+    return {number: geometric_mean(figures) for number, figures in found.items()}
 
 
 def _pairs(
-    run: Run, samples: Samples, comparisons: Sequence[Comparison]
+    times: Times, comparisons: Sequence[Comparison]
 ) -> Iterator[tuple[What, str, str, str | None, Figures, Figures]]:
     for found in comparisons:
-        sides = [samples.rounds(build, found.case) for build in (found.build, found.baseline)]
+        pair = found.build, found.baseline
         what: What
         for what in ("memory", "GPU memory", "first call"):
-            ours, theirs = (
-                {n: figure for n, sample in side.items() if (figure := _figure(what, sample))}
-                for side in sides
-            )
-            yield what, found.build, found.baseline, found.case, ours, theirs
+            ours, theirs = (figures_of(times, (build, found.case), what) for build in pair)
+            yield what, *pair, found.case, ours, theirs
     for pair in dict.fromkeys((found.build, found.baseline) for found in comparisons):
         ours, theirs = (
-            {r.number: r.imports[build] for r in run.rounds if r.imports.get(build)}
+            {r.number: r.imports[build] for r in times.run.rounds if r.imports.get(build)}
             for build in pair
         )
         yield "import", *pair, None, ours, theirs
@@ -68,13 +77,10 @@ def _cost(
     case: str | None,
     ours: Figures,
     theirs: Figures,
-    alpha: float,
-    run: Run,
+    alpha: Alpha,
 ) -> Cost:
-    rounds = sorted(ours.keys() & theirs.keys())
-    ratios = {number: math.log(theirs[number] / ours[number]) for number in rounds}
-    with_margin = replace(run, plan=replace(run.plan, margin=MARGINS[what]))
-    found = compare(build, baseline, case or "", estimate([ratios]), alpha, with_margin)
+    rounds = log_ratios(ours, theirs)
+    found = compare(build, baseline, case or "", estimate(rounds), alpha, MARGINS[what])
     return Cost(
         what=what,
         build=build,

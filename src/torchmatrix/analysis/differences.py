@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from torchmatrix.model.case import spelled
 from torchmatrix.model.explanation import Difference
 from torchmatrix.model.run import BuildRecord, Host, Profile
-from torchmatrix.model.secrets import shown_value
 
 _FLAG = re.compile(r"(?<![\w-])(-O\w+|-march=\S+|-mtune=\S+|-mavx\w*|-ffast-math|-flto\S*)")
 _COMPILER = re.compile(r"- ((?:GCC|clang|MSVC|Intel)\S* [\d.]+)")
@@ -75,7 +74,7 @@ def _facts(build: BuildRecord) -> dict[str, str]:
         "cuDNN": found.cudnn,
         **{name: spelled(value) for name, value in build.options.items()},
         **found.environment,
-        **{name: shown_value(name, text) for name, text in build.env.items()},
+        **build.env,
         "commit": found.commit and found.commit[:12],
         "Python": found.python,
         "compiler": compiler and compiler[1],

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.run import BuildRecord, Ending, Plan, Round, Run, Shards
-from torchmatrix.model.secrets import shown_value
 
 
 def merged(parts: Mapping[str, Run]) -> list[Run]:
@@ -110,7 +109,7 @@ def _conflicts(first: Run, other: Run) -> Iterator[str]:
             yield f"{a.name} is not the same build in both; pin its torch, or share a registry"
     if any(first.baselines.get(device, name) != name for device, name in other.baselines.items()):
         yield "they have other baselines"
-    if len({(p.margin, p.looks, p.early_looks, p.method) for p in (first.plan, other.plan)}) > 1:
+    if (first.plan.margin, first.migrated_from) != (other.plan.margin, other.migrated_from):
         yield "they have other margins, or come from other versions of torchmatrix"
 
 
@@ -122,7 +121,7 @@ def _content(build: BuildRecord) -> object:
         found.commit,
         found.blas,
         build.recipe,
-        {name: shown_value(name, text) for name, text in build.env.items()},
+        build.env,
         build.options,
         build.allocator,
     )

@@ -1,42 +1,27 @@
 """Builds and settings ranked together, for each sweep."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from statistics import fmean
 
-from torchmatrix.analysis.intervals import compare, estimate
-from torchmatrix.analysis.samples import Samples, ratios_of_totals
-from torchmatrix.analysis.stalls import Times
+from torchmatrix.analysis.comparer import Comparer
 from torchmatrix.model.case import spelled
 from torchmatrix.model.comparison import Choice, Comparison, Entry, Sweep
 from torchmatrix.model.options import Value
-from torchmatrix.model.run import CaseRecord, Run
-from torchmatrix.model.sweeps import is_lossy, sweeps_of, swept_settings
+from torchmatrix.model.run import CaseRecord
+from torchmatrix.model.sweeps import Place, is_lossy, sweeps_of, swept_settings
 
 
 class Sweeps:
-    def __init__(
-        self, run: Run, samples: Samples, builds: Mapping[str, Sequence[str]], error: float
-    ) -> None:
-        """`builds` are by device. Every pair of entries gets a part of `error` (Bonferroni)."""
-        self._run, self._samples, self._builds = run, samples, builds
+    def __init__(self, comparer: Comparer) -> None:
+        self._comparer, self._times = comparer, comparer.times
+        self._run = run = comparer.run
         self._cases = sweeps_of(run)
-        pairs = sum(math.comb(len(s) * len(builds[s[0].device]), 2) for s in self._cases)
-        self._alpha = error / max(pairs, 1)
-        self._times: dict[tuple[str, str], Times] = {}  # by subject and label
+        self._places: dict[tuple[str, str], Place] = {}  # by subject and label
         self._agreements = {(a.build, a.case): a for r in run.rounds for a in r.sweep_agreements}
 
     @cached_property
     def judged(self) -> list[Sweep]:
         return [sweep for cases in self._cases if (sweep := self._sweep(cases))]
-
-    def comparisons(self, case: CaseRecord) -> list[Comparison]:
-        """Against the reference, of all the entries in that case's sweep."""
-        for sweep in self.judged:
-            if any(entry.case == case.name for entry in sweep.entries):
-                return [entry.against for entry in sweep.entries if entry.against]
-        return []
 
     def against_eager(self, build: str, case: str) -> tuple[Entry, Comparison] | None:
         """The entry that differs from this cell only in not compiling."""
@@ -51,29 +36,29 @@ class Sweeps:
 
     def _sweep(self, cases: Sequence[CaseRecord]) -> Sweep | None:
         device = cases[0].device
-        builds = sorted(self._builds[device], key=lambda b: b != self._run.baselines[device])
+        baseline = self._run.baselines[device]
+        builds = sorted(self._comparer.builds[device], key=lambda build: build != baseline)
         cells = {
             _label(build, swept_settings(case, cases)): (build, case)
             for build in builds
             for case in cases
-            if self._samples.count(build, case.name)
+            if self._times.seconds((build, case.name))
         }
         if len({case.name for _, case in cells.values()}) < 2:
             return None
         reference, subject = next(iter(cells)), _subject(cases)
         places = {label: (build, case.name) for label, (build, case) in cells.items()}
-        times = self._samples.times_across(places, reference)
-        self._times |= {(subject, label): each for label, each in times.items()}
+        self._places |= {(subject, label): place for label, place in places.items()}
         entries = []
         for label, (build, case) in cells.items():
             settings, place = swept_settings(case, cases), places[label]
-            checks = self._agreements.get(place), self._samples.agreements.get(place)
+            checks = self._agreements.get(place), self._comparer.agreements.get(place)
             entry = Entry(
                 build=build,
                 case=case.name,
                 settings=settings,
                 label=label,
-                seconds=fmean(times[label].values()),
+                seconds=self._times.mean_seconds(place),
                 is_lossy=is_lossy(swept_settings(case, [cells[reference][1]])),
                 against=self._compare(subject, label, reference),
                 agreement=checks[0],
@@ -93,10 +78,9 @@ class Sweeps:
         return Choice(ranked[0].label, tuple(filter(None, leads)))
 
     def _compare(self, subject: str, label: str, other: str) -> Comparison | None:
-        ratios = ratios_of_totals(self._times[subject, label], self._times[subject, other])
-        if label == other or not ratios:
-            return None
-        return compare(label, other, subject, estimate([ratios]), self._alpha, self._run)
+        pair = self._places[subject, label], self._places[subject, other]
+        names, error = (label, other, subject), self._comparer.errors.setting
+        return self._comparer.compare(names, [pair], error) if label != other else None
 
 
 def _eager(entry: Entry) -> dict[str, Value]:

@@ -45,20 +45,9 @@ def restored(request: R, stored: Arguments) -> R:
             if name != "case" and any(MASK in each for each in value):
                 raise InputError(f"a secret in --{name} was not stored", f"give --{name} again")
             changes[name] = tuple(value)
-        elif name == "repo" and value:
-            changes[name] = _without_mask(value)
         else:
             changes[name] = value and flag.parse(value)
     return replace(request, **changes)
-
-
-def is_same_request(first: Arguments, second: Arguments) -> bool:
-    """Whatever user the repository's URL names, since earlier versions stored *** there."""
-
-    def comparable(stored: Arguments) -> Arguments:
-        return {**stored, "repo": redact(str(stored.get("repo"))).replace("***@", "")}
-
-    return comparable(first) == comparable(second)
 
 
 def folder_to_resume(resume: Path | bool, out: Path | None) -> Path | None:
@@ -87,10 +76,3 @@ def _without_secret(repo: str) -> str:
         return repo
     account = f"{parts.username}@" if parts.scheme == "ssh" else ""
     return parts._replace(netloc=account + host).geturl()
-
-
-def _without_mask(repo: str) -> str:
-    """Earlier versions stored *** in place of the user."""
-    if repo.startswith("ssh://***@"):
-        raise InputError(f"the user in {repo} was not stored", "give --repo again")
-    return repo.replace("://***@", "://")

@@ -1,14 +1,10 @@
 """What a run's rounds so far mean for the next: who has failed, and who is due for what."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 
-from torchmatrix.analysis.course import Courses
-from torchmatrix.model.run import Outcome, Run, Sample, Trace
+from torchmatrix.model.run import Outcome, Run, Sample
 from torchmatrix.model.sweeps import Place, peers_of
 
-_STEADY_TRIALS = 4  # of a cell, under the steady allocator
-_EARLY_ROUNDS = 12  # get half of those, so that a short run spends its time on the verdict
 _CACHED_ROUND = 2
 
 
@@ -16,12 +12,8 @@ class History:
     def __init__(self, run: Run) -> None:
         self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
         self.retried = [outcome for finished in run.rounds for outcome in finished.retried]
-        self.traces = [trace for finished in run.rounds for trace in finished.traces]
         self.peers = peers_of(run)
-        self.courses = Courses(self.traces, self.peers)
-        self.steps: dict[str, int] = {}  # of a turn, by case
         self.one_at_a_time: set[str] = set()  # cases whose builds do not fit on the GPU together
-        self._steady_trials = Counter[Place]()
         self._compiled_cold: set[Place] = set()
         self._autotuned: set[Place] = set()
         for finished in run.rounds:
@@ -30,8 +22,6 @@ class History:
     def add_samples(self, samples: Iterable[Sample]) -> None:
         for sample in samples:
             place = sample.build, sample.case
-            self.steps[sample.case] = sample.steps
-            self._steady_trials[place] += sample.steady_saving is not None
             if sample.alone:
                 self.one_at_a_time.add(sample.case)
             if sample.compiling and sample.compiling.is_cold:
@@ -43,23 +33,12 @@ class History:
     def add_outcomes(self, outcomes: Iterable[Outcome]) -> None:
         self.outcomes.update({(outcome.build, outcome.case): outcome for outcome in outcomes})
 
-    def add_traces(self, traces: Sequence[Trace]) -> None:
-        self.traces += traces
-        self.forget_unstored_traces()
-
-    def forget_unstored_traces(self) -> None:
-        self.courses = Courses(self.traces, self.peers)
-
     def grants_retry(self, outcomes: Collection[Outcome]) -> bool:
         """Once for each cell, where something outside it may have ended its process."""
         earlier = {(outcome.build, outcome.case) for outcome in self.retried}
         killed = [o for o in outcomes if o.was_killed and (o.build, o.case) not in earlier]
         self.retried += killed
         return bool(killed)
-
-    def is_due_steady_trial(self, place: Place, round_number: int) -> bool:
-        most = _STEADY_TRIALS if round_number > _EARLY_ROUNDS else _STEADY_TRIALS // 2
-        return self._steady_trials[place] < most
 
     def is_due_cold_compile(self, place: Place, round_number: int) -> bool:
         """Autotuning is luck that the interval must hold. Without it, cached code is the same."""

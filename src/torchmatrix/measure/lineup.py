@@ -8,10 +8,10 @@ from typing import TypeVar
 from torchmatrix.measure.worker import Worker
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import Reply, Request
-from torchmatrix.model.run import Agreement, Outcome, Sample, Trace
+from torchmatrix.model.run import Agreement, Outcome, Sample
 from torchmatrix.model.sweeps import Place
 
-Record = TypeVar("Record", Agreement, Outcome, Sample, Trace)
+Record = TypeVar("Record", Agreement, Outcome, Sample)
 
 
 class Slot(Worker):

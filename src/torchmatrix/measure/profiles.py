@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from torchmatrix.measure.laps import rewarming_steps
 from torchmatrix.measure.worker import SETUP_LIMIT, Worker, ask_all, close_cases
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import (
@@ -31,9 +30,7 @@ def profiles(case: Case, workers: Sequence[Worker], steps: int, turns: int) -> l
     in_python = [worker for worker in workers if worker.spec.frontend == "python"]
     limit = SETUP_LIMIT + case.time_limit
     # The end of a turn of the usual length: the first steps after a thaw are slow in any build.
-    turn = ProfileTurn(
-        min(steps, _MOST_STEPS), warm=max(steps - _MOST_STEPS, rewarming_steps(steps))
-    )
+    turn = ProfileTurn(min(steps, _MOST_STEPS), warm=max(steps - _MOST_STEPS, steps // 10))
     opened = ask_all(in_python, lambda worker: worker.open(case, checking=False))
     conditions = _one_by_one(list(opened), ReadConditions(turn.steps), limit)
     taken: dict[Worker, list[Profiled]] = {worker: [] for worker in conditions}

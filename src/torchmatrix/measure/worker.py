@@ -67,7 +67,6 @@ class Worker:
         self._pipe: Pipe | None = None
         # By workload, the modules that its children import, and that can be imported once for all.
         self.shareable: dict[str, list[str]] = {}
-        self.script_endings = 0
         self._closed: list[Closed] = []  # the earlier launches of the open case
         self._slot_lock = threading.Lock()
         self._reopen: Callable[[], Callable[[], Opened]] | None = None
@@ -178,21 +177,15 @@ class Worker:
             return self.send(request, limit)()
 
     def _ask_a_new_start(self, request: Any, limit: float, life: int) -> Any:
-        """Starts a script that has ended again. Neither its end nor its start-up is timed."""
+        """Starts a script that has ended again. This is for profiles, and never for timing."""
         assert self._reopen
-        if life < 2:
-            raise Failure(
-                "error",
-                "the script ends before its second step; make it run for longer, "
-                'name another "step", or time it whole with script:',
-            )
-        self.script_endings += 1
+        require_second_step(life)
         self._closed.append(self.send(Close(), SETUP_LIMIT)())
         self._reopen()()
         self.send(Turn(steps=1), limit)()
         passes = _CONDITION_PASSES if isinstance(request, ReadConditions) else 1
         request = replace(request, steps=min(request.steps, max((life - 1) // passes, 1)))
-        if isinstance(request, Turn | ProfileTurn):
+        if isinstance(request, ProfileTurn):
             request = replace(request, warm=0)
         return self.send(request, limit)()
 
@@ -234,6 +227,15 @@ class Worker:
             )
         self.close()
         raise as_shown(lost)
+
+
+def require_second_step(life: int) -> None:
+    if life < 2:
+        raise Failure(
+            "error",
+            "the script ends before its second step; make it run for longer, "
+            'name another "step", or time it whole with script:',
+        )
 
 
 def _places(workload: Workload) -> tuple[str, str | None]:

@@ -25,7 +25,7 @@ class Comparison:
     rounds: int
     more_rounds: int | None = None  # that would settle an `unsure`; None if too many to say
     noise: float | None = None  # SD of the log-ratio between rounds
-    with_stalls: float | None = None  # beside a median's speedup, that by total time if another
+    with_stalls: float | None = None  # always None; comparison.json keeps the key
     most_rounds: int | None = None  # as `more_rounds`, but wherever the true speedup lies
 
 
@@ -43,8 +43,10 @@ class Course:
     period: int | None = None  # in steps, of extra work
     early_steps: int = 0  # that ran at another speed
     early_factor: float = 1.0  # their time ÷ that of the later ones
-    slowing: float | None = None  # last ÷ first, where it was still slowing when the run ended
+    slowing: float | None = None  # last ÷ first, where its speed was still changing at the end
     failure: str | None = None  # where every build failed after so many steps
+    cycle: int = 0  # steps that stand for all: the period, or all that were seen if work has none
+    rewarming: int = 0  # steps that it needs after the other builds' turns
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Timing:
     own_memory: int | None = None  # the part of the peak that is not the imports'
     steps_seen: int | None = None  # in its longest-lived process
     course: Course = Course()
-    steady_gain: float | None = None  # the speedup that the steady allocator would bring
+    steady_gain: float | None = None  # by the steady allocator, which only format 2 has tried
     figure: float | None = None  # that a script prints. Speedups compare it, and not `seconds`.
 
 

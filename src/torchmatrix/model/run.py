@@ -3,8 +3,9 @@
 Those that a worker sends as they are stored, such as Fingerprint, are in protocol.py.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import pairwise
+from functools import cached_property
 from typing import Literal
 
 from torchmatrix.model.options import Value
@@ -21,8 +22,8 @@ Arguments = dict[str, str | list[str] | None]  # a request's fields that chose w
 
 Ending = Literal["settled", "budget", "interrupted"]
 
-Method = Literal["total time", "median turn"]  # what a speedup compares; format 1 has the second
-FORMAT = 2
+FORMAT = 3
+LATENCY_BIN = 1.01  # a step of t nanoseconds is counted in bin round(log(t, LATENCY_BIN))
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class CaseRecord:
     values: dict[str, Value] = field(default_factory=dict)
     code: str | None = None  # a digest of the user's own files
     definition: str | None = None  # a digest of its command line, or of a built-in's code
+    kind: Literal["built-in", "own", "command"] = "own"
 
 
 @dataclass(frozen=True)
@@ -109,43 +111,14 @@ class Plan:
     budget: float
     seed: int
     margin: float = 0.05
-    precision: float = 0.10
+    precision: float | None = None  # how narrow an interval must be, even once it is decided
     error: float = 0.05
-    # The round counts with an interim analysis, at which a decided case may stop.
-    looks: tuple[int, ...] = (12, 18, 32, 48, 64, 128, 256)
-    # A case whose gaps are all clear may stop at these too. Together they count as one look.
-    early_looks: tuple[int, ...] = ()
-    # Spare budget goes to this many, which meet a slow mode of one process in ten 97% of the time.
-    confirming_rounds: int = 32
-    closing_share: float = 0.5  # of the error, spent on a last analysis where the budget ran out
-    least_rounds: int = 5  # for any verdict
-    # Shorter turns spend too much of a round on turn-taking, and longer ones let drift in.
-    turn_seconds: float = 0.03
-    turns: int = 100  # at most: measure/pace.py chooses
+    # What ends it: knowing which build to use, the gate's checks, or a verdict for every cell.
+    question: Literal["choice", "gate", "cells"] = "choice"
+    confirms: bool = True  # whether a close answer waits for processes that are rarely slow
+    ranks_settings: bool = False  # whether the cases of a sweep take turns together
     allocator: str = "as-shipped"
-    method: Method = "total time"
-    long_run_share: float = 0.1  # of the budget, for watching one process of each cell for longer
-    cost_share: float = 0.15  # of the error, for the intervals of memory, first call and import
-    sweep_share: float = 0.0  # of the rest, for settings; at 0 their cases are timed apart
-    # Whether a lone case's cells and overall speedups, which are the same intervals, count once.
-    pools_lone_case: bool = False
-    # Whether stalls count once the builds lost unlike shares to them, or only beyond chance.
-    counts_uneven_stalls: bool = False
-    # Workers import torch at once to save time, but one by one in these rounds, to time the import.
-    import_rounds: tuple[int, ...] = (2, 8, 9, 10, 11, 14, 28)
-    gate: Gate | None = field(default_factory=Gate)  # None: no case goes on for the gate's sake
-
-    @property
-    def look_share(self) -> float:
-        """Of the error, for one interim analysis."""
-        return (1 - self.closing_share) / (len(self.looks) + bool(self.early_looks))
-
-
-def todays_plan(budget: float, seed: int) -> Plan:
-    """For a new run. Plan's defaults are the rules of stored runs that do not name their own."""
-    return Plan(
-        budget, seed, early_looks=(5, 7, 9), pools_lone_case=True, counts_uneven_stalls=True
-    )
+    gate: Gate | None = None  # the matrix file's
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,32 +135,56 @@ class Work:
 
 
 @dataclass(frozen=True, slots=True)
+class TurnRecord:
+    first: int  # the number of its first step; a process's first call is 1
+    steps: int
+    nanoseconds: tuple[int, ...]  # of each step, or of each of that many equal batches of them
+    is_warm_up: bool = False  # as the schedule meant it
+    waited: float = 0.0  # the most seconds that any one thread was ready to run and had no core
+    neighbours: int = 0  # other programs' threads that ran just after, if every build had waited
+    faults: float = 0.0
+    memory: int = 0  # the process's peak so far
+    figure: float | None = None  # what a script has printed, inverted if more is better
+
+    @property
+    def last(self) -> int:
+        return self.first + self.steps - 1
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.nanoseconds) / 1e9
+
+    @property
+    def batch_steps(self) -> list[int]:
+        count = len(self.nanoseconds)
+        return [self.steps * (n + 1) // count - self.steps * n // count for n in range(count)]
+
+
+@dataclass(frozen=True)
 class Sample:
-    """One build's timing of one case in one round."""
+    """One process of one cell."""
 
     build: str
     case: str
-    turns: tuple[float, ...]  # seconds per step; the nth turns of all builds ran back to back
-    steps: int
+    turns: tuple[TurnRecord, ...]  # every step from its second on
     first_call: float
-    faults: float = 0.0  # per step
+    fork: int = 0  # in a round, those with one number took their nth turns back to back
+    is_long: bool = False  # it ran on, to show the warm-up and any period
+    life: int | None = None  # the steps after which it ended, or had to be ended
+    failure: str | None = None  # where the next turn failed in every build
+    overhead: float = 0.0  # its share of the seconds that its fork took outside the turns
     peak_memory: int = 0
     peak_gpu_memory: int | None = None
-    latencies: dict[int, int] = field(default_factory=dict)
+    own_memory: int | None = None  # the part of the peak that is not the imports'
+    latencies: dict[int, int] = field(default_factory=dict)  # timed single steps, counted by bin
     work: Work = Work()
-    growth: int = 0  # of the peak memory, over the second half of the turns
     group: int = 0  # where not all builds fit in memory at once; a baseline is in each
     alone: bool = False  # the builds had the GPU one after the other, so their turns are not paired
+    apart: bool = False  # its sweep's cases did not fit in memory together, so took no shared turns
     gpu: GpuReading | None = None
     other_gpu_processes: int = 0
-    own_memory: int | None = None  # the part of the peak that is not the imports'
-    starts: tuple[int, ...] = ()  # the number of each turn's first step; a process's first is 1
-    slow_steps: dict[int, float] = field(default_factory=dict)  # extra seconds, by step number
-    steady_saving: float | None = None  # seconds a step, where the steady allocator was tried
-    # Compared in place of the turns: what a script printed in each, inverted if more is better.
-    figures: tuple[float, ...] = ()
     compiling: Compiling | None = None
-    apart: bool = False  # its sweep's cases did not fit in memory together, so took no shared turns
+    steady_gain: float | None = None  # under the steady allocator, which only format 2 has tried
     written: tuple[str, ...] = ()  # files, in its throwaway layer
     deleted: tuple[str, ...] = ()
 
@@ -196,29 +193,39 @@ class Sample:
         """Whether torch.compile had the work of an earlier process to draw on."""
         return bool(self.compiling and not self.compiling.is_cold)
 
+    @property
+    def is_timed(self) -> bool:
+        return not self.turns[-1].is_warm_up
 
-@dataclass(frozen=True)
-class Trace:
-    """One process of a cell in a long run: every step from its second on, in turns."""
+    @cached_property
+    def last(self) -> int:
+        return self.turns[-1].last
 
-    build: str
-    case: str
-    ends: tuple[int, ...]  # the number of each turn's last step
-    turns: tuple[float, ...]  # seconds per step
-    slow_steps: dict[int, float] = field(default_factory=dict)
-    cut_at: float | None = None  # the seconds that it was allowed, if that is what ended it
-    is_repeat: bool = False  # to confirm what the one before showed
-    failure: str | None = None  # where the next turn failed in every build
-    recovers_slowly: bool = False  # from the other builds' turns, which empty the CPU's cache
+    @cached_property
+    def steps(self) -> int:
+        return sum(turn.steps for turn in self.turns)
+
+    @cached_property
+    def seconds(self) -> float:
+        return sum(turn.seconds for turn in self.turns)
+
+
+@dataclass(frozen=True, eq=False)
+class Fork:
+    """The processes that took their turns together."""
+
+    samples: tuple[Sample, ...]
 
     @property
     def steps(self) -> int:
-        return self.ends[-1] if self.ends else 1
+        return self.samples[0].steps
 
     @property
-    def counts(self) -> list[int]:
-        """Of the steps in each turn."""
-        return [end - before for before, end in pairwise((1, *self.ends))]
+    def laps(self) -> list[tuple[TurnRecord, ...]]:
+        return list(zip(*(sample.turns for sample in self.samples), strict=True))
+
+    def at(self, place: tuple[str, str]) -> Sample:
+        return next(sample for sample in self.samples if (sample.build, sample.case) == place)
 
 
 @dataclass(frozen=True)
@@ -279,7 +286,7 @@ class Pressure:
     throttled: float = 0.0  # seconds that a CPU quota stopped a worker
     stolen: float = 0.0  # seconds per core that the hypervisor gave to others
     overheated: int = 0  # thermal throttling events
-    crowded: float = 0.0  # seconds of turns in which other programs kept every build waiting
+    crowded: float = 0.0  # seconds of turns in which other programs kept the builds waiting
 
 
 @dataclass(frozen=True)
@@ -292,13 +299,19 @@ class Round:
     imports: dict[str, float] = field(default_factory=dict)  # where workers started one by one
     pressure: Pressure = Pressure()
     phases: dict[str, float] = field(default_factory=dict)  # seconds apart from the timed turns
-    traces: tuple[Trace, ...] = ()
     sweep_agreements: tuple[Agreement, ...] = ()  # with the reference of each cell's sweep
     retried: tuple[Outcome, ...] = ()  # cells that were killed once, and taken again
 
     @property
     def timed_seconds(self) -> float:
-        return sum(sum(sample.turns) * sample.steps for sample in self.samples)
+        return sum(t.seconds for sample in self.samples for t in sample.turns if not t.is_warm_up)
+
+    @cached_property
+    def forks(self) -> list[Fork]:
+        together = defaultdict(list)
+        for sample in self.samples:
+            together[sample.fork].append(sample)
+        return [Fork(tuple(samples)) for samples in together.values()]
 
 
 @dataclass(frozen=True)
@@ -351,6 +364,7 @@ class Run:
     gpu_missing: str | None = None  # why CUDA cases that the matrix names are not among the cases
     notes: tuple[str, ...] = ()  # of how the workloads' files and packages differ from the user's
     lost_rounds: tuple[int, ...] = ()  # whose files are damaged or gone
+    migrated_from: int | None = None  # the format that it was measured in, if an earlier one
     rounds: tuple[Round, ...] = ()
 
     @property
@@ -374,15 +388,11 @@ class Run:
         return ", ".join([self.host.kind, *sorted(gpus)])
 
     @property
-    def format(self) -> int:
-        """A resumed or merged run keeps its method, and so its format."""
-        return 1 if self.plan.method == "median turn" else FORMAT
-
-    @property
     def closing_rounds(self) -> tuple[int, ...]:
+        """Those after which the budget or an interrupt ended it, and not its results."""
         if self.shards and self.shards.closings is not None:
             return self.shards.closings
-        return (self.rounds[-1].number,) if self.ended == "budget" and self.rounds else ()
+        return (self.rounds[-1].number,) if self.ended != "settled" and self.rounds else ()
 
     @property
     def gpu_problems(self) -> list[str]:

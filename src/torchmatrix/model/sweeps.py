@@ -12,7 +12,7 @@ Peers = Mapping[str, Sequence[str]]  # by case, the cases that are timed with it
 
 def sweeps_of(run: Run) -> list[list[CaseRecord]]:
     """Each in the order in which its cases serve as the reference: plain settings first."""
-    if not run.plan.sweep_share:
+    if not run.plan.ranks_settings:
         return []
     found = defaultdict(list)
     for case in run.cases:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from torchmatrix.analysis.costs import is_notable_memory
 from torchmatrix.model.comparison import Cell, Comparison, Cost, Standing
+from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import Run
-from torchmatrix.report.answer import differences
 from torchmatrix.report.figures import confidence, factor, interval, listing, plural, size
-from torchmatrix.report.steady_state import is_notable_memory
 
 _LARGE = math.log(1.25)  # a change in one case that an average must not hide
 _MOST_NAMED = 4
@@ -59,6 +60,26 @@ def _against(run: Run, found: Comparison) -> str:
     aside = [interval(found) if found.low is not None else "so far"]
     aside += filter(None, [differences(run, found.build, found.baseline)])
     return f"{factor(found.speedup)}× the speed of {found.baseline} ({'; '.join(aside)})"
+
+
+def differences(run: Run, build: str, other: str) -> str:
+    """The versions in which two builds differ, which a verdict compares as well."""
+    found = {record.name: record.fingerprint for record in run.builds}
+    ours, theirs = _axes(found[build]), _axes(found[other])
+    return ", ".join(
+        f"{axis} {value} against {theirs[axis]}"
+        for axis, value in ours.items()
+        if theirs.get(axis, value) != value
+    )
+
+
+def _axes(found: Fingerprint | None) -> dict[str, str]:
+    if found is None:
+        return {}
+    axes = {"torch": numbers(found.torch), "Python": numbers(found.python)[:2]}
+    if found.gpu and found.cuda:
+        axes["CUDA"] = numbers(found.cuda)
+    return {axis: ".".join(map(str, version)) for axis, version in axes.items()}
 
 
 def memory(cells: Sequence[Cell], costs: Sequence[Cost]) -> str:

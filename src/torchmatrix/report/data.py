@@ -6,10 +6,9 @@ import json
 from dataclasses import asdict, replace
 
 from torchmatrix.model.comparison import Analysis
-from torchmatrix.model.run import Run
-from torchmatrix.report.answer import answer
+from torchmatrix.model.run import FORMAT, Run
 from torchmatrix.report.findings import findings
-from torchmatrix.report.recommendation import recommendations
+from torchmatrix.report.recommendation import answer, recommendations
 
 _JUDGED = ("baseline", "speedup", "low", "high", "verdict", "rounds")
 _TIMED = ("seconds", "first_call", "p50", "p99", "peak_memory", "peak_gpu_memory")
@@ -23,8 +22,8 @@ def comparison_json(run: Run, analysis: Analysis) -> str:
         gap["slow"], gap["fast"] = gap["slow"]["build"], gap["fast"]["build"]
     first, *others = recommendations(run, analysis)
     data = {
-        "format": run.format,
-        "method": run.plan.method,
+        "format": FORMAT,
+        "method": "total time",
         "recommendation": {**asdict(first), "other_devices": list(map(asdict, others))},
         "answer": answer(run, analysis),
         "findings": findings(run, analysis),

@@ -1,164 +1,126 @@
-"""What went wrong or surprised, which a reader must know beside the answer."""
+"""The words for each kind of finding."""
 
-import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from string import Formatter
+from typing import Any
 
-from torchmatrix.analysis.checks import is_lost
-from torchmatrix.analysis.verdicts import is_clear
+from torchmatrix.analysis.findings import findings_of
 from torchmatrix.model.comparison import Analysis
+from torchmatrix.model.finding import Kind
+from torchmatrix.model.preloads import STEADY_ALLOCATOR
+from torchmatrix.model.protocol import OPTIMIZER
 from torchmatrix.model.run import Run
-from torchmatrix.report.figures import duration, factor, plural
-from torchmatrix.report.gpu import gpu_findings
-from torchmatrix.report.outputs import output_findings
-from torchmatrix.report.scripts import file_findings, script_findings
-from torchmatrix.report.steady_state import allocator_findings, course_findings, memory_findings
+from torchmatrix.report.figures import duration, factor, plural, size
 
-_SLOW_FIRST_CALL = 3  # times the other build's
-_HELD_BACK = 0.05  # of a run's time
+_MOST_NAMED = 3
+_KEEP_FREED = " and ".join(
+    f"{name}={STEADY_ALLOCATOR[name]}" for name in ("MALLOC_MMAP_MAX_", "MALLOC_TRIM_THRESHOLD_")
+)
+_FAILED = "{build} failed on {case}: {reason}"
+_LOST = "Damaged or missing, and left out: round {numbers:all}."
+_MEMORY = (
+    "{build} needs {cost.ratio:factor}× the {cost.what} of {cost.baseline} on {case}: "
+    "{cost.value:size} against {cost.baseline_value:size}, apart from the imports."
+)
+WORDS = {
+    Kind.SHARD_MISSING: "Shard {shard} is missing, and so are its cases.",
+    Kind.SHARD_DOUBLED: "Shard {shard} was given twice, and counts once.",
+    Kind.SHARDS_IN_PART: "This holds only shard {held:all}: {cases} of {of} cases.",
+    Kind.NOT_BUILT: "{build} could not be built: {reason}",
+    Kind.STARTED_AGAIN: "{build} was started again on {case}, after: {reason}.",
+    Kind.FAILED: _FAILED,
+    Kind.TIMED_OUT: _FAILED + '; the workload\'s "time_limit" allows more',
+    Kind.TIMED_OUT_ALONE: _FAILED + "; in {other} the first call takes {seconds:duration}",
+    Kind.OUTPUTS_DIFFER: "{build} and {baseline} differ on {case}: {text}.",
+    Kind.OUTPUTS_WRONG: "{build} is wrong on {case}: {text}.",
+    Kind.OUTPUTS_NAN: "{build} gives NaN on {case}: {text}.",
+    Kind.NOT_COMPARABLE: "{build} cannot be compared with {baseline} on {case}: {text}.",
+    Kind.OUTPUT_NOTE: "{build} and {baseline} on {case}: {text}.",
+    Kind.NEW_WARNING: "{build} has a warning on {case} that {baseline} has not: {text}",
+    Kind.LOST_CASE: "{build} cannot run {case}, which {baseline} can: {reason}",
+    Kind.RUN_BY_NONE: "No build ran {case}: {reason}.",
+    Kind.NO_GPU: "{problem}. Its CUDA cases did not run.",
+    Kind.ONE_AT_A_TIME: "The builds do not fit on the GPU together for {case}, so each round timed "
+    "them one at a time, in a shuffled order.",
+    Kind.GPU_SHARED: "{most:processes} on the GPU in {share:.0%} of the readings, and may have "
+    "slowed the builds.",
+    Kind.GPU_THROTTLED: "The GPU was slowed by {reason} in {share:.0%} of the readings.",
+    Kind.UNEQUAL_CLOCKS: "On {case} the GPU ran at {low:,.0f} MHz for {build} and at {high:,.0f} "
+    "MHz for {other}, which is part of their difference.",
+    Kind.MEMORY: _MEMORY,
+    Kind.MEMORY_SO_FAR: _MEMORY + " There are too few rounds to rule out chance.",
+    Kind.KEEPS_SLOWING: "{build} keeps slowing on {case}: after {steps:,} steps, one takes "
+    "{factor:factor}× as long as at first. A longer program will be slower than the verdict says.",
+    Kind.KEEPS_GAINING: "{build} is still speeding up on {case} after {steps:,} steps. A larger "
+    "--budget watches for longer.",
+    Kind.SLOW_START: "{build} has a slow start on {case}: its first {steps:,} steps or so take "
+    "{factor:factor}× as long. The verdict is about later ones.",
+    Kind.SLOWS_DOWN: "{build} slows down on {case} after about {steps:,} steps, to "
+    "{factor:factor}× the time. The verdict is about the later steps.",
+    Kind.RUNS_OUT: "{case} fails in every build after about {steps:,} steps ({reason}). The "
+    "verdicts are about the steps before that.",
+    Kind.FEW_STEPS: "No process took more than {steps} steps of {case}, so a later change of speed "
+    "would be missed. A larger --budget watches for longer.",
+    Kind.SLOW_FIRST_CALL: "The first call of {case} takes {seconds:duration} in {build} and "
+    "{other_seconds:duration} in {other}. The verdicts are about later calls.",
+    Kind.PAGE_FAULTS: "Page faults slow {cells:some}. An allocator that keeps freed memory may "
+    f"help, at a higher peak: set {_KEEP_FREED}. `torchmatrix tune` measures the gain.",
+    Kind.TWO_SPEEDS: "{build} ran {case} at two distinct speeds, changing between rounds.",
+    Kind.LEAK: "{build} leaks about {kilobytes:,.0f} kB a step on {case}.",
+    Kind.NOT_OPTIMISED: '{build} is "not optimised" where a workload does not pass its model to '
+    "prepare().",
+    Kind.TIMED_BY_STEPS: "A step of {case} ends with {step:step}; --step names another. Start-up "
+    "is not in the verdict. Without torch's own imports, it takes {starts:durations}."
+    "{is_checked:dropout}",
+    Kind.TIMED_BY_FIGURE: "{case} is judged by the figure that it prints ({better} is better). Its "
+    "outputs were not compared.",
+    Kind.TIMED_WHOLE: "{case} was timed as a whole process, start-up included, and its outputs "
+    'were not compared. loop: times a script by its steps, and "figure" takes a number that it '
+    "prints.",
+    Kind.CHANGED_FILES: "{workload} changed {names:some} only in a throwaway layer. --writable "
+    "PATH lets such writes through.",
+    Kind.OVER_QUOTA: "{build} runs {threads} threads under a CPU quota of {quota:g} cores, so it "
+    "is throttled; set fewer threads.",
+    Kind.THROTTLED: "A CPU quota throttled the workers for {share:.0%} of the run.",
+    Kind.STOLEN: "The hypervisor gave {share:.0%} of the CPU to other machines during the run.",
+    Kind.CROWDED: "Another program was using the CPU for {share:.0%} of the run. The affected "
+    "timings were taken again, or kept where the CPU was seldom free.",
+    Kind.OVERHEATED: "The CPU was throttled for heat {count:times} during the run.",
+    Kind.INTERRUPTED: "The run was interrupted after {rounds:rounds}.",
+    Kind.LOST_ROUNDS: _LOST,
+    Kind.LOST_CHECK: _LOST + " The check of outputs went with the first.",
+    Kind.NOTE: "{text}",
+    Kind.BUILD_NOTE: "{build}: {text}.",
+    Kind.FEW_ROUNDS: "{rounds} rounds can miss a slow mode that strikes under {share:.0%} of a "
+    "build's processes. The --resume flag adds rounds.",
+    Kind.SWEEP_APART: "A sweep's cases did not fit in memory together, so their intervals are "
+    "wider.",
+    Kind.GROUPS: "To fit in memory, the builds ran in {count} groups, each with the baseline.",
+}
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "duration": duration,
+    "durations": lambda of: ", ".join(f"{duration(each)} in {name}" for name, each in of.items()),
+    "factor": factor,
+    "size": lambda count: size(round(count)),
+    "all": lambda items: ", ".join(map(str, items)),
+    "some": lambda items: ", ".join(items[:_MOST_NAMED]) + " and more" * (len(items) > _MOST_NAMED),
+    "rounds": lambda count: plural(count, "round"),
+    "times": lambda count: plural(count, "time"),
+    "processes": lambda n: "Another process was" if n == 1 else f"Up to {n} other processes were",
+    "step": lambda s: "its optimizer's step" if s == OPTIMIZER else f"a call of {s.split()[-1]}",
+    "dropout": lambda is_checked: " Outputs were compared with dropout off." * is_checked,
+}
+
+
+class _Wording(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return (
+            _FORMATS[format_spec](value) if format_spec in _FORMATS else format(value, format_spec)
+        )
 
 
 def findings(run: Run, analysis: Analysis) -> list[str]:
-    """Worst first."""
-    kinds = (
-        *(_shards, _failures, output_findings, _lost_cases, gpu_findings, memory_findings),
-        *(course_findings, _cold_starts, allocator_findings, script_findings, _machine, _notes),
-        file_findings,
-    )
-    return [finding for kind in kinds for finding in kind(run, analysis)]
-
-
-def _shards(run: Run, _analysis: Analysis) -> Iterator[str]:
-    shards = run.shards
-    if shards is None:
-        return
-    yield from (
-        f"Shard {n}/{shards.count} is missing, and so are its cases." for n in shards.missing
-    )
-    yield from (
-        f"Shard {n}/{shards.count} was given twice, and counts once." for n in shards.doubled
-    )
-    if len(shards.held) + len(shards.missing) < shards.count:
-        held = ", ".join(f"{index}/{shards.count}" for index in shards.held)
-        yield f"This holds only shard {held}: {len(run.cases)} of {len(shards.cases)} cases."
-
-
-def _failures(run: Run, analysis: Analysis) -> Iterator[str]:
-    for build in run.builds:
-        if build.failure:
-            yield f"{build.name} could not be built: {build.failure.splitlines()[0]}"
-    for outcome in (each for finished in run.rounds for each in finished.retried):
-        yield f"{outcome.build} was started again on {outcome.case}, after: {outcome.reason}."
-    timed = {c.case: (c.build, c.timing) for c in reversed(analysis.cells) if c.timing}
-    for cell in analysis.cells:
-        if cell.outcome and cell.outcome.kind != "skipped":
-            beside = ""
-            if cell.outcome.kind == "timeout":
-                beside = '; the workload\'s "time_limit" allows more'
-                if other := timed.get(cell.case):
-                    beside = f"; in {other[0]} the first call takes {duration(other[1].first_call)}"
-            yield f"{cell.build} failed on {cell.case}: {cell.outcome.reason}{beside}"
-
-
-def _lost_cases(run: Run, analysis: Analysis) -> Iterator[str]:
-    cells = {(cell.build, cell.case): cell for cell in analysis.cells}
-    for build, case in itertools.product(run.builds, run.cases):
-        cell, baseline = (
-            cells.get((n, case.name)) for n in (build.name, run.baselines[case.device])
-        )
-        if cell and cell.outcome and baseline and is_lost(cell, baseline, build, case):
-            reason = cell.outcome.reason
-            yield f"{build.name} cannot run {case.name}, which {baseline.build} can: {reason}"
-    for case in run.cases:
-        outcomes = [cell.outcome for cell in analysis.cells if cell.case == case.name]
-        skips = [outcome for outcome in outcomes if outcome and outcome.kind == "skipped"]
-        if skips and len(skips) == len(outcomes) and case.device == "cpu":
-            yield f"No build ran {case.name}: {skips[0].reason}."
-
-
-def _cold_starts(run: Run, analysis: Analysis) -> Iterator[str]:
-    first = {(c.build, c.case): c.timing.first_call for c in analysis.cells if c.timing}
-    for found in analysis.comparisons:
-        (quick, quick_build), (slow, slow_build) = sorted(
-            (first[build, found.case], build) for build in (found.build, found.baseline)
-        )
-        # A step that is slow every time is a verdict and not a finding.
-        steady = found.speedup if slow_build == found.baseline else 1 / found.speedup
-        # In the first round or two a cold disk can add a second, which the median later drops.
-        least_seconds = 0.25 if found.rounds >= 3 else 5
-        if slow > _SLOW_FIRST_CALL * quick * max(steady, 1) and slow - quick > least_seconds:
-            yield (
-                f"The first call of {found.case} takes {duration(slow)} in {slow_build} and "
-                f"{duration(quick)} in {quick_build}. The verdicts are about later calls."
-            )
-
-
-def _machine(run: Run, _analysis: Analysis) -> Iterator[str]:
-    quota = run.host.quota
-    for build in run.builds:
-        own = build.options.get("threads", build.fingerprint and build.fingerprint.threads)
-        counts = [case.values.get("threads", own) for case in run.cases]
-        threads = max((count for count in counts if isinstance(count, int)), default=0)
-        if quota and threads > quota:
-            yield (
-                f"{build.name} runs {threads} threads under a CPU quota of {quota:g} cores, "
-                "so it is throttled; set fewer threads."
-            )
-    seconds = sum(finished.seconds for finished in run.rounds) or math.inf
-    if (share := sum(r.pressure.throttled for r in run.rounds) / seconds) > _HELD_BACK:
-        yield f"A CPU quota throttled the workers for {min(share, 1):.0%} of the run."
-    if (share := sum(r.pressure.stolen for r in run.rounds) / seconds) > _HELD_BACK:
-        yield f"The hypervisor gave {share:.0%} of the CPU to other machines during the run."
-    if (share := sum(r.pressure.crowded for r in run.rounds) / seconds) > _HELD_BACK:
-        yield (
-            f"Another program was using the CPU for {share:.0%} of the run. The affected timings "
-            "were taken again, or kept where the CPU never came free."
-        )
-    if count := sum(finished.pressure.overheated for finished in run.rounds):
-        yield f"The CPU was throttled for heat {plural(count, 'time')} during the run."
-
-
-def _notes(run: Run, analysis: Analysis) -> Iterator[str]:
-    if run.plan.method == "median turn":
-        yield (
-            "This run was measured by an earlier method (format 1): the median turn of a process's "
-            "first steps. It can miss periodic work and late changes, which a new run counts."
-        )
-    if run.ended == "interrupted":
-        yield f"The run was interrupted after {plural(len(run.rounds), 'round')}."
-    if run.lost_rounds:
-        check = " The check of outputs went with the first." if run.lacks_output_check else ""
-        numbers = ", ".join(map(str, run.lost_rounds))
-        yield f"Damaged or missing, and left out: round {numbers}.{check}"
-    yield from run.notes
-    for build in run.builds:
-        yield from (f"{build.name}: {note}." for note in build.notes)
-    decided = [c.rounds for c in analysis.comparisons if c.verdict != "unsure" and not is_clear(c)]
-    if decided and min(decided) < run.plan.looks[0]:
-        share = 1 - run.plan.error ** (1 / min(decided))
-        yield (
-            f"{min(decided)} rounds can miss a slow mode that strikes under {share:.0%} of a "
-            "build's processes. The --resume flag adds rounds."
-        )
-    for found in analysis.comparisons:
-        if found.with_stalls:
-            staller = found.build if found.with_stalls < found.speedup else found.baseline
-            yield (
-                f"{staller} stalls now and then on {found.case}. The verdict is about a typical "
-                f"turn; by total time, {found.build} has {factor(found.with_stalls)}× the speed."
-            )
-    for cell in analysis.cells:
-        if cell.timing and cell.timing.two_modes:
-            yield f"{cell.build} ran {cell.case} at two distinct speeds, changing between rounds."
-        if cell.timing and cell.timing.leak:
-            kilobytes = cell.timing.leak / 1e3
-            yield f"{cell.build} leaks about {kilobytes:,.0f} kB a step on {cell.case}."
-    if any(sample.apart for finished in run.rounds for sample in finished.samples):
-        yield "A sweep's cases did not fit in memory together, so their intervals are wider."
-    if groups := max((sample.group for r in run.rounds for sample in r.samples), default=0):
-        yield f"To fit in memory, the builds ran in {groups + 1} groups, each with the baseline."
-    plain = dict.fromkeys(
-        c.build for c in analysis.cells if c.timing and c.timing.work.optimised is False
-    )
-    for name in plain:
-        yield f'{name} is "not optimised" where a workload does not pass its model to prepare().'
+    return [
+        _Wording().format(WORDS[found.kind], build=found.build, case=found.case, **found.facts)
+        for found in findings_of(run, analysis)
+    ]

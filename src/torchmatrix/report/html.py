@@ -16,7 +16,6 @@ from torchmatrix.report.gpu import kernel_table, kernel_time
 from torchmatrix.report.markdown import machine, method
 from torchmatrix.report.page import plain_table
 from torchmatrix.report.recommendation import headline, recommendations
-from torchmatrix.report.steady_state import costs_table
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("html_page")),
@@ -35,7 +34,7 @@ def html(run: Run, analysis: Analysis, library: str) -> str:
         findings=findings(run, analysis),
         charts=drawn,
         builds=tables.builds(run, analysis),
-        costs=costs_table(analysis),
+        costs=tables.costs(analysis),
         settings=sweeps.table(analysis),
         compiling=sweeps.compiling_table(analysis),
         differences=differing,

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
-from torchmatrix.report.answer import answer
 from torchmatrix.report.figures import MISSING, factor, interval
 from torchmatrix.report.findings import findings
 from torchmatrix.report.page import Block, Bullets, Heading, Table, section
+from torchmatrix.report.recommendation import answer
 
 
 def machines(runs: Mapping[str, tuple[Run, Analysis]]) -> list[Block]:

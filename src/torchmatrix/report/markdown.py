@@ -11,16 +11,10 @@ from torchmatrix.report.figures import confidence, plural, size
 from torchmatrix.report.findings import findings
 from torchmatrix.report.gpu import gpu_state
 from torchmatrix.report.page import Block, Bullets, Code, Heading, as_markdown, section
-from torchmatrix.report.steady_state import costs_table
 from torchmatrix.report.why import why
 
-_COMPARED = {"total time": "total time in the steady state", "median turn": "median turn"}
-_OUTPUT_CHECKS = {  # by format
-    1: "Outputs are a sample of the first step's, and errors are relative to the largest value.",
-    2: "An output's error is relative to its own size plus that of a typical value beside it.",
-}
 _ENDINGS = {
-    "settled": "until no case needed more",
+    "settled": "until more rounds would not have changed the answer",
     "budget": "until the budget ran out",
     "interrupted": "until it was interrupted",
 }
@@ -41,7 +35,7 @@ def markdown(run: Run, analysis: Analysis, *, with_charts: bool = True) -> str:
             *section("Outputs", *outputs.details(analysis)),
             *why(run, analysis),
             *section("Cold and warm", tables.cold_and_warm(analysis)),
-            *section("Memory and start-up against the baseline", costs_table(analysis)),
+            *section("Memory and start-up against the baseline", tables.costs(analysis)),
             *section("Builds", tables.builds(run, analysis)),
             *section("Machine", Bullets(list(machine(run, analysis)))),
             *section("Method", method(run)),
@@ -83,12 +77,13 @@ def method(run: Run) -> str:
         f"torchmatrix {run.version} ran {plural(len(run.rounds), 'round')} in "
         f"{seconds:.0f} s, {timed:.0f} s of them in timed steps, from {run.started} "
         f"{_ENDINGS[run.ended]}.",
-        "Each round starts a fresh process per build, and they take short turns in shuffled order.",
-        f"Speedup is the baseline's {_COMPARED[plan.method]} ÷ the build's; overall it is the "
+        "Each round starts fresh processes, and the builds take short turns in shuffled order.",
+        "Speedup is the baseline's total time in the steady state ÷ the build's; overall it is the "
         "geometric mean.",
         f"With {confidence(plan)} confidence, all the intervals in this report hold at once.",
+        "That covers chance on this machine, for the steps that were seen.",
         f"The verdict same means that the whole interval is within {plan.margin * 100:g}% of 1.",
-        _OUTPUT_CHECKS[run.format],
+        "An output's error is relative to its own size plus that of a typical value beside it.",
         f"glibc's allocator was {steady if plan.allocator == 'steady' else 'as shipped'},",
         "unless a build's settings say otherwise.",
     )

@@ -1,13 +1,10 @@
 """What the report says about outputs."""
 
-from collections.abc import Iterator
-
 from torchmatrix.model.comparison import Analysis
-from torchmatrix.model.run import Agreement, OutputFigures, Run
+from torchmatrix.model.run import Agreement, OutputFigures
 from torchmatrix.report.figures import MISSING
 from torchmatrix.report.page import Block, Table
 
-MOST_WARNINGS = 5
 _DIGITS = 7  # of a loss: what float32 has
 
 
@@ -21,28 +18,6 @@ def in_brief(found: Agreement | None) -> str:
         return f"{kind} ({found.error:.0e})"
     is_identical = found.figures.identical if found.figures else found.error == 0
     return "equal" if is_identical else kind
-
-
-def output_findings(run: Run, analysis: Analysis) -> Iterator[str]:
-    baselines = {case.name: run.baselines[case.device] for case in run.cases}
-    for cell in analysis.cells:
-        found, baseline = cell.agreement, baselines[cell.case]
-        if found is None:
-            continue
-        if found.disqualifies:
-            yield f"{_charge(found, baseline)} on {cell.case}: {found.reason}."
-        elif found.kind == "not comparable" and found.figures:
-            yield f"{cell.build} cannot be compared with {baseline} on {cell.case}: {found.reason}."
-        for note in found.notes:
-            yield f"{cell.build} and {baseline} on {cell.case}: {note}."
-        for text in found.new_warnings[:MOST_WARNINGS]:
-            yield f"{cell.build} has a warning on {cell.case} that {baseline} has not: {text}"
-
-
-def _charge(found: Agreement, baseline: str) -> str:
-    if found.kind == "differs":
-        return f"{found.build} and {baseline} differ"
-    return f"{found.build} {'gives NaN' if found.kind == 'nan' else 'is wrong'}"
 
 
 def details(analysis: Analysis) -> list[Block]:

@@ -1,23 +1,23 @@
-"""What to do: which builds to use, the most that this can cost, and which to avoid."""
+"""The advice in words: which builds to use, the most that this can cost, and which to avoid."""
 
 import math
 import shlex
-import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing, Sweep
+from torchmatrix.analysis.advice import Advice, Avoid, MoreTime, advice
+from torchmatrix.method.parameters import LEAST_ROUNDS
+from torchmatrix.model.comparison import Analysis, Cell
 from torchmatrix.model.options import Value
 from torchmatrix.model.run import Run
-from torchmatrix.model.sweeps import peers_of
 from torchmatrix.report import aspects, sweeps
-from torchmatrix.report.answer import answer
 from torchmatrix.report.figures import duration, factor, listing, plural, size
 from torchmatrix.report.page import Block, Bullets, Strong
 from torchmatrix.report.why import export_command
 
 _TIE_BREAKING = 1.25  # the ratio from which memory, start-up or size is worth a word
+_TOO_NOISY = 3  # margins that the fastest so far may lose
 _WORTH_A_RANGE = 0.8  # its lower end ÷ its upper one, at most
 _FAULTS = {
     "nan": "it returns NaN",
@@ -39,14 +39,8 @@ class Recommendation:
 
 def recommendations(run: Run, analysis: Analysis, folder: str = "RUN_DIR") -> list[Recommendation]:
     """One for each device on which anything was timed, the GPU's first."""
-    devices = {case.name: case.device for case in run.cases}
-    timed = {devices[cell.case] for cell in analysis.cells if cell.timing}
-    standings = [each for each in reversed(analysis.standings) if each.device in timed]
-    found = [
-        _with_settings(_recommendation(run, analysis, standing, folder), run, analysis, folder)
-        for standing in standings
-    ]
-    return found or [Recommendation(None, answer(run, analysis))]
+    found = [_worded(each, run, analysis, folder) for each in advice(run, analysis)]
+    return found or [Recommendation(None, _nothing_measured(run, analysis))]
 
 
 def blocks(found: list[Recommendation]) -> list[Block]:
@@ -57,122 +51,74 @@ def headline(found: Recommendation) -> str:
     return f"On the GPU: {found.text}" if found.device == "cuda" else found.text
 
 
-def _recommendation(
-    run: Run, analysis: Analysis, standing: Standing, folder: str
-) -> Recommendation:
+def answer(run: Run, analysis: Analysis) -> str:
+    return " ".join(map(headline, recommendations(run, analysis)))
+
+
+def _nothing_measured(run: Run, analysis: Analysis) -> str:
+    if not run.rounds:
+        return "Nothing was measured: the run ended before its first round did."
+    reasons = {cell.outcome.reason for cell in analysis.cells if cell.outcome}
+    cause = f" The cause: {reasons.pop().rstrip('.')}." if len(reasons) == 1 else ""
+    return f"Nothing was measured: every case failed or was skipped.{cause}"
+
+
+def _worded(found: Advice, run: Run, analysis: Analysis, folder: str) -> Recommendation:
+    standing, sweep, settings = found.standing, found.sweep, {}
     cases = {case.name for case in run.cases if case.device == standing.device}
     cells = [cell for cell in analysis.cells if cell.case in cases]
-    compared = [found for found in analysis.comparisons if found.case in cases]
-    avoid = dict(_avoided(run, standing, cells))
-    use = [build for build in standing.ranking if build not in avoid]
-    has_verdict = all(lead.low is not None for lead in standing.leads)
-    if not (has_verdict and (standing.leads or avoid)):
-        use = []
-    losses = [standing.most_lost[build] for build in use if build in standing.most_lost]
-    sentences = [_choice(run, standing, use, cells), *_tie_breakers(run, analysis, use, cells)]
-    sentences += [f"Avoid {build}: {reason}." for build, reason in avoid.items()]
     lines = []
-    if compared:
+    if compared := [each for each in analysis.comparisons if each.case in cases]:
         costs = [cost for cost in analysis.costs if cost.case in cases]
         lines = [
             f"Outputs: {aspects.outputs(cells, standing.baseline)}.",
             f"Speed: {aspects.speed(run, standing, compared)}.",
             f"Memory: {aspects.memory(cells, costs)}.",
-            *(
-                []
-                if _only_sweep(run, analysis, standing.device)
-                else _more_time(run, standing.leads, folder)
-            ),
         ]
+    of_sweeps = [sweeps.sentence(s) for s in analysis.sweeps if s.device == standing.device]
+    sentences = [_choice(run, found, cells), *_tie_breakers(run, analysis, found.use, cells)]
+    if of_sweeps and (sweep or len(run.builds) == 1):
+        sentences = [of_sweeps.pop(0)]
+    names_cases = len({cell.case for cell in cells if cell.timing}) > 1
+    sentences += [
+        f"Avoid {each.build}: {_reason(each, standing.baseline, names_cases)}."
+        for each in found.avoid
+    ]
+    lines += [*of_sweeps, *sweeps.compiling_lines(run, analysis, standing.device)]
+    if found.more_time:
+        lines.append(_more_time(found.more_time, folder))
+    if sweep and sweep.exact and all(lead.low for lead in sweep.leads):
+        best = sweep.entry(sweep.exact.best)
+        settings = best.settings
+        lines.append(f"To deploy it: {export_command(run, best.build, best.case, folder)}")
+    avoid = [each.build for each in found.avoid]
     return Recommendation(
-        device=standing.device,
-        text=" ".join(sentences),
-        use=use,
-        avoid=list(avoid),
-        most_lost=max(losses, default=0.0) if use else None,
-        lines=lines,
+        standing.device, " ".join(sentences), [*found.use], avoid, found.most_lost, lines, settings
     )
 
 
-def _only_sweep(run: Run, analysis: Analysis, device: str | None) -> Sweep | None:
-    """The one that has all the cases of a device, if it can recommend something."""
-    found = [sweep for sweep in analysis.sweeps if sweep.device == device]
-    cases = {case.name for case in run.cases if case.device == device}
-    if len(found) == 1 and found[0].exact and cases == set(peers_of(run)[found[0].entries[0].case]):
-        return found[0]
-    return None
+def _reason(avoid: Avoid, baseline: str, names_cases: bool) -> str:
+    if avoid.lead:
+        return f"{avoid.lead.build} is {factor(avoid.lead.speedup)}× as fast"
+    if avoid.why == "not installed":
+        return "it could not be installed"
+    if avoid.why == "no good setting":
+        return "no setting there is both as fast and sound"
+    first, *others = avoid.faults
+    if first.outcome:
+        fault = f"it fails ({first.outcome.reason.rstrip('.')})"
+    else:
+        assert first.agreement
+        fault = _FAULTS[first.agreement.kind].format(baseline=baseline)
+    more = f" (and {plural(len(others), 'more case')})" if others else ""
+    return f"on {first.case} " * names_cases + fault + more
 
 
-def _with_settings(
-    found: Recommendation, run: Run, analysis: Analysis, folder: str
-) -> Recommendation:
-    """A build's average over good and bad settings matters less than its best."""
-    compiling = [*sweeps.compiling_lines(run, analysis, found.device)]
-    sweep = _only_sweep(run, analysis, found.device)
-    if sweep is None:
-        lines = [sweeps.sentence(run, s) for s in analysis.sweeps if s.device == found.device]
-        if lines and len(run.builds) == 1:
-            return replace(found, text=lines[0], lines=[*lines[1:], *compiling])
-        return replace(found, lines=[*found.lines, *lines, *compiling])
-    assert sweep.exact
-    best, lines = sweep.entry(sweep.exact.best), [*found.lines, *compiling]
-    lines += _more_time(run, sweep.leads, folder)
-    text = sweeps.sentence(run, sweep)
-    if any(lead.low is None for lead in sweep.leads):
-        return replace(found, text=text, lines=lines)
-    level = [lead for lead in sweep.exact.leads if lead.verdict != "faster"]
-    use = list(dict.fromkeys([best.build, *(sweep.entry(lead.baseline).build for lead in level)]))
-    avoid = [b.name for b in run.builds if found.device in b.devices and b.name not in use]
-    if avoid:
-        text += f" Avoid {listing(avoid, 'and')}: no setting there is both as fast and sound."
-    return replace(
-        found,
-        text=text,
-        use=use,
-        avoid=avoid,
-        most_lost=max([0.0, *(max(1 / x.low, x.high) - 1 for x in level if x.low and x.high)]),
-        lines=[*lines, f"To deploy it: {export_command(run, best.build, best.case, folder)}"],
-        settings=best.settings,
-    )
-
-
-def _avoided(run: Run, standing: Standing, cells: list[Cell]) -> Iterator[tuple[str, str]]:
-    live = {cell.case for cell in cells if cell.timing}
-    for build in run.builds:
-        if standing.device not in build.devices:
-            continue
-        own = [cell for cell in cells if cell.build == build.name and cell.case in live]
-        faults = [fault for cell in own if (fault := _fault(cell, standing, len(live) > 1))]
-        beaten = [x for x in standing.leads if x.baseline == build.name and x.verdict == "faster"]
-        if build.failure:
-            yield build.name, "it could not be installed"
-        elif faults:
-            more = f" (and {plural(len(faults) - 1, 'more case')})" if faults[1:] else ""
-            yield build.name, faults[0] + more
-        elif beaten:
-            yield build.name, f"{beaten[0].build} is {factor(beaten[0].speedup)}× as fast"
-
-
-def _fault(cell: Cell, standing: Standing, names_case: bool) -> str | None:
-    where = f"on {cell.case} " if names_case else ""
-    if cell.outcome and cell.outcome.kind != "skipped":
-        return f"{where}it fails ({cell.outcome.reason.rstrip('.')})"
-    if cell.agreement and cell.agreement.disqualifies:
-        return where + _FAULTS[cell.agreement.kind].format(baseline=standing.baseline)
-    return None
-
-
-def _choice(run: Run, standing: Standing, use: list[str], cells: list[Cell]) -> str:
+def _choice(run: Run, found: Advice, cells: list[Cell]) -> str:
+    standing, use = found.standing, found.use
     timed = list(dict.fromkeys(cell.build for cell in cells if cell.timing))
-    if len(use) > 1:
-        loss = max(standing.most_lost[build] for build in use)
-        average = " on average" if len(standing.cases) > 1 else ""
-        return (
-            f"Use {listing(use, 'or')}: none of them takes over {math.ceil(100 * loss)}% longer "
-            f"than the fastest{average}."
-        )
     if use:
-        return f"Use {use[0]}."
+        return _use(run, found)
     if sum(standing.device in build.devices for build in run.builds) == 1:
         return f"{timed[0]} was measured alone. To compare it, select a second build too."
     if standing.baseline not in timed:
@@ -185,15 +131,35 @@ def _choice(run: Run, standing: Standing, use: list[str], cells: list[Cell]) -> 
     if standing.leads:
         rounds = min(lead.rounds for lead in standing.leads)
         return (
-            f"No recommendation yet: it takes {run.plan.least_rounds} rounds of timing, and this "
-            f"run has {rounds}."
+            f"No recommendation yet: it takes {LEAST_ROUNDS} rounds of timing, and this run has "
+            f"{rounds}."
         )
     return (
         f"Only {timed[0]} could be timed." if standing.ranking else "No build can be recommended."
     )
 
 
-def _tie_breakers(run: Run, analysis: Analysis, use: list[str], cells: list[Cell]) -> list[str]:
+def _use(run: Run, found: Advice) -> str:
+    standing, use = found.standing, found.use
+    if standing.most_lost[use[0]] > _TOO_NOISY * run.plan.margin:
+        doubt = min(standing.leads, key=lambda lead: lead.low or 0)
+        assert doubt.low and doubt.high
+        return (
+            f"Too noisy to choose: {doubt.build} has {factor(doubt.low)}× to "
+            f"{factor(doubt.high)}× the speed of {doubt.baseline}."
+        )
+    if not found.most_lost and len(use) == 1:
+        return f"Use {use[0]}."
+    limit = f"{math.ceil(100 * (found.most_lost or 0))}% longer than the fastest"
+    limit += " on average" if len(standing.cases) > 1 else ""
+    if len(use) == 1:
+        return f"Use {use[0]}: it takes at most {limit}."
+    return f"Use {listing(use, 'or')}: none of them takes over {limit}."
+
+
+def _tie_breakers(
+    run: Run, analysis: Analysis, use: Sequence[str], cells: list[Cell]
+) -> Iterator[str]:
     peaks = {
         build: max(cell.timing.peak_memory for cell in cells if cell.build == build and cell.timing)
         for build in use
@@ -211,29 +177,19 @@ def _tie_breakers(run: Run, analysis: Analysis, use: list[str], cells: list[Cell
         if least and most >= _TIE_BREAKING * least:
             best = min(values, key=values.__getitem__)
             merits.setdefault(best, []).append(f"{merit} ({shown(least)} against {shown(most)})")
-    return [f"{build} {listing(found, 'and')}." for build, found in merits.items()]
+    return (f"{build} {listing(found, 'and')}." for build, found in merits.items())
 
 
-def _more_time(run: Run, leads: Sequence[Comparison], folder: str) -> Iterator[str]:
+def _more_time(needed: MoreTime, folder: str) -> str:
     """A range, since what it takes depends on where the truth lies."""
-    unsure = [lead for lead in leads if lead.verdict == "unsure"]
-    if not unsure or run.is_merge:
-        return
-    each = statistics.median(finished.seconds for finished in run.rounds[-3:])
-    fewest = max(min(lead.more_rounds or math.inf, _most_rounds(run, lead)) for lead in unsure)
-    most = max(_most_rounds(run, lead) for lead in unsure)
-    if fewest + len(run.rounds) > run.plan.looks[-1]:
-        yield "To tell them apart would take a quieter machine."
-        return
-    budget = 10 * math.ceil(most * each / 10)
+    if needed.resolution:
+        return (
+            f"More time is unlikely to help: on this machine, even the longest run tells no gap "
+            f"under {needed.resolution:.0%}."
+        )
+    budget = 10 * math.ceil(needed.most_seconds / 10)
     unit, seconds = ("minutes", 60) if budget > 120 else ("seconds", 1)
-    low, high = max(int(fewest * each / seconds), 1), math.ceil(budget / seconds)
+    low, high = max(int(needed.least_seconds / seconds), 1), math.ceil(budget / seconds)
     span = f"{low} to {high}" if low < _WORTH_A_RANGE * high else f"about {high}"
     command = shlex.join(["torchmatrix", "bench", "--resume", folder, "--budget", str(budget)])
-    yield f"To tell them apart, allow {span} more {unit}: {command}"
-
-
-def _most_rounds(run: Run, lead: Comparison) -> int:
-    if lead.low is None:
-        return run.plan.looks[0] - lead.rounds
-    return lead.most_rounds or max(run.plan.looks[-1] - lead.rounds, 1)
+    return f"To tell them apart, allow {span} more {unit}: {command}"

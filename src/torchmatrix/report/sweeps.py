@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from torchmatrix.method.parameters import LEAST_ROUNDS
 from torchmatrix.model.comparison import Analysis, Choice, Compiled, Entry, Sweep
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import MISSING, duration, factor, interval, listing, plural
@@ -11,11 +12,11 @@ from torchmatrix.report.page import Table
 _MOST_NAMED = 3
 
 
-def sentence(run: Run, sweep: Sweep) -> str:
+def sentence(sweep: Sweep) -> str:
     rounds = min((e.against.rounds for e in sweep.entries if e.against), default=0)
-    if rounds < run.plan.least_rounds:
+    if rounds < LEAST_ROUNDS:
         return (
-            f"No recommendation yet for {sweep.subject}: it takes {run.plan.least_rounds} rounds "
+            f"No recommendation yet for {sweep.subject}: it takes {LEAST_ROUNDS} rounds "
             f"of timing, and this run has {rounds}. So far {sweep.entries[0].label} leads."
         )
     if not sweep.exact:

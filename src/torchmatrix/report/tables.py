@@ -1,10 +1,9 @@
 """The report's tables, as rows of plain text."""
 
 from torchmatrix.model.case import spelled
-from torchmatrix.model.comparison import Analysis, Comparison
+from torchmatrix.model.comparison import Analysis, Comparison, Cost
 from torchmatrix.model.run import BuildRecord, Run
-from torchmatrix.model.secrets import shown_value
-from torchmatrix.report.answer import differences
+from torchmatrix.report.aspects import differences
 from torchmatrix.report.figures import (
     MISSING,
     duration,
@@ -93,6 +92,28 @@ def cold_and_warm(analysis: Analysis) -> Table:
     return Table(("Case", "Build", *figures), rows, figures).filled()
 
 
+def costs(analysis: Analysis) -> Table:
+    def shown(cost: Cost, value: float) -> str:
+        return size(round(value)) if "memory" in cost.what else duration(value)
+
+    order = ("memory", "GPU memory", "first call", "import")
+    rows = [
+        (
+            "own memory" if cost.what == "memory" else cost.what,
+            cost.case or "",
+            cost.build,
+            shown(cost, cost.value),
+            shown(cost, cost.baseline_value),
+            f"{factor(cost.ratio)}×",
+            f"{factor(cost.low)} to {factor(cost.high)}" if cost.low and cost.high else MISSING,
+            cost.verdict,
+        )
+        for cost in sorted(analysis.costs, key=lambda cost: order.index(cost.what))
+    ]
+    figures = ("In the build", "In the baseline", "Ratio")
+    return Table(("What", "Case", "Build", *figures, "Interval", "Verdict"), rows, figures).filled()
+
+
 def builds(run: Run, analysis: Analysis) -> Table:
     headers = (
         *("Build", "Source", "torch", "Python", "BLAS", "OpenMP", "oneDNN", "CUDA", "cuDNN"),
@@ -105,8 +126,7 @@ def builds(run: Run, analysis: Analysis) -> Table:
 def _build(record: BuildRecord, run: Run, analysis: Analysis) -> tuple[str, ...]:
     found = record.fingerprint
     assert found
-    env = {name: shown_value(name, text) for name, text in record.env.items()}  # of old runs too
-    settings = {**record.options, **env}
+    settings = {**record.options, **record.env}
     if record.allocator != run.plan.allocator:
         settings["allocator"] = record.allocator
     cells = (

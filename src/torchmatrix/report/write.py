@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -24,21 +24,26 @@ UPGRADE_PAGE = "upgrade.md"
 
 
 def write_report(folder: Path) -> None:
-    """Writes the files, and prints the answer."""
+    """Prints the answer, and writes the files."""
     if (parts := machine_folders(folder)) != [folder]:
         page = machines({str(part.relative_to(folder)): write_files(part) for part in parts})
         save_files(folder, {"report.md": as_markdown(page)})
         show(page)
         print(f"\nReport: {folder / 'report.md'}", flush=True)
     else:
-        show(summary(*write_files(folder), str(folder)))
+        write_files(folder, lambda run, analysis: show(summary(run, analysis, str(folder))))
         print(f"\nReport: {folder / 'report.md'}, and report.html beside it", flush=True)
 
 
-def write_files(folder: Path) -> tuple[Run, Analysis]:
+def write_files(
+    folder: Path, answer: Callable[[Run, Analysis], object] | None = None
+) -> tuple[Run, Analysis]:
+    """`answer` is called before the charts are drawn, which takes seconds."""
     run = load_run(folder)
     analysis = analyse(run)
     save_files(folder, data_files(run, analysis))
+    if answer:
+        answer(run, analysis)
     save_files(folder, pages(run, analysis, _library()))
     return run, analysis
 

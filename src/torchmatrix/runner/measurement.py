@@ -1,17 +1,20 @@
 """A run while it is measured. Each round is stored before the next one starts."""
 
-import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from torchmatrix.analysis.verdicts import analyse, open_cases, rounds_to_a_verdict
-from torchmatrix.measure.pace import first_turns, pace
+from torchmatrix.analysis.questions import open_cases
+from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.measure.rounds import Rounds
+from torchmatrix.method.rounds import Wanted, rounds_lacking, with_rounds
+from torchmatrix.method.schedule import Schedule, known_task
+from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import decided
-from torchmatrix.model.run import Plan, Run
+from torchmatrix.model.run import Plan, Round, Run
 from torchmatrix.report.figures import plural
+from torchmatrix.report.progress import line_so_far, table_so_far
 from torchmatrix.store.runs import save_round, save_run
 from torchmatrix.system import console
 
@@ -20,7 +23,6 @@ _GPU_FACTOR = 5
 _LEAST_GPU_SECONDS = 60
 _PROFILE_SHARE = 0.05  # of the budget, on top of it
 _PROFILE_TURNS = 8
-_SLACK = 1.5  # the second round may repeat the long runs, and times the imports one by one
 
 
 class Measurement:
@@ -40,91 +42,72 @@ class Measurement:
         self._update(replace(self.run, plan=plan))
 
     def complete(
-        self,
-        budget: float,
-        *,
-        may_stretch: bool,
-        spent: float = 0,
-        wanted: Callable[[Run], Sequence[str]] = open_cases,
+        self, budget: float, *, may_stretch: bool, spent: float = 0, wanted: Wanted = open_cases
     ) -> None:
         """Rounds for as long as they are needed and fit, and then the profiles of the gaps."""
         # Start-up counts against the budget, but a long one was building, which does not.
         seconds = budget - min(spent, budget / 10)
         limit = f"{console.clock(budget)}, or one round if that takes longer"
         if may_stretch:
-            limit = f"about {console.clock(budget)}"
+            limit = f"up to about {console.clock(budget)}"
         console.say(f"Timing {plural(len(self.run.cases), 'case')} for {limit}.")
         self.add_rounds(seconds, wanted, may_stretch=may_stretch)
         self.profile(seconds * _PROFILE_SHARE, _PROFILE_TURNS)
 
-    def add_round(self, cases: Collection[str], turns: int) -> None:
-        latest = self._rounds.measure(self.run.next_round, cases, turns)
-        save_round(self.folder, latest, self.run)
+    def add_round(self, schedule: Schedule) -> Round:
+        latest = self._rounds.measure(schedule)
+        save_round(self.folder, latest)
         self.run = replace(self.run, rounds=(*self.run.rounds, latest))
+        return latest
 
     def add_rounds(
-        self,
-        seconds: float,
-        wanted: Callable[[Run], Sequence[str]] = open_cases,
-        least: int = 1,
-        *,
-        may_stretch: bool = False,
+        self, seconds: float, wanted: Wanted = open_cases, *, may_stretch: bool = True
     ) -> None:
-        """Until no case is `wanted`, or there are `least` new ones and the next would not fit.
+        deadline, had = time.monotonic() + seconds, len(self.run.rounds)
 
-        If it `may_stretch`, it goes on until every case has an interval.
-        """
-        deadline, turns, done = time.monotonic() + seconds, first_turns(self.run, seconds), 0
-        while cases := wanted(self.run):
-            if done:
-                left = deadline - time.monotonic()
-                turns, expected = pace(self.run, done, turns, left)
-                if done == 1 or left < expected:
-                    missing = rounds_to_a_verdict(self.run, cases)
-                    if done == 1 and missing > 0 and left < missing * expected and least == 1:
-                        console.say(_too_short(missing * expected, left, seconds, may_stretch))
-                    is_owed = done < least or (may_stretch and missing > 0)
-                    if left < expected and not is_owed:
-                        break
-            self.add_round(cases, turns)
-            done += 1
-            left = deadline - time.monotonic()
-            when = f"{console.clock(left)} left" if left > 0 else f"{console.clock(-left)} over"
-            count = f"{len(cases)} of {len(self.run.cases)} cases"
-            console.say(f"Round {len(self.run.rounds)}: {count}, {when}")
-        self._update(replace(self.run, ended="budget" if cases else "settled"))
+        def left() -> float:
+            return deadline - time.monotonic()
+
+        def measure(times: Times, schedule: Schedule) -> Round:
+            needed = rounds_lacking(times, list(schedule.tasks)) * schedule.seconds
+            if len(self.run.rounds) == had + 1 and needed > max(left(), 0):
+                more = "so this will take longer" if may_stretch else "which this budget lacks"
+                console.say(f"A verdict needs about {console.clock(needed)} more, {more}.")
+            latest = self.add_round(schedule)
+            when = f"{console.clock(abs(left()))} {'left' if left() > 0 else 'over'}"
+            count = f"{len(schedule.tasks)} of {len(self.run.cases)} cases"
+            times = Times(self.run)
+            heading = f"Round {len(self.run.rounds)}: {count}, {when}."
+            show(heading, line_so_far(times), lambda: table_so_far(times))
+            return latest
+
+        with console.live_table() as show:
+            self._update(with_rounds(self.run, measure, left, wanted, may_stretch=may_stretch))
 
     def drop(self, builds: Collection[str]) -> None:
         self._rounds.drop(builds)
 
     def profile(self, seconds: float, turns: int) -> None:
         """The cases with a decided gap, largest first, and then the other cases on a GPU."""
-        started, analysis = time.monotonic(), analyse(self.run)
-        on_gpu = {case.name for case in self.run.cases if case.device == "cuda"}
+        started, analysis, times = time.monotonic(), analyse(self.run), Times(self.run)
+        cases = {case.name: case for case in self.run.cases}
         builds: dict[str, set[str]] = {}  # by case
         for gap in decided(analysis.comparisons):
             builds.setdefault(gap.case, set()).update((gap.build, gap.baseline))
         for cell in analysis.cells:
-            if cell.timing and cell.case in on_gpu:
+            if cell.timing and cases[cell.case].device == "cuda":
                 builds.setdefault(cell.case, set()).add(cell.build)
         for number, (case, names) in enumerate(builds.items()):
-            allowed = max(_GPU_FACTOR * seconds, _LEAST_GPU_SECONDS) if case in on_gpu else seconds
+            allowed = seconds
+            if cases[case].device == "cuda":
+                allowed = max(_GPU_FACTOR * seconds, _LEAST_GPU_SECONDS)
             if number > 0 and time.monotonic() - started > allowed:
                 continue
+            task = known_task(times, cases[case])
+            taken = self._rounds.profile(case, names, task.turn_steps(task.step_seconds), turns)
             kept = [profile for profile in self.run.profiles if profile.case != case]
-            taken = self._rounds.profile(case, names, turns)
             self._update(replace(self.run, profiles=(*kept, *taken)))
 
     def _update(self, run: Run) -> None:
         self.run = run
         save_run(self.folder, run)
-
-
-def _too_short(needed: float, left: float, seconds: float, may_stretch: bool) -> str:
-    if may_stretch:
-        return f"A verdict needs about {console.clock(needed)} more, so this will take longer."
-    budget = 10 * math.ceil((seconds - left + _SLACK * needed) / 10)
-    return (
-        f"This budget is unlikely to give a verdict. --budget {budget} would; "
-        "so would --resume after this run."
-    )

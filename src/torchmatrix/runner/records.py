@@ -41,7 +41,7 @@ def _build_record(prepared: Prepared, others: Sequence[Build], allocator: str) -
         devices=devices_of(prepared),
         frontend=build.frontend,
         twin=twins[0] if twins and build.frontend != "python" else None,
-        env={name: shown_value(name, text) for name, text in build.env.items() if text is not None},
+        env=_shown(build.env),
         options=dict(build.options),
         allocator=build.allocator or allocator,
         openmp=build.openmp,
@@ -51,7 +51,7 @@ def _build_record(prepared: Prepared, others: Sequence[Build], allocator: str) -
     recipe = prepared.recipe
     return replace(
         record,
-        env={**(recipe.env if recipe else {}), **record.env},
+        env={**_shown(recipe.env if recipe else {}), **record.env},
         notes=_notes(prepared),
         fingerprint=prepared.fingerprint,
         recipe=recipe.key if recipe else None,
@@ -60,11 +60,18 @@ def _build_record(prepared: Prepared, others: Sequence[Build], allocator: str) -
     )
 
 
+def _shown(env: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: shown_value(name, text) for name, text in env.items() if text is not None}
+
+
 def case_record(case: Case, code: str | None) -> CaseRecord:
     workload = case.workload
     arguments = {name: without_secrets(text) for name, text in workload.arguments.items()}
     definition = digest(arguments, None if workload.folder else _built_in_code())
-    return CaseRecord(case.name, workload.name, case.device, case.shown_values, code, definition)
+    record = CaseRecord(case.name, workload.name, case.device, case.shown_values, code, definition)
+    if workload.module == "command":
+        return replace(record, kind="command")
+    return replace(record, kind="built-in") if workload.is_built_in else record
 
 
 @cache

@@ -4,15 +4,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from torchmatrix.method.parameters import LEAST_ROUNDS
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.run import BuildRecord, Run
-from torchmatrix.model.secrets import MASK, shown_value
 from torchmatrix.store.runs import load_run
 
 
 def resumed(folder: Path, now: Run) -> Run:
     """The stored run, given `now`: a run that would start today from the same arguments."""
     run = load_run(folder)
+    if run.migrated_from:
+        raise InputError(
+            f"cannot resume {folder}: it has format {run.migrated_from}, whose rounds were timed "
+            "in another way",
+            "start a new run; `report` still reads this one",
+        )
     if run.is_merge:
         raise InputError(f"{folder} is a merge", "resume its shards, and merge them again")
     for device, baseline in run.baselines.items():
@@ -29,7 +35,7 @@ def resumed(folder: Path, now: Run) -> Run:
         )
     plan = replace(run.plan, budget=run.plan.budget + now.plan.budget)
     # Only a run that has shown a verdict has spent error on a last analysis.
-    had_verdicts = len(run.rounds) >= plan.least_rounds
+    had_verdicts = len(run.rounds) >= LEAST_ROUNDS
     return replace(run, plan=plan, ended="interrupted", resumed=run.resumed + int(had_verdicts))
 
 
@@ -42,29 +48,10 @@ def _changes(run: Run, now: Run) -> Iterator[str]:
             yield f"the build {build.name} has changed"
     cases = {case.name: case for case in now.cases}
     for case in run.cases:
-        today = cases.get(case.name)
-        if today and case.definition is None:  # an earlier version did not record it
-            today = replace(today, definition=None)
-        if today != case:
+        if cases.get(case.name) != case:
             yield f"the workload of {case.name} has changed"
 
 
 def _is_same(stored: BuildRecord, today: BuildRecord | None) -> bool:
-    if not (today and today.fingerprint and stored.fingerprint):
-        return False
-    found = replace(today.fingerprint, direct=stored.fingerprint.direct)  # a later addition
-    if stored.fingerprint.cuda_libraries is None:
-        # It had no GPU, or an earlier version recorded less of CUDA, and in other words.
-        newer = ("cudnn", "magma", "cuda_libraries", "foreign_libraries", "gpu_problem")
-        found = replace(found, **{name: getattr(stored.fingerprint, name) for name in newer})
-    settings = ("options", "allocator", "recipe")
-    is_set_alike = all(getattr(stored, name) == getattr(today, name) for name in settings)
-    return is_set_alike and _is_same_env(stored.env, today.env) and found == stored.fingerprint
-
-
-def _is_same_env(stored: dict[str, str], today: dict[str, str]) -> bool:
-    """Earlier versions stored most values as they were, and one mask for all the rest."""
-    return stored.keys() == today.keys() and all(
-        today[name] in (text, shown_value(name, text)) or text == MASK or f"{MASK}@" in text
-        for name, text in stored.items()
-    )
+    names = ("fingerprint", "env", "options", "allocator", "recipe")
+    return bool(today) and all(getattr(stored, name) == getattr(today, name) for name in names)

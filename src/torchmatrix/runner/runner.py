@@ -21,7 +21,7 @@ from torchmatrix.measure.worker import WorkerSpec
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.run import Gate, Plan, Run, default_budget, todays_plan
+from torchmatrix.model.run import Gate, Plan, Run, default_budget
 from torchmatrix.runner.collection import with_tests
 from torchmatrix.runner.hub import download_model
 from torchmatrix.runner.measurement import Measurement
@@ -47,19 +47,11 @@ class Runner:
     found_steps: dict[str, str] = field(default_factory=dict)  # of scripts, by workload
 
     def new_plan(self, budget: float, gate: Gate | None) -> Plan:
-        plan = todays_plan(budget, seed=secrets.randbits(32))
-        return replace(plan, allocator=self.launcher.allocator, gate=gate)
+        return Plan(budget, secrets.randbits(32), allocator=self.launcher.allocator, gate=gate)
 
     def quick_plan(self, budget: float) -> Plan:
         """For one of several runs of a command, each about a gap that is expected to be large."""
-        return replace(
-            self.new_plan(budget, gate=None),
-            looks=(6, 9, 14, 20, 30, 45, 64),
-            early_looks=(),
-            confirming_rounds=0,
-            precision=0.5,
-            import_rounds=(2,),
-        )
+        return replace(self.new_plan(budget, gate=None), question="cells", confirms=False)
 
     def new_run(
         self,

@@ -25,7 +25,7 @@ def merge_shards(sources: Sequence[Path], out: Path | None) -> int:
     for run in runs:
         own = folder if len(runs) == 1 else folder / MACHINES / slug(run.machine)
         for finished in run.rounds:
-            save_round(own, finished, run)
+            save_round(own, finished)
         save_run(own, run)  # last, so that half a merge is no run
     write_report(folder)
     return int(any(map(_is_incomplete, runs)))

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from torchmatrix.model.errors import InputError, MachineError
 from torchmatrix.model.run import FORMAT
+from torchmatrix.store.migrations import migrated
 from torchmatrix.system.paths import write_atomically
 
 T = TypeVar("T")
@@ -25,7 +26,6 @@ def save_files(folder: Path, texts: Mapping[str, str]) -> None:
 
 
 def save_json(path: Path, data: Mapping[str, Any], indent: int | None = None) -> None:
-    """`data` may name an earlier format."""
     text = json.dumps({"format": FORMAT, **data}, indent=indent)
     save_files(path.parent, {path.name: text + "\n"})
 
@@ -63,16 +63,12 @@ def load_json(path: Path, adapter: TypeAdapter[T]) -> T:
             "upgrade torchmatrix",
         )
     try:
-        return adapter.validate_python(_migrated(data))
+        data = migrated(data)
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None
+    try:
+        return adapter.validate_python(data)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise InputError(f"{path} is damaged at {where}: {first['msg']}") from None
-
-
-def _migrated(data: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had one method, so its plan does not name it."""
-    if data["format"] == 1 and isinstance(data.get("plan"), dict):
-        method = {"method": "median turn", "long_run_share": 0, "cost_share": 0}
-        return {**data, "plan": {**data["plan"], **method, "import_rounds": (2, 14, 28)}}
-    return data

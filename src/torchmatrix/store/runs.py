@@ -1,7 +1,6 @@
 """A run's folder: run.json, a file for each round, and the reports made from them."""
 
 import gc
-import math
 import os
 import time
 from collections.abc import Iterator
@@ -83,12 +82,11 @@ def latest_folder() -> Path:
 def save_run(folder: Path, run: Run) -> None:
     header = asdict(replace(run, rounds=()))
     del header["rounds"]
-    save_json(folder / "run.json", {"format": run.format, **header}, indent=1)
+    save_json(folder / "run.json", header, indent=1)
 
 
-def save_round(folder: Path, finished: Round, run: Run) -> None:
-    data = {"format": run.format, **_ROUND.dump_python(finished)}
-    save_json(folder / f"rounds/{finished.number:04}.json", data)
+def save_round(folder: Path, finished: Round) -> None:
+    save_json(folder / f"rounds/{finished.number:04}.json", _ROUND.dump_python(finished))
 
 
 def load_header(folder: Path) -> Run:
@@ -125,7 +123,7 @@ def _faults(run: Run) -> Iterator[str]:
     names = {build.name for build in run.builds}
     if any(run.baselines.get(case.device) not in names for case in run.cases):
         yield "a case has no baseline"
-    if not (run.plan.looks and 0 < run.plan.error < 1 and run.plan.margin > 0):
+    if not (0 < run.plan.error < 1 and run.plan.margin > 0):
         yield "its plan is impossible"
 
 
@@ -136,10 +134,10 @@ def _round_faults(run: Run, found: Round, number: int) -> Iterator[str]:
     for sample in found.samples:
         if sample.build not in builds or sample.case not in cases:
             yield f"it has {sample.build} on {sample.case}"
-        if not (sample.turns and min(sample.turns) > 0 and sum(sample.turns) < math.inf):
+        if not sample.turns or any(min(turn.nanoseconds, default=0) <= 0 for turn in sample.turns):
             yield "a time is not above 0"
-        if sample.steps < 1 or len(sample.starts) not in (0, len(sample.turns)):
+        if any(turn.steps < len(turn.nanoseconds) for turn in sample.turns):
             yield "its steps do not fit its turns"
-    for trace in found.traces:
-        if len(trace.ends) != len(trace.turns) or min([1, *trace.turns, *trace.counts]) <= 0:
-            yield "a long run's steps do not fit its turns"
+    for fork in found.forks:
+        if len({tuple(turn.steps for turn in sample.turns) for sample in fork.samples}) > 1:
+            yield "its builds took other steps"

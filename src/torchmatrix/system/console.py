@@ -5,7 +5,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -83,3 +83,21 @@ def live_status() -> Iterator[StatusLines]:
     screen = console.Console(stderr=True, soft_wrap=True, highlight=False)
     with progress.Progress(*columns, console=screen, transient=True, refresh_per_second=2) as live:
         yield StatusLines(live)
+
+
+@contextmanager
+def live_table() -> Iterator[Callable[[str, str, Callable[[], str]], None]]:
+    """Gives a function of a heading, a line, and what makes a table that a terminal gets instead.
+
+    It draws only when it is called, so no thread runs while builds are timed.
+    """
+    if not sys.stderr.isatty():
+        yield lambda heading, line, _: say(f"{heading} {line}".rstrip())
+        return
+    from rich import console, live, text
+
+    screen = console.Console(stderr=True, highlight=False)
+    with live.Live(console=screen, transient=True, auto_refresh=False) as shown:
+        yield lambda heading, _, table: shown.update(
+            text.Text(f"{heading}\n{table()}", no_wrap=True, overflow="ellipsis"), refresh=True
+        )

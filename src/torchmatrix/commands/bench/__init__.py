@@ -17,13 +17,11 @@ from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.run import Gate, Plan, Run, Shards
+from torchmatrix.model.run import Plan, Run, Shards
 from torchmatrix.report.write import write_report
 from torchmatrix.runner.runner import Runner, budget_for, open_runner
 from torchmatrix.runner.versions import pin_to_run
 from torchmatrix.store.runs import latest_folder, load_header, new_folder
-
-_SWEEP_SHARE = 0.5
 
 
 def bench(request: BenchRequest) -> int:
@@ -90,11 +88,11 @@ def _new_run(
     else:
         cases = runner.cases_for(matrix, prepared)
     budget = request.budget or budget_for(ready_among(prepared), cases)
-    plan = runner.new_plan(budget, matrix.gate or Gate())
+    plan = runner.new_plan(budget, matrix.gate)
     if shards:  # with its part of the error budget, a shard stops where the whole run would have
-        plan = replace(plan, error=plan.error * len(cases) / len(shards.cases))
+        plan = replace(plan, error=plan.error * len(cases) / len(shards.cases), question="cells")
     else:  # a sweep's cases may fall in different shards, which share no turns
-        plan = replace(plan, sweep_share=_SWEEP_SHARE)
+        plan = replace(plan, ranks_settings=True)
     run = runner.new_run(prepared, cases, plan, matrix.baselines)
     missing = gpu_missing(matrix, ready_among(prepared))
     return replace(run, arguments=to_stored(request), shards=shards, gpu_missing=missing), cases

@@ -20,7 +20,7 @@ class BenchRequest(VersionsRequest):
         float | None, Flag("what counts as the same; default 5%", "PERCENT", values.percent)
     ] = None
     precision: Annotated[
-        float | None, Flag("how narrow an interval; default ±10%", "PERCENT", values.percent)
+        float | None, Flag("go on until the intervals are this narrow", "PERCENT", values.percent)
     ] = None
     out: Annotated[Path | None, out_flag("results/DATE-TIME")] = None
     resume: Annotated[

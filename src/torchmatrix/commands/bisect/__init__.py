@@ -9,7 +9,7 @@ from typing import Annotated
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
 from torchmatrix.arguments.shared import WorkloadRequest, budget_flag, out_flag
-from torchmatrix.arguments.stored import folder_to_resume, is_same_request, restored, to_stored
+from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
 from torchmatrix.commands.bisect.page import bisection
 from torchmatrix.commands.bisect.points import commit_points, release_points
 from torchmatrix.commands.bisect.search import Search
@@ -141,7 +141,7 @@ def _state(request: BisectRequest, codes: dict[str, str | None], folder: Path) -
     if not request.resume:
         return Bisection(arguments, codes)
     state = load_bisection(folder)
-    if state.codes != codes or not is_same_request(state.arguments, arguments):
+    if state.codes != codes or state.arguments != arguments:
         raise InputError(
             f"cannot resume {folder}: its workloads or arguments have changed",
             "undo that, or start anew",

@@ -4,29 +4,30 @@ In each run the first build is the good end, and the second is the one in questi
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
 
+from torchmatrix.analysis.costs import MARGINS, figures_of
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.commands.bisect.state import Change, Step
-from torchmatrix.model.comparison import Cell, decided
-from torchmatrix.model.run import Run, Sample
+from torchmatrix.method.estimate import compare, estimate, log_ratios
+from torchmatrix.method.stopping import spent
+from torchmatrix.method.times import Times
+from torchmatrix.model.comparison import Cell, Comparison, decided
+from torchmatrix.model.run import Run
 
-_FIRST_CALL_MARGIN = 0.25  # a first call is a single sample a round, and so is noisy
 _COLD_START = 3  # times what the steady state accounts for
 
 
-def first_calls(run: Run) -> Run:
-    """The run as if each round had timed only the first call."""
-    rounds = tuple(
-        replace(r, samples=tuple(map(_first_call, r.samples)), traces=()) for r in run.rounds
-    )
-    # By the geometric mean, which one cold disk does not sway.
-    plan = replace(run.plan, margin=_FIRST_CALL_MARGIN, method="median turn")
-    return replace(run, rounds=rounds, plan=plan)
-
-
-def _first_call(sample: Sample) -> Sample:
-    return replace(sample, turns=(sample.first_call,), starts=(), slow_steps={})
+def first_calls(run: Run) -> Sequence[Comparison]:
+    """As speedups, with their part of the error at each look."""
+    times, found = Times(run), []
+    good, other = (build.name for build in run.builds)
+    for case in (case.name for case in run.cases):
+        figures = (figures_of(times, (build, case), "first call") for build in (other, good))
+        if ratios := log_ratios(*figures):
+            alpha = spent(run, run.plan.error / len(run.cases), times.last_round(case))
+            found.append(compare(other, good, case, estimate(ratios), alpha, MARGINS["first call"]))
+    return found
 
 
 def change_in(run: Run, metric: str | None) -> Change | None:
@@ -41,7 +42,7 @@ def change_in(run: Run, metric: str | None) -> Change | None:
     found += [Change(good.case, "output") for good, bad in pairs if _outputs_differ(good, bad)]
     steady = {each.case: each.speedup for each in analysis.comparisons}
     warm = [Change(c.case, "time", c.speedup) for c in decided(analysis.comparisons)]
-    first = decided(analyse(first_calls(run)).comparisons)
+    first = decided(first_calls(run))
     cold = [Change(c.case, "first-call", c.speedup) for c in first]
     found += [c for c in cold if abs(math.log(c.speedup)) > _size(steady[c.case], _COLD_START)]
     return next((c for c in (*found, *warm, *cold) if metric in (None, c.metric)), None)
@@ -64,7 +65,7 @@ def _outputs_differ(*cells: Cell) -> bool:
 
 def step_of(run: Run, change: Change) -> Step:
     """Skipped also while more rounds could still tell; it then has a comparison."""
-    analysis = analyse(first_calls(run) if change.metric == "first-call" else run)
+    analysis = analyse(run)
     good, other = (cell for cell in analysis.cells if cell.case == change.case)
     name, problem = other.build, other.outcome or good.outcome
     if change.metric == "failure":
@@ -80,11 +81,14 @@ def step_of(run: Run, change: Change) -> Step:
         if other.agreement and other.agreement.kind in ("agree", "nan"):
             return Step(name, "unchanged", "outputs agree")
         return Step(name, "skipped", "not comparable")
-    [found] = [each for each in analysis.comparisons if each.case == change.case]
+    is_cold = change.metric == "first-call"
+    compared = first_calls(run) if is_cold else analysis.comparisons
+    [found] = [each for each in compared if each.case == change.case]
+    margin = MARGINS["first call"] if is_cold else run.plan.margin
     if found.low is not None and found.high is not None:
         # A quarter of the change counts as changed, so that the first of several steps is found.
         size = _size(change.speedup)
-        bar = min(size / 2, max(size / 4, math.log1p(run.plan.margin)))
+        bar = min(size / 2, max(size / 4, math.log1p(margin)))
         towards = math.copysign(1, math.log(change.speedup))
         low, high = sorted(towards * math.log(end) for end in (found.low, found.high))
         if low > bar or high < bar:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from torchmatrix.analysis.verdicts import open_cases
+from torchmatrix.analysis.questions import open_cases
 from torchmatrix.builder.builder import Builder
 from torchmatrix.builder.prepared import Prepared, ReadyBuild
 from torchmatrix.commands.bisect.changes import change_in, first_calls, step_of
 from torchmatrix.commands.bisect.points import Point
 from torchmatrix.commands.bisect.state import Bisection, Change, Found, Step, save_bisection
+from torchmatrix.method.parameters import MOST_ROUNDS
+from torchmatrix.method.stopping import is_look
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.matrix import Matrix
@@ -78,7 +80,10 @@ class Search:
             # A failure or a change of output shows in the first round.
             if len(run.rounds) == 1 and (change_in(run, metric) or metric in ("output", "failure")):
                 return []
-            return open_cases(first_calls(run) if metric == "first-call" else run)
+            if metric == "first-call" and is_look(run) and len(run.rounds) < MOST_ROUNDS:
+                found = first_calls(replace(run, ended="settled"))
+                return [each.case for each in found if each.verdict == "unsure"]
+            return open_cases(run)
 
         run = self._measure(good, bad, cases, wanted)
         change = change_in(run, metric)
@@ -124,7 +129,7 @@ class Search:
         for unfinished in (*folder.glob("run.json"), *folder.glob("rounds/*.json")):
             unfinished.unlink()
         with self.runner.start(run, [good, other], cases, folder) as measurement:
-            measurement.add_rounds(self.budget, wanted, least=run.plan.least_rounds)
+            measurement.add_rounds(self.budget, wanted)
         return measurement.run
 
     def _stored_step(self, point: Point) -> Step | None:
@@ -139,10 +144,10 @@ def _until_placed(change: Change, run: Run) -> Sequence[str]:
     """The case, until it is known which side of the change the build is on."""
     if not run.rounds:
         return [change.case]
-    step, count = step_of(run, change), len(run.rounds)
-    if not step.comparison or count == run.plan.looks[-1]:
+    step, count = step_of(replace(run, ended="settled"), change), len(run.rounds)
+    if not step.comparison or count == MOST_ROUNDS:
         return []
-    is_placed = count in run.plan.looks and step.side != "skipped"
+    is_placed = is_look(run) and step.side != "skipped"
     return [] if is_placed else [change.case]
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Annotated
 
 from torchmatrix.analysis.gaps import shows_gap
-from torchmatrix.analysis.verdicts import analyse, open_cases
+from torchmatrix.analysis.questions import open_cases
+from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.arguments.flags import Flag
 from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, budget_flag, out_flag
 from torchmatrix.builder.prepared import ReadyBuild
@@ -17,6 +18,8 @@ from torchmatrix.commands.explain.imports import import_gap
 from torchmatrix.commands.explain.outputs import explain_outputs
 from torchmatrix.commands.explain.page import TOGETHER, explanation
 from torchmatrix.matrix.selection import named_builds
+from torchmatrix.method.parameters import MOST_ROUNDS
+from torchmatrix.method.stopping import is_look
 from torchmatrix.model.case import Case
 from torchmatrix.model.comparison import Analysis, decided
 from torchmatrix.model.run import Run
@@ -31,7 +34,6 @@ _DEFAULT_BUDGET = 300.0
 _PROFILE_TURNS = 16
 _PROFILE_TRIES = 4
 _IMPORT_HINT = 1.15
-_LOOKS = (6, 10, 18, 40, 100, 256)  # the round counts with an interim analysis
 _Pair = tuple[ReadyBuild, ReadyBuild]  # the slow build, and the fast one
 
 
@@ -80,15 +82,15 @@ def _measure_gap(
     runner: Runner, ready: Sequence[ReadyBuild], cases: Sequence[Case], seconds: float, folder: Path
 ) -> tuple[Run, float]:
     """The run, and the seconds that it took. Past half of them, any decided gap will do."""
-    run = runner.new_run(ready, cases, replace(runner.quick_plan(seconds / 2), looks=_LOOKS))
+    run = runner.new_run(ready, cases, runner.quick_plan(seconds / 2))
     with runner.start(run, ready, cases, folder) as measurement:
         console.say("Measuring the gap.")
 
         def wanted(run: Run) -> list[str]:
-            is_due = measurement.seconds > seconds / 2 and len(run.rounds) in _LOOKS
+            is_due = measurement.seconds > seconds / 2 and is_look(run)
             return [] if is_due and decided(analyse(run).comparisons) else open_cases(run)
 
-        measurement.add_rounds(seconds, wanted, least=run.plan.least_rounds)
+        measurement.add_rounds(seconds, wanted)
         # A profile is one process of each build, whose luck can hide a gap that many rounds show.
         for _ in range(_PROFILE_TRIES):
             measurement.profile(0, _PROFILE_TURNS)
@@ -120,21 +122,20 @@ def _equalise(
     equalised = {factor.name: _made_equal(pair, factor) for factor in tried}
     by_name = {b.build.name: b for each in (pair, *equalised.values()) for b in each}
     builds = list(by_name.values())
-    plan = replace(runner.quick_plan(seconds), looks=_LOOKS)
-    # Bonferroni, over the factors and the analyses: one more of those is where the budget ends.
-    alpha = plan.error / len(tried) / (len(_LOOKS) + 1)
+    plan = runner.quick_plan(seconds)
+    error = plan.error / len(tried)  # Bonferroni
 
     def results(run: Run) -> list[Experiment]:
-        return [evaluate(run, f, _names(pair), _names(equalised[f.name]), alpha) for f in tried]
+        return [evaluate(run, f, _names(pair), _names(equalised[f.name]), error) for f in tried]
 
     def wanted(run: Run) -> list[str]:
-        count = len(run.rounds)
-        is_clear = count in _LOOKS and all(each.is_clear for each in results(run))
-        return [] if is_clear or count == _LOOKS[-1] else [case.name]
+        stopped = replace(run, ended="settled")
+        is_clear = is_look(run) and all(each.is_clear for each in results(stopped))
+        return [] if is_clear or len(run.rounds) == MOST_ROUNDS else [case.name]
 
     console.say(f"Equalising {'; '.join(factor.name for factor in tried)}.")
     with runner.start(runner.new_run(builds, [case], plan), builds, [case], folder) as measurement:
-        measurement.add_rounds(seconds, wanted, least=_LOOKS[0])
+        measurement.add_rounds(seconds, wanted)
     return [*results(measurement.run), *already_equal]
 
 

@@ -1,12 +1,13 @@
 """How much of a gap goes when one factor is made equal in the two builds."""
 
 import math
-import statistics
 from dataclasses import dataclass
 
-from torchmatrix.analysis.intervals import quantile
-from torchmatrix.analysis.samples import Samples
 from torchmatrix.commands.explain.factors import Factor
+from torchmatrix.method.estimate import estimate
+from torchmatrix.method.parameters import LEAST_ROUNDS
+from torchmatrix.method.stopping import spent
+from torchmatrix.method.times import Times
 from torchmatrix.model.run import Run
 
 
@@ -39,22 +40,19 @@ class Experiment:
 
 
 def evaluate(
-    run: Run, factor: Factor, pair: tuple[str, str], equalised: tuple[str, str], alpha: float
+    run: Run, factor: Factor, pair: tuple[str, str], equalised: tuple[str, str], error: float
 ) -> Experiment:
-    """Each pair is (slow, fast). The interval is Fieller's, since the gap is uncertain too."""
-    samples, case = Samples(run), run.cases[0].name
-    gap, left = (samples.ratios(fast, slow, case) for slow, fast in (pair, equalised))
-    rounds = sorted(gap.keys() & left.keys())
-    if len(rounds) < run.plan.least_rounds:
+    """Each pair is (slow, fast)."""
+    times, case = Times(run), run.cases[0].name
+    gaps, left = (times.ratios((fast, case), (slow, case)) for slow, fast in (pair, equalised))
+    gaps = {number: gap for number, gap in gaps.items() if number in left}
+    if len(gaps) < LEAST_ROUNDS:
         return Experiment(factor)
-    gaps, removed = [gap[n] for n in rounds], [gap[n] - left[n] for n in rounds]
-    scale = quantile(len(rounds) - 1, alpha) ** 2 / len(rounds)
-    mean = statistics.fmean
-    # The interval's ends are the roots of a·x² - 2b·x + c.
-    a = mean(gaps) ** 2 - scale * statistics.variance(gaps)
-    b = mean(gaps) * mean(removed) - scale * statistics.covariance(gaps, removed)
-    c = mean(removed) ** 2 - scale * statistics.variance(removed)
-    if a <= 0 or mean(gaps) <= 0:  # these rounds alone do not show the gap
-        return Experiment(factor, mean(removed) / (mean(gaps) or math.inf))
-    root = math.sqrt(max(b * b - a * c, 0))
-    return Experiment(factor, mean(removed) / mean(gaps), (b - root) / a, (b + root) / a)
+    alpha, gap = spent(run, error, times.last_round(case)).now, estimate(gaps)
+    share = 1 - estimate({number: left[number] for number in gaps}).mean / (gap.mean or math.inf)
+    if (least_gap := gap.bounds(alpha)[0]) <= 0:  # these rounds alone do not show the gap
+        return Experiment(factor, share)
+    # By the delta method, and wider as the gap itself is uncertain, as Fieller's interval is.
+    scale = gap.mean * (1 - (1 - least_gap / gap.mean) ** 2)
+    shares = {n: share + ((1 - share) * gaps[n] - left[n]) / scale for n in gaps}
+    return Experiment(factor, share, *estimate(shares).bounds(alpha))

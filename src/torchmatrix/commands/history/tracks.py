@@ -82,8 +82,8 @@ def _causes(old: Run, new: Run, found: Comparison) -> Iterator[str]:
             yield f"{name}: its recipe"
     if len({case.code for run in (old, new) for case in run.cases if case.name == found.case}) > 1:
         yield "the workload's files"
-    if old.plan.method != new.plan.method:
-        yield f"the method: {old.plan.method} → {new.plan.method}"
+    if old.version != new.version:
+        yield f"torchmatrix: {old.version} → {new.version}"
     for what in ("kernel", "engine"):
         if getattr(old.host, what) != getattr(new.host, what):
             yield f"the host's {what}: {getattr(old.host, what)} → {getattr(new.host, what)}"

@@ -88,7 +88,7 @@ def _confirm(search: Search, shipped: ReadyBuild, seconds: float) -> list[Block]
     console.say("Confirming the best settings against the build as shipped.")
     run = runner.new_run(builds, search.cases, runner.quick_plan(seconds))
     with runner.start(run, builds, search.cases, search.folder / "confirmation") as measurement:
-        measurement.add_rounds(seconds, least=run.plan.least_rounds)
+        measurement.add_rounds(seconds)
     analysis = analyse(measurement.run)
     blocks = page.confirmation(measurement.run, analysis)
     found = _overall(analysis)

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from torchmatrix.analysis.samples import Samples
+from torchmatrix.analysis.cells import cells_of
+from torchmatrix.method.estimate import estimate
+from torchmatrix.method.times import Times
 from torchmatrix.model.case import Case
 from torchmatrix.model.options import OPTIONS
 from torchmatrix.model.preloads import ALLOCATORS, RUNTIMES
@@ -90,21 +92,21 @@ def _environment(found: Fingerprint) -> Iterator[Candidate]:
 
 def trials(run: Run, candidates: Sequence[Candidate]) -> list[Trial]:
     """Against the run's first build, fastest first."""
-    samples, base = Samples(run), run.builds[0].name
-    cases = [case.name for case in run.cases if samples.count(base, case.name)]
+    times, base = Times(run), run.builds[0].name
+    cases = [case.name for case in run.cases if times.seconds((base, case.name))]
     found = []
     for candidate in candidates:
-        cells = [samples.cell(candidate.name, case) for case in cases]
+        cells = cells_of(times, [(candidate.name, case) for case in cases])
         problems = [cell.outcome.reason for cell in cells if cell.outcome]
         problems += [
             "it changes the outputs" for c in cells if c.agreement and c.agreement.disqualifies
         ]
-        ratios = [samples.ratios(candidate.name, base, case).values() for case in cases]
+        ratios = [times.ratios((candidate.name, case), (base, case)) for case in cases]
         if problems or not (cases and all(ratios)):
             found.append(Trial(candidate, problem=(problems or ["it was not timed"])[0]))
         else:
-            mean = sum(sum(each) / len(each) for each in ratios) / len(cases)
-            found.append(Trial(candidate, math.exp(mean), min(map(len, ratios))))
+            gain = estimate(*ratios)
+            found.append(Trial(candidate, math.exp(gain.mean), gain.rounds))
     return sorted(found, key=lambda trial: -(trial.speedup or 0))
 
 

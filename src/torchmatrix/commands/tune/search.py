@@ -8,7 +8,9 @@ from pathlib import Path
 from torchmatrix.builder.builder import Builder
 from torchmatrix.builder.prepared import FailedBuild, ReadyBuild
 from torchmatrix.commands.tune.candidates import LEAST_GAIN, Candidate, Trial, leaders, trials
-from torchmatrix.measure.pace import LEAST_TURNS
+from torchmatrix.method.parameters import LEAST_ROUNDS
+from torchmatrix.method.schedule import plain_round
+from torchmatrix.method.times import Times
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.preloads import preloads_of
@@ -18,7 +20,7 @@ from torchmatrix.runner.runner import Runner
 from torchmatrix.system import console
 
 _RACE_ROUNDS = 4
-_LEAST_ROUNDS = 2  # that a race needs room for; its first also checks the outputs
+_LEAST_RACE = 2  # rounds that a race needs room for; its first also checks the outputs
 _GUESS = 3.0  # seconds for a cell in a round, until one has been timed
 _BEST = "the best so far"
 
@@ -41,7 +43,7 @@ class Search:
     def improve(self, candidates: Sequence[Candidate]) -> None:
         """Takes the winner of a race, and races the other gainers again on top of it."""
         while candidates:
-            fitting = max(self._builds_that_fit(_LEAST_ROUNDS) - 1, 0)  # the best so far runs too
+            fitting = max(self._builds_that_fit(_LEAST_RACE) - 1, 0)  # the best so far runs too
             for candidate in candidates[fitting:]:
                 untried = Trial(candidate, problem="not tried: the budget ran out")
                 self.trials.setdefault(candidate.name, untried)
@@ -61,8 +63,8 @@ class Search:
             candidates = [each for each in gainers if each.group != winner.group]
 
     def confirmation_seconds(self) -> float:
-        """For the fewest rounds that give a verdict, and one more for checks and long runs."""
-        rounds = self.runner.quick_plan(0).least_rounds + 1
+        """For the fewest rounds that give a verdict, and one more for checks and long processes."""
+        rounds = LEAST_ROUNDS + 1
         return 2 * self.round_seconds * rounds + self.compile_seconds
 
     def _builds_that_fit(self, rounds: int) -> int:
@@ -105,7 +107,7 @@ class Search:
         with self.runner.start(run, builds, self.cases, self.folder / f"race-{self.races}") as race:
             for number in range(1, _RACE_ROUNDS + 1):
                 console.say(f"Race {self.races}, round {number}: {'; '.join(running)}")
-                race.add_round([case.name for case in self.cases], 2 * LEAST_TURNS)
+                race.add_round(plain_round(Times(race.run)))
                 self.round_seconds = _usual_seconds(race.run.rounds[-1]) / (len(running) + 1)
                 found = trials(race.run, candidates)
                 running = [trial.candidate.name for trial in leaders(found, number)]

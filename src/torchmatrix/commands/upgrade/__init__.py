@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
-from torchmatrix.analysis.verdicts import analyse, open_cases
+from torchmatrix.analysis.questions import open_cases
 from torchmatrix.arguments.flags import Flag
 from torchmatrix.arguments.shared import WorkloadRequest, budget_flag, out_flag
 from torchmatrix.arguments.stored import to_stored
@@ -47,13 +47,14 @@ def upgrade(request: UpgradeRequest) -> int:
         if sides.is_unchanged:
             show(page.nothing_changed(sides), folder / UPGRADE_PAGE)
             return 0
-        run = _measure(request, matrix, sides, folder)
-    analysis = analyse(run)
-    show(page.answer(run, analysis, sides), folder / UPGRADE_PAGE)
+        _measure(request, matrix, sides, folder)
+    _, analysis = write_files(
+        folder, lambda run, found: show(page.answer(run, found, sides), folder / UPGRADE_PAGE)
+    )
     return NOT_SAFE if any(check.state == "tripped" for check in analysis.checks) else 0
 
 
-def _measure(request: UpgradeRequest, matrix: Matrix, sides: Sides, folder: Path) -> Run:
+def _measure(request: UpgradeRequest, matrix: Matrix, sides: Sides, folder: Path) -> None:
     builds = [sides.old, sides.new]
     wanted = {sides.old.name: sides.old_packages, sides.new.name: sides.new_packages}
     builder = replace(request.open_builder(matrix, builds), dependencies=wanted)
@@ -65,13 +66,12 @@ def _measure(request: UpgradeRequest, matrix: Matrix, sides: Sides, folder: Path
                 raise type(each.error)(f"{each.build.name} could not be built", "see above")
         ready, cases = ready_among(prepared), runner.cases_for(matrix, prepared)
         budget = request.budget or budget_for(ready, cases)
-        run = runner.new_run(prepared, cases, runner.new_plan(budget, matrix.gate or Gate()))
+        plan = replace(runner.new_plan(budget, matrix.gate or Gate()), question="gate")
+        run = runner.new_run(prepared, cases, plan)
         # As `bench` would have stored them, so that it can resume the run.
         arguments = {**to_stored(request), "selectors": [sides.model], "torch": sides.versions}
         with runner.start(replace(run, arguments=arguments), ready, cases, folder) as measurement:
             measurement.complete(budget, may_stretch=not request.budget, wanted=_open_pairs)
-    write_files(folder)
-    return measurement.run
 
 
 def _open_pairs(run: Run) -> list[str]:

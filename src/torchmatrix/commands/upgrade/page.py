@@ -4,12 +4,12 @@ import math
 import shlex
 from collections.abc import Iterator
 
+from torchmatrix.analysis.findings.faults import MOST_WARNINGS
 from torchmatrix.commands.upgrade.sides import Sides
 from torchmatrix.model.comparison import Analysis, Cell, Check, Comparison, Cost
 from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import confidence, duration, factor, interval, plural, size
-from torchmatrix.report.outputs import MOST_WARNINGS
 from torchmatrix.report.page import Block, Bullets, Code, Strong
 from torchmatrix.report.why import explain_command, request_words
 

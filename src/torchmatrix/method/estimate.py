@@ -1,17 +1,26 @@
-"""From per-round log-ratios to an interval and a verdict."""
+"""The one estimator: from any figure by round to a ratio, an interval and a verdict."""
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
 from scipy.special import stdtrit
 
+from torchmatrix.method.parameters import LEAST_ROUNDS, MOST_ROUNDS
 from torchmatrix.model.comparison import Comparison, Verdict
-from torchmatrix.model.run import Plan, Run
 
-Ratios = Mapping[int, float]  # log(baseline time ÷ build time), by round
+Figures = Mapping[int, float]  # by round
+Ratios = Mapping[int, float]  # by round. Their mean is log(baseline's figure ÷ build's).
+
+
+@dataclass(frozen=True)
+class Alpha:
+    """An interval's share of the error."""
+
+    now: float
+    if_resumed: float
 
 
 @dataclass(frozen=True)
@@ -19,30 +28,46 @@ class Estimate:
     mean: float
     error: float  # the standard error
     freedom: float
-    counts: tuple[int, ...]  # of rounds, for each case
-    last: int  # the number of the latest round in it
+    rounds: int  # of the case that has the fewest
     skew: float = 0.0  # of the mean, as far as normal noise cannot account for it
 
-    def bounds(self, t: float, shrink: float = 1.0) -> tuple[float, float]:
+    def bounds(self, alpha: float, rounds: int | None = None) -> tuple[float, float]:
         """A t-interval, longer on the side of a long tail, which few rounds underrate.
 
         The addition is the Cornish-Fisher term of Johnson (1978), and at most doubles that side.
+        With `rounds`, it is the interval that so many would give at the same noise.
         """
+        t = _quantile(rounds - 1 if rounds else self.freedom, alpha)
+        shrink = math.sqrt(self.rounds / rounds) if rounds else 1
         tail, error = self.skew * shrink * (2 * t**2 + 1) / 6, self.error * shrink
         below, above = (t + min(max(side, 0), t) for side in (-tail, tail))
         return self.mean - below * error, self.mean + above * error
 
 
-def estimate(cases: Sequence[Ratios]) -> Estimate:
-    """The mean over cases, each of which may have been retired after another number of rounds.
+def ratios_of_totals(ours: Figures, theirs: Figures) -> Ratios:
+    """The ratio of their sums, spread over the rounds by the delta method."""
+    rounds = [number for number in ours if number in theirs]
+    if not rounds:
+        return {}
+    our_mean, their_mean = (sum(side[n] for n in rounds) / len(rounds) for side in (ours, theirs))
+    overall = math.log(their_mean / our_mean)
+    return {n: overall + (theirs[n] / their_mean - ours[n] / our_mean) for n in rounds}
+
+
+def log_ratios(ours: Figures, theirs: Figures) -> Ratios:
+    """For a figure whose typical value matters, such as a first call that met a cold disk once."""
+    return {n: math.log(theirs[n] / figure) for n, figure in ours.items() if n in theirs}
+
+
+def estimate(*cases: Ratios) -> Estimate:
+    """The mean over cases, each of which may have other rounds.
 
     The cases of one round share their workers and so their luck: variance is summed by round.
     """
     means = [math.fsum(ratios.values()) / len(ratios) for ratios in cases]
     mean, counts = math.fsum(means) / len(cases), tuple(map(len, cases))
-    last = max(map(max, cases))
     if min(counts) < 2:
-        return Estimate(mean, math.inf, 1, counts, last)
+        return Estimate(mean, math.inf, 1, min(counts))
     by_round: dict[int, float] = defaultdict(float)
     by_count: dict[int, float] = defaultdict(float)
     for ratios, centre in zip(cases, means, strict=True):
@@ -57,76 +82,55 @@ def estimate(cases: Sequence[Ratios]) -> Estimate:
     skew = math.fsum((part / error) ** 3 for part in by_round.values()) if error else 0
     by_chance = 2 * math.sqrt(6) / len(by_round)  # two standard errors
     skew = math.copysign(max(abs(skew) - by_chance, 0), skew)
-    return Estimate(mean, error, min(round(freedom, 6), max(counts) - 1), counts, last, skew)
+    return Estimate(mean, error, min(round(freedom, 6), max(counts) - 1), min(counts), skew)
 
 
 def compare(
-    build: str, baseline: str, subject: str, found: Estimate, alpha: float, run: Run
+    build: str, baseline: str, subject: str, found: Estimate, alpha: Alpha, margin: float
 ) -> Comparison:
-    """`alpha` is this comparison's share of the error budget, over all of its analyses."""
-    rounds, plan = min(found.counts), run.plan
-    speedup = math.exp(found.mean)
+    rounds, speedup = found.rounds, math.exp(found.mean)
     noise = found.error * math.sqrt(rounds) if rounds > 1 else None
-    if rounds < plan.least_rounds:
-        lacking = plan.least_rounds - rounds
+    if rounds < LEAST_ROUNDS:
+        lacking = LEAST_ROUNDS - rounds
         return Comparison(
             build, baseline, subject, speedup, None, None, "unsure", rounds, lacking, noise
         )
-    bounds = found.bounds(quantile(found.freedom, alpha * _share(found, run)))
-    verdict = verdict_of(*bounds, plan.margin)
-    low, high = (math.exp(min(end, 700)) for end in bounds)
+    bounds = found.bounds(alpha.now)
+    verdict = _verdict(*bounds, margin)
+    low, high = (math.exp(min(max(end, -700), 700)) for end in bounds)
     more = most = None
     if verdict == "unsure":
-        # A resumed run has less of the error to spend, so its first rounds may not narrow anything.
-        more, most = _rounds_to_settle(found, alpha * _closing(run, 1), plan)
+        more, most = _rounds_to_settle(found, alpha.if_resumed, margin)
     return Comparison(
         build, baseline, subject, speedup, low, high, verdict, rounds, more, noise, most_rounds=most
     )
 
 
-def _share(found: Estimate, run: Run) -> float:
-    """Alpha spending: this interim analysis's part of a comparison's error."""
-    plan = run.plan
-    if not all(count in (*plan.early_looks, *plan.looks) for count in found.counts):
-        return _closing(run, 0)
-    share = plan.look_share
-    if max(found.counts) in plan.early_looks:
-        share /= len(plan.early_looks)
-    if found.last in run.closing_rounds:
-        share += _closing(run, 0)
-    return share
-
-
-def _closing(run: Run, later: int) -> float:
-    """Each time a run is resumed it ends once more, and those last analyses must add up too."""
-    number = run.resumed + later
-    return run.plan.closing_share * (0.8 if number == 0 else 0.2 / (number * (number + 1)))
-
-
 @cache
-def quantile(freedom: float, alpha: float) -> float:
+def _quantile(freedom: float, alpha: float) -> float:
     return float(stdtrit(freedom, 1 - alpha / 2))
 
 
-def verdict_of(low: float, high: float, margin: float) -> Verdict:
+def _verdict(low: float, high: float, margin: float) -> Verdict:
     # The margin is a factor, so that swapping the two builds swaps the verdict and no more.
     if max(-low, high) <= math.log1p(margin):
         return "same"
     return "faster" if low > 0 else "slower" if high < 0 else "unsure"
 
 
-def _rounds_to_settle(found: Estimate, alpha: float, plan: Plan) -> tuple[int | None, int | None]:
+def _rounds_to_settle(
+    found: Estimate, alpha: float, margin: float
+) -> tuple[int | None, int | None]:
     """How many more if the estimate stays where it is, and how many wherever it goes.
 
-    Both suppose that the noise stays as it is. None stands for more than a run can have.
+    None stands for more than a run can have.
     """
-    done = total = min(found.counts)
-    more = None
-    while (total := max(total + 1, round(total * 1.1))) <= plan.looks[-1]:
-        low, high = found.bounds(quantile(total - 1, alpha), math.sqrt(done / total))
-        if more is None and verdict_of(low, high, plan.margin) != "unsure":
-            more = total - done
+    more, total = None, found.rounds
+    while (total := max(total + 1, round(total * 1.1))) <= MOST_ROUNDS:
+        low, high = found.bounds(alpha, total)
+        if more is None and _verdict(low, high, margin) != "unsure":
+            more = total - found.rounds
         # No wider than the margin, it is inside that or clear of 1.
-        if high - low <= math.log1p(plan.margin):
-            return more, total - done
+        if high - low <= math.log1p(margin):
+            return more, total - found.rounds
     return more, None

@@ -1,0 +1,127 @@
+"""Which builds to use, the most that this can cost, and which to avoid."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from torchmatrix.method.parameters import LEAST_ROUNDS, MOST_ROUNDS
+from torchmatrix.method.stopping import resolution
+from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing, Sweep
+from torchmatrix.model.run import Run
+from torchmatrix.model.sweeps import peers_of
+
+
+@dataclass(frozen=True)
+class Avoid:
+    build: str
+    why: Literal["not installed", "faulty", "slower", "no good setting"]
+    faults: tuple[Cell, ...] = ()
+    lead: Comparison | None = None  # of the fastest build over it
+
+
+@dataclass(frozen=True)
+class MoreTime:
+    """What it would take to make the choice."""
+
+    least_seconds: float  # if the speedups stay as they are
+    most_seconds: float  # wherever they go
+    resolution: float | None = None  # where no run is long enough: the least gap that one shows
+
+
+@dataclass(frozen=True)
+class Advice:
+    standing: Standing
+    use: tuple[str, ...]  # the fastest so far first
+    avoid: tuple[Avoid, ...]
+    most_lost: float | None  # the extra time that one of `use` may take, as a share
+    more_time: MoreTime | None
+    sweep: Sweep | None = None  # if it has all the cases, and so makes the choice
+
+
+def advice(run: Run, analysis: Analysis) -> list[Advice]:
+    """For each device on which anything was timed, the GPU's first."""
+    found = []
+    for standing in reversed(analysis.standings):
+        cases = {case.name for case in run.cases if case.device == standing.device}
+        cells = [cell for cell in analysis.cells if cell.case in cases]
+        if any(cell.timing for cell in cells):
+            of_builds = _of_builds(run, standing, cells)
+            sweep = _only_sweep(run, analysis.sweeps, cases)
+            found.append(_of_settings(run, of_builds, sweep) if sweep else of_builds)
+    return found
+
+
+def _of_builds(run: Run, standing: Standing, cells: Sequence[Cell]) -> Advice:
+    avoid, losses = tuple(_avoided(run, standing, cells)), standing.most_lost
+    use = [build for build in losses if all(each.build != build for each in avoid)]
+    if not all(lead.low for lead in standing.leads) or not (standing.leads or avoid):
+        use = []
+    if use and losses[use[0]] <= run.plan.margin:  # the choice is made, so none is named in doubt
+        use = [build for build in use if losses[build] <= run.plan.margin]
+    most_lost = max((losses[build] for build in use), default=None)
+    return Advice(standing, tuple(use), avoid, most_lost, _more_time(run, standing.leads))
+
+
+def _avoided(run: Run, standing: Standing, cells: Sequence[Cell]) -> Iterator[Avoid]:
+    live = {cell.case for cell in cells if cell.timing}
+    leads = {lead.baseline: lead for lead in standing.leads}
+    for build in (build for build in run.builds if standing.device in build.devices):
+        faults = [c for c in cells if c.build == build.name and c.case in live and _is_faulty(c)]
+        lead = leads.get(build.name)
+        if build.failure:
+            yield Avoid(build.name, "not installed")
+        elif faults:
+            yield Avoid(build.name, "faulty", tuple(faults))
+        elif lead and _is_beyond_margin(run, lead):
+            yield Avoid(build.name, "slower", lead=lead)
+
+
+def _is_beyond_margin(run: Run, lead: Comparison) -> bool:
+    """A gap within it is `same` in one run and `faster` in the next, and advice must not flip."""
+    return (lead.low or 0) > 1 + run.plan.margin
+
+
+def _is_faulty(cell: Cell) -> bool:
+    has_failed = cell.outcome and cell.outcome.kind != "skipped"
+    return bool(has_failed or (cell.agreement and cell.agreement.disqualifies))
+
+
+def _only_sweep(run: Run, sweeps: Sequence[Sweep], cases: set[str]) -> Sweep | None:
+    whole = (sweep for sweep in sweeps if cases == set(peers_of(run)[sweep.entries[0].case]))
+    return next((sweep for sweep in whole if sweep.exact), None)
+
+
+def _of_settings(run: Run, found: Advice, sweep: Sweep) -> Advice:
+    """A build's average over good and bad settings matters less than its best."""
+    assert sweep.exact
+    found = replace(found, sweep=sweep, more_time=_more_time(run, sweep.leads))
+    if not all(lead.low for lead in sweep.leads):
+        return found
+    best, leads = sweep.entry(sweep.exact.best).build, sweep.exact.leads
+    level = [lead for lead in leads if lead.verdict != "faster"]
+    close = {sweep.entry(x.baseline).build for x in leads if not _is_beyond_margin(run, x)}
+    builds = [build.name for build in run.builds if sweep.device in build.devices]
+    return replace(
+        found,
+        use=tuple(dict.fromkeys([best, *(sweep.entry(lead.baseline).build for lead in level)])),
+        avoid=tuple(Avoid(b, "no good setting") for b in builds if b not in (best, *close)),
+        most_lost=max([0.0, *(max(1 / x.low, x.high) - 1 for x in level if x.low and x.high)]),
+    )
+
+
+def _more_time(run: Run, leads: Sequence[Comparison]) -> MoreTime | None:
+    """None once the fastest so far is known to lose no more than the margin."""
+    open_leads = [lead for lead in leads if (lead.low or 0) < 1 / (1 + run.plan.margin)]
+    if not open_leads or run.is_merge or run.migrated_from:
+        return None
+    each = statistics.median(finished.seconds for finished in run.rounds[-3:])
+    least = most = 0
+    for lead in open_leads:
+        if lead.low and not lead.more_rounds:
+            return MoreTime(math.inf, math.inf, math.expm1(resolution(lead)))
+        longest = MOST_ROUNDS if lead.low else 3 * LEAST_ROUNDS
+        least = max(least, lead.more_rounds or 0)
+        most = max(most, least, lead.most_rounds or longest - lead.rounds)
+    return MoreTime(least * each, most * each)

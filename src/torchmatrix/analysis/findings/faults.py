@@ -1,0 +1,70 @@
+"""Findings of what is missing, has failed, or computes something else."""
+
+import itertools
+from collections.abc import Iterator
+
+from torchmatrix.analysis.checks import is_lost
+from torchmatrix.model.comparison import Analysis
+from torchmatrix.model.finding import Finding, Kind, finding
+from torchmatrix.model.run import Run
+
+MOST_WARNINGS = 5
+_OF_OUTPUTS = {
+    "differs": Kind.OUTPUTS_DIFFER,
+    "wrong": Kind.OUTPUTS_WRONG,
+    "nan": Kind.OUTPUTS_NAN,
+    "not comparable": Kind.NOT_COMPARABLE,
+}
+
+
+def shards(run: Run, _analysis: Analysis) -> Iterator[Finding]:
+    if not (split := run.shards):
+        return
+    for kind, numbers in ((Kind.SHARD_MISSING, split.missing), (Kind.SHARD_DOUBLED, split.doubled)):
+        yield from (finding(kind, shard=f"{number}/{split.count}") for number in numbers)
+    if len(split.held) + len(split.missing) < split.count:
+        held = [f"{number}/{split.count}" for number in split.held]
+        yield finding(Kind.SHARDS_IN_PART, held=held, cases=len(run.cases), of=len(split.cases))
+
+
+def failures(run: Run, analysis: Analysis) -> Iterator[Finding]:
+    for build in run.builds:
+        if build.failure:
+            yield finding(Kind.NOT_BUILT, build.name, reason=build.failure.splitlines()[0])
+    for outcome in (each for finished in run.rounds for each in finished.retried):
+        yield finding(Kind.STARTED_AGAIN, outcome.build, outcome.case, reason=outcome.reason)
+    timed = {c.case: (c.build, c.timing.first_call) for c in reversed(analysis.cells) if c.timing}
+    for outcome in (cell.outcome for cell in analysis.cells if cell.outcome):
+        place, reason = (outcome.build, outcome.case), outcome.reason
+        if outcome.kind == "timeout" and outcome.case in timed:
+            other, seconds = timed[outcome.case]
+            yield finding(Kind.TIMED_OUT_ALONE, *place, reason=reason, other=other, seconds=seconds)
+        elif outcome.kind != "skipped":
+            kind = Kind.TIMED_OUT if outcome.kind == "timeout" else Kind.FAILED
+            yield finding(kind, *place, reason=reason)
+
+
+def outputs(run: Run, analysis: Analysis) -> Iterator[Finding]:
+    baselines = {case.name: run.baselines[case.device] for case in run.cases}
+    for found in (cell.agreement for cell in analysis.cells if cell.agreement):
+        texts = [(Kind.OUTPUT_NOTE, note) for note in found.notes]
+        texts += [(Kind.NEW_WARNING, text) for text in found.new_warnings[:MOST_WARNINGS]]
+        if found.disqualifies or (found.kind == "not comparable" and found.figures):
+            texts.insert(0, (_OF_OUTPUTS[found.kind], found.reason))
+        for kind, text in texts:
+            yield finding(kind, found.build, found.case, baseline=baselines[found.case], text=text)
+
+
+def lost_cases(run: Run, analysis: Analysis) -> Iterator[Finding]:
+    cells = {(cell.build, cell.case): cell for cell in analysis.cells}
+    for build, case in itertools.product(run.builds, run.cases):
+        name = run.baselines[case.device]
+        cell, baseline = cells.get((build.name, case.name)), cells.get((name, case.name))
+        if cell and cell.outcome and baseline and is_lost(cell, baseline, build, case):
+            reason = cell.outcome.reason
+            yield finding(Kind.LOST_CASE, build.name, case.name, baseline=name, reason=reason)
+    for case in run.cases:
+        outcomes = [cell.outcome for cell in analysis.cells if cell.case == case.name]
+        skips = [outcome for outcome in outcomes if outcome and outcome.kind == "skipped"]
+        if skips and len(skips) == len(outcomes) and case.device == "cpu":
+            yield finding(Kind.RUN_BY_NONE, case=case.name, reason=skips[0].reason)

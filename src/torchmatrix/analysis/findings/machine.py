@@ -1,0 +1,85 @@
+"""Findings of how the machine and the run itself limit the answer."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from torchmatrix.method.parameters import CONFIRMING_ROUNDS, HIDDEN_GAP
+from torchmatrix.model.comparison import Analysis
+from torchmatrix.model.finding import Finding, Kind, finding
+from torchmatrix.model.run import Run, Sample
+
+_HELD_BACK = 0.05  # of a run's time
+_OFTEN = 0.1  # of the GPU's readings
+_CLOCK_SPREAD = 0.05  # between the builds of one case
+
+
+def gpu(run: Run, _analysis: Analysis) -> Iterator[Finding]:
+    yield from (finding(Kind.NO_GPU, problem=problem) for problem in run.gpu_problems)
+    samples = [sample for finished in run.rounds for sample in finished.samples]
+    for case in dict.fromkeys(sample.case for sample in samples if sample.alone):
+        yield finding(Kind.ONE_AT_A_TIME, case=case)
+    readings = [sample.gpu for sample in samples if sample.gpu]
+    if others := [sample.other_gpu_processes for sample in samples if sample.other_gpu_processes]:
+        yield finding(Kind.GPU_SHARED, most=max(others), share=len(others) / len(readings))
+    reasons = Counter(reason for reading in readings for reason in reading.throttled_by)
+    for reason, count in reasons.most_common():
+        if count > _OFTEN * len(readings):
+            yield finding(Kind.GPU_THROTTLED, reason=reason, share=count / len(readings))
+    yield from _unequal_clocks(samples)
+
+
+def _unequal_clocks(samples: Sequence[Sample]) -> Iterator[Finding]:
+    clocks: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for sample in samples:
+        if sample.gpu and sample.gpu.clock:
+            clocks[sample.case][sample.build].append(sample.gpu.clock)
+    for case, by_build in clocks.items():
+        medians = sorted((statistics.median(found), build) for build, found in by_build.items())
+        (low, slow), (high, fast) = medians[0], medians[-1]
+        if low < (1 - _CLOCK_SPREAD) * high:
+            yield finding(Kind.UNEQUAL_CLOCKS, slow, case, low=low, other=fast, high=high)
+
+
+def cpu(run: Run, _analysis: Analysis) -> Iterator[Finding]:
+    quota = run.host.quota
+    for build in run.builds:
+        own = build.options.get("threads", build.fingerprint and build.fingerprint.threads)
+        counts = [case.values.get("threads", own) for case in run.cases]
+        threads = max((count for count in counts if isinstance(count, int)), default=0)
+        if quota and threads > quota:
+            yield finding(Kind.OVER_QUOTA, build.name, threads=threads, quota=quota)
+    seconds = sum(finished.seconds for finished in run.rounds) or math.inf
+    pressures = [finished.pressure for finished in run.rounds]
+    for kind, lost in (
+        (Kind.THROTTLED, sum(each.throttled for each in pressures)),
+        (Kind.STOLEN, sum(each.stolen for each in pressures)),
+        (Kind.CROWDED, sum(each.crowded for each in pressures)),
+    ):
+        if lost / seconds > _HELD_BACK:
+            yield finding(kind, share=min(lost / seconds, 1))
+    if count := sum(each.overheated for each in pressures):
+        yield finding(Kind.OVERHEATED, count=count)
+
+
+def the_run(run: Run, analysis: Analysis) -> Iterator[Finding]:
+    if run.ended == "interrupted":
+        yield finding(Kind.INTERRUPTED, rounds=len(run.rounds))
+    if run.lost_rounds:
+        kind = Kind.LOST_CHECK if run.lacks_output_check else Kind.LOST_ROUNDS
+        yield finding(kind, numbers=run.lost_rounds)
+    yield from (finding(Kind.NOTE, text=note) for note in run.notes)
+    yield from (finding(Kind.BUILD_NOTE, b.name, text=n) for b in run.builds for n in b.notes)
+    close = [
+        found.rounds
+        for found in analysis.comparisons
+        if found.verdict != "unsure" and abs(math.log(found.speedup)) < HIDDEN_GAP / found.rounds
+    ]
+    if close and (rounds := min(close)) < CONFIRMING_ROUNDS / 2:
+        yield finding(Kind.FEW_ROUNDS, rounds=rounds, share=1 - run.plan.error ** (1 / rounds))
+    samples = [sample for finished in run.rounds for sample in finished.samples]
+    if any(sample.apart for sample in samples):
+        yield finding(Kind.SWEEP_APART)
+    if last_group := max((sample.group for sample in samples), default=0):
+        yield finding(Kind.GROUPS, count=last_group + 1)

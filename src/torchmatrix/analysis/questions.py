@@ -1,0 +1,64 @@
+"""What a run is to find out, and so which cases need more rounds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from torchmatrix.analysis.comparer import Comparer
+from torchmatrix.analysis.sweeps import Sweeps
+from torchmatrix.method.parameters import MOST_ROUNDS
+from torchmatrix.method.schedule import long_steps_due
+from torchmatrix.method.stopping import Question, is_answered, is_look, needs_confirming
+from torchmatrix.model.comparison import Comparison
+from torchmatrix.model.run import CaseRecord, Gate, Run
+
+_Asked = Iterator[tuple[Sequence[str], Question]]  # with the cases that can answer it
+
+
+def open_cases(run: Run) -> list[str]:
+    """The cases for the next round. They change only at a look, and a sweep's go together."""
+    if not run.rounds:
+        return [case.name for case in run.cases]
+    if not is_look(run):
+        failed = {(o.build, o.case) for finished in run.rounds for o in finished.outcomes}
+        going = {s.case for s in run.rounds[-1].samples if (s.build, s.case) not in failed}
+        return [case.name for case in run.cases if case.name in going]
+    if len(run.rounds) >= MOST_ROUNDS:
+        return []
+    comparer = Comparer(replace(run, ended="settled"))  # as it would be if it stopped here
+    times = comparer.times
+    wanted = {case.name for case in run.cases if long_steps_due(times, case)}
+    for cases, question in _questions(comparer):
+        if not is_answered(question, run):
+            wanted.update(cases)
+    alive = (case.name for case in run.cases if times.last_round(case.name))
+    return [name for name in alive if not wanted.isdisjoint(times.peers[name])]
+
+
+def _questions(comparer: Comparer) -> _Asked:
+    run, margin = comparer.run, comparer.run.plan.margin
+    for case in run.cases:
+        for found in comparer.comparisons(case):
+            yield from _of_the_gate(run, case, found)
+            if run.plan.question == "cells" or run.plan.precision:
+                yield [case.name], Question(found, tolerance=margin)
+    if run.plan.question != "choice":
+        return
+    for device in run.baselines:
+        standing = comparer.standing(device)
+        for lead in standing.leads:
+            yield standing.cases, Question(lead, tolerance=margin, is_choice=True)
+        for case in run.cases:  # no choice speaks for one that some builds cannot run
+            if case.device == device and case.name not in standing.cases:
+                for found in comparer.comparisons(case):
+                    yield [case.name], Question(found, tolerance=margin)
+    for sweep in Sweeps(comparer).judged:
+        for lead in sweep.leads:
+            yield [sweep.entries[0].case], Question(lead, tolerance=margin, is_choice=True)
+
+
+def _of_the_gate(run: Run, case: CaseRecord, found: Comparison) -> _Asked:
+    """Without rules of its own, `bench` only gives a loss some rounds to trip the default gate."""
+    limit = 1 / (1 + (run.plan.gate or Gate()).threshold_of(case.workload))
+    is_suspect = found.speedup < limit and needs_confirming(run.plan, len(run.rounds))
+    if run.plan.gate or is_suspect:
+        yield [case.name], Question(found, boundary=limit)

@@ -1,0 +1,75 @@
+"""How much of the noise comes with each import, each fork and each step.
+
+See Kalibera and Jones, "Rigorous Benchmarking in Reasonable Time" (2013).
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from functools import lru_cache
+from statistics import fmean
+
+from torchmatrix.method.parameters import LEAST_LUCK
+from torchmatrix.method.times import Times
+from torchmatrix.model.sweeps import Place
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Variances of the log-ratio of two cells."""
+
+    of_import: float = 0.0
+    of_fork: float = 0.0
+    of_step: float = 0.0
+    gap: float = math.inf  # the size of the mean log-ratio
+
+    def of_round(self, forks: int, steps: int) -> float:
+        return self.of_import + (self.of_fork + self.of_step / steps) / forks
+
+
+def noise_of(times: Times, case: str) -> Noise:
+    """Over the cells that take turns together, each against the first."""
+    first, *others = times.cells(case)
+    found = [noise for place in others if (noise := _noise(times, place, first))]
+    if not found:
+        return Noise()
+    of_import, of_fork, of_step, gaps = zip(*map(astuple, found), strict=True)
+    return Noise(fmean(of_import), fmean(of_fork), fmean(of_step), min(gaps))
+
+
+def _noise(times: Times, place: Place, other: Place) -> Noise | None:
+    theirs = defaultdict(list)
+    for process, counted in times.counted(other):
+        theirs[process.round].append(counted)
+    logs: dict[int, list[float]] = defaultdict(list)  # by round, for each fork
+    of_steps, steps = [], []
+    for process, ours in times.counted(place):
+        if partners := theirs[process.round]:
+            partner = partners.pop(0)
+            logs[process.round].append(math.log(partner.seconds / ours.seconds))
+            of_steps.append(_of_step(ours.parts, partner.parts) * ours.steps)
+            steps.append(ours.steps)
+    if not logs:
+        return None
+    every = [log for forks in logs.values() for log in forks]
+    of_step = fmean(of_steps)
+    from_steps = of_step * fmean(1 / count for count in steps)
+    luck = _squares(every) / max(len(every) - 1, 1) - from_steps
+    of_fork = luck / 2  # until rounds with several forks tell the two apart
+    if (freedom := len(every) - len(logs)) > 2:
+        of_fork = min(sum(map(_squares, logs.values())) / freedom - from_steps, luck)
+    of_fork = max(of_fork, LEAST_LUCK)
+    return Noise(max(luck - of_fork, LEAST_LUCK), of_fork, of_step, abs(fmean(every)))
+
+
+@lru_cache(maxsize=8192)
+def _of_step(ours: tuple[float, ...], theirs: tuple[float, ...]) -> float:
+    """The variance that its turns give to one fork's log-ratio."""
+    gaps = [a - b for a, b in zip(ours, theirs, strict=False)]
+    return _squares(gaps) / max(len(gaps) - 1, 1) / len(gaps)
+
+
+def _squares(values: Sequence[float]) -> float:
+    mean = sum(values) / len(values)
+    return sum((value - mean) ** 2 for value in values)

@@ -1,0 +1,66 @@
+"""Every constant of the method, with its reason. docs/method.md says how they work together."""
+
+import math
+
+# Turns
+
+# Shorter turns spend too much on turn-taking, and longer ones let the machine's drift in.
+# A GPU starts each turn idle, which a longer one dilutes.
+TURN_SECONDS = {"cpu": 0.03, "cuda": 0.1}
+LONGEST_TURN = 10  # times that, in the slowest build
+MOST_TURN_STEPS = 20_000  # since the time of each is sent to the host
+TURN_GROWTH = 8  # from one turn to the next, while a step's time is not known
+TURN_JITTER = 0.25  # of its length, so that work on every nth step is not always cut off alike
+WARM_UP_TURNS = 2  # at most, in a process that needs no longer warm-up
+LONG_STEP_SECONDS = 3.0  # beyond this, a process takes one untimed and one timed step
+MOST_BATCHES = 64  # times that are stored for a turn, which keeps a default run under 5 MB
+
+# Other programs
+
+CROWDED_WAIT = 0.1  # of a turn, that a thread was ready to run and had no core
+RETAKES = 2  # tries at the turns that were crowded
+
+# The steady state
+
+LONG_SHARE = 0.1  # of the budget, for one long process of each cell
+LONG_TURNS, LONG_STEPS = 100, 1000  # it takes both, where they fit
+BUILT_IN_TURNS = 24  # our own workloads do the same at every step, so only their start is watched
+LONGER = 1.5  # a further long process must see this many times as far to be worth its time
+LEAST_TURNS_SEEN = 8  # from which a change of speed can be told
+MOST_GROWTH = 1e9  # bytes, at which a long process is ended before it fills the machine
+MOST_BINS = 4096  # into which a long process's steps are put
+WINDOW, STRIDE = 1.3, 1.08  # a window's last step ÷ its first, and ÷ that of the window before
+STANDARD_ERRORS = 4  # for a change in one process; each of two needs 1/√2 of it
+CHANGE = math.log(1.05)  # against the other builds, which share the machine's drift
+OWN_CHANGE = math.log(1.5)  # in a build's own time, which drifts by tens of percent
+NOTABLE_START = math.log(1.3)  # from which a start at another speed is reported
+EXTRA_WORK = 0.02  # of all the time, in steps that take over twice as long as usual
+LARGE_EVENT = 0.25  # of the largest. Smaller ones that come more often are in every round anyway.
+PERIOD_SLACK = 1.2  # by which the gaps of periodic work may differ
+
+# The schedule
+
+FORKS = (1, 2, 3, 4, 6, 8)  # of one import, to choose from
+TURNS = (6, 12, 24, 48, 96)  # of one fork
+FIRST_TURNS = 12
+PLANNED_ROUNDS = 16  # that the budget must hold, since a t-interval from fewer is much wider
+LEAST_LUCK = 0.01**2  # of an import or a fork: a few rounds cannot show that there is none
+# A round's SD that is low enough: of the margin for a close gap, and of a large gap itself.
+ENOUGH_OF_MARGIN, ENOUGH_OF_GAP = 0.5, 0.12
+# Workers import torch at once to save time, but one by one in these rounds, to time the import.
+IMPORT_ROUNDS = (2, 7, 8, 9, 14, 28)
+
+# The error budget, and when to stop
+
+LEAST_ROUNDS = 4  # for an interval. With 3, processes of two speeds gave 3.5% false directions.
+LOOKS = (4, 6, 8, 12, 18, 32, 48, 64, 128, 256)  # the rounds after which a run may stop
+MOST_ROUNDS = LOOKS[-1]
+CLOSING_SHARE = 0.5  # of the error, for where the budget ends. The looks share the rest equally.
+FIRST_CLOSING = 0.8  # of that. Each resumed run ends once more, and those share the rest.
+COST_SHARE = 0.15  # of the error, for memory, first call and import
+SETTINGS_SHARE = 0.5  # of the rest, where there is a sweep
+# n rounds can miss a slow mode that strikes up to 4/n of a build's processes. If it adds half to
+# their time, that hides a gap of 2/n.
+HIDDEN_GAP = 2
+CONFIRMING_ROUNDS = 32  # meet a slow mode of one process in ten 97% of the time
+FUTILITY_ROUNDS = 18  # from which the noise is known well enough to give up

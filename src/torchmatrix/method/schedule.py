@@ -1,0 +1,111 @@
+"""From the run so far to the next round. It reads the noise and the clock, never who is faster."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from torchmatrix.method import parameters as p
+from torchmatrix.method.noise import noise_of
+from torchmatrix.method.steady_state import course_in
+from torchmatrix.method.task import Task
+from torchmatrix.method.times import Times
+from torchmatrix.model.run import CaseRecord
+
+
+@dataclass(frozen=True)
+class Schedule:
+    number: int  # of the round
+    tasks: Mapping[str, Task]  # by case; those of a sweep have the same
+    times_imports: bool
+    seconds: float  # that it is expected to take, without any long process
+
+
+def next_round(times: Times, cases: Collection[str]) -> Schedule:
+    run = times.run
+    leaders = {times.peers[name][0] for name in cases}
+    imports = min((finished.phases.get("import", 0) for finished in run.rounds), default=0)
+    tasks: dict[str, Task] = {}
+    seconds = imports
+    for case in (case for case in run.cases if case.name in leaders):
+        task = known_task(times, case)
+        if task.step_seconds:
+            task, cost = _best(task, times, case, imports / len(leaders), len(leaders))
+            seconds += cost
+            if steps := long_steps_due(times, case):
+                task = replace(task, forks=1, long_steps=steps)
+        tasks |= {name: task for name in times.peers[case.name] if name in cases}
+    # A clear choice is made in the first few rounds, and needs no figure for the import.
+    is_hurried = run.plan.question == "choice" and run.next_round <= p.LEAST_ROUNDS
+    times_imports = run.next_round in p.IMPORT_ROUNDS and not is_hurried
+    return Schedule(run.next_round, tasks, times_imports, seconds)
+
+
+def plain_round(times: Times) -> Schedule:
+    """One short fork of every case, for a race that needs no interval."""
+    tasks = {case.name: known_task(times, case) for case in times.run.cases}
+    return Schedule(times.run.next_round, tasks, times_imports=False, seconds=0)
+
+
+def known_task(times: Times, case: CaseRecord) -> Task:
+    """With what the case's processes have shown so far."""
+    cells = [times.samples(place) for place in times.cells(case.name)]
+    longest = [max(reversed(samples), key=lambda sample: sample.last) for samples in cells]
+    return Task(
+        turn_seconds=p.TURN_SECONDS[case.device],
+        step_seconds=tuple(sample.seconds / sample.steps for sample in longest),
+        steady=times.steady_state(case.name),
+        seen=min((sample.last for sample in longest), default=0),
+        life=min((s.life for samples in cells for s in samples if s.life), default=None),
+        retakes=0 if times.is_always_crowded(case.name) else p.RETAKES,
+    )
+
+
+def _best(
+    task: Task, times: Times, case: CaseRecord, imports: float, shares: int
+) -> tuple[Task, float]:
+    """The forks and turns with the least variance × time, or fewer if enough; and their time."""
+    plan, noise = times.run.plan, noise_of(times, case.name)
+    step = sum(task.step_seconds)
+    set_up = sum(min(s.overhead for s in times.samples(at)) for at in times.cells(case.name))
+    warm_up = max(task.steady.warm_up, task.turn_steps(task.step_seconds))
+    sd = max(p.ENOUGH_OF_MARGIN * plan.margin, p.ENOUGH_OF_GAP * noise.gap)
+    enough = min(sd, plan.precision or 1) ** 2
+    options: list[tuple[float, float, int, int]] = []
+    for turns in p.TURNS:
+        steps = min(replace(task, turns=turns).timed_steps(task.step_seconds), task.life or 10**9)
+        for forks in p.FORKS:
+            seconds = forks * (set_up + (warm_up + steps) * step)
+            if not options or imports + seconds <= plan.budget / p.PLANNED_ROUNDS / shares:
+                worth = max(noise.of_round(forks, steps), enough) * (imports + seconds)
+                options.append((worth, seconds, forks, turns))
+    _, seconds, forks, turns = min(options)
+    return replace(task, forks=forks, turns=turns), seconds
+
+
+def long_steps_due(times: Times, case: CaseRecord) -> int:
+    """The steps of a long process, if the case needs one: to see further, or to confirm."""
+    run, cells = times.run, times.cells(case.name)
+    if case.kind == "command" or not cells:  # each of a command's steps is a new process
+        return 0
+    task = known_task(times, case)
+    turn = task.turn_steps(task.step_seconds)
+    forks = {place: times.long_forks(place) for place in cells}
+    first, second = (
+        min(each[rank].steps if each[rank:] else 0 for each in forks.values()) for rank in (0, 1)
+    )
+    suspected = [course_in(place, each[0]) for place, each in forks.items() if each]
+
+    compiles = any(times.samples(place)[-1].compiling for place in cells)
+    wanted = max(p.LONG_TURNS * turn, p.LONG_STEPS)
+    if case.kind == "built-in" and not compiles:
+        wanted = p.BUILT_IN_TURNS * turn
+    if any(c.settled > first / 2 or (c.cycle and not c.period) for c in suspected):
+        wanted = max(wanted, 2 * first)
+    all_cells = sum(each.device in build.devices for each in run.cases for build in run.builds)
+    affordable = p.LONG_SHARE * run.plan.budget / all_cells / fmean(task.step_seconds)
+    wanted = int(min(wanted, affordable, task.life or math.inf))
+    if wanted >= max(p.LONGER * first, p.LEAST_TURNS_SEEN * turn):
+        return wanted
+    is_suspect = any(c.cycle or c.settled > 1 + p.WARM_UP_TURNS * turn for c in suspected)
+    return first + 1 if is_suspect and first >= p.LONGER * second else 0

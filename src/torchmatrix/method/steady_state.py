@@ -1,0 +1,169 @@
+"""What a cell's long processes show: its warm-up, and any period of extra work.
+
+A machine drifts and stalls, so one process only raises a suspicion. What the workload itself does
+comes at the same steps in a second one.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from statistics import median
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchmatrix.method import parameters as p
+from torchmatrix.method.turns import SteadyState, clock, crowded
+from torchmatrix.model.comparison import Course
+from torchmatrix.model.run import Fork, Sample
+from torchmatrix.model.sweeps import Place
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class _Curve:
+    """One process, with its steps in bins."""
+
+    seconds: Array  # of a step
+    waited: Array  # the most that another program can have added to a step
+    against_others: Array | None  # its log-time less theirs
+    turns: int
+
+
+def steady_state(courses: Iterable[Course]) -> SteadyState:
+    """One that suits all these cells."""
+    courses = list(courses)
+    cycles = [course.cycle for course in courses if course.cycle] or [0]
+    common = math.lcm(*cycles)
+    return SteadyState(
+        warm_up=max((course.settled for course in courses), default=0),
+        cycle=common if common <= p.LONGER**3 * max(cycles) else max(cycles),
+        rewarming=max((course.rewarming for course in courses), default=0),
+    )
+
+
+@lru_cache(maxsize=8192)
+def course_in(place: Place, *forks: Fork) -> Course:
+    """What all of these long processes show, over the steps that all have taken."""
+    seen = min(fork.steps for fork in forks)
+    edges = np.linspace(0, seen, min(seen, p.MOST_BINS) + 1).round()
+    curves = [_curve(fork, place, edges) for fork in forks]
+    if min(curve.turns for curve in curves) < p.LEAST_TURNS_SEEN:
+        return Course()
+    start, is_changing = _warm_up(curves)
+    course = _start(curves, start, edges, is_changing)
+    start, cycle, is_periodic = _extra_work(curves, start, edges)
+    return replace(
+        course,
+        settled=int(edges[start]) + 1 if start else 0,  # the first call is in no turn
+        cycle=cycle,
+        period=cycle if is_periodic else None,
+        rewarming=_rewarming(forks[0].at(place)),
+    )
+
+
+def _curve(fork: Fork, place: Place, edges: Array) -> _Curve:
+    def seconds(sample: Sample) -> Array:
+        return np.diff(clock(sample.turns, edges)) / np.diff(edges)
+
+    own = fork.at(place)
+    others = [np.log(seconds(sample)) for sample in fork.samples if sample is not own]
+    turn_of_bin = np.searchsorted(np.cumsum([turn.steps for turn in own.turns]), edges[1:])
+    waits = [turn.waited * flag for turn, flag in zip(own.turns, crowded(fork.laps), strict=True)]
+    return _Curve(
+        seconds=(times := seconds(own)),
+        waited=np.array(waits)[turn_of_bin],
+        against_others=np.log(times) - np.mean(others, axis=0) if others else None,
+        turns=int(turn_of_bin[-1]) + 1,
+    )
+
+
+def _warm_up(curves: Sequence[_Curve]) -> tuple[int, bool]:
+    """The end of the last window that is off the final speed in every process, and the same way.
+
+    Also whether that is the last window of all.
+    """
+    bins = len(curves[0].seconds)
+    last = bins - bins // 4
+    ends = np.unique(np.geomspace(1, last, math.ceil(math.log(last, p.STRIDE)) + 1).round())
+    errors = p.STANDARD_ERRORS / math.sqrt(len(curves))
+    series = [[(curve, np.log(curve.seconds), p.OWN_CHANGE) for curve in curves]]
+    series += [[(c, c.against_others, p.CHANGE) for c in curves if c.against_others is not None]]
+    start = 0
+    for processes in (each for each in series if len(each) == len(curves)):
+        signs = sum(_departures(*process, ends, errors) for process in processes)
+        start = max([start, *map(int, ends[np.abs(signs) == len(curves)])])
+    return start, start == last
+
+
+def _departures(curve: _Curve, logs: Array, least: float, ends: Array, errors: float) -> Array:
+    """For the window up to each end: 1 or -1 if it is above or below the last quarter, else 0."""
+    turn, quarter = len(logs) / curve.turns, len(logs) // 4
+    calm = np.where(curve.waited > 0, np.nan, logs)
+    if math.isnan(_level(calm[-quarter:])):  # the machine is crowded all the time
+        calm = logs
+    turns = [part.mean() for part in np.array_split(logs, curve.turns)]
+    noise = 1.05 * np.median(np.abs(np.diff(turns)))  # an SD that a change of speed does not move
+    starts = np.maximum(np.minimum(ends / p.WINDOW, ends - turn), 0)
+    gaps = np.array([_level(calm[int(a) : int(b)]) for a, b in zip(starts, ends, strict=True)])
+    gaps = np.nan_to_num(gaps - _level(calm[-quarter:]))
+    error = noise * np.sqrt(turn / (ends - starts) + turn / quarter)
+    return np.asarray(np.sign(gaps) * (np.abs(gaps) > np.maximum(least, errors * error)))
+
+
+def _level(values: Array) -> float:
+    """The mean of the middle half, which a stall does not move. NaN if no value is known."""
+    known = np.sort(values[~np.isnan(values)])
+    middle = known[len(known) // 4 : len(known) - len(known) // 4]
+    return float(middle.sum() / len(middle)) if len(middle) else math.nan
+
+
+def _start(curves: Sequence[_Curve], start: int, edges: Array, is_changing: bool) -> Course:
+    """How the build's own steps before the bin `start` compare with its last ones."""
+    if not start:
+        return Course()
+    logs = [np.log(curve.seconds) for curve in curves]
+    logs = [each - _level(each[-(len(each) // 4) :]) for each in logs]
+    gaps = [_level(each[: max(start // 2, 1)]) for each in logs]
+    if min(gaps) < p.NOTABLE_START and max(gaps) > -p.NOTABLE_START:
+        return Course()
+    if is_changing:
+        return Course(slowing=math.exp(-gaps[0]))
+    is_early = logs[0][:start] / gaps[0] > 0.5
+    steps = int(np.diff(edges)[:start][is_early].sum()) + 1
+    return Course(early_steps=steps, early_factor=math.exp(gaps[0]))
+
+
+def _extra_work(curves: Sequence[_Curve], start: int, edges: Array) -> tuple[int, int, bool]:
+    """From the steps that are slow in every process: the new start, the cycle, and if it repeats.
+
+    Work that has stopped coming, such as a late compile, is part of the warm-up. Work that has no
+    period counts by timing all the steps that were seen.
+    """
+    usual = [np.median(curve.seconds[start:]) for curve in curves]
+    extras = [(c.seconds - c.waited)[start:] / u - 1 for c, u in zip(curves, usual, strict=True)]
+    extra = np.min(extras, axis=0)
+    if extra[extra > 1].sum() < p.EXTRA_WORK * len(extra):
+        return start, 0, False
+    is_event = extra > max(1, p.LARGE_EVENT * extra.max())
+    events = start + 1 + np.flatnonzero(is_event & ~np.append(is_event[1:], False))
+    head, *gaps, tail = np.diff(edges[[start, *events, -1]])
+    if gaps and max(head, *gaps, tail) <= p.PERIOD_SLACK * min(gaps) + edges[1]:
+        return start, round(sum(gaps) / len(gaps)), True
+    if tail > max([edges[events[0]], *gaps]):
+        return _extra_work(curves, int(events[-1]), edges)
+    turn = edges[-1] / curves[0].turns
+    return start, max(round(edges[-1] - edges[start] - 2 * p.WARM_UP_TURNS * turn), 1), False
+
+
+def _rewarming(sample: Sample) -> int:
+    """The steps at the start of a turn that are, as a rule, slower than its last one."""
+    turns = [turn for turn in sample.turns if len(turn.nanoseconds) > 1]
+    times = [np.array(turn.nanoseconds) / turn.batch_steps for turn in turns]
+    for index in range(p.MOST_BATCHES):
+        ratios = [each[index] / each[-1] for each in times if index < len(each) - 1]
+        if len(ratios) < p.LEAST_TURNS_SEEN or math.log(median(ratios)) < p.CHANGE:
+            break
+    return round(index * median(t.steps / len(t.nanoseconds) for t in turns)) if index else 0

@@ -1,0 +1,98 @@
+"""The error budget, and whether a run has answered its question."""
+
+import math
+from dataclasses import dataclass
+
+from torchmatrix.method import parameters as p
+from torchmatrix.method.estimate import Alpha
+from torchmatrix.model.comparison import Comparison
+from torchmatrix.model.run import Plan, Run
+
+
+@dataclass(frozen=True)
+class ErrorBudget:
+    """The error that one interval of each kind may spend over a whole run (Bonferroni)."""
+
+    cell: float
+    overall: float
+    setting: float
+
+
+def error_budget(run: Run, cells: int, pairs: int, settings: int) -> ErrorBudget:
+    """Given the counts of intervals: for cells, for pairs of builds, and for pairs of settings."""
+    error = run.plan.error * (1 - p.COST_SHARE)
+    of_settings = error * (p.SETTINGS_SHARE if cells else 1) * bool(settings)
+    setting, error = of_settings / max(settings, 1), error - of_settings
+    if len(run.cases) == 1:  # its cells are its overall speedups, and count once
+        return ErrorBudget(error / max(pairs, 1), error / max(pairs, 1), setting)
+    return ErrorBudget(error / 2 / max(cells, 1), error / 2 / max(pairs, 1), setting)
+
+
+def spent(run: Run, error: float, last_round: int | None = None) -> Alpha:
+    """Alpha spending: the part of `error` for an interval whose last round is that one.
+
+    It depends on why the rounds ended, and not on how many there are. Without a `last_round`, it
+    is the part for a look.
+    """
+    share = (1 - p.CLOSING_SHARE) / len(p.LOOKS)
+    if last_round in run.closing_rounds:
+        share = p.CLOSING_SHARE * _closing(run.resumed)
+    return Alpha(error * share, error * p.CLOSING_SHARE * _closing(run.resumed + 1))
+
+
+def spent_on_costs(run: Run, count: int) -> Alpha:
+    """They never decide when a run stops, so they are analysed once at each of its ends."""
+    error = run.plan.error * p.COST_SHARE / max(count, 1)
+    return Alpha(error * _closing(run.resumed), error * _closing(run.resumed + 1))
+
+
+def _closing(resumed: int) -> float:
+    return (1 - p.FIRST_CLOSING) / (resumed * (resumed + 1)) if resumed else p.FIRST_CLOSING
+
+
+def is_look(run: Run) -> bool:
+    return len(run.rounds) in p.LOOKS
+
+
+@dataclass(frozen=True)
+class Question:
+    """On which side of `boundary` a speedup lies."""
+
+    found: Comparison
+    boundary: float = 1.0
+    tolerance: float = 0.0  # an interval that lies within this of the boundary will do
+    is_choice: bool = False  # then only its end on the losing side must
+
+
+def is_answered(question: Question, run: Run) -> bool:
+    """Or beyond answering: as many rounds as a run can have would leave it open."""
+    found, plan = question.found, run.plan
+    if found.low is None or found.high is None:
+        return False
+    mean, low, high = (
+        math.log(each / question.boundary) for each in (found.speedup, found.low, found.high)
+    )
+
+    def is_decided(low: float, high: float) -> bool:
+        reach = min(-low, high) if question.is_choice else max(-low, high)
+        return low > 0 or high < 0 or reach <= math.log1p(question.tolerance)
+
+    is_futile = not is_decided(mean - resolution(found), mean + resolution(found))
+    if is_futile and found.rounds >= p.FUTILITY_ROUNDS and not run.resumed:
+        return True
+    if plan.precision and high - low > 2 * math.log1p(plan.precision):
+        return False
+    if needs_confirming(plan, len(run.rounds)):
+        return max(low, -high) > p.HIDDEN_GAP / found.rounds
+    return is_decided(low, high)
+
+
+def needs_confirming(plan: Plan, rounds: int) -> bool:
+    """Whether a slow mode that has struck no process yet could still turn a close answer."""
+    return plan.confirms and rounds < p.CONFIRMING_ROUNDS
+
+
+def resolution(found: Comparison) -> float:
+    """Half of the interval that the most rounds would give, as a log."""
+    assert found.low and found.high
+    return math.log(found.high / found.low) / 2 * math.sqrt(found.rounds / p.MOST_ROUNDS)

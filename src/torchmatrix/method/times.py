@@ -1,0 +1,176 @@
+"""A run's record by cell: its steady state, and a step's time in each round."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from statistics import fmean
+
+import numpy as np
+
+from torchmatrix.method.estimate import Ratios, ratios_of_totals
+from torchmatrix.method.steady_state import course_in, steady_state
+from torchmatrix.method.turns import SteadyState, clock, stretches
+from torchmatrix.model.comparison import Course
+from torchmatrix.model.run import Fork, Run, Sample
+from torchmatrix.model.sweeps import Place, peers_of
+
+
+@dataclass(frozen=True)
+class Process:
+    """One cell in one fork."""
+
+    round: int
+    fork: Fork
+    sample: Sample
+
+
+@dataclass(frozen=True)
+class Counted:
+    """The part of a process that stands for the steady state."""
+
+    steps: int
+    seconds: float  # of a step, or the figure that a script prints
+    parts: tuple[float, ...]  # that of each turn or cycle ÷ `seconds`
+
+
+class Times:
+    def __init__(self, run: Run) -> None:
+        self.run, self.peers = run, peers_of(run)
+        self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
+        self._baselines = {case.name: run.baselines[case.device] for case in run.cases}
+        self._processes: dict[str, dict[str, list[Process]]] = defaultdict(dict)  # by case, build
+        self._forks: dict[tuple[str, int], int] = {}  # of one import, by case and round
+        for finished in run.rounds:
+            counts = Counter((s.case, s.build, s.group) for s in finished.samples if s.is_timed)
+            self._forks |= {(key[0], finished.number): count for key, count in counts.items()}
+            for fork in finished.forks:
+                for sample in fork.samples:
+                    # A cell that failed in any round has no figures: the rest would flatter it.
+                    if (sample.build, sample.case) not in self.outcomes:
+                        own = self._processes[sample.case].setdefault(sample.build, [])
+                        own.append(Process(finished.number, fork, sample))
+        self._counted: dict[Place, list[tuple[Process, Counted]]] = {}
+        self._seconds: dict[Place, dict[int, float]] = {}
+        self._always_crowded: set[str] = set()
+
+    def cells(self, case: str) -> list[Place]:
+        """Those that take turns together: of this case, and of the others in its sweep."""
+        return [(build, peer) for peer in self.peers[case] for build in self._processes[peer]]
+
+    def baseline(self, case: str) -> Place:
+        return self._baselines[case], case
+
+    def processes(self, place: Place) -> Sequence[Process]:
+        return self._processes[place[1]].get(place[0], ())
+
+    def samples(self, place: Place) -> list[Sample]:
+        return [process.sample for process in self.processes(place)]
+
+    def long_forks(self, place: Place) -> list[Fork]:
+        """The longest first."""
+        forks = [process.fork for process in self.processes(place) if process.sample.is_long]
+        return sorted(forks, key=lambda fork: -fork.steps)
+
+    def course(self, place: Place) -> Course:
+        """As far as two long processes agree on it."""
+        forks = self.long_forks(place)[:2]
+        course = course_in(place, *forks) if forks else Course()
+        if len(forks) == 1:  # its many turns are evidence enough of this
+            course = Course(rewarming=course.rewarming)
+        failures = (sample.failure for sample in self.samples(place) if sample.failure)
+        return replace(course, failure=next(failures, None))
+
+    def steady_state(self, case: str) -> SteadyState:
+        return steady_state(map(self.course, self.cells(case)))
+
+    def is_always_crowded(self, case: str) -> bool:
+        """Then that is how the machine is, and crowded turns count."""
+        for place in self.cells(case):
+            self.counted(place)
+        return case in self._always_crowded
+
+    def counted(self, place: Place) -> list[tuple[Process, Counted]]:
+        if place not in self._counted and self.processes(place):
+            self._count(place[1])
+        return self._counted.get(place, [])
+
+    def _count(self, case: str) -> None:
+        def by(steady: SteadyState, *, calm: bool) -> dict[Place, list[tuple[Process, Counted]]]:
+            return {
+                place: [
+                    (process, found[place])
+                    for process in self.processes(place)
+                    if (found := _counted(process.fork, steady, calm))
+                ]
+                for place in self.cells(case)
+            }
+
+        def fewest(cells: Mapping[Place, Sequence[object]]) -> int:
+            return min(map(len, cells.values()))
+
+        steady = self.steady_state(case)
+        calm, every = by(steady, calm=True), by(steady, calm=False)
+        if 2 * fewest(calm) < fewest(every):
+            self._always_crowded.update(self.peers[case])
+            calm = every
+        # Where no process has reached the steady state, what was timed is all that there is.
+        self._counted |= calm if fewest(calm) else by(SteadyState(), calm=False)
+
+    def seconds(self, place: Place) -> dict[int, float]:
+        """A step's time in each round: the mean over its forks."""
+        if place not in self._seconds:
+            base = _means(self.counted(self.baseline(place[1])))
+            of_round = {number: seconds for (number, _), seconds in base.items()}
+            # Builds that were timed in separate groups are scaled by how the baseline fared there.
+            self._seconds[place] = {
+                number: seconds * of_round[number] / base[number, group] if base else seconds
+                for (number, group), seconds in _means(self.counted(place)).items()
+                if (number, group) in base or not base
+            }
+        return self._seconds[place]
+
+    def totals(self, place: Place) -> dict[int, float]:
+        """A step's time in each round, weighted by the forks that the round had."""
+        return {n: self._forks[place[1], n] * each for n, each in self.seconds(place).items()}
+
+    def mean_seconds(self, place: Place) -> float:
+        totals = self.totals(place)
+        return sum(totals.values()) / sum(self._forks[place[1], number] for number in totals)
+
+    def ratios(self, place: Place, other: Place) -> Ratios:
+        """Their mean is the log of the speedup of `place`."""
+        return ratios_of_totals(self.totals(place), self.totals(other))
+
+    def last_round(self, case: str) -> int:
+        return max((each[-1].round for each in self._processes[case].values()), default=0)
+
+
+def _means(counted: Sequence[tuple[Process, Counted]]) -> dict[tuple[int, int], float]:
+    """By round and group."""
+    found = defaultdict(list)
+    for process, each in counted:
+        found[process.round, process.sample.group].append(each.seconds)
+    return {key: math.fsum(seconds) / len(seconds) for key, seconds in found.items()}
+
+
+@lru_cache(maxsize=8192)  # a run is judged again after every round
+def _counted(fork: Fork, steady: SteadyState, calm: bool) -> dict[Place, Counted]:
+    """Empty if none of its steps count."""
+    found = stretches(fork.laps, steady)
+    if not calm and not any(is_crowded for _, is_crowded in found):
+        return _counted(fork, steady, True)
+    kept = np.array([stretch for stretch, is_crowded in found if not (calm and is_crowded)])
+    if not len(kept):
+        return {}
+    steps, cells = kept[:, 1] - kept[:, 0], {}
+    for sample in fork.samples:
+        spent = np.diff(clock(sample.turns, kept)).ravel()
+        seconds = float(spent.sum() / steps.sum())
+        parts = (spent / steps / seconds).tolist()
+        if figures := [turn.figure for turn in sample.turns if turn.figure and not turn.is_warm_up]:
+            seconds = fmean(figures)
+            parts = [figure / seconds for figure in figures]
+        cells[sample.build, sample.case] = Counted(int(steps.sum()), seconds, tuple(parts))
+    return cells

@@ -1,0 +1,68 @@
+"""Which of a process's steps count, and what they took."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from torchmatrix.method.parameters import CROWDED_WAIT
+from torchmatrix.model.run import TurnRecord
+
+Lap = Sequence[TurnRecord]  # one turn of each build, all over the same steps
+Stretch = tuple[int, int]  # from and to, in a count of a process's recorded steps
+
+
+@dataclass(frozen=True)
+class SteadyState:
+    """Which steps stand for a case, in every build."""
+
+    warm_up: int = 0  # the last step that does not
+    cycle: int = 0  # where some steps do extra work, they count only in multiples of this
+    rewarming: int = 0  # steps at the start of a turn, which the other builds' turns have slowed
+
+
+def has_waited(turn: TurnRecord) -> bool:
+    return turn.waited > CROWDED_WAIT * turn.seconds
+
+
+def crowded(laps: Sequence[Lap]) -> list[bool]:
+    """The laps in which another program took the cores. A turn's length is no evidence of that.
+
+    A build also waits for its own threads, so all must have waited while something else ran.
+    Beside such a lap one is enough, since a burst that begins or ends there hits only one.
+    """
+    hit = [any(turn.neighbours for turn in lap) and all(map(has_waited, lap)) for lap in laps]
+    if not any(hit):
+        return hit
+    return [
+        any(hit[max(index - 1, 0) : index + 2]) and any(map(has_waited, lap))
+        for index, lap in enumerate(laps)
+    ]
+
+
+def stretches(laps: Sequence[Lap], steady: SteadyState) -> list[tuple[Stretch, bool]]:
+    """The steps that stand for the steady state, by turn or by cycle, and if each was crowded."""
+    edges = pairwise(accumulate((lap[0].steps for lap in laps), initial=0))
+    timed = [
+        (start, end, is_crowded)
+        for lap, (start, end), is_crowded in zip(laps, edges, crowded(laps), strict=True)
+        if not lap[0].is_warm_up and lap[0].first > steady.warm_up
+    ]
+    if not (steady.cycle and timed):
+        rewarmed = ((start + steady.rewarming, end, flag) for start, end, flag in timed)
+        return [((start, end), flag) for start, end, flag in rewarmed if start < end]
+    cycles = pairwise(range(timed[0][0], timed[-1][1] + 1, steady.cycle))
+    busy = [(start, end) for start, end, is_crowded in timed if is_crowded]
+    return [((a, b), any(start < b and a < end for start, end in busy)) for a, b in cycles]
+
+
+def clock(turns: Sequence[TurnRecord], counts: ArrayLike) -> NDArray[np.float64]:
+    """The seconds that a process had spent after each of these counts of recorded steps."""
+    edges, nanoseconds = [0], [0]
+    for turn in turns:
+        start, batches = edges[-1], len(turn.nanoseconds)
+        edges += [start + turn.steps * (index + 1) // batches for index in range(batches)]
+        nanoseconds += turn.nanoseconds
+    return np.asarray(np.interp(np.asarray(counts), edges, np.cumsum(nanoseconds) / 1e9))
