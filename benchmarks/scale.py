@@ -15,7 +15,17 @@ from pathlib import Path
 from product import COMMAND
 
 from torchmatrix.model.protocol import Fingerprint
-from torchmatrix.model.run import BuildRecord, CaseRecord, Host, Plan, Round, Run, Sample, Work
+from torchmatrix.model.run import (
+    BuildRecord,
+    CaseRecord,
+    Host,
+    Plan,
+    Round,
+    Run,
+    Sample,
+    TurnRecord,
+    Work,
+)
 from torchmatrix.store.runs import save_round, save_run
 
 BUILDS, CASES, ROUNDS, TURNS = 20, 200, 64, 20
@@ -48,9 +58,14 @@ def rounds(run: Run, count: int, turns: int) -> Iterator[Round]:
         samples = []
         for (build, case), level in truth.items():
             seconds = math.exp(level + rng.gauss(0, 0.03))
-            times = tuple(round(seconds * each, 8) for each in rng.choice(jitter))
-            kept = latencies if number <= 12 else {}  # as a real run keeps them
-            samples.append(Sample(build, case, times, 5, 0.01, 0, 3 << 27, None, kept, Work(8)))
+            taken = tuple(
+                TurnRecord(2 + 5 * index, 5, (round(1e9 * seconds * each),) * 5)
+                for index, each in enumerate(rng.choice(jitter))
+            )
+            fork = len(samples) // len(run.builds)
+            samples.append(
+                Sample(build, case, taken, 0.01, fork, latencies=latencies, work=Work(8))
+            )
         yield Round(number, 100.0, tuple(samples))
 
 
@@ -58,7 +73,7 @@ def write(folder: Path, cases: int) -> None:
     run = made_up(BUILDS, cases)
     save_run(folder, replace(run, rounds=()))
     for finished in rounds(run, ROUNDS, TURNS):
-        save_round(folder, finished, run)
+        save_round(folder, finished)
 
 
 def measure(cases: int) -> tuple[float, float]:

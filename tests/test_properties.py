@@ -8,7 +8,7 @@ from pathlib import Path
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from support.runs import empty_run, saved
+from support.runs import empty_run, saved, turns_of
 from torchmatrix.engines.docker.dockerfile import settings_dockerfile
 from torchmatrix.engines.pipe import STDERR, STDOUT, Streams
 from torchmatrix.matrix.cases import expand, is_selected, shard_of
@@ -106,7 +106,7 @@ def test_raw_pieces_cross_the_pipe_whole_whatever_they_hold(batches, size):
     st.dictionaries(st.integers(0, 3000), st.integers(1, 9)),
 )
 def test_any_run_comes_back_as_it_was_stored(text, turns, latencies):
-    sample = Sample(text, text, tuple(turns), 1, turns[0], latencies=latencies)
+    sample = Sample(text, text, turns_of(turns), turns[0], latencies=latencies)
     finished = Round(1, 1.0, (sample,), (Outcome(text, text, "error", text, text),))
     run = replace(empty_run([text], [text]), rounds=(finished,))
     assert load_run(saved(run, Path("run"))) == run

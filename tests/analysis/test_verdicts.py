@@ -6,11 +6,15 @@ import pytest
 from scipy import stats
 
 from support.runs import empty_run, simulated, with_first_round, with_round
-from torchmatrix.analysis.intervals import estimate
-from torchmatrix.analysis.verdicts import analyse, open_cases
-from torchmatrix.model.run import Agreement, Outcome, todays_plan
+from torchmatrix.analysis.advice import advice
+from torchmatrix.analysis.questions import open_cases
+from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.method.estimate import estimate
+from torchmatrix.method.parameters import LOOKS
+from torchmatrix.method.stopping import spent
+from torchmatrix.model.run import Agreement, Gate, Outcome
 
-CLOSING_ERROR = 0.05 * 0.85 / 2 * 0.5 * 0.8  # for speed, for cells, at the end, before a resume
+CLOSING_ERROR = 0.05 * 0.85 * 0.5 * 0.8  # for speed, at the end, before a resume
 
 
 def verdicts(run):
@@ -25,7 +29,7 @@ def test_each_verdict_follows_from_its_interval():
 
 def test_the_interval_is_a_t_interval_over_rounds_at_its_share_of_the_error():
     times = iter([1.0, 1.1, 1.0, 1.3, 1.0, 1.2, 1.0, 1.15, 1.0, 1.25])
-    run = empty_run(["base", "other"])
+    run = replace(empty_run(["base", "other"]), ended="budget")
     for _ in range(5):
         run = with_round(run, lambda *_: next(times))
     [found] = analyse(run).comparisons
@@ -38,7 +42,7 @@ def test_the_interval_is_a_t_interval_over_rounds_at_its_share_of_the_error():
 
 
 def test_one_slow_round_lengthens_the_interval_on_its_side_alone():
-    run = empty_run(["base", "moody"])
+    run = replace(empty_run(["base", "moody"]), ended="budget")
     for number in range(20):
         run = with_round(run, lambda build, _, n=number: 1.5 if (build, n) == ("moody", 7) else 1)
     [found] = analyse(run).comparisons
@@ -49,7 +53,7 @@ def test_one_slow_round_lengthens_the_interval_on_its_side_alone():
 
 
 def test_before_the_first_look_everything_is_unsure():
-    [found] = analyse(simulated({"base": 1, "quick": 0.1}, rounds=4)).comparisons
+    [found] = analyse(simulated({"base": 1, "quick": 0.1}, rounds=3)).comparisons
     assert (found.verdict, found.low, found.more_rounds) == ("unsure", None, 1)
 
 
@@ -67,7 +71,7 @@ def test_a_run_that_is_resumed_for_its_most_rounds_is_decided_wherever_the_gap_l
             run = with_round(run, lambda build, _, time=time: time if build == "other" else 1)
         return run
 
-    run = extended(empty_run(["base", "other"]), 8, 0.025)
+    run = extended(replace(empty_run(["base", "other"]), ended="budget"), 8, 0.025)
     [found] = analyse(run).comparisons
     assert found.verdict == "unsure"
     assert found.more_rounds <= found.most_rounds < 40
@@ -76,7 +80,8 @@ def test_a_run_that_is_resumed_for_its_most_rounds_is_decided_wherever_the_gap_l
 
 
 @pytest.mark.parametrize(
-    ("time", "verdict", "rounds"), [(1, "same", 32), (1.2, "slower", 32), (2, "slower", 12)]
+    ("time", "verdict", "rounds"),
+    [(1, "same", 32), (1.1, "slower", 32), (1.35, "slower", 12), (3, "slower", 4)],
 )
 def test_spare_budget_confirms_a_close_verdict_and_not_a_clear_one(time, verdict, rounds):
     run = simulated({"base": 1, "other": time}, noise=0, rounds=100)
@@ -84,8 +89,11 @@ def test_spare_budget_confirms_a_close_verdict_and_not_a_clear_one(time, verdict
 
 
 def test_a_decided_case_retires_and_a_noisy_one_goes_on():
-    run, rng = empty_run(["base", "other"], ["calm", "noisy"]), random.Random(0)
-    for _ in range(12):
+    run, rng = (
+        empty_run(["base", "other"], ["calm", "noisy"], question="cells", confirms=False),
+        random.Random(0),
+    )
+    for _ in range(4):
         assert open_cases(run) == ["calm", "noisy"]
         run = with_round(run, lambda _, case: 1 + rng.random() * (case == "noisy"))
     assert open_cases(run) == ["noisy"]
@@ -114,7 +122,7 @@ def test_a_late_failure_takes_away_the_cell_and_a_failed_baseline_is_not_replace
 
 def test_cases_that_share_their_luck_do_not_narrow_the_overall_interval():
     ratios = {number: random.Random(number).gauss(0, 1) for number in range(8)}
-    alone, shared = estimate([ratios]), estimate([ratios] * 4)
+    alone, shared = estimate(ratios), estimate(*[ratios] * 4)
     assert (shared.error, shared.freedom) == pytest.approx((alone.error, 7))
 
 
@@ -132,48 +140,66 @@ def test_a_machine_that_changes_speed_under_every_build_is_no_mode_of_theirs():
     assert not any(cell.timing.two_modes for cell in analyse(run).cells)
 
 
-def test_in_a_run_of_the_earlier_method_stalls_are_reported_beside_the_median():
-    run = simulated({"base": 1, "stalling": 1, "twin": 1}, noise=0)
-    run = replace(run, plan=replace(run.plan, method="median turn"))
-
-    def stalled(sample):
-        return replace(sample, turns=(1, 1, 1, 1, 6 if sample.build == "stalling" else 1))
-
-    rounds = tuple(replace(r, samples=tuple(map(stalled, r.samples))) for r in run.rounds)
-    stalling, twin = analyse(replace(run, rounds=rounds)).comparisons
-    assert (stalling.speedup, stalling.with_stalls) == pytest.approx((1, 0.5))
-    assert twin.with_stalls is None
+def test_the_looks_and_all_the_closing_analyses_spend_no_more_than_the_error():
+    run = replace(simulated({"base": 1, "slow": 1}, rounds=5), ended="budget")
+    closings = (spent(replace(run, resumed=count), 1, 5).now for count in range(1000))
+    assert 0.999 < len(LOOKS) * spent(run, 1).now + sum(closings) <= 1
 
 
-@pytest.mark.parametrize(
-    ("times", "still_open"),
-    [
-        ({"base": 1, "slow": 2}, False),
-        ({"base": 1, "near": 1.3}, True),
-        ({"base": 1, "slow": 2, "twin": 1}, True),
-        ({"base": 1}, True),
-    ],
-)
-def test_only_a_case_whose_gaps_are_all_clear_stops_at_an_early_look(times, still_open):
-    run = simulated(times, noise=0.005, rounds=5)
-    early = replace(run, ended="interrupted", plan=todays_plan(150, 0))
-    assert bool(open_cases(early)) == still_open
+def alternating(rounds, time=1.0, sd=0.02, **plan):
+    run = empty_run(["base", "other"], **plan)
+    for number in range(rounds):
+        own = time * math.exp(sd * (-1) ** number)
+        run = with_round(run, lambda build, _, own=own: own if build == "other" else 1)
+    return run
 
 
-def test_the_looks_and_the_closing_analyses_spend_no_more_than_the_error():
-    plan = todays_plan(1, 0)
-    assert plan.look_share * (len(plan.looks) + 1) + plan.closing_share == pytest.approx(1)
-    run = replace(simulated({"base": 1, "slow": 2}, rounds=5), ended="settled", plan=plan)
-    [at_a_look] = analyse(run).comparisons
-    [at_the_end] = analyse(replace(run, ended="budget")).comparisons
-    assert at_a_look.low < at_the_end.low < at_the_end.high < at_a_look.high
+def test_an_interrupted_runs_interval_narrows_with_every_round():
+    runs = (replace(alternating(count), ended="interrupted") for count in range(4, 34))
+    widths = [(found := analyse(run).comparisons[0]).high / found.low for run in runs]
+    assert widths == sorted(widths, reverse=True)
+
+
+@pytest.mark.parametrize("sd", [0.01, 0.03])
+def test_a_gap_within_the_margin_is_never_a_reason_to_avoid_a_build(sd):
+    run = replace(alternating(16, 1.03, sd), ended="budget")
+    assert verdicts(run) == {"other": "same" if sd < 0.02 else "slower"}
+    [found] = advice(run, analyse(run))
+    assert (found.use[0], found.avoid, found.more_time) == ("base", (), None)
+
+
+def test_a_choice_that_loses_little_ends_the_run_and_advises_no_more():
+    run = alternating(32, 1.025, 0.05)
+    assert verdicts(run) == {"other": "unsure"}
+    assert open_cases(run) == []
+    [found] = advice(run, analyse(run))
+    assert (found.use, found.more_time) == (("base",), None)
+    assert found.most_lost < 0.05
+
+
+def test_a_precision_that_was_asked_for_goes_on_beyond_a_clear_choice():
+    assert open_cases(alternating(8, 3, 0.1)) == []
+    assert open_cases(alternating(8, 3, 0.1, precision=0.05)) == ["case"]
+
+
+@pytest.mark.parametrize(("time", "is_open"), [(1.03, False), (1.12, True), (1.2, False)])
+def test_the_gate_goes_on_until_the_side_of_its_threshold_is_known(time, is_open):
+    assert bool(open_cases(alternating(32, time, 0.05, question="gate", gate=Gate()))) == is_open
+
+
+def test_a_run_gives_up_where_no_run_is_long_enough_and_says_what_it_resolves():
+    run = alternating(18, sd=0.4)
+    assert open_cases(run) == []
+    [found] = advice(run, analyse(run))
+    assert found.more_time.resolution > 0.05
+    assert open_cases(replace(run, resumed=1)) == ["case"]
 
 
 @pytest.mark.parametrize("builds", [2, 3, 6])
 def test_a_lone_cases_intervals_are_its_overall_ones_and_share_the_error_once(builds):
     run = simulated(dict.fromkeys("abcdef"[:builds], 1), rounds=6)
-    analysis = analyse(replace(run, ended="budget", plan=todays_plan(150, 0)))
+    analysis = analyse(replace(run, ended="budget"))
     cell, overall = analysis.comparisons[0], analysis.standings[0].overall[0]
     assert (cell.low, cell.high) == (overall.low, overall.high)
     t = math.log(cell.high / cell.low) / 2 / (cell.noise / math.sqrt(6))
-    assert 2 * stats.t.sf(t, 5) == pytest.approx(2 * CLOSING_ERROR / math.comb(builds, 2))
+    assert 2 * stats.t.sf(t, 5) == pytest.approx(CLOSING_ERROR / math.comb(builds, 2))

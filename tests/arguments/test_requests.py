@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from torchmatrix.arguments.stored import is_same_request, restored, to_stored
+from torchmatrix.arguments.stored import restored, to_stored
 from torchmatrix.cli import parse_command
 from torchmatrix.commands.bench.request import BenchRequest
-from torchmatrix.model.errors import InputError
+from torchmatrix.store.migrations import migrated
 
 
 def request_of(*words):
@@ -46,8 +46,5 @@ def test_a_repository_is_stored_with_its_ssh_account_and_without_its_secret(give
 
 
 def test_a_user_that_the_first_release_masked_is_never_sent_as_stars():
-    assert restored(request_of(), {"repo": "https://***@h/r"}).repo == "https://h/r"
-    masked = {"repo": "ssh://***@h/r"}
-    with pytest.raises(InputError, match="give --repo again"):
-        restored(request_of(), masked)
-    assert is_same_request(masked, to_stored(restored(request_of("--repo=ssh://git@h/r"), masked)))
+    stored = migrated({"format": 1, "arguments": {"repo": "https://***@h/r"}})["arguments"]
+    assert restored(request_of(), stored).repo == "https://h/r"

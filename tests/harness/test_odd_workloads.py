@@ -5,7 +5,7 @@ import pytest
 
 from support.cli import COMMAND, Result, bench, marked_processes, wait_until, write
 
-CAP_DAC_OVERRIDE = 1 << 1  # lets the container's root read a mounted file of another owner
+OVER_OTHERS_FILES = 0b1010  # CAP_DAC_OVERRIDE and CAP_FOWNER
 
 ODD = """
     import os, signal, time, torch
@@ -81,7 +81,7 @@ def test_a_late_failure_of_the_baseline_takes_one_case_and_an_edit_changes_nothi
 
 @pytest.mark.parametrize("has_models", [False, True])
 def test_a_container_has_no_network_a_memory_limit_and_only_the_rights_that_mounts_need(
-    image, has_models
+    monkeypatch, image, has_models
 ):
     if has_models:
         Path("hf/hub").mkdir(parents=True)
@@ -100,8 +100,9 @@ def test_a_container_has_no_network_a_memory_limit_and_only_the_rights_that_moun
         """,
     )
     write("matrix.yaml", f"builds: {{a: {{source: existing, image: '{image}'}}}}")
+    monkeypatch.setenv("HOME", str(Path("no-home").absolute()))  # whose folders would be mounted
     outcome = bench("--workload", "look.py", status=1).cell("a")["outcome"]
-    capabilities = CAP_DAC_OVERRIDE if has_models else 0
+    capabilities = OVER_OTHERS_FILES if has_models else 0
     assert outcome["reason"] == f"ValueError: ([], [{capabilities}, 1], True)"
 
 

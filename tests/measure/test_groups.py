@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.runs import empty_run
-from torchmatrix.analysis.samples import Samples
+from support.runs import empty_run, sample
 from torchmatrix.measure.groups import MemoryBudget
-from torchmatrix.model.run import Round, Sample
+from torchmatrix.method.times import Times
+from torchmatrix.model.run import Round
 
 
 @given(st.integers(2, 30), st.integers(0, 40))
@@ -20,7 +20,8 @@ def test_each_build_is_in_one_group_that_fits_and_has_the_baseline(count, memory
 
 def test_a_machine_that_slows_between_groups_changes_no_ratio():
     times = [("base", 1, 0), ("a", 2, 0), ("base", 10, 1), ("b", 5, 1)]
-    samples = tuple(Sample(build, "case", (time,), 1, 1, group=n) for build, time, n in times)
-    found = Samples(replace(empty_run(["base", "a", "b"]), rounds=(Round(1, 1, samples),)))
-    ratios = [found.ratios(*pair, "case")[1] for pair in (("a", "base"), ("b", "base"), ("b", "a"))]
+    samples = tuple(sample(build, "case", [time], group=n, fork=n) for build, time, n in times)
+    found = Times(replace(empty_run(["base", "a", "b"]), rounds=(Round(1, 1, samples),)))
+    pairs = ("a", "base"), ("b", "base"), ("b", "a")
+    ratios = [found.ratios((build, "case"), (other, "case"))[1] for build, other in pairs]
     assert ratios == pytest.approx([-0.693, 0.693, 1.386], abs=1e-3)

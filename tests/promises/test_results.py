@@ -1,7 +1,8 @@
-"""What the release stored opens whole. The release itself makes the results, there and then."""
+"""What a release stored opens whole. The release itself makes the results, there and then."""
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,8 +12,19 @@ from support.cli import Result, called, conclusion, torchmatrix, write
 from support.release import losses
 from support.servers import served, wheel
 
-# Sentences for people, whose wording may improve.
-PROSE = (".answer", ".findings")
+# What today's method judges anew, and sentences for people. Their keys must stay.
+JUDGED = re.compile(
+    r"\.(answer|findings|format|method|recommendation|standings|checks|costs|gaps)"
+    r"|\.comparisons\[\d+\]\.(?!build|baseline|case)"
+    r"|.*\.timing\.(seconds|course|faults|first_call|own_memory|steady_gain|steps_seen|p\d\d)"
+)
+
+
+def keys_in(value):
+    """At any depth, but for those that are names of builds."""
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    own = {key for key in value if "-" not in key} if isinstance(value, dict) else set()
+    return own.union(*map(keys_in, inner))
 
 
 def rounds_in(folder):
@@ -34,15 +46,19 @@ def pair(stand_in):
 
 
 @pytest.mark.parametrize("name", ["example", "source-vs-binary"])
-def test_a_real_run_gives_every_key_and_value_that_it_gave(release, capsys, name):
+def test_a_real_run_gives_every_key_and_all_that_it_measured(release, capsys, name):
     old = release.folder / "results" / name
     shutil.copytree(old / "rounds", "run/rounds")
     shutil.copy(old / "run.json", "run")
     called(capsys, "report", "run")
     comparison = json.loads((old / "comparison.json").read_text())
     lost = losses(Result("run").comparison, comparison)
-    assert [place for place in lost if not place.startswith(PROSE)] == []
-    assert {"answer", "findings"} <= Result("run").comparison.keys()
+    assert [place for place in lost if not JUDGED.match(place)] == []
+    assert keys_in(comparison) <= keys_in(Result("run").comparison)
+    for ours, theirs in zip(
+        Result("run").comparison["comparisons"], comparison["comparisons"], strict=True
+    ):
+        assert ours["low"] < theirs["speedup"] < ours["high"]
     tables = [Path(folder, "comparison.csv").read_text().splitlines() for folder in ("run", old)]
     new_columns, old_columns = (next(csv.reader(lines)) for lines in tables)
     assert new_columns[: len(old_columns)] == old_columns
@@ -50,23 +66,17 @@ def test_a_real_run_gives_every_key_and_value_that_it_gave(release, capsys, name
     assert {path.name for path in old.iterdir()} <= {path.name for path in Path("run").iterdir()}
 
 
-def test_its_shards_resume_with_their_arguments_merge_and_enter_the_history(release, pair, capsys):
+def test_its_shards_merge_and_enter_the_history_and_are_not_resumed(release, pair, capsys):
     flags = "--workload=work.py", "--sweep=n=1,2", "--baseline=b", "--budget=0.1"
     for index in (1, 2):
         release.torchmatrix("bench", *flags, f"--shard={index}/2", f"--out=shards/{index}")
-    before, header = rounds_in("shards/1"), Result("shards/1").run
-
-    called(capsys, "bench", "--resume", "shards/1", "--budget", 0.1)
-    resumed = Result("shards/1")
-    assert before.items() < rounds_in("shards/1").items()
-    assert losses(resumed.run, header) == [".plan.budget"]
-    assert resumed.compared("a", "n=1")["rounds"] == 2
+    before = rounds_in("shards/1")
+    refusal = called(capsys, "bench", "--resume", "shards/1", status=2, stderr=True)
+    assert "start a new run; `report` still reads this one" in refusal
 
     called(capsys, "merge", "shards", "--out", "results/all")
-    merged = Result("results/all")
-    assert [found["rounds"] for found in merged.comparison["comparisons"]] == [2, 1]
-    last = json.loads(rounds_in("results/all")["0003.json"])
-    assert losses(last, json.loads(rounds_in("shards/2")["0001.json"])) == [".number"]
+    assert [found["rounds"] for found in Result("results/all").comparison["comparisons"]] == [1, 1]
+    assert rounds_in("shards/1") == before
     assert "work[device=cpu,n=2]" in called(capsys, "history")
 
 

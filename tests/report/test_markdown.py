@@ -9,11 +9,11 @@ from support.runs import empty_run, simulated, with_first_round
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.run import Outcome, Pressure
-from torchmatrix.report.answer import answer
 from torchmatrix.report.figures import duration
 from torchmatrix.report.findings import findings
 from torchmatrix.report.markdown import markdown
 from torchmatrix.report.page import escape
+from torchmatrix.report.recommendation import answer
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

@@ -2,31 +2,54 @@ from types import SimpleNamespace
 
 import pytest
 
-from support.runs import empty_run
-from torchmatrix.model.run import Round, Sample
+from support.runs import empty_run, sample
+from torchmatrix.model.run import Round
 from torchmatrix.runner import measurement
+
+
+@pytest.fixture
+def measured(monkeypatch, tmp_path):
+    def measured(round_seconds, **how):
+        now = [0.0]
+        monkeypatch.setattr(measurement, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
+        def measure(schedule):
+            now[0] += round_seconds
+            samples = sample("a", "case", [0.001] * 2), sample("b", "case", [0.004] * 2)
+            return Round(schedule.number, round_seconds, samples, phases={"import": round_seconds})
+
+        rounds = SimpleNamespace(measure=measure)
+        taken = measurement.Measurement(empty_run(["a", "b"]), rounds, tmp_path)
+        taken.add_rounds(100, lambda _: ["case"], **how)
+        return taken.run
+
+    return measured
 
 
 @pytest.mark.parametrize(
     ("round_seconds", "may_stretch", "rounds", "said"),
     [
-        pytest.param(30, False, 3, "--budget 210 would", id="a budget that was asked for holds"),
-        pytest.param(900, True, 5, "about 60:00 more", id="the default goes on to a verdict"),
-        pytest.param(14, True, 7, "Round 7", id="and not beyond it"),
+        pytest.param(30, False, 3, "which this budget lacks", id="a budget that was given holds"),
+        pytest.param(900, True, 4, "about 45:0", id="the default goes on to a verdict"),
+        pytest.param(13, True, 7, "Round 7", id="and not beyond it"),
     ],
 )
 def test_a_run_stretches_only_to_a_first_verdict(
-    monkeypatch, tmp_path, capsys, round_seconds, may_stretch, rounds, said
+    measured, capsys, round_seconds, may_stretch, rounds, said
 ):
-    now = [0.0]
-    monkeypatch.setattr(measurement, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    monkeypatch.setattr(measurement, "pace", lambda *_: (6, round_seconds))
-
-    def measure(number, _cases, turns):
-        now[0] += round_seconds
-        return Round(number, round_seconds, (Sample("a", "case", (0.1,) * turns, 1, 0.1),))
-
-    taken = measurement.Measurement(empty_run(["a"]), SimpleNamespace(measure=measure), tmp_path)
-    taken.add_rounds(100, lambda _: ["case"], may_stretch=may_stretch)
-    assert len(taken.run.rounds) == rounds
+    assert len(measured(round_seconds, may_stretch=may_stretch).rounds) == rounds
     assert said in capsys.readouterr().err
+
+
+def test_the_first_round_shows_its_estimate_and_marks_it_as_running(measured, capsys):
+    measured(30)
+    assert capsys.readouterr().err.splitlines()[0].endswith("Speedup so far: b 0.25×")
+
+
+def test_a_terminal_gets_a_table_that_is_redrawn(measured, capsys, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    measured(30)
+    drawn = capsys.readouterr().err
+    assert "So far" in drawn and "4.00 ms" in drawn
+    assert "\x1b[1A" in drawn, "the cursor goes up, over the last table"

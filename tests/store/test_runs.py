@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -81,14 +82,45 @@ def test_the_answer_and_the_data_come_even_where_the_charts_cannot(saved, own_ca
     assert ".svg" not in result.markdown and Path("run/report.html").exists()
 
 
-@pytest.mark.parametrize("number", [1, 2])
+def assert_has_the_turns_of(new, old):
+    """Leaves in `old` only what a migration must not change."""
+
+    def seconds(sample):
+        return [sum(turn["nanoseconds"]) / 1e9 / turn["steps"] for turn in sample["turns"]]
+
+    timed = [*old.get("samples", ()), *old.pop("traces", ())]
+    for ours, theirs in zip(new.get("samples", ()), timed, strict=True):
+        assert seconds(ours) == pytest.approx(theirs.pop("turns"), rel=1e-6)
+        assert [turn["first"] for turn in ours["turns"]] == theirs.get("starts", ANY)
+        for key in (
+            "steps",
+            "starts",
+            "faults",
+            "growth",
+            "slow_steps",
+            "steady_saving",
+            "figures",
+        ):
+            theirs.pop(key, None)
+    new["samples"] = new.get("samples", [])[: len(old.get("samples", ()))]
+    for key in ("format", "notes"):
+        old.pop(key, None)
+    if "plan" in old:  # the rest were constants of its method
+        old["plan"] = {key: value for key, value in old["plan"].items() if key in new["plan"]}
+
+
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_the_real_sample_of_each_format_opens_whole(number):
     folder = Path(__file__).with_name(f"format-{number}")
     run = load_run(folder)
     runs.saved(run, RUN)
+    assert load_run(RUN) == run
     for file in (folder / "run.json", *folder.glob("rounds/*.json")):
         again = json.loads((RUN / file.relative_to(folder)).read_text())
-        assert losses(again, json.loads(file.read_text())) == []
+        stored = json.loads(file.read_text())
+        if number < 3:
+            assert_has_the_turns_of(again, stored)
+        assert losses(again, stored) == []
     assert analyse(run).comparisons
     assert load_variation(folder) != Variation()
     assert load_bisection(folder).steps

@@ -5,9 +5,18 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
-from torchmatrix.analysis.verdicts import open_cases
+from torchmatrix.analysis.questions import open_cases
 from torchmatrix.model.protocol import Fingerprint
-from torchmatrix.model.run import BuildRecord, CaseRecord, Host, Plan, Round, Run, Sample
+from torchmatrix.model.run import (
+    BuildRecord,
+    CaseRecord,
+    Host,
+    Plan,
+    Round,
+    Run,
+    Sample,
+    TurnRecord,
+)
 from torchmatrix.store.runs import save_round, save_run
 
 
@@ -27,11 +36,20 @@ def empty_run(builds, cases=("case",), **plan):
     )
 
 
+def turns_of(times, first=2):
+    """Of one step each, which took these seconds."""
+    return tuple(TurnRecord(first + n, 1, (round(1e9 * each),)) for n, each in enumerate(times))
+
+
+def sample(build, case, times, **more):
+    return Sample(build, case, turns_of(times), **{"first_call": 0.01, **more})
+
+
 def with_round(run, seconds, cases=None):
     """`seconds(build, case)` is a step's time in this round."""
     samples = tuple(
-        Sample(build.name, case, (seconds(build.name, case),) * 2, 1, 0.01)
-        for case in cases or [case.name for case in run.cases]
+        sample(build.name, case, [seconds(build.name, case)] * 2, fork=fork)
+        for fork, case in enumerate(cases or [case.name for case in run.cases])
         for build in run.builds
     )
     return replace(run, rounds=(*run.rounds, Round(len(run.rounds) + 1, 1.0, samples)))
@@ -46,7 +64,7 @@ def simulated(times, noise=0.01, cases=("case",), rounds=14, seed=0):
 
     while len(run.rounds) < rounds and (wanted := open_cases(run)):
         run = with_round(run, seconds, wanted)
-    return run
+    return replace(run, ended="budget" if wanted else "settled")
 
 
 def with_first_round(run, **changes):
@@ -56,7 +74,7 @@ def with_first_round(run, **changes):
 def saved(run, folder):
     save_run(Path(folder), run)
     for finished in run.rounds:
-        save_round(Path(folder), finished, run)
+        save_round(Path(folder), finished)
     return Path(folder)
 
 

@@ -72,7 +72,8 @@ class ScriptedPipe:
         return protocol.Opened({})
 
     def on_turn(self, request):
-        return protocol.Timed(self.seconds(self.env, self.options), 0, 0, {}, 1 << 20, None)
+        nanoseconds = round(1e9 * self.seconds(self.env, self.options))
+        return protocol.Timed([nanoseconds] * request.steps, 0, 0, 1 << 20, None)
 
     def on_checkstep(self, request):
         digest = base64.b64encode(struct.pack("f", self.output(self.env, self.options))).decode()

@@ -23,7 +23,7 @@ RETAKES = 2  # tries at the turns that were crowded
 # The steady state
 
 LONG_SHARE = 0.1  # of the budget, for one long process of each cell
-LONG_TURNS, LONG_STEPS = 100, 1000  # it takes both, where they fit
+LONG_TURNS, LONG_STEPS = 100, 500  # it takes the time of both, where that fits
 BUILT_IN_TURNS = 24  # our own workloads do the same at every step, so only their start is watched
 LONGER = 1.5  # a further long process must see this many times as far to be worth its time
 LEAST_TURNS_SEEN = 8  # from which a change of speed can be told
@@ -36,6 +36,7 @@ OWN_CHANGE = math.log(1.5)  # in a build's own time, which drifts by tens of per
 NOTABLE_START = math.log(1.3)  # from which a start at another speed is reported
 EXTRA_WORK = 0.02  # of all the time, in steps that take over twice as long as usual
 LARGE_EVENT = 0.25  # of the largest. Smaller ones that come more often are in every round anyway.
+LARGE_STALL = 1 / 3  # of a turn. Irregular work in smaller parts, if it matters, is too.
 PERIOD_SLACK = 1.2  # by which the gaps of periodic work may differ
 
 # The schedule

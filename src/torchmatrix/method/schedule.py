@@ -96,14 +96,18 @@ def long_steps_due(times: Times, case: CaseRecord) -> int:
     )
     suspected = [course_in(place, each[0]) for place, each in forks.items() if each]
 
-    compiles = any(times.samples(place)[-1].compiling for place in cells)
-    wanted = max(p.LONG_TURNS * turn, p.LONG_STEPS)
-    if case.kind == "built-in" and not compiles:
-        wanted = p.BUILT_IN_TURNS * turn
-    if any(c.settled > first / 2 or (c.cycle and not c.period) for c in suspected):
+    is_uniform = case.kind == "built-in" and not any(
+        times.samples(at)[-1].compiling for at in cells
+    )
+    step = fmean(task.step_seconds)
+    turns = p.BUILT_IN_TURNS if is_uniform else p.LONG_TURNS
+    wanted = turns * max(min(turn, task.turn_seconds / step), 1)
+    wanted = wanted if is_uniform else max(wanted, p.LONG_STEPS)
+    # What changed late, or has not shown its period yet, needs a longer look.
+    if any(c.settled > first / 2 or (c.cycle and not c.period) for c in map(times.course, cells)):
         wanted = max(wanted, 2 * first)
     all_cells = sum(each.device in build.devices for each in run.cases for build in run.builds)
-    affordable = p.LONG_SHARE * run.plan.budget / all_cells / fmean(task.step_seconds)
+    affordable = p.LONG_SHARE * run.plan.budget / all_cells / step
     wanted = int(min(wanted, affordable, task.life or math.inf))
     if wanted >= max(p.LONGER * first, p.LEAST_TURNS_SEEN * turn):
         return wanted

@@ -155,6 +155,8 @@ def _extra_work(curves: Sequence[_Curve], start: int, edges: Array) -> tuple[int
     if tail > max([edges[events[0]], *gaps]):
         return _extra_work(curves, int(events[-1]), edges)
     turn = edges[-1] / curves[0].turns
+    if extra[extra * edges[1] > max(p.LARGE_STALL * turn, 1)].sum() < p.CHANGE * len(extra):
+        return start, 0, False
     return start, max(round(edges[-1] - edges[start] - 2 * p.WARM_UP_TURNS * turn), 1), False
 
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 
@@ -41,10 +41,7 @@ class Times:
         self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
         self._baselines = {case.name: run.baselines[case.device] for case in run.cases}
         self._processes: dict[str, dict[str, list[Process]]] = defaultdict(dict)  # by case, build
-        self._forks: dict[tuple[str, int], int] = {}  # of one import, by case and round
         for finished in run.rounds:
-            counts = Counter((s.case, s.build, s.group) for s in finished.samples if s.is_timed)
-            self._forks |= {(key[0], finished.number): count for key, count in counts.items()}
             for fork in finished.forks:
                 for sample in fork.samples:
                     # A cell that failed in any round has no figures: the rest would flatter it.
@@ -131,17 +128,26 @@ class Times:
             }
         return self._seconds[place]
 
-    def totals(self, place: Place) -> dict[int, float]:
-        """A step's time in each round, weighted by the forks that the round had."""
-        return {n: self._forks[place[1], n] * each for n, each in self.seconds(place).items()}
-
     def mean_seconds(self, place: Place) -> float:
-        totals = self.totals(place)
-        return sum(totals.values()) / sum(self._forks[place[1], number] for number in totals)
+        seconds, weights = self.seconds(place), self._weights(place)
+        return sum(seconds[n] * weights[n] for n in seconds) / sum(weights[n] for n in seconds)
 
     def ratios(self, place: Place, other: Place) -> Ratios:
         """Their mean is the log of the speedup of `place`."""
-        return ratios_of_totals(self.totals(place), self.totals(other))
+        weights = self._weights(place)
+        ours, theirs = (
+            {n: each * weights[n] for n, each in self.seconds(side).items() if n in weights}
+            for side in (place, other)
+        )
+        return ratios_of_totals(ours, theirs)
+
+    def _weights(self, place: Place) -> dict[int, float]:
+        """A round counts by its steps, but no more than the median one: it is only one import."""
+        steps = Counter[int]()
+        for process, counted in self.counted(place):
+            steps[process.round] += counted.steps
+        usual = median(steps.values()) if steps else 0
+        return {number: min(count / usual, 1) for number, count in steps.items()}
 
     def last_round(self, case: str) -> int:
         return max((each[-1].round for each in self._processes[case].values()), default=0)

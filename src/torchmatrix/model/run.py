@@ -193,10 +193,6 @@ class Sample:
         """Whether torch.compile had the work of an earlier process to draw on."""
         return bool(self.compiling and not self.compiling.is_cold)
 
-    @property
-    def is_timed(self) -> bool:
-        return not self.turns[-1].is_warm_up
-
     @cached_property
     def last(self) -> int:
         return self.turns[-1].last

@@ -15,6 +15,7 @@ from torchmatrix.model.comparison import decided
 from torchmatrix.model.run import Plan, Round, Run
 from torchmatrix.report.figures import plural
 from torchmatrix.report.progress import line_so_far, table_so_far
+from torchmatrix.report.recommendation import answer
 from torchmatrix.store.runs import save_round, save_run
 from torchmatrix.system import console
 
@@ -52,6 +53,9 @@ class Measurement:
             limit = f"up to about {console.clock(budget)}"
         console.say(f"Timing {plural(len(self.run.cases), 'case')} for {limit}.")
         self.add_rounds(seconds, wanted, may_stretch=may_stretch)
+        analysis = analyse(self.run)
+        if self.run.plan.question == "choice" and decided(analysis.comparisons):
+            console.say(f"{answer(self.run, analysis)} Now looking for the cause of the gap.")
         self.profile(seconds * _PROFILE_SHARE, _PROFILE_TURNS)
 
     def add_round(self, schedule: Schedule) -> Round:

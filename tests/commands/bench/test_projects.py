@@ -124,7 +124,8 @@ def test_data_is_found_beside_the_file_and_where_it_was_named(stand_in, monkeypa
 
 
 def test_a_local_workload_trusts_the_hosts_own_certificates(stand_in):
-    write("company.pem", f"# company\n{Path(certifi.where()).read_text()}")
+    first, end, _ = Path(certifi.where()).read_text().partition("-----END CERTIFICATE-----")
+    write("company.pem", first + end)
     write(
         "w.py",
         """
@@ -132,7 +133,7 @@ def test_a_local_workload_trusts_the_hosts_own_certificates(stand_in):
 
         def setup(device):
             files = ssl.get_default_verify_paths().cafile, os.environ["REQUESTS_CA_BUNDLE"]
-            assert all("# company" in open(file).read() for file in files)
+            assert all(open(file).read().count("BEGIN") == 1 for file in files)
             return int
         """,
     )

@@ -1,11 +1,8 @@
 """Real PyTorch on workloads that a median, a tuned allocator or a short process would misjudge."""
 
-from pathlib import Path
-
 import pytest
 
 from support.cli import Result, bench, called, torchmatrix, write
-from torchmatrix.store.runs import load_run
 
 PLANTED = """
     import asyncio, concurrent.futures, itertools, os, time, torch
@@ -98,17 +95,15 @@ def test_a_fresh_buffer_costs_what_it_does_as_shipped_and_the_cure_is_named(plan
     assert b["faults"] > 10 * (a["faults"] + 1)
     assert result.compared("b")["speedup"] < 0.9
     assert b["peak_memory"] == pytest.approx(a["peak_memory"], rel=0.1)
-    assert b["steady_gain"] and not a["steady_gain"]
+    assert "Page faults slow b on" in result.printed
     assert "set MALLOC_MMAP_MAX_=0 and MALLOC_TRIM_THRESHOLD_=" in " ".join(result.printed.split())
 
 
-def test_the_steady_allocator_is_not_tried_where_its_variables_are_set(quick):
+def test_the_steady_allocator_is_not_advised_where_its_variables_are_set(quick):
     steady = "MALLOC_MMAP_MAX_: 0, MALLOC_TRIM_THRESHOLD_: 17179869184"
     write("w.py", "import mmap\ndef setup(device): return lambda: mmap.mmap(-1, 9999).write(b'x')")
     write("matrix.yaml", f"builds: {{a: {{{quick}}}, b: {{{quick}, env: {{{steady}}}}}}}")
-    bench("--workload", "w.py")
-    samples = load_run(Path("run")).rounds[0].samples
-    assert {s.build: s.steady_saving is not None for s in samples} == {"a": True, "b": False}
+    assert "Page faults slow a on w[device=cpu]. " in bench("--workload", "w.py").markdown
 
 
 def test_a_check_that_crashes_fails_its_cell(planted):

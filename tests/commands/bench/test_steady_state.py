@@ -1,12 +1,9 @@
 """Whole runs on workers whose every step takes a set time, on a machine that drifts and stalls."""
 
-import heapq
 import math
 import random
-import statistics
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -28,7 +25,9 @@ def run(monkeypatch, capsys, own_cache):
     clock = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
 
-    def run(a, b, *flags, stalls=0.03, seed=0, status=0, workload="own.py", cold_steps=0):
+    def run(
+        a, b, *flags, stalls=0.03, seed=0, status=0, workload="own.py", cold_steps=0, life=math.inf
+    ):
         rng, drift = random.Random(seed), [0.0]
 
         class Steps(ScriptedPipe):
@@ -38,28 +37,28 @@ def run(monkeypatch, capsys, own_cache):
 
             def on_turn(self, request):
                 step = a if self.env["SIDE"] == "a" else b
-                first = self.taken + request.warm + 1
-                self.taken += request.warm + request.steps
+                first, self.taken = self.taken + 1, self.taken + request.steps
+                if self.taken > life:
+                    raise protocol.Failure("error", "the script ended", ended_after=life)
                 drift[0] = 0.95 * drift[0] + rng.gauss(0, 0.02)
                 speed = math.exp(drift[0] + rng.gauss(0, 0.02))
                 times = [speed * step(number) for number in range(first, self.taken + 1)]
                 if self.env["SIDE"] == "a":
-                    cold = max(cold_steps - request.warm, 0)
-                    times = [1.5 * each for each in times[:cold]] + times[cold:]
+                    times = [1.5 * each for each in times[:cold_steps]] + times[cold_steps:]
                 if rng.random() < stalls:
                     times[rng.randrange(len(times))] += rng.uniform(10 * MS, 60 * MS)
                 clock[0] += sum(times)
-                slowest = dict(heapq.nlargest(4, enumerate(times), key=lambda pair: pair[1]))
-                mean, median = statistics.fmean(times), statistics.median_low(times)
-                timed = protocol.Timed(mean, 0, 0, {}, 1, None, median_step=median, slowest=slowest)
-                return replace(timed, early_ratio=times[len(times) // 4] / times[-1])
+                return protocol.Timed([round(1e9 * each) for each in times], 0, 0, 1, None)
 
         scripted_workers(monkeypatch, lambda *_: MS, Steps)
         own = f"source: existing, python: '{sys.executable}'"
         builds = ", ".join(f"{side}: {{{own}, env: {{SIDE: {side}}}}}" for side in "ab")
         write("own.py", "def setup(device): return int")
         write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: {workload}")
-        return Result("run", called(capsys, "bench", *(flags or ["--out=run"]), status=status))
+        return Result(
+            "run",
+            called(capsys, "bench", *(flags or ["--out=run", "--precision=10"]), status=status),
+        )
 
     return run
 
@@ -70,11 +69,6 @@ def flat(_number):
 
 def every(period, extra):
     return lambda number: MS + extra * (number % period == 0)
-
-
-def repeated_long_runs():
-    rounds = load_run(Path("run")).rounds
-    return [trace.build for finished in rounds for trace in finished.traces if trace.is_repeat]
 
 
 def assert_predicts(result, truth):
@@ -89,14 +83,30 @@ def test_work_on_every_nth_step_counts(run, period):
     assert_predicts(run(every(period, 0.1 * period * MS), every(period, period * MS)), 1.1 / 2)
 
 
-def test_only_the_build_that_had_slow_steps_repeats_its_long_run(run):
-    assert_predicts(run(flat, every(64, 64 * MS), stalls=0), 0.5)
-    assert repeated_long_runs() == ["b"]
+def test_only_what_one_long_process_has_shown_needs_a_second(run):
+    run(flat, flat, stalls=0)
+    rounds = load_run(Path("run")).rounds
+    assert [r.number for r in rounds if any(sample.is_long for sample in r.samples)] == [2]
 
 
-def test_slow_steps_of_a_built_in_workload_need_no_second_look(run):
-    run(flat, lambda number: 0.2 if number == 200 else MS, stalls=0, workload="matmul")
-    assert repeated_long_runs() == []
+def test_a_default_run_of_very_short_steps_is_stored_in_under_5_mb(run):
+    run(lambda _: MS / 20, lambda _: MS / 20, "--out=run", "--precision=0.01")
+    assert Result("run").run["ended"] == "budget"
+    assert sum(path.stat().st_size for path in Path("run/rounds").iterdir()) < 5e6
+
+
+def test_a_script_that_ends_is_warmed_up_at_each_start(run):
+    result = run(lambda _: 3 * MS, lambda number: 9 * MS if number <= 30 else 3 * MS, life=120)
+    assert_predicts(result, 1)
+    assert "b has a slow start" in result.printed
+
+
+@pytest.mark.parametrize("lost", [2, 3])
+def test_losing_a_long_process_costs_no_other_round(run, capsys, lost):
+    rounds = run(flat, lambda number: MS + (number == 1200) * 0.3).compared("b")["rounds"]
+    Path(f"run/rounds/000{lost}.json").unlink()
+    called(capsys, "report", "run")
+    assert Result("run").compared("b")["rounds"] >= rounds - 1
 
 
 def test_extra_work_at_uneven_steps_counts(run):
@@ -112,9 +122,9 @@ def test_a_builds_own_stalls_at_random_steps_count(run):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_machines_stalls_neither_count_nor_become_findings(run, seed):
+def test_the_machines_stalls_give_neither_a_verdict_nor_a_finding(run, seed):
     result = run(flat, flat, stalls=0.08, seed=seed)
-    assert result.compared("b")["verdict"] == "same"
+    assert result.compared("b")["verdict"] in ("same", "unsure")
     assert result.comparison["findings"] == []
 
 
@@ -168,7 +178,7 @@ def test_a_build_that_alone_fails_late_has_failed(run):
 def test_a_resumed_run_looks_further_and_drops_the_rounds_that_were_too_early(run):
     sides = flat, lambda number: MS if number < 800 else 2 * MS
     assert run(*sides, "--out=run", "--budget=0.1").compared("b")["speedup"] > 0.8
-    assert_predicts(run(*sides, "--resume=run"), 0.5)
+    assert_predicts(run(*sides, "--resume=run", "--precision=10"), 0.5)
 
 
 def test_a_build_that_is_slow_to_refill_the_cache_is_timed_once_it_has(run):

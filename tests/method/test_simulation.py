@@ -1,0 +1,30 @@
+"""The real schedule and stopping rule on seeded noise. benchmarks/simulation.py does more runs."""
+
+import pytest
+from simulation import SCENARIOS, rates
+
+MUST_DECIDE = ("normal", "heavy tails", "drift", "zero variance")
+
+
+def assert_holds(name, runs):
+    scenario = SCENARIOS[name]
+    found = rates(scenario, max(runs // scenario.cases, 1))
+    assert found.covered >= 0.95
+    assert (found.false_verdicts or 0) <= 0.05
+    if name in MUST_DECIDE:
+        assert found.same >= 0.95
+        assert found.found >= 0.95
+    if scenario.own_stalls:
+        assert found.same <= 0.05
+
+
+@pytest.mark.integration  # it needs nothing, but takes long
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_intervals_are_right_and_verdicts_seldom_false(name):
+    assert_holds(name, 50)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_so_they_are_in_more_runs(name):
+    assert_holds(name, 400)
