@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The runner calls this before each job. A fork can edit a workflow's own check away, but not this.
-set -uo pipefail
+set +e -uo pipefail # the runner starts it with -e, which would end it before the kill
 forks=$(jq '(.repository.full_name) as $own | [.pull_request, .workflow_run]
     | map(select(. != null) | .head.repo.full_name // .head_repository.full_name)
     | map(select(. != $own)) | length' "${GITHUB_EVENT_PATH:-}")

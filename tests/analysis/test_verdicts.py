@@ -148,6 +148,7 @@ def test_the_looks_and_all_the_closing_analyses_spend_no_more_than_the_error():
 
 def alternating(rounds, time=1.0, sd=0.02, **plan):
     run = empty_run(["base", "other"], **plan)
+    run = replace(run, cases=(replace(run.cases[0], kind="command"),))  # it has no long process
     for number in range(rounds):
         own = time * math.exp(sd * (-1) ** number)
         run = with_round(run, lambda build, _, own=own: own if build == "other" else 1)
@@ -188,7 +189,7 @@ def test_the_gate_goes_on_until_the_side_of_its_threshold_is_known(time, is_open
 
 
 def test_a_run_gives_up_where_no_run_is_long_enough_and_says_what_it_resolves():
-    run = alternating(18, sd=0.4)
+    run = alternating(18, 1 / math.cosh(0.4), sd=0.4)  # equal total times
     assert open_cases(run) == []
     [found] = advice(run, analyse(run))
     assert found.more_time.resolution > 0.05

@@ -6,7 +6,7 @@ import pytest
 
 from support.cli import COMMAND, called, write
 from support.runs import empty_run, saved, simulated, with_first_round, with_samples
-from torchmatrix.model.run import Agreement, Outcome
+from torchmatrix.model.run import Agreement, Gate, Outcome
 
 SAME = simulated({"base": 1, "new": 1})
 TWO_CASES = simulated({"base": 1, "new": 1}, cases=["a", "b"])
@@ -70,7 +70,7 @@ def test_unsure_can_be_made_to_fail(capsys):
 
 
 def test_a_slower_case_goes_on_until_the_gate_can_tell(capsys):
-    run = simulated({"base": 1, "new": 1.14}, noise=0.04, rounds=128, seed=1)
+    run = simulated({"base": 1, "new": 1.14}, noise=0.04, rounds=128, seed=1, gate=Gate())
     assert len(run.rounds) > 12
     called(capsys, "gate", saved(run, "run"), status=4)
 

@@ -88,7 +88,7 @@ def test_no_step_of_a_forks_job_runs_after_the_runners_hook(event, status):
     own = {"repository": {"full_name": "o/r"}}
     write("event.json", "{cut short" if event is None else json.dumps(own | event))
     shutil.copy(shutil.which("bash"), "Runner.Worker")
-    job = '(bash -e "$0"; true); touch always-ran'
+    job = 'bash -e "$0"; touch always-ran'
     env = {**os.environ, "GITHUB_EVENT_PATH": "event.json"}
     subprocess.call(
         ["./Runner.Worker", "-c", job, ROOT / ".github/runner/refuse-forks.sh"], env=env

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from support.runs import empty_run, simulated, with_first_round
+from support.runs import empty_run, simulated, with_first_round, with_round
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.run import Outcome, Pressure
@@ -13,7 +13,7 @@ from torchmatrix.report.figures import duration
 from torchmatrix.report.findings import findings
 from torchmatrix.report.markdown import markdown
 from torchmatrix.report.page import escape
-from torchmatrix.report.recommendation import answer
+from torchmatrix.report.recommendation import answer, recommendations
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -24,7 +24,7 @@ PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
         (simulated({"a": 1, "b": 0.5}, noise=0), "Use b. Avoid a: b is 2.00× as fast."),
         (simulated({"a": 1, "b": 2}, noise=0), "Use a. Avoid b"),
         (simulated({"a": 1, "b": 1}, noise=0), "Use a or b: none of them takes over 0% longer"),
-        (simulated({"a": 1, "b": 0.5}, rounds=2), "No recommendation yet: it takes 5 rounds"),
+        (simulated({"a": 1, "b": 0.5}, rounds=2), "No recommendation yet: it takes 4 rounds"),
         (simulated({"a": 1}), "a was measured alone"),
         (empty_run("ab"), "Nothing was measured"),
     ],
@@ -38,7 +38,8 @@ def test_a_version_that_differs_stands_beside_the_verdict():
     older = replace(run.builds[1], fingerprint=Fingerprint("2.1.2", "3.12.9"))
     run = replace(run, builds=(run.builds[0], older))
     assert "faster (torch 2.1.2 against 2.8.0)" in markdown(run, analyse(run))
-    assert "torch 2.1.2 against 2.8.0" in answer(run, analyse(run))
+    [found] = recommendations(run, analyse(run))
+    assert "torch 2.1.2 against 2.8.0" in " ".join(found.lines)
 
 
 def test_a_failed_baseline_is_named_and_a_timeout_is_set_against_the_other_build():
@@ -57,7 +58,7 @@ def test_a_slow_first_call_is_a_finding_even_when_the_builds_are_the_same():
         replace(r, samples=(r.samples[0], replace(r.samples[1], first_call=2))) for r in run.rounds
     ]
     run = replace(run, rounds=tuple(rounds))
-    assert "takes 2.00 s in b and 10.0 ms in a" in findings(run, analyse(run))[0]
+    assert "takes 2.00 s in b and 10.0 ms in a" in " ".join(findings(run, analyse(run)))
 
 
 def test_hostile_names_do_not_break_the_tables_or_become_html():
@@ -81,7 +82,9 @@ def test_durations_keep_three_digits_across_units():
 
 
 def test_a_quota_throttling_stolen_time_a_crowd_and_heat_are_warned_of():
-    run = simulated({"a": 1})
+    run = empty_run(["a"])
+    for _ in range(12):
+        run = with_round(run, lambda *_: 1)
     threaded = replace(run.builds[0], fingerprint=Fingerprint("2.8.0", "3.12.1", threads=8))
     run = replace(run, host=replace(run.host, quota=2), builds=(threaded,))
     run = with_first_round(run, pressure=Pressure(throttled=6, stolen=3, overheated=2, crowded=4))

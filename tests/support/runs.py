@@ -55,9 +55,9 @@ def with_round(run, seconds, cases=None):
     return replace(run, rounds=(*run.rounds, Round(len(run.rounds) + 1, 1.0, samples)))
 
 
-def simulated(times, noise=0.01, cases=("case",), rounds=14, seed=0):
+def simulated(times, noise=0.01, cases=("case",), rounds=14, seed=0, **plan):
     """The whole stopping procedure, with a budget of `rounds` and log-normal noise."""
-    run, rng = empty_run(times, cases), random.Random(seed)
+    run, rng = empty_run(times, cases, **plan), random.Random(seed)
 
     def seconds(build, _case):
         return times[build] * math.exp(rng.gauss(0, noise))

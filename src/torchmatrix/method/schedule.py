@@ -111,5 +111,5 @@ def long_steps_due(times: Times, case: CaseRecord) -> int:
     wanted = int(min(wanted, affordable, task.life or math.inf))
     if wanted >= max(p.LONGER * first, p.LEAST_TURNS_SEEN * turn):
         return wanted
-    is_suspect = any(c.cycle or c.settled > 1 + p.WARM_UP_TURNS * turn for c in suspected)
+    is_suspect = any(c.cycle or c.settled > 1 + turn for c in suspected)
     return first + 1 if is_suspect and first >= p.LONGER * second else 0

@@ -76,9 +76,10 @@ def _worded(found: Advice, run: Run, analysis: Analysis, folder: str) -> Recomme
             f"Memory: {aspects.memory(cells, costs)}.",
         ]
     of_sweeps = [sweeps.sentence(s) for s in analysis.sweeps if s.device == standing.device]
-    sentences = [_choice(run, found, cells), *_tie_breakers(run, analysis, found.use, cells)]
     if of_sweeps and (sweep or len(run.builds) == 1):
         sentences = [of_sweeps.pop(0)]
+    else:
+        sentences = [_choice(run, found, cells), *_tie_breakers(run, analysis, found.use, cells)]
     names_cases = len({cell.case for cell in cells if cell.timing}) > 1
     sentences += [
         f"Avoid {each.build}: {_reason(each, standing.baseline, names_cases)}."

@@ -26,7 +26,8 @@ def test_two_real_builds_are_built_checked_timed_and_reported(engine):
     samples = [sample for sample in first_round()["samples"] if "matmul" in sample["case"]]
     times = [result.cell(sample["build"], "matmul")["timing"]["seconds"] for sample in samples]
     for sample, seconds in zip(samples, times, strict=True):
-        assert min(sample["turns"]) <= seconds <= max(sample["turns"])
+        turns = [sum(turn["nanoseconds"]) / turn["steps"] / 1e9 for turn in sample["turns"]]
+        assert min(turns) <= seconds <= max(turns)
     speedup = result.compared("cpu-conda-openblas", "matmul")["speedup"]
     assert speedup == pytest.approx(times[0] / times[1])
     assert torchmatrix("build", "--engine", engine).count("up to date") == 2
@@ -60,7 +61,7 @@ def test_planted_extra_work_is_called_slower_and_every_round_is_a_new_process(re
     )
     result = bench("--workload", "work.py", "--precision", "50", budget=150)
     assert result.compared("slow")["verdict"] == "slower"
-    assert result.comparison["answer"].startswith("quick is fastest")
+    assert result.comparison["answer"].startswith("Use quick.")
     assert result.run["ended"] == "settled"
     rounds = [path.read_text() for path in sorted(Path("run/rounds").iterdir())]
     assert len({text.split('"work": {"samples": ')[1].split(",")[0] for text in rounds}) > 1

@@ -141,7 +141,7 @@ def test_another_random_stream_is_nobodys_fault_and_the_speed_is_still_told(engi
     assert "neither is wrong" in result.cell("new", "own_seed=true")["agreement"]["reason"]
     assert not result.comparison["standings"][0]["disqualified"]
     assert result.compared("new", "own_seed=true")["speedup"] < 0.5
-    assert "× the speed of" in result.comparison["answer"]
+    assert "Avoid new: old is" in result.comparison["answer"]
 
 
 @pytest.mark.slow
@@ -156,7 +156,7 @@ def test_a_checkpoint_that_no_longer_loads_is_the_answer(engine):
         """
     old_and_new("2.3.1", "2.6.0", code)
     result = bench("--engine", engine, status=1)
-    assert "new fails on" in result.comparison["answer"]
+    assert "Avoid new: it fails" in result.comparison["answer"]
     assert "argparse.Namespace" in result.comparison["answer"]
     for path in Path("run").glob("report.*"):
         assert "\x1b" not in path.read_text()

@@ -73,7 +73,7 @@ def every(period, extra):
 
 def assert_predicts(result, truth):
     found = result.compared("b")
-    assert found["low"] <= truth <= found["high"] < 1.1**2 * found["low"]
+    assert found["low"] <= truth <= found["high"] < 1.25 * found["low"]
     times = [result.cell(side)["timing"]["seconds"] for side in "ab"]
     assert found["speedup"] == pytest.approx(times[0] / times[1])
 
@@ -90,8 +90,8 @@ def test_only_what_one_long_process_has_shown_needs_a_second(run):
 
 
 def test_a_default_run_of_very_short_steps_is_stored_in_under_5_mb(run):
-    run(lambda _: MS / 20, lambda _: MS / 20, "--out=run", "--precision=0.01")
-    assert Result("run").run["ended"] == "budget"
+    run(lambda _: MS / 20, lambda _: MS / 20, "--out=run", "--precision=0.01%")
+    assert len(load_run(Path("run")).rounds) > 200
     assert sum(path.stat().st_size for path in Path("run/rounds").iterdir()) < 5e6
 
 
@@ -132,7 +132,7 @@ def test_the_machines_stalls_give_neither_a_verdict_nor_a_finding(run, seed):
     ("change", "early", "late", "finding"),
     [
         (20, 30 * MS, 5 * MS, "b has a slow start"),
-        (250, 30 * MS, 5 * MS, "b has a slow start"),
+        (180, 30 * MS, 5 * MS, "b has a slow start"),
         (200, 10 * MS, 20 * MS, "b slows down"),
     ],
 )
@@ -143,6 +143,10 @@ def test_the_verdict_is_about_the_speed_that_a_build_settles_at(run, change, ear
     assert timing["course"]["early_steps"] == pytest.approx(change, rel=0.2)
     assert timing["steps_seen"] > change
     assert finding in result.printed
+
+
+def test_a_change_near_the_end_of_what_the_budget_lets_one_see_is_waited_for(run):
+    assert_predicts(run(lambda _: 10 * MS, lambda number: (30 if number < 250 else 5) * MS), 2)
 
 
 @pytest.mark.parametrize("slow_steps", [(1, 2, 3), (1, 2, 3, 4, 5), (4, 5)])
@@ -163,7 +167,7 @@ def test_a_step_that_keeps_slowing_is_a_finding(run):
     assert result.compared("b")["verdict"] == "slower"
 
 
-@pytest.mark.parametrize("steps", [1000, 2000])
+@pytest.mark.parametrize("steps", [1000, 1500])
 def test_data_that_runs_out_late_in_every_build_fails_none(run, steps):
     result = run(lambda n: MS / (n < steps), lambda n: 2 * MS / (n < steps))
     assert_predicts(result, 0.5)

@@ -104,14 +104,15 @@ class Compiler(ScriptedPipe):
         is_cold = self.opened[self.slot].cold
         compiling = protocol.Compiling(is_cold, 0, 2, 1, self.is_autotuned)
         wait = (10 if is_cold else 1) if is_first else 0
-        return replace(timed, seconds=wait + timed.seconds, compiling=compiling)
+        first, *later = timed.nanoseconds
+        return replace(timed, nanoseconds=[first + wait * 10**9, *later], compiling=compiling)
 
 
 class Autotuner(Compiler):
     is_autotuned = True
 
 
-@pytest.mark.parametrize(("kind", "cold"), [(Compiler, [1]), (Autotuner, [1, 3, 4, 5])])
+@pytest.mark.parametrize(("kind", "cold"), [(Compiler, [1]), (Autotuner, [1, 3, 4])])
 def test_compiling_is_timed_cold_and_cached_and_is_repeated_where_it_has_luck(swept, kind, cold):
     def halved(env, options):
         return 0.01 if options["mode"] == "compile" else 0.02
@@ -138,7 +139,7 @@ class KilledOnce(ScriptedPipe):
         return super().on_turn(request)
 
 
-@pytest.mark.parametrize("turn", [1, 5, 60])
+@pytest.mark.parametrize("turn", [1, 5, 40])
 def test_a_cell_that_is_killed_once_is_taken_again_and_keeps_its_rounds(swept, turn):
     KilledOnce.left = turn
     result = swept("{name: matmul, threads: 1}", sides=("a", "quick"), kind=KilledOnce)

@@ -101,9 +101,10 @@ def test_the_interval_of_a_share_holds_its_rate():
         run = empty_run(logs)
         for _ in range(6):
             run = with_round(run, lambda build, _: math.exp(rng.gauss(logs[build], 0.05)))
+        run = replace(run, ended="budget")  # which spends 40% of the error, and so 2%
         found = evaluate(run, THREADS, ("slow", "fast"), ("fixed", "fast"), 0.05)
         hits += found.low <= 0.75 <= found.high
-    assert 0.92 < hits / 400 < 0.98
+    assert 0.96 < hits / 400 < 0.995
 
 
 def test_known_hazards_are_flagged():

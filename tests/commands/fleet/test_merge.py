@@ -21,13 +21,13 @@ def shard(index, times=(1, 0.5), cpu="a CPU"):
     return replace(run, plan=replace(run.plan, error=0.025), ended="budget", **changes)
 
 
-def test_a_merge_has_one_error_budget_and_each_shards_own_intervals():
+def test_a_merge_has_one_error_budget_and_each_shards_own_rounds():
     [whole] = merged({"second": shard(2), "first": shard(1)})
     assert whole.plan.error == 0.05
-    assert analyse(whole).comparisons == (
-        *analyse(shard(1)).comparisons,
-        *analyse(shard(2)).comparisons,
-    )
+    for index, found in enumerate(analyse(whole).comparisons, 1):
+        [own] = analyse(shard(index)).comparisons
+        assert (found.speedup, found.rounds) == (own.speedup, own.rounds)
+        assert found.low < own.low < own.high < found.high  # the mean over both takes a share
     assert analyse(whole).standings[0].cases == ("case1", "case2")
 
 
@@ -35,7 +35,7 @@ def test_missing_and_doubled_shards_are_named_and_the_gate_trips(capsys):
     folders = saved(shard(1), "one"), saved(shard(1), "again")
     printed = called(capsys, "merge", *folders, "--out", "all", status=1)
     assert "Shard 2/2 is missing" in printed and "Shard 1/2 was given twice" in printed
-    assert Result("all").compared("b")["rounds"] == 12
+    assert Result("all").compared("b")["rounds"] == len(shard(1).rounds)
     assert "missing: 2/2" in called(capsys, "gate", "all", status=4)
 
 
@@ -44,8 +44,8 @@ def test_unlike_machines_stand_side_by_side(capsys):
         saved(shard(index), f"shards/x{index}")
         saved(shard(index, (1, 2), cpu="another|CPU"), f"shards/y{index}")
     printed = called(capsys, "merge", "shards", "--out", "all")
-    assert "a CPU, 2 cores: b is fastest over 2 cases, with 97.5% confidence" in printed
-    assert "another|CPU, 2 cores: a is fastest" in printed
+    assert "a CPU, 2 cores: Use b." in printed
+    assert "another|CPU, 2 cores: Use a." in printed
     assert len(list(Path("all/machines").glob("*/report.html"))) == 2
     assert "passed on a CPU" in called(capsys, "gate", "all", status=4)
 
