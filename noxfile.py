@@ -87,7 +87,7 @@ def gpu_pack(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def calibrate(session: nox.Session) -> None:
-    """Measure what this machine resolves, beside pyperf, torch.utils.benchmark and asv."""
+    """Measure what this machine resolves, beside hyperfine, pyperf, torch's timer and asv."""
     install(session, "[benchmarks]")
     session.run("python", "benchmarks/calibrate.py", *session.posargs)
 

@@ -1,4 +1,4 @@
-"""What this machine resolves, and at what cost beside pyperf, torch.utils.benchmark and asv.
+"""What this machine resolves, beside hyperfine, pyperf, torch.utils.benchmark and asv.
 
 Each finished trial is added to a journal, so running the command again goes on where it stopped.
 """
@@ -8,9 +8,10 @@ import itertools
 import json
 import math
 import random
+import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -24,57 +25,47 @@ from summary import summary
 from torchmatrix.engines.docker.client import connect
 
 Trial = tuple[dict[str, Any], Callable[[Path], dict[str, Any]]]
-OWN_REPEATS = 5  # of 4 steps, quiet and not: 40 runs on identical builds and 40 with extra work
-SAME_REPEATS = 3  # in which identical builds are resumed until they are the `same`
-PARTS = ("ours", "prediction", "peers", "costs")
+OWN_REPEATS = 3  # of 4 steps: 12 runs on identical builds and 12 with 10% of extra work
+PARTS = ("ours", "neighbour", "prediction", "peers", "costs", "cold build")
 
 
 def planned(torch: str) -> dict[str, list[Trial]]:
     python = cache(partial(_python, torch))
-    both = (False, True)
-    own: list[Trial] = [
-        (
-            {"tool": "torchmatrix", "step": step, "noisy": noisy, "planted": planted, "repeat": n},
-            partial(
-                trials.ours,
-                torch=torch,
-                step=step,
-                noisy=noisy,
-                planted=planted,
-                until_same=n < SAME_REPEATS,
-            ),
-        )
-        for n, step, noisy, planted in itertools.product(
-            range(OWN_REPEATS), trials.STEPS, both, both
-        )
-    ]
+
+    def own(noisy: bool, gaps: Sequence[str], repeats: int) -> list[Trial]:
+        return [
+            (
+                {"tool": "torchmatrix", "step": step, "noisy": noisy, "gap": gap, "repeat": n},
+                partial(trials.ours, torch=torch, step=step, noisy=noisy, gap=gap),
+            )
+            for n, step, gap in itertools.product(range(repeats), trials.STEPS, gaps)
+        ]
 
     def peer(folder: Path, **chosen: Any) -> dict[str, Any]:
         return trials.peer(folder, python(), **chosen)
 
     peers: list[Trial] = [
-        (
-            {"tool": name, "step": step, "noisy": noisy, "steady": steady},
-            partial(peer, name=name, step=step, noisy=noisy, steady=steady),
-        )
-        for name, step, noisy, steady in itertools.product(PEERS, trials.STEPS, both, both)
+        ({"tool": name, "step": step}, partial(peer, name=name, step=step))
+        for name, step in itertools.product(PEERS, trials.STEPS)
     ]
     measures = {"share": costs.timed_share, "overhead": costs.overhead, "start-up": costs.start_up}
     measures |= {"large output": costs.large_output, "watching": costs.watching}
     if connect():
-        measures |= {"container": costs.container, "cold build": costs.cold_build}
+        measures |= {"container": costs.container}
     for engine in ("local", "docker") if connect() else ("local",):
         measures[f"protected step, {engine}"] = partial(costs.protected_step, engine=engine)
         measures[f"protected loader, {engine}"] = partial(costs.protected_loader, engine=engine)
     python()  # so that no trial's time holds the install
     return {
-        "ours": own,
+        "ours": own(False, ("identical", "10%"), OWN_REPEATS),
+        "neighbour": own(True, ("identical", "10%"), OWN_REPEATS),
         "prediction": [
             ({"tool": "prediction", "pair": pair}, partial(prediction.predict, pair=pair))
             for pair in prediction.PAIRS
         ],
-        "peers": peers,
+        "peers": [*peers, *own(False, ["3×"], 1)],
         "costs": [({"tool": name}, measure) for name, measure in measures.items()],
+        "cold build": [({"tool": "cold build"}, costs.cold_build)] if connect() else [],
     }
 
 
@@ -97,6 +88,8 @@ def main() -> None:
     entries = [json.loads(line) for line in args.journal.read_text().splitlines()]
     if other := {entry["torch"] for entry in entries} - {args.torch}:
         parser.error(f"{args.journal} is about torch {other.pop()}; name another --journal")
+    if "peers" in (args.only or PARTS) and not shutil.which("hyperfine"):
+        parser.error("the peers include hyperfine; install it, or choose other parts with --only")
     parts = planned(args.torch)
     everything = [trial for part in PARTS for trial in parts[part]]
     # Mixed, so that the machine's good and bad hours fall on every tool alike.

@@ -26,8 +26,8 @@ from torchmatrix.engines.docker.engine import DockerEngine
 from torchmatrix.engines.scripts import write_certificates
 from torchmatrix.matrix.load import load_matrix
 from torchmatrix.measure.groups import MemoryBudget
-from torchmatrix.measure.pace import USUAL_TURNS
 from torchmatrix.measure.rounds import Rounds
+from torchmatrix.method.rounds import with_rounds
 from torchmatrix.model.run import Run
 from torchmatrix.model.variation import Variation
 from torchmatrix.runner.runner import open_runner
@@ -36,6 +36,7 @@ from torchmatrix.system import locks
 
 DEFAULT = ROOT / "matrix.yaml"
 CONDA = {"a": {"source": "conda"}}
+PAIRED_SECONDS = 60
 Result = dict[str, Any]
 
 
@@ -49,7 +50,7 @@ def timed_share(folder: Path) -> Result:
 
 
 def phases(run: Run, wall: float) -> dict[str, float]:
-    """The shares of a run's wall time. The rest is rewarming, turn-taking and exits."""
+    """The shares of a run's wall time. The rest is warm-up, turn-taking and exits."""
     names = dict.fromkeys(phase for finished in run.rounds for phase in finished.phases)
     return {
         "timed steps": sum(finished.timed_seconds for finished in run.rounds) / wall,
@@ -75,7 +76,8 @@ def watching(folder: Path) -> Result:
         [ready] = built(matrix, "local")[1]
         flags = ("--engine", "local", "--budget", "10", "--out", folder / kind)
         wall_time(*COMMAND, "bench", "--matrix", matrix, *flags)
-        turns = [turn for r in load_run(folder / kind).rounds for turn in r.samples[0].turns]
+        samples = [sample for r in load_run(folder / kind).rounds for sample in r.samples]
+        turns = [turn.seconds / turn.steps for sample in samples for turn in sample.turns]
         plain = float(subprocess.check_output([ready.install.python, script, kind]))
         added.append(statistics.median(turns) / plain - 1)
     return {"value": max(added), "each": added}
@@ -150,12 +152,18 @@ def _time_ratio(file: Path, *sides: tuple[Launcher, ReadyBuild]) -> Result:
         ]
         stack.enter_context(locks.timing())
         cases = runners[0].cases_for(matrix, builds)
-        run = runners[0].new_run(builds, cases, runners[0].new_plan(math.inf, gate=None))
+        plan = replace(runners[0].new_plan(PAIRED_SECONDS, gate=None), precision=0.005)
+        run = runners[0].new_run(builds, cases, plan)
         specs = [runner.worker_spec(ready) for runner, ready in zip(runners, builds, strict=True)]
         rounds = stack.enter_context(closing(Rounds(specs, cases, run, MemoryBudget(math.inf))))
-        for number in range(1, run.plan.looks[1] + 1):
-            latest = rounds.measure(number, [cases[0].name], USUAL_TURNS)
-            run = replace(run, rounds=(*run.rounds, latest))
+        deadline = time.monotonic() + PAIRED_SECONDS
+        run = with_rounds(
+            run,
+            lambda _, schedule: rounds.measure(schedule),
+            lambda: deadline - time.monotonic(),
+            lambda _: [cases[0].name],
+            may_stretch=True,
+        )
     [found] = analyse(run).comparisons
     assert found.low and found.high
     return {"value": 1 / found.speedup, "low": 1 / found.high, "high": 1 / found.low}

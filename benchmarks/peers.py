@@ -1,8 +1,10 @@
-"""pyperf, torch.utils.benchmark and asv, each with its own defaults and its own decision rule."""
+"""The peers, each with its own defaults and its own decision rule."""
 
 import json
+import math
 import os
 import re
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -20,10 +22,11 @@ class Place:
     python: str
     folder: Path
     step: str
-    allocator: dict[str, str]
+    units: int = 10
 
     def run(self, *command: str) -> str:
-        env = {"PATH": os.defpath, "HOME": str(self.folder), "STEP": self.step, **self.allocator}
+        env = {"PATH": os.environ["PATH"], "HOME": str(self.folder)}
+        env |= {"STEP": self.step, "UNITS": str(self.units)}
         done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
         if done.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
@@ -52,8 +55,7 @@ def prepare(place: Place, repeats: int) -> None:
 
 
 def _pyperf(place: Place, number: int) -> float:
-    inherited = ",".join(["STEP", *place.allocator])
-    place.module("with_pyperf", "-o", f"{number}.json", "--inherit-environ", inherited)
+    place.module("with_pyperf", "-o", f"{number}.json", "--inherit-environ", "STEP,UNITS")
     [benchmark] = json.loads((place.folder / f"{number}.json").read_text())["benchmarks"]
     return statistics.fmean(v for run in benchmark["runs"] for v in run.get("values", ()))
 
@@ -94,7 +96,27 @@ def _asv_differs(place: Place, first: int, second: int) -> bool:
     return mark.strip() in ("+", "-")
 
 
+def _hyperfine(place: Place, number: int) -> float:
+    """It times whole processes, of 200 steps each."""
+    command = shlex.join([place.python, "-m", "with_hyperfine"])
+    place.run("hyperfine", "--export-json", f"{number}.json", command)
+    return _mean_and_sd(place, number)[0]
+
+
+def _mean_and_sd(place: Place, number: int) -> tuple[float, float]:
+    [result] = json.loads((place.folder / f"{number}.json").read_text())["results"]
+    return result["mean"], result["stddev"]
+
+
+def _hyperfine_differs(place: Place, first: int, second: int) -> bool:
+    """It has no test. Its summary prints a ratio ± an SD, which here must leave out 1."""
+    quick, slow = sorted(_mean_and_sd(place, number) for number in (first, second))
+    ratio = slow[0] / quick[0]
+    return ratio - 1 > ratio * math.hypot(quick[1] / quick[0], slow[1] / slow[0])
+
+
 PEERS = {
+    "hyperfine": Peer(_hyperfine, _hyperfine_differs),
     "pyperf": Peer(_pyperf, _pyperf_differs),
     "torch.utils.benchmark": Peer(_torch, _torch_differs),
     "asv": Peer(_asv, _asv_differs),

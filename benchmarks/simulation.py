@@ -5,6 +5,7 @@ import math
 import random
 import sys
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -232,12 +233,14 @@ def rates(scenario: Scenario, runs: int, seed: int = 0) -> Rates:
     )
 
 
-def table(runs: int = 1000) -> str:
-    rows = [
-        [name, *("–" if rate is None else f"{rate:.1%}" for rate in vars(found).values())]
-        for name, scenario in SCENARIOS.items()
-        for found in [rates(scenario, max(runs // scenario.cases, 1))]
-    ]
+def _row(name: str, runs: int) -> list[str]:
+    found = rates(SCENARIOS[name], max(runs // SCENARIOS[name].cases, 1))
+    return [name, *("–" if rate is None else f"{rate:.1%}" for rate in vars(found).values())]
+
+
+def table(runs: int = 400) -> str:
+    with ProcessPoolExecutor() as pool:
+        rows = list(pool.map(_row, SCENARIOS, itertools.repeat(runs)))
     headers = ("Noise", "False verdicts", "`same`", "10% found", "Intervals right")
     return tabulate(rows, headers, "github", disable_numparse=True)
 

@@ -1,7 +1,7 @@
-"""The runs that calibration is made of: ours on a known truth, and a peer's on one build."""
+"""The runs that calibration is made of: ours and the peers', on known gaps."""
 
-import itertools
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +10,24 @@ from peers import PEERS, Place, prepare
 from product import COMMAND, ROOT, built, wall_time, write_matrix
 
 from torchmatrix.analysis.verdicts import analyse
-from torchmatrix.model.preloads import STEADY_ALLOCATOR
 from torchmatrix.store.runs import load_run
 from torchmatrix.system import locks
 
 STEPS = ("matmul", "conv", "lstm", "mlp")
-EXTRA = 1.1
-LOW_NOISE = 0.03
-# Back to back, once quiet and once beside the neighbour. The quicker a peer, the more it gets.
-PEER_REPEATS = {"pyperf": 2, "asv": 3, "torch.utils.benchmark": 4}
+# The second build's units of work, against the first's.
+UNITS, GAPS = 10, {"identical": 10, "10%": 11, "3×": 30}
 # Seconds for a run, and for resuming it while it is unsure. They add up to the default.
-BUDGETS = (20, 15, 30, 85)
+BUDGETS = (30, 40, 80)
 
 
-def _matrix(folder: Path, torch: str, step: str, units: int = 10) -> Path:
+def _matrix(folder: Path, torch: str, step: str, units: int = UNITS) -> Path:
     build = {"source": "conda", "torch": torch}
     workload = {
         "file": str(ROOT / "benchmarks/steps.py"),
         "params": {"step": step},
         "requirements": ["pyperf", "asv", "setuptools"],  # torch.utils.benchmark imports the last
     }
-    builds = {"a": {**build, "env": {"UNITS": 10}}, "b": {**build, "env": {"UNITS": units}}}
+    builds = {"a": {**build, "env": {"UNITS": UNITS}}, "b": {**build, "env": {"UNITS": units}}}
     return write_matrix(folder, builds=builds, workloads=[workload])
 
 
@@ -39,47 +36,40 @@ def install(folder: Path, torch: str) -> str:
     return built(_matrix(folder, torch, STEPS[0]), "local")[1][0].install.python
 
 
-def ours(
-    folder: Path, torch: str, step: str, noisy: bool, planted: bool, until_same: bool
-) -> dict[str, Any]:
-    matrix = _matrix(folder, torch, step, 11 if planted else 10)
+def ours(folder: Path, torch: str, step: str, noisy: bool, gap: str) -> dict[str, Any]:
+    matrix = _matrix(folder, torch, step, GAPS[gap])
     wall, flags = 0.0, ["--out", str(folder / "run")]
     for budget in BUDGETS:
         with neighbour(noisy):
             chosen = ("--engine", "local", "--matrix", matrix, "--budget", str(budget))
             wall += wall_time(*COMMAND, "bench", *chosen, *flags)
         run, flags = load_run(folder / "run"), ["--resume", str(folder / "run")]
-        analysis = analyse(run)
-        [found], [standing] = analysis.comparisons, analysis.standings
-        # Identical builds need to be called `same` only where the noise allows it.
-        is_owed = planted or (until_same and (found.noise or 0) < LOW_NOISE)
-        if found.verdict != "unsure" or (found.low and not is_owed):
+        [found] = analyse(run).comparisons
+        if found.verdict != "unsure":
             break
-    shown = [found, *standing.overall, standing.lead]
     return {
         **{key: getattr(found, key) for key in ("speedup", "low", "high", "verdict", "noise")},
         "rounds": found.rounds,
         "wall": wall,
-        "until_same": until_same,
-        "dropped": sum(each.phases.get("dropped turns", 0) for each in run.rounds),
-        "any_difference": any(each and each.verdict in ("faster", "slower") for each in shown),
         "host": run.host.kind,
     }
 
 
-def peer(
-    folder: Path, python: str, name: str, step: str, noisy: bool, steady: bool
-) -> dict[str, Any]:
-    place = Place(python, folder, step, STEADY_ALLOCATOR if steady else {})
-    repeats = PEER_REPEATS[name]
-    prepare(place, repeats)
-    with locks.timing(), neighbour(noisy):
-        started = time.perf_counter()
-        seconds = [PEERS[name].measure(place, number) for number in range(repeats)]
-        wall = time.perf_counter() - started
-    pairs = itertools.combinations(range(repeats), 2)
-    return {
-        "seconds": seconds,
-        "wall": 2 * wall / repeats,  # a comparison has two sides
-        "differs": [PEERS[name].differs(place, *pair) for pair in pairs],
-    }
+def peer(folder: Path, python: str, name: str, step: str) -> dict[str, Any]:
+    """It times the first build, and then each second one, which it compares with the first."""
+    place, tool = Place(python, folder, step), PEERS[name]
+    prepare(place, 1 + len(GAPS))
+    seconds, walls = [], []
+    with locks.timing():
+        for number, units in enumerate([UNITS, *GAPS.values()]):
+            started = time.perf_counter()
+            seconds.append(tool.measure(replace(place, units=units), number))
+            walls.append(time.perf_counter() - started)
+    compared = []
+    for number, gap in enumerate(GAPS, 1):
+        speedup = seconds[0] / seconds[number]
+        verdict = "faster" if speedup > 1 else "slower"
+        verdict = verdict if tool.differs(place, 0, number) else "same"
+        wall = walls[0] + walls[number]
+        compared.append({"gap": gap, "speedup": speedup, "verdict": verdict, "wall": wall})
+    return {"compared": compared}

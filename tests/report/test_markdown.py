@@ -7,10 +7,11 @@ from markdown_it import MarkdownIt
 
 from support.runs import empty_run, simulated, with_first_round, with_round
 from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.model.finding import Kind
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.run import Outcome, Pressure
 from torchmatrix.report.figures import duration
-from torchmatrix.report.findings import findings
+from torchmatrix.report.findings import WORDS, findings
 from torchmatrix.report.markdown import markdown
 from torchmatrix.report.page import escape
 from torchmatrix.report.recommendation import answer, recommendations
@@ -31,6 +32,10 @@ PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 )
 def test_the_answer_comes_first(run, start):
     assert markdown(run, analyse(run)).split("\n\n")[1].startswith(f"**{start}")
+
+
+def test_every_kind_of_finding_has_its_words():
+    assert set(WORDS) == set(Kind)
 
 
 def test_a_version_that_differs_stands_beside_the_verdict():

@@ -8,6 +8,7 @@ import pytest
 
 from support.cli import Result, called, write
 from support.scripted import ScriptedPipe, scripted_workers
+from torchmatrix.cli import main
 from torchmatrix.model import protocol
 from torchmatrix.report.page import Bullets, as_text
 
@@ -137,6 +138,23 @@ class KilledOnce(ScriptedPipe):
             if KilledOnce.left == 0:
                 raise protocol.Failure("crashed", "killed by SIGKILL", was_killed=True)
         return super().on_turn(request)
+
+
+@pytest.mark.parametrize("kind", ["on_open", "on_checkstep", "on_readconditions", "on_profileturn"])
+def test_a_worker_that_is_lost_outside_the_turns_costs_no_report(stand_in, monkeypatch, kind):
+    lost = []
+
+    def once(pipe, request):
+        if pipe.env["SIDE"] == "quick" and not lost:
+            lost.append(request)
+            raise protocol.Failure("crashed", "killed by SIGKILL", was_killed=True)
+        return getattr(ScriptedPipe, kind)(pipe, request)
+
+    builds = ", ".join(f"{side}: {{{stand_in}, env: {{SIDE: {side}}}}}" for side in ("a", "quick"))
+    write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: {{name: matmul, threads: 1}}")
+    scripted_workers(monkeypatch, seconds, type("Lost", (ScriptedPipe,), {kind: once}))
+    assert main(["bench", "--out=run"]) in (0, 1)
+    assert lost and Result("run").cell("a")["timing"]
 
 
 @pytest.mark.parametrize("turn", [1, 5, 40])
