@@ -1,4 +1,4 @@
-"""What two long processes must have in common to show a warm-up or a period."""
+"""What long processes must have in common to show a warm-up or a period."""
 
 import random
 
@@ -41,10 +41,11 @@ def extra_at(*steps):
         [burst(1, 600), burst(600, 1001)],
         [burst(1, 500, only="a"), burst(1, 500, only="b")],
         [extra_at(200, 400, 600, 800), extra_at(300, 500, 700, 900)],
+        [burst(500, 650), burst(450, 750), burst(0, 0)],
     ],
-    ids=["in one", "opposite ways", "other builds", "other steps"],
+    ids=["in one", "opposite ways", "other builds", "other steps", "two of three"],
 )
-def test_what_two_processes_do_not_share_is_the_machines(processes):
+def test_what_the_processes_do_not_share_is_the_machines(processes):
     found = course(*processes)
     assert (found.settled, found.cycle) == (0, 0)
 

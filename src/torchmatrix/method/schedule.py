@@ -90,11 +90,8 @@ def long_steps_due(times: Times, case: CaseRecord) -> int:
         return 0
     task = known_task(times, case)
     turn = task.turn_steps(task.step_seconds)
-    forks = {place: times.long_forks(place) for place in cells}
-    first, second = (
-        min(each[rank].steps if each[rank:] else 0 for each in forks.values()) for rank in (0, 1)
-    )
-    suspected = [course_in(place, each[0]) for place, each in forks.items() if each]
+    witnesses = {place: times.witnesses(place) for place in cells}
+    first = min(forks[0].steps if forks else 0 for forks in witnesses.values())
 
     is_uniform = case.kind == "built-in" and not any(
         times.samples(at)[-1].compiling for at in cells
@@ -111,5 +108,10 @@ def long_steps_due(times: Times, case: CaseRecord) -> int:
     wanted = int(min(wanted, affordable, task.life or math.inf))
     if wanted >= max(p.LONGER * first, p.LEAST_TURNS_SEEN * turn):
         return wanted
-    is_suspect = any(c.cycle or c.settled > 1 + turn for c in suspected)
-    return first + 1 if is_suspect and first >= p.LONGER * second else 0
+    unconfirmed = (
+        course_in(place, *forks)
+        for place, forks in witnesses.items()
+        if 0 < len(forks) < p.WITNESSES
+    )
+    is_suspect = any(course.cycle or course.settled > 1 + turn for course in unconfirmed)
+    return first + 1 if is_suspect and first else 0

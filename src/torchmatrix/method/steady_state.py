@@ -1,7 +1,7 @@
 """What a cell's long processes show: its warm-up, and any period of extra work.
 
 A machine drifts and stalls, so one process only raises a suspicion. What the workload itself does
-comes at the same steps in a second one.
+comes at the same steps in the next ones.
 """
 
 import math

@@ -10,6 +10,7 @@ from statistics import fmean, median
 import numpy as np
 
 from torchmatrix.method.estimate import Ratios, ratios_of_totals
+from torchmatrix.method.parameters import LONGER, WITNESSES
 from torchmatrix.method.steady_state import course_in, steady_state
 from torchmatrix.method.turns import SteadyState, clock, stretches
 from torchmatrix.model.comparison import Course
@@ -70,9 +71,14 @@ class Times:
         forks = [process.fork for process in self.processes(place) if process.sample.is_long]
         return sorted(forks, key=lambda fork: -fork.steps)
 
+    def witnesses(self, place: Place) -> list[Fork]:
+        """The long processes that saw about as far as the longest."""
+        forks = self.long_forks(place)[:WITNESSES]
+        return [fork for fork in forks if LONGER * fork.steps > forks[0].steps]
+
     def course(self, place: Place) -> Course:
-        """As far as two long processes agree on it."""
-        forks = self.long_forks(place)[:2]
+        """As far as two or more long processes agree on it."""
+        forks = self.long_forks(place)[: max(len(self.witnesses(place)), 2)]
         course = course_in(place, *forks) if forks else Course()
         if len(forks) == 1:  # its many turns are evidence enough of this
             course = Course(rewarming=course.rewarming)
