@@ -64,7 +64,7 @@ WORDS = {
     Kind.SLOW_FIRST_CALL: "The first call of {case} takes {seconds:duration} in {build} and "
     "{other_seconds:duration} in {other}. The verdicts are about later calls.",
     Kind.PAGE_FAULTS: "Page faults slow {cells:some}. An allocator that keeps freed memory may "
-    f"help, at a higher peak: set {_KEEP_FREED}. `torchmatrix tune` measures the gain.",
+    f"help, at a higher peak: set {_KEEP_FREED}. The tune command measures the gain.",
     Kind.TWO_SPEEDS: "{build} ran {case} at two distinct speeds, changing between rounds.",
     Kind.LEAK: "{build} leaks about {kilobytes:,.0f} kB a step on {case}.",
     Kind.NOT_OPTIMISED: '{build} is "not optimised" where a workload does not pass its model to '
