@@ -96,6 +96,7 @@ def test_no_step_of_a_forks_job_runs_after_the_runners_hook(event, status):
     assert Path("always-ran").exists() == (status == 0)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("jq"), reason="no jq")
 def test_setting_a_runner_up_twice_does_each_step_once(tmp_path):
     """Every program that would change this machine or reach a server is a stand-in."""

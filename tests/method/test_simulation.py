@@ -4,6 +4,8 @@ import pytest
 from simulation import SCENARIOS, rates
 
 MUST_DECIDE = ("normal", "heavy tails", "drift", "zero variance")
+# The other rows need hundreds of runs to tell their rates from the limits.
+QUICK = (*MUST_DECIDE, *(name for name, s in SCENARIOS.items() if s.own_stalls and s.rounds == 12))
 
 
 def assert_holds(name, runs):
@@ -19,12 +21,12 @@ def assert_holds(name, runs):
 
 
 @pytest.mark.integration  # it needs nothing, but takes long
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", QUICK)
 def test_intervals_are_right_and_verdicts_seldom_false(name):
     assert_holds(name, 50)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_so_they_are_in_more_runs(name):
+def test_so_they_are_in_every_row(name):
     assert_holds(name, 400)

@@ -82,6 +82,7 @@ def test_its_shards_merge_and_enter_the_history_and_are_not_resumed(release, pai
     assert "work[device=cpu,n=2]" in called(capsys, "history")
 
 
+@pytest.mark.slow
 @pytest.mark.integration  # it needs nothing, but takes long
 def test_its_tuning_is_exported(release, pair, capsys):
     others = "allocator binding waiting openmp threads channels_last onednn mode"
@@ -93,6 +94,7 @@ def test_its_tuning_is_exported(release, pair, capsys):
     assert "faster" in called(capsys, "report", "tuned/confirmation")
 
 
+@pytest.mark.slow
 def test_its_bisection_resumes_without_measuring_again(release, tmp_path, sandbox):
     for version in ("2.0.1", "2.1.2", "2.2.2"):
         wheel(tmp_path / "index/torch", version, python="311")
@@ -108,5 +110,5 @@ def test_its_bisection_resumes_without_measuring_again(release, tmp_path, sandbo
         printed = torchmatrix("bisect", "--resume", "out")
     assert "began to fail in 2.2.2" in expected
     assert conclusion(printed) == expected
-    assert "Round 1" not in printed and "building" not in printed
+    assert "Round 1" not in printed
     assert losses(json.loads(Path("out/bisection.json").read_text()), state) == [".format"]

@@ -78,6 +78,7 @@ def test_another_baseline_gives_the_ratios_and_verdicts_against_it(opened):
     assert cells(page)[0] == "1.00×\n= same"
 
 
+@pytest.mark.slow
 def test_a_large_run_fits_a_phone_and_can_be_filtered(opened):
     run = made_up(20, 200)
     page = opened(replace(run, rounds=tuple(rounds(run, 5, 2))), width=390)

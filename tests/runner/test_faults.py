@@ -20,6 +20,7 @@ def round_files(folder="run"):
     return {path.name: path.read_text() for path in Path(folder, "rounds").glob("0*.json")}
 
 
+@pytest.mark.slow
 def test_a_lost_engine_blames_no_case_and_the_run_resumes_through_a_context(
     client, image, tmp_path
 ):
@@ -60,6 +61,7 @@ def test_a_lost_engine_blames_no_case_and_the_run_resumes_through_a_context(
     assert Result("run").cell("a")["timing"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk needs root")
 def test_a_full_disk_loses_no_finished_round(quick):
     write("work.py", NOTHING)
@@ -108,7 +110,8 @@ def test_two_runs_at_once_take_turns_and_a_changed_run_is_not_resumed(quick):
     builds = ", ".join(f"{name}: {{{quick}, env: {{NAME: {name}}}}}" for name in "ab")
     workload = f"{{file: work.py, params: {{log: '{Path.cwd()}/log'}}}}"
     write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: {workload}")
-    processes = [subprocess.Popen([*COMMAND, "bench", name, "--budget", "1"]) for name in "ab"]
+    flags = "--budget=1", "--writable=."
+    processes = [subprocess.Popen([*COMMAND, "bench", name, *flags]) for name in "ab"]
     assert [process.wait(300) for process in processes] == [0, 0]
     assert Path("log").read_text().count("ab") + Path("log").read_text().count("ba") == 1
     assert len(list(Path("results").iterdir())) == 2
@@ -153,6 +156,7 @@ def test_a_build_that_is_stopped_leaves_no_process_and_is_not_taken_for_done(
         assert "a: built in" in torchmatrix("build", "--engine", engine)
 
 
+@pytest.mark.slow
 def test_with_too_little_memory_the_builds_run_in_groups(quick):
     write("work.py", "import torch\ndef setup(device): return torch.ones(50_000_000).sum")
     builds = ", ".join(f"{name}: {{{quick}}}" for name in "abc")

@@ -42,7 +42,7 @@ def test_a_branch_is_compared_with_its_merge_base_and_hits_the_cache(engine, rep
     assert min(map(int, re.findall(r"Misses: +(\d+)", logs))) == 1
 
 
-@pytest.mark.slow_in_docker
+@pytest.mark.slow
 def test_a_library_is_built_against_that_torch_and_the_wheels_are_kept(
     engine, repo, tmp_path, sandbox
 ):

@@ -188,5 +188,5 @@ def test_idle_builds_are_frozen_while_another_is_timed(interpreters):
     )
     build = f"{{source: existing, python: '{interpreters['openblas']}'}}"
     write("matrix.yaml", f"builds: {{a: {build}, b: {build}}}")
-    bench("--workload", "look.py", "--sweep", f"folder={Path.cwd()}")
+    bench("--workload", "look.py", "--sweep", f"folder={Path.cwd()}", "--writable", ".")
     assert set(Path("states").read_text()) == {"T"}

@@ -70,7 +70,7 @@ def test_a_script_and_a_command_are_timed_whole_with_the_builds_python(pair):
     assert (outcome["reason"], outcome["detail"]) == ("the command ended with status 3", "no")
 
 
-@pytest.mark.slow_in_docker
+@pytest.mark.slow
 def test_a_torchbench_tree_installs_into_a_build_and_keeps_its_torch(pair, tmp_path):
     repo = repository("torchbench", tmp_path)
     workload = (

@@ -91,6 +91,7 @@ def test_pins_are_kept_unless_torch_needs_another_and_an_edit_rebuilds_nothing(e
     assert "Step " not in torchmatrix("build", "--engine", engine)
 
 
+@pytest.mark.slow
 def test_a_package_that_cannot_be_had_is_named_with_its_line(quick):
     write("requirements.txt", "numpy\nsix==0.0.404")
     write("w.py", "def setup(device): return int")

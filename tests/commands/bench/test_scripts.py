@@ -150,7 +150,7 @@ def test_a_printed_figure_is_compared_and_a_fixed_duration_is_not(stand_in):
     assert "outputs were not compared" in result.markdown
 
 
-@pytest.mark.slow_in_docker
+@pytest.mark.slow
 def test_each_pytest_benchmark_test_is_a_case(real):
     write(
         "tests/conftest.py",

@@ -73,6 +73,7 @@ def test_periodic_work_counts_and_trips_the_gate(planted, capsys):
     assert "TRIPPED: b" in called(capsys, "gate", "run", status=4)
 
 
+@pytest.mark.slow
 def test_a_late_speedup_is_the_verdict_and_the_slow_start_a_finding(planted):
     result = planted("late", budget=15)
     assert result.compared("b")["speedup"] == pytest.approx(2, rel=0.2)
@@ -80,6 +81,7 @@ def test_a_late_speedup_is_the_verdict_and_the_slow_start_a_finding(planted):
     assert result.cell("b")["timing"]["course"]["early_steps"] == pytest.approx(19, abs=4)
 
 
+@pytest.mark.slow
 def test_a_lazy_step_is_run_to_its_end_and_its_results_are_compared(planted):
     hows = ["generator", "coroutine", "stream", "nested", "future"]
     result = planted(f"[{', '.join(hows)}]")
@@ -89,6 +91,7 @@ def test_a_lazy_step_is_run_to_its_end_and_its_results_are_compared(planted):
         assert result.cell("b", how)["agreement"]["kind"] == "agree"
 
 
+@pytest.mark.slow
 def test_a_fresh_buffer_costs_what_it_does_as_shipped_and_the_cure_is_named(planted):
     result = planted("fresh-buffer", budget=20)
     a, b = (result.cell(side)["timing"] for side in "ab")

@@ -66,6 +66,7 @@ def test_a_gap_is_located_although_a_profile_can_hide_it(
     assert "all of the gap is aten::mm" in printed.partition("Conclusion")[2]
 
 
+@pytest.mark.slow
 def test_the_shares_of_a_slower_import_add_up_although_other_modules_are_faster():
     old, new = {"sympy": 0.3, "numpy": 0.2, "torch": 0.5}, {"numpy": 0.1, "torch": 0.7}
     said = import_sentence(ImportGap("old", "new", {"old": old, "new": new}))

@@ -62,9 +62,9 @@ TEN_LAYERS = """
     """
 
 
-def explained(*builds, engine="local"):
+def explained(*builds, engine="local", out="out"):
     return conclusion(
-        torchmatrix("explain", *builds, "--outputs", "--engine", engine, "--out", "out")
+        torchmatrix("explain", *builds, "--outputs", "--engine", engine, "--out", out)
     )
 
 
@@ -93,7 +93,7 @@ def test_a_fault_in_a_backward_pass_is_named_and_identical_builds_have_none(quic
     against_a, against_b = reproduced(interpreters["openblas"])
     assert against_a.startswith("differs in 32 of 32 values")
     assert against_b == "the same"
-    assert explained("a", "twin").startswith("There is nothing to explain")
+    assert explained("a", "twin", out="twin").startswith("There is nothing to explain")
 
 
 @pytest.mark.slow

@@ -63,7 +63,7 @@ def test_a_new_error_is_not_safe_and_its_command_finds_the_release(project):
 def test_a_changed_lock_is_compared_with_the_one_at_a_ref(project):
     git(".", "init")
     commit(".")
-    assert "Nothing to check" in upgrade("differs", "--base=HEAD")
+    assert "Nothing to check" in upgrade("differs", "--base=HEAD", "--out=unchanged")
     assert 'no "absent"' in upgrade("differs", "--base=absent", status=2)
     write("requirements.txt", "torch==2.2.2")
     printed = upgrade("differs", "--base=HEAD", status=4)
