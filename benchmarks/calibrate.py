@@ -29,8 +29,9 @@ OWN_REPEATS = 3  # of 4 steps: 12 runs on identical builds and 12 with 10% of ex
 PARTS = ("ours", "neighbour", "prediction", "peers", "costs", "cold build")
 
 
-def planned(torch: str) -> dict[str, list[Trial]]:
+def planned(torch: str, plain_runs: int) -> dict[str, list[Trial]]:
     python = cache(partial(_python, torch))
+    predict = partial(prediction.predict, most_runs=plain_runs)
 
     def own(noisy: bool, gaps: Sequence[str], repeats: int) -> list[Trial]:
         return [
@@ -60,7 +61,7 @@ def planned(torch: str) -> dict[str, list[Trial]]:
         "ours": own(False, ("identical", "10%"), OWN_REPEATS),
         "neighbour": own(True, ("identical", "10%"), OWN_REPEATS),
         "prediction": [
-            ({"tool": "prediction", "pair": pair}, partial(prediction.predict, pair=pair))
+            ({"tool": "prediction", "pair": pair}, partial(predict, pair=pair))
             for pair in prediction.PAIRS
         ],
         "peers": [*peers, *own(False, ["3×"], 1)],
@@ -81,6 +82,7 @@ def main() -> None:
     add("--only", choices=PARTS, action="append", help="may be repeated")
     add("--minutes", type=float, default=math.inf, help="start no trial after this long")
     add("--torch", default="2.3.1", help="the conda build to run in; default %(default)s")
+    add("--plain-runs", type=int, default=40, help="the most for a side of a prediction's truth")
     args = parser.parse_args()
 
     args.journal.parent.mkdir(parents=True, exist_ok=True)
@@ -90,7 +92,7 @@ def main() -> None:
         parser.error(f"{args.journal} is about torch {other.pop()}; name another --journal")
     if "peers" in (args.only or PARTS) and not shutil.which("hyperfine"):
         parser.error("the peers include hyperfine; install it, or choose other parts with --only")
-    parts = planned(args.torch)
+    parts = planned(args.torch, args.plain_runs)
     everything = [trial for part in PARTS for trial in parts[part]]
     # Mixed, so that the machine's good and bad hours fall on every tool alike.
     random.Random(0).shuffle(everything)

@@ -32,10 +32,10 @@ PAIRS = {
 }
 WORKLOAD = ROOT / "benchmarks/pairs.py"
 BUDGETS = (45, 30, 75)  # for a run, and for resuming it until it has an interval
-LEAST_RUNS, MOST_RUNS, TRUTH_WITHIN = 6, 40, 1.1
+LEAST_RUNS, TRUTH_WITHIN = 6, 1.1
 
 
-def predict(folder: Path, pair: str) -> Entry:
+def predict(folder: Path, pair: str, most_runs: int) -> Entry:
     sides = dict(zip("ab", PAIRS[pair][1:], strict=True))
     builds = {s: {"source": "conda", **keys, "env": {"SIDE": s}} for s, keys in sides.items()}
     workload = {"file": str(WORKLOAD), "params": {"pair": pair}}
@@ -50,14 +50,14 @@ def predict(folder: Path, pair: str) -> Entry:
         if found.low:
             break
     ours = {key: getattr(found, key) for key in ("speedup", "low", "high", "verdict")}
-    return {"ours": ours, "truth": _truth(pythons, pair), "host": run.host.kind}
+    return {"ours": ours, "truth": _truth(pythons, pair, most_runs), "host": run.host.kind}
 
 
-def _truth(pythons: dict[str, str], pair: str) -> Entry:
+def _truth(pythons: dict[str, str], pair: str, most_runs: int) -> Entry:
     """The ratio of total times, with a 95% interval by the delta method."""
     times: dict[str, list[float]] = {"a": [], "b": []}
     with locks.timing():
-        for runs in range(2, MOST_RUNS + 1, 2):
+        for runs in range(2, most_runs + 1, 2):
             for side in "abba":
                 env = {"PATH": os.defpath, "SIDE": side}
                 command = [pythons[side], WORKLOAD, pair]
@@ -73,14 +73,14 @@ def _truth(pythons: dict[str, str], pair: str) -> Entry:
 
 
 def _result(ours: Entry, truth: Entry) -> str:
-    if truth["high"] > TRUTH_WITHIN * truth["speedup"]:
-        return "the truth is too noisy"
     if ours["low"] is None or ours["low"] > truth["high"] or ours["high"] < truth["low"]:
         return "missed: no overlap"
     if ours["verdict"] == "same" and not 1 / 1.1 <= truth["speedup"] <= 1.1:
         return "missed: not the same"
     is_opposite = {"faster": truth["high"] < 1, "slower": truth["low"] > 1}
-    return "missed: wrong sign" if is_opposite.get(ours["verdict"]) else "right"
+    if is_opposite.get(ours["verdict"]):
+        return "missed: wrong sign"
+    return "right" if truth["high"] <= TRUTH_WITHIN * truth["speedup"] else "fits a noisy truth"
 
 
 def table(entries: Sequence[Entry]) -> str:
@@ -93,6 +93,7 @@ def table(entries: Sequence[Entry]) -> str:
         (
             label,
             shown(entry["truth"]),
+            entry["truth"]["runs"],
             shown(entry["ours"]),
             entry["ours"]["verdict"],
             _result(entry["ours"], entry["truth"]),
@@ -100,4 +101,5 @@ def table(entries: Sequence[Entry]) -> str:
         for pair, (label, *_) in PAIRS.items()
         if (entry := by_pair.get(pair))
     ]
-    return tabulate(rows, ("Pair", "Plain runs", "torchmatrix", "Verdict", "Result"), "github")
+    headers = ("Pair", "Plain runs", "Runs a side", "torchmatrix", "Verdict", "Result")
+    return tabulate(rows, headers, "github")
