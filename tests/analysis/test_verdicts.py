@@ -178,6 +178,14 @@ def test_a_choice_that_loses_little_ends_the_run_and_advises_no_more():
     assert found.most_lost < 0.05
 
 
+def test_a_build_that_its_outputs_rule_out_still_gets_a_verdict_on_speed():
+    def ruled_out(run):
+        return with_first_round(run, agreements=(Agreement("other", "case", "nan"),))
+
+    assert open_cases(ruled_out(alternating(4, 1.5, 0.3))) == ["case"]
+    assert open_cases(ruled_out(alternating(8, 3, 0.1))) == []
+
+
 def test_a_precision_that_was_asked_for_goes_on_beyond_a_clear_choice():
     assert open_cases(alternating(8, 3, 0.1)) == []
     assert open_cases(alternating(8, 3, 0.1, precision=0.05)) == ["case"]

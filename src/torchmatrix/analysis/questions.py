@@ -47,9 +47,12 @@ def _questions(comparer: Comparer) -> _Asked:
         standing = comparer.standing(device)
         for lead in standing.leads:
             yield standing.cases, Question(lead, tolerance=margin, is_choice=True)
-        for case in run.cases:  # no choice speaks for one that some builds cannot run
-            if case.device == device and case.name not in standing.cases:
-                for found in comparer.comparisons(case):
+        # No choice speaks for a case that some builds cannot run, nor for a build whose outputs
+        # rule it out, which its user may yet accept.
+        for case in (case for case in run.cases if case.device == device):
+            for found in comparer.comparisons(case):
+                is_ruled_out = {found.build, found.baseline} & set(standing.disqualified)
+                if is_ruled_out or case.name not in standing.cases:
                     yield [case.name], Question(found, tolerance=margin)
     for sweep in Sweeps(comparer).judged:
         for lead in sweep.leads:
