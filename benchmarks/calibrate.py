@@ -83,6 +83,7 @@ def main() -> None:
     add("--minutes", type=float, default=math.inf, help="start no trial after this long")
     add("--torch", default="2.3.1", help="the conda build to run in; default %(default)s")
     add("--plain-runs", type=int, default=40, help="the most for a side of a prediction's truth")
+    add("--step", choices=trials.STEPS, action="append", help="only trials on it; may be repeated")
     args = parser.parse_args()
 
     args.journal.parent.mkdir(parents=True, exist_ok=True)
@@ -98,6 +99,8 @@ def main() -> None:
     random.Random(0).shuffle(everything)
     everything.sort(key=lambda trial: trial[0]["tool"] == "cold build")  # it leaves the disk busy
     chosen = [t for t in everything if any(t in parts[part] for part in args.only or PARTS)]
+    steps = (None, *(args.step or trials.STEPS))
+    chosen = [trial for trial in chosen if trial[0].get("step") in steps]
     waiting = [t for t in chosen if not any(t[0].items() <= entry.items() for entry in entries)]
     deadline = time.monotonic() + 60 * args.minutes
     for number, (key, run) in enumerate(waiting, len(chosen) - len(waiting) + 1):
