@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from torchmatrix.analysis.comparer import is_faulty
 from torchmatrix.method.parameters import LEAST_ROUNDS, MOST_ROUNDS
 from torchmatrix.method.stopping import resolution
 from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing, Sweep
@@ -68,7 +69,8 @@ def _avoided(run: Run, standing: Standing, cells: Sequence[Cell]) -> Iterator[Av
     live = {cell.case for cell in cells if cell.timing}
     leads = {lead.baseline: lead for lead in standing.leads}
     for build in (build for build in run.builds if standing.device in build.devices):
-        faults = [c for c in cells if c.build == build.name and c.case in live and _is_faulty(c)]
+        own = (cell for cell in cells if cell.build == build.name and cell.case in live)
+        faults = [cell for cell in own if is_faulty(cell.outcome, cell.agreement)]
         lead = leads.get(build.name)
         if build.failure:
             yield Avoid(build.name, "not installed")
@@ -81,11 +83,6 @@ def _avoided(run: Run, standing: Standing, cells: Sequence[Cell]) -> Iterator[Av
 def _is_beyond_margin(run: Run, lead: Comparison) -> bool:
     """A gap within it is `same` in one run and `faster` in the next, and advice must not flip."""
     return (lead.low or 0) > 1 + run.plan.margin
-
-
-def _is_faulty(cell: Cell) -> bool:
-    has_failed = cell.outcome and cell.outcome.kind != "skipped"
-    return bool(has_failed or (cell.agreement and cell.agreement.disqualifies))
 
 
 def _only_sweep(run: Run, sweeps: Sequence[Sweep], cases: set[str]) -> Sweep | None:

@@ -8,7 +8,7 @@ from torchmatrix.method.estimate import compare, estimate
 from torchmatrix.method.stopping import error_budget, spent
 from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import Comparison, Standing
-from torchmatrix.model.run import CaseRecord, Run
+from torchmatrix.model.run import Agreement, CaseRecord, Outcome, Run
 from torchmatrix.model.sweeps import Place, sweeps_of
 
 
@@ -105,7 +105,10 @@ class Comparer:
         return list(dict.fromkeys([*pairs, *((name, twin) for name, twin in twins if twin)]))
 
     def _is_bad(self, place: Place) -> bool:
-        agreement, outcome = self.agreements.get(place), self.times.outcomes.get(place)
-        return bool(
-            (agreement and agreement.disqualifies) or (outcome and outcome.kind != "skipped")
-        )
+        return is_faulty(self.times.outcomes.get(place), self.agreements.get(place))
+
+
+def is_faulty(outcome: Outcome | None, agreement: Agreement | None) -> bool:
+    """A cell that has failed, or whose outputs are off, rules its build out."""
+    has_failed = outcome and outcome.kind != "skipped"
+    return bool(has_failed or (agreement and agreement.disqualifies))
