@@ -27,6 +27,9 @@ os.register_at_fork(after_in_child=_main_threads.clear)
 Around = Callable[[Any, Any], ContextManager["list[Any]"]]
 
 
+idle_optimizers: weakref.WeakSet[Any] = weakref.WeakSet()  # watched, and yet to step
+
+
 def is_main() -> bool:
     """Not in a thread or a DataLoader's worker, whose calls are no steps of the script."""
     return threading.get_ident() in _main_threads
@@ -54,7 +57,11 @@ def watch_optimizers(on_made: Callable[[Any], None], on_step: Callable[[], objec
     inside: list[Any] = []  # an optimizer may call another's step, or its parent class's
 
     def watched(step: Any) -> Any:
-        after = _untraced(lambda optimizer: is_main() and leader.is_(optimizer) and on_step())
+        @_untraced
+        def after(optimizer: Any) -> None:
+            idle_optimizers.discard(optimizer)
+            if not inside and is_main() and leader.is_(optimizer):
+                on_step()
 
         @functools.wraps(step)
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -63,8 +70,7 @@ def watch_optimizers(on_made: Callable[[Any], None], on_step: Callable[[], objec
                 result = step(self, *args, **kwargs)
             finally:
                 inside.pop()
-            if not inside:
-                after(self)
+            after(self)
             return result
 
         vars(call)["is_watched"] = True
@@ -76,37 +82,53 @@ def watch_optimizers(on_made: Callable[[Any], None], on_step: Callable[[], objec
         if not hasattr(type(self).step, "is_watched"):
             type(self).step = watched(type(self).step)
         leader.forget()  # it may replace the one that has led so far
+        idle_optimizers.add(self)
         on_made(self)
 
     torch.optim.Optimizer.__init__ = made
 
 
-def watch_backward(before: Callable[[Any], None]) -> None:
+def watch_backward(before: Callable[[Any, bool], None]) -> None:
+    """Gives each loss as it was before any GradScaler, and whether one has scaled it."""
     if not hasattr(torch, "autograd"):
         return
-    backward = torch.autograd.backward
+    scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+    backward, scale = torch.autograd.backward, scaler.scale
+    unscaled: list[Any] = []
+
+    @functools.wraps(scale)
+    def scaled(self: Any, outputs: Any) -> Any:
+        unscaled[:] = [outputs] if self.is_enabled() else []
+        return scale(self, outputs)
+
+    @_untraced
+    def announce(loss: Any) -> None:
+        if is_main():
+            before(*((unscaled.pop(), True) if unscaled else (loss, False)))
 
     @functools.wraps(backward)
     def call(tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_main():
-            before(tensors)
+        announce(tensors)
         return backward(tensors, *args, **kwargs)
 
-    torch.autograd.backward = call
+    torch.autograd.backward, scaler.scale = call, scaled
 
 
 class OutermostModules:
     """Sees the calls of modules that no other module makes. Too slow to stay while timing."""
 
     def __init__(self, around: Around) -> None:
-        self._is_on = hasattr(torch, "nn")
+        self._is_on, self._is_inside = hasattr(torch, "nn"), False
         if not self._is_on:
             return
         self._usual = usual = torch.nn.Module.__call__
 
+        # A script can bind this, as in `forward = model.__call__`, and call it at any later time.
         def call(module: Any, *args: Any, **kwargs: Any) -> Any:
-            if _is_compiling() or not is_main():
+            if _is_compiling() or not is_main() or self._is_inside:
                 return usual(module, *args, **kwargs)
+            if not self._is_on:
+                return module(*args, **kwargs)
             with around(module, (args, kwargs)) as result, self._lifted():
                 result.append(usual(module, *args, **kwargs))
             return result[0]
@@ -119,15 +141,16 @@ class OutermostModules:
 
     @contextmanager
     def _lifted(self) -> Iterator[None]:
-        torch.nn.Module.__call__ = self._usual
+        torch.nn.Module.__call__, self._is_inside = self._usual, True
         try:
             yield
         finally:
+            self._is_inside = False
             if self._is_on:
                 torch.nn.Module.__call__ = self._watcher
 
 
-def watch_model(name: str, on_step: Callable[[], object]) -> None:
+def watch_model(name: str, on_step: Callable[[Any], object]) -> None:
     """Once an outermost module of that class is called, only its class is watched."""
     leader = Leader()
 
@@ -137,9 +160,10 @@ def watch_model(name: str, on_step: Callable[[], object]) -> None:
         if is_found:
             search.stop()
             watch_class(type(module))
-        yield []
+        result: list[Any] = []
+        yield result
         if is_found:
-            on_step()
+            on_step(result[0])
 
     def watch_class(kind: Any) -> None:
         usual = kind.__call__
@@ -148,7 +172,7 @@ def watch_model(name: str, on_step: Callable[[], object]) -> None:
             is_step = leader.is_(module)
             result = usual(module, *args, **kwargs)
             if is_step and is_main():
-                on_step()
+                on_step(result)
             return result
 
         kind.__call__ = call
@@ -197,7 +221,7 @@ def _decorate(node: ast.AST, outer: str, name: str) -> bool:
     return found or any(inner)
 
 
-def _untraced(function: Callable[[Any], object]) -> Any:
+def _untraced(function: Callable[[Any], None]) -> Callable[[Any], None]:
     """A script may compile its optimizer's step, and the compiler must not follow us."""
     dynamo = sys.modules.get("torch._dynamo")
     return dynamo.disable(function) if dynamo else function

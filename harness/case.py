@@ -8,12 +8,15 @@ function it never yields.
 from __future__ import annotations
 
 from time import perf_counter_ns
-from typing import Any, Callable, Generator, List, Tuple, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, Generator, List, Tuple, TypeVar
 
 from . import memory, settings
 from .compiling import Cache
 from .devices import DEVICES, Device
 from .protocol import Open
+
+if TYPE_CHECKING:
+    from .following import Follower
 
 T = TypeVar("T")
 Program = Callable[[Callable[[], object]], None]  # the user's, given what to call after each step
@@ -31,7 +34,9 @@ class Case:
         self.work: dict[str, Any] = {"optimised": False if request.extension else None}
         self.roots: Roots = []
         self.figures: list[float] = []  # that the steps have printed
-        self.setup_drew: bool | None = None  # any random number, if it was watched
+        self.setup_draws: list[tuple[float, ...]] = []  # if they were watched
+        self.follower: Follower | None = None
+        self.clock: Callable[[], int] = perf_counter_ns
         self._memory_at_start = memory.allocated("VmRSS")
 
     def open(self) -> Steps[None]:
@@ -46,6 +51,18 @@ class Case:
         """What stands for a step's result in the check of outputs."""
         return result
 
+    def follow(self, follower: Follower) -> None:
+        """Before the first step."""
+        self.follower, self.clock = follower, follower.clock
+
+    def steps_done(self) -> int:
+        """0 if nobody has counted."""
+        return self.follower.steps if self.follower else 0
+
+    def autocasts(self) -> set[str]:
+        """The dtypes that the workload itself has been seen to autocast to."""
+        return set()
+
     def reset(self) -> None:
         """Called before each turn."""
 
@@ -59,14 +76,14 @@ class Case:
 
     def timed(self, steps: int, synchronise_each: bool) -> Steps[list[int]]:
         """The clock at the start, after each step, and once the device has finished."""
-        marks = [perf_counter_ns()]
+        marks = [self.clock()]
         for _ in range(steps):
             yield from self.one_step()
             if synchronise_each:
                 self.device.synchronise()
-            marks.append(perf_counter_ns())
+            marks.append(self.clock())
         self.device.synchronise()
-        marks.append(perf_counter_ns())
+        marks.append(self.clock())
         return marks
 
     def own_memory(self) -> int | None:

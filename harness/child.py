@@ -8,22 +8,24 @@ import sys
 from dataclasses import replace
 from typing import Any, Callable, NoReturn
 
-from . import container, cores, draws, libtorch, profiling, protocol, warned
+from . import boundaries, container, cores, draws, libtorch, profiling, protocol, warned
 from .case import Case, Steps
 from .command_case import CommandCase
 from .failures import failure_of
 from .fingerprint import fingerprint
+from .following import Follower
 from .function_case import FunctionCase
 from .loop_case import LoopCase
 from .outputs import Check
 from .pipe import Pipe
 from .pytest_case import PytestCase
+from .suite import SuiteCase
 from .throwaway import Throwaway
 from .timing import read_gpu, turn
 
 Answer = Callable[[protocol.Request[Any]], Steps[object]]
 
-_KINDS: dict[str | None, type[Case]] = {"loop": LoopCase, "pytest": PytestCase}
+_KINDS: dict[str | None, type[Case]] = {"loop": LoopCase, "pytest": PytestCase, "tests": SuiteCase}
 # torch.optim imports this, which takes as long as torch itself and is safe to fork after.
 _SHAREABLE = ("torch._dynamo",)
 
@@ -41,6 +43,7 @@ def serve(pipe: Pipe, slot: int) -> NoReturn:
 
 def _answers(pipe: Pipe, slot: int) -> Steps[NoReturn]:
     """The first request opens a case, or asks for the fingerprint. Later ones use that case."""
+    case: Case | None = None
     answer: Answer | None = None
     line = pipe.receive()
     while True:
@@ -58,7 +61,7 @@ def _answers(pipe: Pipe, slot: int) -> Steps[NoReturn]:
                 assert answer
                 reply = yield from answer(request)
         except BaseException as error:
-            reply = failure_of(error)
+            reply = replace(failure_of(error), after_steps=case.steps_done() if case else 0)
         for stream in (sys.__stdout__, sys.__stderr__):
             if stream and not stream.closed:
                 stream.flush()
@@ -85,12 +88,9 @@ def _open(request: protocol.Open, pipe: Pipe, slot: int) -> Steps[tuple[Case, An
         answer = Replayer(case).answer
     elif request.checking:
         answer = Check(case).answer
-    if request.watch_setup:
-        drawn: list[tuple[float, ...]] = []
-        with draws.watched(case.device, drawn):
-            yield from case.open()
-        case.setup_drew = bool(drawn)
-    else:
+        if request.is_users and not isinstance(case, LoopCase):  # which watches them itself
+            boundaries.watch_optimizers(lambda _: None, lambda: None)
+    with draws.watched(case.device, request.draws, case.setup_draws):
         yield from case.open()
     return case, answer
 
@@ -108,6 +108,15 @@ def _case(request: protocol.Open, slot: int) -> Case:
 def _answer(case: Case, request: protocol.Request[Any]) -> Steps[object]:
     if isinstance(request, protocol.Turn):
         return (yield from turn(case, request))
+    if isinstance(request, protocol.Follow):
+        case.follow(Follower(request, case.device))
+        return protocol.Done()
+    if isinstance(request, protocol.ReadResults):
+        assert case.follower
+        return case.follower.results(request.files, case.request.keeps_nothing)
+    if isinstance(request, protocol.RunTests):
+        assert isinstance(case, SuiteCase)
+        return case.run_tests(request.only)
     if isinstance(request, protocol.ReadGpu):
         return (yield from read_gpu(case, request))
     if isinstance(request, protocol.ProfileTurn):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
 from .arrays import raw_bytes, sample
 from .devices import Device
+from .protocol import Draws
 from .results import is_tensor
 
-_MOST_DRAWS = 200
+_MOST_DRAWS = 2000  # a large model draws each of its weights
 
 
 class Stream:
@@ -19,13 +21,13 @@ class Stream:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._before = self._position()
+        self._before = self.position()
 
     def position_if_moved(self) -> str | None:
-        position = self._position()
+        position = self.position()
         return position if position != self._before else None
 
-    def _position(self) -> str:
+    def position(self) -> str:
         if not hasattr(torch, "Generator"):
             return ""
         on_cpu, *on_gpu = self._device.random_states()
@@ -36,8 +38,13 @@ class Stream:
         return hashlib.sha1(b"".join(map(raw_bytes, parts))).hexdigest()
 
 
-def watched(device: Device, drawn: list[tuple[float, ...]]) -> Any:
-    """A context in which a sample of each random operator's result is added to `drawn`."""
+def watched(device: Device, how: Draws, drawn: list[tuple[float, ...]]) -> Any:
+    """A context in which a sample of each random operator's result is added to `drawn`.
+
+    One that is "redrawn" runs twice, and so gives other numbers, whatever its generator.
+    """
+    if how == "unwatched":
+        return nullcontext()
     from torch.utils._python_dispatch import TorchDispatchMode
 
     def states(generators: list[Any]) -> list[bytes]:
@@ -47,7 +54,10 @@ def watched(device: Device, drawn: list[tuple[float, ...]]) -> Any:
     class Watcher(TorchDispatchMode):
         def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             kwargs = kwargs or {}
-            if torch.Tag.nondeterministic_seeded not in op.tags or len(drawn) >= _MOST_DRAWS:
+            is_random = torch.Tag.nondeterministic_seeded in op.tags
+            if is_random and how == "redrawn":
+                op(*args, **kwargs)
+            if not is_random or len(drawn) >= _MOST_DRAWS:
                 return op(*args, **kwargs)
             own = [each for each in (*args, *kwargs.values()) if hasattr(each, "get_state")]
             before = states(own)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from time import perf_counter_ns
 from typing import Any, Callable
 
 import torch
 
 from . import lazy, memory, settings
 from .case import Case, Steps
+from .following import Follower
 from .loading import load
 from .prepare import Preparer
 from .protocol import misuse, skipped
@@ -66,13 +66,17 @@ class FunctionCase(Case):
         self.work.update({key: parts[key] for key in _WORK if parts.get(key) is not None})
         self.device.synchronise()
 
+    def follow(self, follower: Follower) -> None:
+        super().follow(follower)
+        follower.adopt(self.roots)
+
     def reset(self) -> None:
         if self._reset:
             self._reset()
 
     def one_step(self) -> Steps[Any]:
         yield from ()
-        return self._step()
+        return self.follower.end_step(self._step()) if self.follower else self._step()
 
     def compared(self, result: Any) -> Any:
         return self._outputs() if self._outputs else result
@@ -81,13 +85,14 @@ class FunctionCase(Case):
         """With nothing between the steps but the clock, since one may take a microsecond."""
         if synchronise_each:
             return (yield from super().timed(steps, synchronise_each))
-        step, marks = self._step, [perf_counter_ns()]
+        step, clock = self.follower.around(self._step) if self.follower else self._step, self.clock
+        marks = [clock()]
         mark = marks.append
         for _ in range(steps):
             step()
-            mark(perf_counter_ns())
+            mark(clock())
         self.device.synchronise()
-        mark(perf_counter_ns())
+        mark(clock())
         return marks
 
     def _first_step(self) -> Any:

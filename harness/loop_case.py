@@ -11,7 +11,6 @@ import shlex
 import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from time import perf_counter_ns
 from types import ModuleType
 from typing import Any, Callable
 
@@ -52,6 +51,12 @@ class LoopCase(Case):
     def offer_roots(self, take: Callable[[Roots], None]) -> None:
         self._take_roots = take
 
+    def steps_done(self) -> int:
+        return self._steps
+
+    def autocasts(self) -> set[str]:
+        return self._results.autocasts if self._results else set()
+
     def one_step(self) -> Steps[Any]:
         yield self._program
         self._steps += 1
@@ -61,15 +66,22 @@ class LoopCase(Case):
 
     def timed(self, steps: int, synchronise_each: bool) -> Steps[list[int]]:
         """With as little as can be between the steps."""
-        if synchronise_each or not self._steps:
-            return (yield from super().timed(steps, synchronise_each))
-        program, marks = self._program, [perf_counter_ns()]
-        for _ in range(steps):
-            yield program
-            self._steps += 1
-            marks.append(perf_counter_ns())
+        program, clock = self._program, self.clock
+        marks = [clock()]
+        try:
+            if synchronise_each or not self._steps:
+                return (yield from super().timed(steps, synchronise_each))
+            for _ in range(steps):
+                yield program
+                self._steps += 1
+                marks.append(clock())
+        except Failure as ending:
+            if ending.ended_after is not None:
+                self.device.synchronise()
+                ending.nanoseconds = clock() - marks[0]
+            raise
         self.device.synchronise()
-        return [*marks, perf_counter_ns()]
+        return [*marks, clock()]
 
     def _find_step(self) -> Steps[str]:
         has_ended = False
@@ -108,29 +120,35 @@ class LoopCase(Case):
         kind, _, name = step.partition(" ")
         leader = boundaries.Leader()
 
+        def end_step(result: Any = None) -> None:
+            if self._results:
+                self._results.add(name, result)
+            if self.follower:
+                self.follower.end_step(result)
+            resume()
+
         def on_call(module: Any) -> None:
             if kind == "module" and type(module).__name__ == name and leader.is_(module):
                 resume()
-
-        def on_return(result: Any) -> None:
-            if self._results:
-                self._results.add(name, result)
-            resume()
 
         def on_optimizer(optimizer: Any) -> None:
             if self._results:
                 self._results.add_optimizer(optimizer)
             else:
                 self.roots = [("parameters", optimizer.param_groups)]
+            if self.follower:
+                self.follower.adopt(self.roots)
 
         if self.request.checking:
             self._results = ScriptResults(self._take_roots, on_call)
         elif kind == "module":
-            boundaries.watch_model(name, resume)
+            boundaries.watch_model(name, end_step)
         if kind == OPTIMIZER:
-            boundaries.watch_optimizers(on_optimizer, resume)
+            boundaries.watch_optimizers(on_optimizer, end_step)
+        elif self.request.checking:
+            boundaries.watch_optimizers(on_optimizer, lambda: None)
         if kind == "function":
-            boundaries.watch_function(name, self._folder, on_return)
+            boundaries.watch_function(name, self._folder, end_step)
 
 
 def _run_as_main(words: list[str]) -> None:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
-from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
 
-from . import draws, warned
-from .arrays import dtype_name, is_plain, sample
+from . import boundaries, draws, warned
+from .arrays import dtype_name, sample
 from .case import Case, Roots, Steps
 from .held import Held
+from .nudging import nudge
 from .protocol import CheckedStep, CheckStep, ReadPieces, Request
 from .results import Reader
 
@@ -28,8 +29,12 @@ class Check:
         self._nudge = 0.0
         self._inputs: dict[str, tuple[float, ...]] = {}
         self._trainable: dict[str, Any] = {}
-        self._gradients: dict[str, Any] | None = None  # while they are collected
+        self._gradients: dict[str, Any] = {}  # of this step
+        self._read: set[str] = set()  # the tensors whose gradients need not be collected again
         self._initial: dict[str, Any] = {}  # of each tensor that has had a gradient
+        self._is_scaled, self._overflows = False, 0
+        if case.request.is_users:
+            boundaries.watch_backward(self._on_backward)
 
     def answer(self, request: Request[Any]) -> Steps[object]:
         if isinstance(request, ReadPieces):
@@ -46,29 +51,32 @@ class Check:
             case.reset()
             case.offer_roots(self._adopt)
         # The last step's gradients stand in for the weights where nothing updates those.
-        needs_gradients = is_first or (request.last and not self._has_moved())
-        self._gradients = {} if needs_gradients else None
-        stream = draws.Stream(case.device)
-        drawn: list[tuple[float, ...]] = []
-        with draws.watched(case.device, drawn) if request.watch_draws else nullcontext():
+        if request.last and not self._has_moved():
+            self._read.clear()
+        self._gradients = {}
+        stream, drawn = draws.Stream(case.device), case.setup_draws if is_first else []
+        with draws.watched(case.device, case.request.draws, drawn):
             result = yield from case.one_step()
+        self._drop_overflow()
         position = stream.position_if_moved()
         self._reader.read("output", case.compared(result))
         if case.work["optimised"] and self._initial:
             self._reader.unread.append("the gradients and weights (in Intel's own layout)")
-        elif is_first or request.last:
-            has_moved = request.last and self._read_weights()
-            if is_first or (needs_gradients and not has_moved):
-                self._read_gradients()
+        else:
+            self._read_gradients(is_first)
+            if request.last:
+                self._read_weights()
         return CheckedStep(
             leaves=tuple(self._reader.leaves),
             unread=tuple(self._reader.unread),
+            inner=tuple(self._reader.inner),
             inputs=self._inputs if is_first else {},
             precisions=self._precisions() if is_first else (),
             stream=position,
             draws=tuple(drawn),
             warnings=tuple(warned.seen),
-            setup_drew=case.setup_drew,
+            idle_optimizers=len(boundaries.idle_optimizers),
+            overflows=self._overflows,
         )
 
     def _adopt(self, roots: Roots) -> None:
@@ -76,7 +84,7 @@ class Check:
         if not self._case.is_built_in:  # those make theirs alike in every build
             self._inputs.update({name: sample(tensor) for name, tensor in tensors.items()})
         if self._nudge:
-            _nudge(list(tensors.values()), self._nudge)
+            nudge(tensors.values(), self._nudge)
         for name, tensor in tensors.items():
             if tensor.requires_grad and tensor.is_leaf:
                 self._trainable[name] = tensor
@@ -88,15 +96,28 @@ class Check:
         """A hook, since a step may clear its gradients before it returns."""
         if name not in self._initial:
             self._initial[name] = _copy(self._trainable[name])
-        if self._gradients is not None and gradient is not None:
+        if name not in self._read and gradient is not None:
             earlier = self._gradients.get(name)
             self._gradients[name] = _copy(gradient) if earlier is None else earlier + gradient.cpu()
 
-    def _read_gradients(self) -> None:
+    def _on_backward(self, _loss: Any, is_scaled: bool) -> None:
+        self._drop_overflow()
+        self._is_scaled = is_scaled
+
+    def _drop_overflow(self) -> None:
+        """GradScaler overflows on purpose while it finds its scale, and skips those updates."""
+        if self._is_scaled and not all(map(_is_finite, self._gradients.values())):
+            self._gradients = {}
+            self._overflows += 1
+
+    def _read_gradients(self, is_first: bool) -> None:
+        """The first of each tensor, at whichever step it comes."""
         for name, tensor in self._trainable.items():
-            gradient = (self._gradients or {}).get(name, tensor.grad)
+            from_setup = tensor.grad if is_first and not self._is_scaled else None
+            gradient = self._gradients.get(name, from_setup)
             if gradient is not None:
                 self._reader.read(name, gradient, "gradient", _norm(gradient))
+                self._read.add(name)
 
     def _has_moved(self) -> bool:
         return any(_norm(self._weight(name) - initial) for name, initial in self._initial.items())
@@ -104,22 +125,21 @@ class Check:
     def _weight(self, name: str) -> Any:
         return self._trainable[name].detach().cpu()
 
-    def _read_weights(self) -> bool:
-        """Only if training has moved any. Gives whether it has."""
+    def _read_weights(self) -> None:
+        """Only if training has moved any."""
         # In place, since this is the last use of the copies.
         moved = {name: _norm(old.sub_(self._weight(name))) for name, old in self._initial.items()}
         if not any(moved.values()):
-            return False
+            return
         for name, distance in moved.items():
             self._reader.read(name, self._trainable[name], "weight", distance)
         for name, buffer in self._held.buffers().items():
             self._reader.read(name, buffer, "weight", _norm(buffer))
-        return True
 
     def _precisions(self) -> tuple[str, ...]:
         """Those below float32 that the workload or the build has chosen."""
         weights = [t for t in self._held.tensors.values() if isinstance(t, torch.nn.Parameter)]
-        found = {dtype_name(tensor) for tensor in weights} & set(_LOW_PRECISIONS)
+        found = {*map(dtype_name, weights), *self._case.autocasts()} & set(_LOW_PRECISIONS)
         if any(".quantized" in type(module).__module__ for module in self._held.modules.values()):
             found.add("int8")
         if os.environ.get("ONEDNN_DEFAULT_FPMATH_MODE", "").upper() == "BF16":
@@ -140,20 +160,5 @@ def _norm(tensor: Any) -> float:
     return float(torch.linalg.vector_norm(values))
 
 
-def _nudge(tensors: list[Any], share: float) -> None:
-    """Changes weights and inputs by a little more than rounding does, to see what comes of it."""
-    generator = torch.Generator().manual_seed(1)
-
-    def noise(like: Any) -> Any:
-        values = torch.rand(like.shape, generator=generator, dtype=torch.float32, device="cpu")
-        return values.sub_(0.5).mul_(2 * share).to(like.device)
-
-    for tensor in tensors:
-        if not (is_plain(tensor) and tensor.is_floating_point()):
-            continue
-        with suppress(RuntimeError):  # an expanded tensor cannot be written to
-            values = tensor.data
-            is_whole = values == values.round()  # a mask or a label, which no rounding changes
-            values.add_(noise(values).mul_(values).masked_fill_(is_whole, 0))
-            if tensor.is_leaf and tensor.grad is not None:
-                tensor.grad.add_(noise(values) * tensor.grad.abs().mean())
+def _is_finite(tensor: Any) -> bool:
+    return math.isfinite(_norm(tensor))

@@ -53,8 +53,6 @@ def known_paths() -> list[str]:
 def _best() -> Protection:
     beside = BUNDLE / LAYERS
     beside.mkdir(exist_ok=True)
-    if "/" in GIVEN.writable:
-        return Protection("none", str(beside))
     # Short, since Landlock's workloads get their TMPDIR in it, and a socket's path has 107 bytes.
     temporary = Path(tempfile.mkdtemp(prefix="torchmatrix-")).resolve()
     if sys.platform == "linux":
@@ -68,7 +66,7 @@ def _best() -> Protection:
             in_a_fork(lambda: landlock.allow_writes_only_under([]))
             return Protection("landlock", str(temporary))
     shutil.rmtree(temporary)
-    if GIVEN.is_container:  # its mounts are read-only
+    if GIVEN.is_container or "/" in GIVEN.writable:  # a container's mounts are read-only
         return Protection("none", str(beside))
     raise misuse(
         "this machine has neither user namespaces nor Landlock, so nothing would keep the workload "

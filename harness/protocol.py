@@ -21,6 +21,9 @@ from typing import Any, Generic, Literal, Sequence, TypeVar
 Reply = TypeVar("Reply")
 FailureKind = Literal["skipped", "error", "timeout", "crashed"]
 Role = Literal["output", "gradient", "weight"]
+Draws = Literal["unwatched", "watched", "redrawn"]
+# Loaders give a few batches a pass. Later passes give one, or none if they feed the training.
+Shortening = Literal["few epochs", "all epochs"]
 _PIECE = 1 << 20  # values
 _PIECES_HEADER = re.compile(rb"pieces:((?: \d+)*)\n")
 IMPORT_PATHS = "imports.json"  # in a snapshot: its folders from which the project is imported
@@ -54,6 +57,8 @@ class Failure(Exception):
     detail: str = ""
     out_of_gpu_memory: bool = False  # which may be for want of what other builds hold
     ended_after: int | None = None  # steps, where a script has merely come to its end
+    nanoseconds: int = 0  # of the turn in which it did
+    after_steps: int = 0  # that the program had finished, where that is known
     was_killed: bool = False  # by a signal that may have come from outside
     hint: str = ""  # the fix, which the host adds to the reason
 
@@ -226,7 +231,7 @@ class Opened:
 class Open(Request[Opened]):
     """Set a case up."""
 
-    module: str | None  # of harness/workloads, or "loop", "pytest" or "command"
+    module: str | None  # of harness/workloads, or "loop", "pytest", "tests" or "command"
     snapshot: str | None  # of the user's files, in the bundle
     folder: str  # to start in, within the snapshot
     file: str | None  # from that folder
@@ -239,8 +244,9 @@ class Open(Request[Opened]):
     recording: bool = False  # for the calls that its steps make
     found_step: str | None = None  # of a script. Without it, the reply says which it is.
     cold: bool = False  # torch.compile is to find nothing in its cache
-    watch_setup: bool = False  # for whether it draws random numbers
+    draws: Draws = "unwatched"  # in its setup and its checked steps
     is_users: bool = False  # then its writes go to a throwaway layer
+    keeps_nothing: bool = False  # even those that --writable would let through
     beside: str | None = None  # a second folder whose entries it finds, from the one it starts in
 
 
@@ -269,6 +275,7 @@ class Timed:
     own_memory: int | None = None  # the part of the peak that is not the imports'
     figure: float | None = None  # the mean of what a script has printed, inverted if more is better
     compiling: Compiling | None = None
+    is_nan: bool = False  # the latest loss or output, in a case that is followed
 
 
 @dataclass(frozen=True)
@@ -324,12 +331,14 @@ def piece_size(shape: tuple[int, ...]) -> int:
 class CheckedStep:
     leaves: tuple[Leaf, ...]
     unread: tuple[str, ...] = ()
+    inner: tuple[str, ...] = ()  # the objects of libraries, which each release lays out anew
     inputs: dict[str, tuple[float, ...]] = field(default_factory=dict)  # samples, before step 1
     precisions: tuple[str, ...] = ()  # below float32, that the weights or the device compute in
     stream: str | None = None  # where torch's generators stand, if the step moved them
     draws: tuple[tuple[float, ...], ...] = ()  # a sample of each random operator's result
     warnings: tuple[str, ...] = ()  # all so far
-    setup_drew: bool | None = None  # any random number, if it was watched
+    idle_optimizers: int = 0  # that have not stepped yet
+    overflows: int = 0  # backward passes so far, whose gradients GradScaler throws away
 
 
 @dataclass(frozen=True)
@@ -338,7 +347,6 @@ class CheckStep(Request[CheckedStep]):
 
     last: bool
     nudge: float = 0.0  # first change each weight and input by up to this share
-    watch_draws: bool = False
 
 
 @dataclass(frozen=True)
@@ -349,6 +357,81 @@ class Pieces:
 @dataclass(frozen=True)
 class ReadPieces(Request[Pieces]):
     digests: list[str]
+
+
+# For a full run, a shortened run, or a control of either.
+
+
+@dataclass(frozen=True)
+class Follow(Request[Done]):
+    """Before the first step: keep what the program computes, prints and writes."""
+
+    every: int = 1  # of its losses or outputs, since a step may be quicker than reading one
+    shortening: Shortening | None = None
+    has_fast_clock: bool = False  # which shows what in its results is a time
+    weight_nudge: float = 0.0  # change each weight by up to this share, at the start
+    output_nudge: float = 0.0  # and each value that a model returns outside training
+    is_reseeded: bool = False
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """An array in a few numbers. Two sketches are about as far apart as their arrays."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    values: list[float]
+
+
+@dataclass(frozen=True)
+class SavedFile:
+    name: str
+    is_named: bool  # by the user's own code or flags. If not, a library chose its content.
+    text: str | None = None
+    values: dict[str, Any] = field(default_factory=dict)  # numbers and texts, by their places
+    arrays: dict[str, Sketch] = field(default_factory=dict)
+    digest: str | None = None  # of a file that cannot be read
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a program has given its user so far."""
+
+    steps: int  # that it has finished
+    # By step, the loss of each backward pass. Without any, the norm of what each step returned.
+    curve: list[tuple[int, float]] = field(default_factory=list)
+    is_loss: bool = False
+    generated: list[tuple[int, str]] = field(default_factory=list)  # tokens or texts, by step
+    printed: list[tuple[int, str]] = field(default_factory=list)  # lines of its own code, by step
+    printed_by_libraries: str = ""
+    files: tuple[SavedFile, ...] = ()
+    left_out: tuple[str, ...] = ()  # in words
+    stream: str = ""  # where torch's generators stand
+    warnings: tuple[str, ...] = ()
+    has_loader: bool = False
+    progress: float | None = None  # the share of its loops that is done, if they tell
+
+
+@dataclass(frozen=True)
+class ReadResults(Request[Results]):
+    with_files: bool = True
+    files: dict[str, str] = field(default_factory=dict)  # by name. The supervisor fills them in.
+
+
+# For a pytest suite.
+
+
+@dataclass(frozen=True)
+class Tested:
+    passed: tuple[str, ...]
+    failed: dict[str, str]  # with the error
+    tracebacks: dict[str, str]
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunTests(Request[Tested]):
+    only: list[str]  # all, if it is empty
 
 
 # For a case that was opened with `recording`.

@@ -7,7 +7,6 @@ import importlib
 import os
 import sys
 from pathlib import Path
-from time import perf_counter_ns
 from typing import Any, Callable
 
 from . import memory
@@ -50,14 +49,14 @@ class PytestCase(FunctionCase):
         """The clock stands still during the `setup` of benchmark.pedantic."""
         if not self._before_each:
             return (yield from super().timed(steps, synchronise_each))
-        marks = [0]
+        marks, step = [0], self.follower.around(self._step) if self.follower else self._step
         for _ in range(steps):
             self._before_each()
             self.device.synchronise()
-            started = perf_counter_ns()
-            self._step()
+            started = self.clock()
+            step()
             self.device.synchronise()
-            marks.append(marks[-1] + perf_counter_ns() - started)
+            marks.append(marks[-1] + self.clock() - started)
         return [*marks, marks[-1]]
 
     def _program(self, resume: Callable[[], object]) -> None:

@@ -16,6 +16,7 @@ from typing import Any, Iterator
 import torch
 
 from .arrays import Array, Shelf, TensorArray
+from .origins import is_library_class
 from .protocol import Leaf, Role
 
 _DEPTH = 50
@@ -32,23 +33,29 @@ class Reader:
         self.shelf = Shelf()
         self.leaves: list[Leaf] = []
         self.unread: list[str] = []
+        self.inner: list[str] = []  # objects of libraries, of which only the arrays are read
         self._open: list[int] = []  # the containers being read, to notice one inside itself
 
     def read(self, name: str, value: Any, role: Role = "output", norm: float = 0.0) -> None:
         if id(value) in self._open:
             return
         self._open.append(id(value))
+        is_inner = bool(self.inner) and name.startswith(f"{self.inner[-1]}.")
         try:
             if len(self._open) > _DEPTH:
                 raise TypeError("nested too deeply")
             whole = _as_array(value)
-            if whole:
-                self.leaves.append(self.shelf.add(name, whole, role, norm))
-            else:
-                for suffix, part in _parts(value):
+            if not whole:
+                parts = list(_parts(value))
+                if not is_inner and len(self._open) > 1 and _is_inner_object(value):
+                    self.inner.append(name)
+                for suffix, part in parts:
                     self.read(name + suffix, part, role, norm)
+            elif not is_inner or _is_array_like(value) or is_tensor(value):
+                self.leaves.append(self.shelf.add(name, whole, role, norm))
         except Exception:  # a user's object can raise anything
-            self.unread.append(f"{name} ({type(value).__name__})")
+            if not is_inner:
+                self.unread.append(f"{name} ({type(value).__name__})")
         finally:
             self._open.pop()
 
@@ -107,6 +114,11 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         if not names or callable(value) or isinstance(value, type(sys)):
             raise TypeError("it shows no values")
         yield from ((f".{name}", getattr(value, name)) for name in names)
+
+
+def _is_inner_object(value: Any) -> bool:
+    is_container = isinstance(value, (Mapping, Sequence, deque)) or dataclasses.is_dataclass(value)
+    return is_library_class(type(value)) and not (is_container or _is_array_like(value))
 
 
 def _is_sparse(tensor: Any) -> bool:

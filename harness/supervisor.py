@@ -17,6 +17,7 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -221,6 +222,9 @@ def main() -> None:
                     children[slot] = Child(host, slot)
                 if isinstance(request, protocol.Open) and request.is_users:
                     children[slot].layer = Throwaway(request, slot)
+                layer = children[slot].layer
+                if isinstance(request, protocol.ReadResults) and request.with_files and layer:
+                    line = protocol.encode_request(replace(request, files=layer.written()), limit)
                 host.send(children[slot].ask(line, limit, host))
             else:
                 host.send(encode_reply(reply))

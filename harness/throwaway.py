@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import getpass
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -14,12 +15,13 @@ from typing import Iterator
 
 from . import compiling, container, copies, landlock, linux, overlay
 from .protection import BUNDLE, GIVEN, found, known_paths, protection
-from .protocol import Closed, Open
+from .protocol import Closed, Open, skipped
 
 # Downloads and compiled kernels. A build keeps them for its later launches, and the user does not.
 _HOME_CACHES = (".cache/huggingface", ".cache/torch", ".cache/torch_extensions", ".nv", ".triton")
 _STARTED = "started"
 _MOST_LISTED = 200
+_HIDDEN = re.compile(rf"(^|/)(\.\w|{copies.BYTECODE}/)")
 
 
 class Throwaway:
@@ -28,6 +30,7 @@ class Throwaway:
     def __init__(self, request: Open, slot: int) -> None:
         assert request.snapshot
         self._request, self._slot = request, slot
+        self._writable = () if request.keeps_nothing else GIVEN.writable
         self._original = BUNDLE / request.snapshot
         self._copy = self._original.with_name(f"{self._original.name}_{slot}")
 
@@ -43,10 +46,12 @@ class Throwaway:
 
     def enter(self) -> None:
         """This process cannot leave it again, and must not have a second thread yet."""
-        best = protection()
+        best, kind = protection(), self._kind
+        if kind == "none" and GIVEN.writable and not self._writable:
+            raise skipped("this machine cannot keep its writes from the paths of --writable")
         ours = [*compiling.folders(), *([self._copy] if self._has_copy else [])]
-        paths = [os.path.realpath(path) for path in (*map(Path, GIVEN.writable), *ours)]
-        if best.kind == "overlay":
+        paths = [os.path.realpath(path) for path in (*map(Path, self._writable), *ours)]
+        if kind == "overlay":
             held = linux.capabilities()
             root = overlay.NewRoot(self._launch, known_paths(), best.shared)
             for path in _caches():
@@ -55,7 +60,7 @@ class Throwaway:
                 root.let_through(path)
             root.enter()
             linux.limit_capabilities(held)  # a user namespace has given it all
-        elif best.kind == "landlock":
+        elif kind == "landlock":
             os.environ["TMPDIR"] = tempfile.tempdir = str(self._launch)
             os.environ.setdefault("TORCH_EXTENSIONS_DIR", f"{compiling.folders()[0]}/extensions")
             landlock.allow_writes_only_under([*paths, str(self._launch), "/dev", "/proc"])
@@ -72,11 +77,20 @@ class Throwaway:
         deleted = sorted(changed.keys() - set(written))
         return Closed(tuple(written[:_MOST_LISTED]), tuple(deleted[:_MOST_LISTED]))
 
+    def written(self) -> dict[str, str]:
+        """Where the running launch finds each file that it has written. Hidden ones are caches."""
+        names = {self._as_they_know_it(path): path for path, file in self._changes() if file}
+        return {name: names[name] for name in sorted(names) if not _HIDDEN.search(name)}
+
     def discard(self) -> None:
         if self._was_launched:
             self._keep_bytecode()
             container.hand_over_new_files(since=(self._launch / _STARTED).stat().st_mtime)
             copies.remove(self._launch)
+
+    @property
+    def _kind(self) -> str:
+        return "none" if "/" in self._writable else protection().kind
 
     @property
     def _launch(self) -> Path:
@@ -90,7 +104,7 @@ class Throwaway:
     def _has_copy(self) -> bool:
         """Scripts rename folders, which an overlay lets only the administrator do."""
         is_script = self._request.module in ("loop", "command")
-        return protection().kind != "overlay" or (is_script and not linux.is_administrator())
+        return self._kind != "overlay" or (is_script and not linux.is_administrator())
 
     def _changes(self) -> Iterator[tuple[str, Path | None]]:
         if self._was_launched:

@@ -33,6 +33,7 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
         reserved_gpu_memory=_reserved_gpu_memory(case),
         figure=statistics.fmean(case.figures) if case.figures else None,
         compiling=case.cache.compiling(),
+        is_nan=bool(case.follower and case.follower.is_nan()),
     )
 
 

@@ -51,12 +51,14 @@ class Box:
             log.write(done.stdout)
         return done.returncode, done.stdout
 
-    def bench(self, name, builds, workloads, seconds=None, env=None):
-        """Without `seconds`, one round. With them, enough rounds for a verdict."""
+    def bench(self, name, builds, workloads, seconds=None, env=None, full=False):
+        """One round, and then the `full` run. With `seconds`, enough rounds for a verdict."""
         self.write_matrix(name, builds, workloads)
         flags = f"--out={name}", f"--budget={seconds or 1}"
         _, printed = self.torchmatrix("bench", name, *flags, env=env)
         assert (self.folder / name / "comparison.json").exists(), printed[-3000:]
+        if full:
+            self.torchmatrix("bench", name, f"--resume={name}", "--budget=12")
         report = Report(self.folder / name)
         while seconds and any(each["low"] is None for each in report.data["comparisons"]):
             status, printed = self.torchmatrix("bench", name, f"--resume={name}", "--budget=20")

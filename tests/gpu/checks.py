@@ -3,6 +3,7 @@
 In place of True or False, NOT_RUN says that the machine could not decide it.
 """
 
+import shutil
 import subprocess
 from contextlib import contextmanager
 
@@ -144,6 +145,24 @@ def _neighbour(box):
         yield bool(process.stdout.readline())
 
 
+def scripts(box):
+    """An ordinary training script in mixed precision, to its end and shortened."""
+    shutil.copy(WORKLOADS / "train.py", box.folder)
+    builds = {"a": {}, "twin": {}, "wrong": {"env": {"WRONG": 1}}}
+    for name, epochs, stage in (("full", 3, "full run"), ("shortened", 300, "shortened run")):
+        workload = f"loop:train.py {box.device} {epochs}"
+        report = box.bench(name, builds, workload, full=True)
+        cells = {build: report.cell(build) for build in builds}
+        ends = {c["stage"]: (c["ending"], c["steps"]) for c in cells["twin"]["coverage"]}
+        yield f"a {stage} reaches the end", ends.get(stage, "")[:1] == ("end",), ends
+        twin, wrong = (cells[b]["agreement"] or cells[b]["outcome"] for b in ("twin", "wrong"))
+        yield f"a {stage} in mixed precision raises no alarm", twin["kind"] == "agree", twin
+        is_caught = wrong["kind"] == "differs" and "model.pt" in wrong["reason"]
+        yield f"a {stage} shows a wrong checkpoint", is_caught, wrong["reason"]
+    is_kept = "model.pt" in report.findings and not (box.folder / "model.pt").exists()
+    yield "its writes go to the throwaway layer", is_kept, report.findings
+
+
 def lost_gpu(box):
     if not box.on_gpu:
         return
@@ -165,4 +184,4 @@ def default_suite(box):
 
 
 # The most telling first, in case the time runs out.
-GROUPS = (verdicts, rules, tf32, large_model, compiled, default_suite, cudnn, lost_gpu)
+GROUPS = (verdicts, rules, scripts, tf32, large_model, compiled, default_suite, cudnn, lost_gpu)

@@ -9,9 +9,11 @@ from typing import Literal
 from torchmatrix.analysis.comparer import is_faulty
 from torchmatrix.method.parameters import LEAST_ROUNDS, MOST_ROUNDS
 from torchmatrix.method.stopping import resolution
-from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing, Sweep
+from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing, Sweep, Whole
 from torchmatrix.model.run import Run
 from torchmatrix.model.sweeps import peers_of
+
+_START_UP = 1.25  # a round of whole runs ÷ their steps
 
 
 @dataclass(frozen=True)
@@ -48,13 +50,15 @@ def advice(run: Run, analysis: Analysis) -> list[Advice]:
         cases = {case.name for case in run.cases if case.device == standing.device}
         cells = [cell for cell in analysis.cells if cell.case in cases]
         if any(cell.timing for cell in cells):
-            of_builds = _of_builds(run, standing, cells)
+            of_builds = _of_builds(run, standing, cells, analysis.wholes)
             sweep = _only_sweep(run, analysis.sweeps, cases)
             found.append(_of_settings(run, of_builds, sweep) if sweep else of_builds)
     return found
 
 
-def _of_builds(run: Run, standing: Standing, cells: Sequence[Cell]) -> Advice:
+def _of_builds(
+    run: Run, standing: Standing, cells: Sequence[Cell], wholes: Sequence[Whole]
+) -> Advice:
     avoid, losses = tuple(_avoided(run, standing, cells)), standing.most_lost
     use = [build for build in losses if all(each.build != build for each in avoid)]
     if not all(lead.low for lead in standing.leads) or not (standing.leads or avoid):
@@ -62,11 +66,11 @@ def _of_builds(run: Run, standing: Standing, cells: Sequence[Cell]) -> Advice:
     if use and losses[use[0]] <= run.plan.margin:  # the choice is made, so none is named in doubt
         use = [build for build in use if losses[build] <= run.plan.margin]
     most_lost = max((losses[build] for build in use), default=None)
-    return Advice(standing, tuple(use), avoid, most_lost, _more_time(run, standing.leads))
+    return Advice(standing, tuple(use), avoid, most_lost, _more_time(run, standing.leads, wholes))
 
 
 def _avoided(run: Run, standing: Standing, cells: Sequence[Cell]) -> Iterator[Avoid]:
-    live = {cell.case for cell in cells if cell.timing}
+    live = {cell.case for cell in cells if cell.timing or cell.covered("tests")}
     leads = {lead.baseline: lead for lead in standing.leads}
     for build in (build for build in run.builds if standing.device in build.devices):
         own = (cell for cell in cells if cell.build == build.name and cell.case in live)
@@ -108,12 +112,15 @@ def _of_settings(run: Run, found: Advice, sweep: Sweep) -> Advice:
     )
 
 
-def _more_time(run: Run, leads: Sequence[Comparison]) -> MoreTime | None:
+def _more_time(
+    run: Run, leads: Sequence[Comparison], wholes: Sequence[Whole] = ()
+) -> MoreTime | None:
     """None once the fastest so far is known to lose no more than the margin."""
     open_leads = [lead for lead in leads if (lead.low or 0) < 1 / (1 + run.plan.margin)]
     if not open_leads or run.is_merge or run.migrated_from:
         return None
     each = statistics.median(finished.seconds for finished in run.rounds[-3:])
+    each = max(each, _START_UP * sum(sum(whole.seconds.values()) for whole in wholes))
     least = most = 0
     for lead in open_leads:
         if lead.low and not lead.more_rounds:

@@ -2,23 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean, median, pstdev
 
 from torchmatrix.analysis.kernels import with_kernel_share
+from torchmatrix.method.full_run import growth
 from torchmatrix.method.times import Times
-from torchmatrix.model.comparison import Cell, Series, Timing
+from torchmatrix.model.comparison import Cell, Series, Timing, Whole
 from torchmatrix.model.run import LATENCY_BIN, Sample
 from torchmatrix.model.sweeps import Place
 
 _P99_STEPS = 100
-_LEAK = 10e6  # bytes, in each of a process's last two quarters
+_NOTABLE_GROWTH = 10e6  # bytes, in a process's second half
+_STEADY = 0.75  # a leak's growth in the last quarter ÷ that in the one before, at least
 _MODES_APART = math.log(1.15)
 
 
 def cells_of(times: Times, places: Sequence[Place]) -> tuple[Cell, ...]:
-    agreements = {(a.build, a.case): a for r in times.run.rounds for a in r.agreements}
     profiles = {(profile.build, profile.case): profile for profile in times.run.profiles}
 
     def timing(place: Place) -> Timing | None:
@@ -27,7 +28,13 @@ def cells_of(times: Times, places: Sequence[Place]) -> tuple[Cell, ...]:
         return with_kernel_share(_timing(times, place), profiles.get(place))
 
     return tuple(
-        Cell(*place, timing(place), times.outcomes.get(place), agreements.get(place))
+        Cell(
+            *place,
+            timing(place),
+            times.outcomes.get(place),
+            times.agreements.get(place),
+            tuple(times.coverage[place].values()),
+        )
         for place in places
     )
 
@@ -35,6 +42,14 @@ def cells_of(times: Times, places: Sequence[Place]) -> tuple[Cell, ...]:
 def series_of(times: Times, place: Place) -> Series:
     seconds, ratios = times.seconds(place), times.ratios(place, times.baseline(place[1]))
     return Series(*place, tuple(seconds), tuple(seconds.values()), tuple(map(ratios.get, seconds)))
+
+
+def wholes_of(times: Times) -> Iterator[Whole]:
+    for case in (case.name for case in times.run.cases):
+        if span := times.span(case):
+            places = [at for at in times.cells(case) if at[1] == case and times.seconds(at)]
+            seconds = {place[0]: span.steps * times.mean_seconds(place) for place in places}
+            yield Whole(case, span.start + span.steps, span.is_to_the_end, seconds)
 
 
 def _timing(times: Times, place: Place) -> Timing:
@@ -51,6 +66,8 @@ def _timing(times: Times, place: Place) -> Timing:
     own_peaks = [s.own_memory for s in samples if s.own_memory is not None]
     gains = [sample.steady_gain for sample in samples if sample.steady_gain]
     is_command = next(case.kind for case in times.run.cases if case.name == place[1]) == "command"
+    longest = max(samples, key=lambda sample: sample.life or sample.all_turns[-1].last)
+    leak, is_growing = _growth(longest)
     return Timing(
         seconds=seconds,
         first_call=median(s.first_call for s in [s for s in samples if not s.is_cached] or samples),
@@ -60,27 +77,29 @@ def _timing(times: Times, place: Place) -> Timing:
         peak_memory=max(sample.peak_memory for sample in samples),
         peak_gpu_memory=max(sample.peak_gpu_memory or 0 for sample in samples) or None,
         two_modes=_has_two_modes(times, place),
-        leak=_leak(samples),
+        leak=leak,
+        is_growing=is_growing,
         work=samples[0].work,
         own_memory=round(median(own_peaks)) if own_peaks else None,
-        steps_seen=None if is_command else max(sample.last for sample in samples),
+        steps_seen=None if is_command else _steps_seen(longest),
         course=times.course(place),
         steady_gain=median(gains) if gains else None,
         figure=figure,
     )
 
 
-def _leak(samples: Sequence[Sample]) -> float | None:
-    """Bytes a step. A heap that is settling stops growing, and a leak does not."""
-    watched = [sample for sample in samples if sample.turns[-1].memory]
-    longest = max((sample.steps for sample in watched), default=0)
-    rates = []
-    for turns in (sample.turns for sample in watched if 2 * sample.steps >= longest):
-        half, later, end = turns[len(turns) // 2], turns[3 * len(turns) // 4], turns[-1]
-        if min(later.memory - half.memory, end.memory - later.memory) < _LEAK:
-            return None
-        rates.append((end.memory - half.memory) / (end.last - half.last))
-    return median(rates) if rates else None
+def _steps_seen(sample: Sample) -> int:
+    return sample.life if sample.life and sample.tail is not None else sample.all_turns[-1].last
+
+
+def _growth(sample: Sample) -> tuple[float | None, bool]:
+    """A leak's bytes a step, and whether memory still grows at all. A filling cache slows down."""
+    rises = growth(sample.all_turns)
+    if sum(rises) < _NOTABLE_GROWTH:
+        return None, False
+    earlier, later = sum(rises[: len(rises) // 2]), sum(rises[len(rises) // 2 :])
+    is_steady = later >= _STEADY * earlier and min(earlier, later) >= _NOTABLE_GROWTH
+    return 2 * sum(rises) / sample.all_turns[-1].last if is_steady else None, True
 
 
 def _percentile(latencies: Counter[int], share: float) -> float | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torchmatrix.analysis.costs import LEAST_OWN_MEMORY
+from torchmatrix.analysis.coverage import unseen_in
 from torchmatrix.model.comparison import Cell, Check, Comparison, Cost, State
 from torchmatrix.model.run import BuildRecord, CaseRecord, Gate, Run
 
@@ -25,51 +26,88 @@ def checks(
             memory[cost.build, cost.case].append(cost)
     for build in run.builds:
         if build.failure:
-            yield Check(build.name, "build", "tripped", build.failure.splitlines()[0])
+            reason, is_baseline = (
+                build.failure.splitlines()[0],
+                build.name in run.baselines.values(),
+            )
+            yield Check(
+                build.name, "build", "tripped", reason, "unseen" if is_baseline else "fault"
+            )
     for key, cell in by_key.items():
         found, case = compared.get(key), cases[cell.case]
         baseline = by_key.get((run.baselines[case.device], cell.case))
-        if cell.outcome and cell.outcome.kind != "skipped":
-            yield Check(*key, "tripped", cell.outcome.reason)
-        elif cell.outcome and baseline and is_lost(cell, baseline, builds[cell.build], case):
-            yield Check(*key, "tripped", f"it runs only in {baseline.build}: {cell.outcome.reason}")
-        elif cell.outcome:
-            yield Check(*key, "skipped", cell.outcome.reason)
+        if cell.outcome:
+            yield _of_outcome(cell, baseline, builds[cell.build], case)
         elif cell.agreement and cell.agreement.disqualifies:
-            yield Check(
-                *key, "tripped", f"outputs: {cell.agreement.kind} ({cell.agreement.reason})"
-            )
-        elif found and baseline:
-            own = [check for cost in memory[key] if (check := _own_memory(cost, gate))]
-            speed = _speed(found, gate.threshold_of(case.workload), gate)
-            yield _worst([*own, *_peak_memory(cell, baseline, gate), speed])
+            has_no_reference = cell is baseline and cell.agreement.kind == "nan"
+            reason = f"outputs: {cell.agreement.kind} ({cell.agreement.reason})"
+            yield Check(*key, "tripped", reason, "unseen" if has_no_reference else "fault")
+        elif baseline and (found or (case.kind == "tests" and cell.agreement)):
+            parts = [check for cost in memory[key] if (check := _own_memory(cost, gate))]
+            if found:
+                parts += _peak_memory(cell, baseline, gate)
+                parts.append(_speed(found, gate.threshold_of(case.workload), gate))
+            if unseen := unseen_in(run, case, cell, baseline):
+                parts.append(Check(*key, "tripped", f"not shown: {unseen}", "unseen"))
+            yield _worst(parts or [Check(*key, "passed", "no test newly fails")])
+    yield from _of_the_run(run, cells, comparisons)
+
+
+def _of_outcome(cell: Cell, baseline: Cell | None, build: BuildRecord, case: CaseRecord) -> Check:
+    assert cell.outcome
+    key, reason = (cell.build, cell.case), cell.outcome.reason
+    if cell.outcome.kind != "skipped":
+        has_no_reference = not baseline or baseline.outcome
+        return Check(*key, "tripped", reason, "unseen" if has_no_reference else "fault")
+    if baseline and is_lost(cell, baseline, build, case):
+        return Check(*key, "tripped", f"it runs only in {baseline.build}: {reason}", "fault")
+    if cell is baseline and case.kind != "built-in" and not _lacks_gpu(build, case):
+        return Check(*key, "tripped", f"not shown: the baseline skips it: {reason}", "unseen")
+    return Check(*key, "skipped", reason)
+
+
+def _of_the_run(
+    run: Run, cells: Sequence[Cell], comparisons: Sequence[Comparison]
+) -> Iterator[Check]:
+    def unseen(subject: str, reason: str) -> Check:
+        return Check(WHOLE_RUN, subject, "tripped", reason, "unseen")
+
     if run.gpu_problems:
-        yield Check(WHOLE_RUN, "GPU", "tripped", "; ".join(run.gpu_problems))
+        baseline = [build for build in run.builds if build.name == run.baselines.get("cuda")]
+        has_gpu = baseline and not baseline[0].gpu_problem
+        check = unseen("GPU", "; ".join(run.gpu_problems))
+        yield replace(check, cause="fault") if has_gpu else check
     if run.shards and run.shards.missing:
         missing = ", ".join(f"{index}/{run.shards.count}" for index in run.shards.missing)
-        yield Check(WHOLE_RUN, "shards", "tripped", f"missing: {missing}")
+        yield unseen("shards", f"missing: {missing}")
     if run.lacks_output_check:
-        yield Check(WHOLE_RUN, "outputs", "tripped", "their check was lost with the first round")
-    if not comparisons:
-        yield Check(WHOLE_RUN, "comparisons", "tripped", "nothing was compared with a baseline")
-    elif all(found.low is None for found in comparisons):
+        yield unseen("outputs", "their check was lost with the first round")
+    if not (comparisons or any(c.agreement and c.agreement.stage == "tests" for c in cells)):
+        yield unseen("comparisons", "nothing was compared with a baseline")
+    elif comparisons and all(found.low is None for found in comparisons):
         reason = "no case has enough rounds for an interval; add some with `bench --resume`"
-        yield Check(WHOLE_RUN, "comparisons", "tripped", reason)
+        yield Check(WHOLE_RUN, "comparisons", "tripped", reason, "rounds")
 
 
 def is_lost(cell: Cell, baseline: Cell, build: BuildRecord, case: CaseRecord) -> bool:
     """Whether a build skips a case that its baseline runs, and was meant to run it."""
-    if not (cell.outcome and cell.outcome.kind == "skipped" and baseline.timing):
+    has_run = baseline.timing or (case.kind == "tests" and not baseline.outcome)
+    if not (cell.outcome and cell.outcome.kind == "skipped" and has_run):
         return False
-    lacks_gpu = case.device == "cuda" and build.gpu_problem  # which has a check of its own
-    return build.frontend == "python" and not lacks_gpu
+    return build.frontend == "python" and not _lacks_gpu(build, case)
+
+
+def _lacks_gpu(build: BuildRecord, case: CaseRecord) -> bool:
+    """That has a check of its own."""
+    return case.device == "cuda" and bool(build.gpu_problem)
 
 
 def _worst(found: Sequence[Check]) -> Check:
     """With the reasons of all that are as bad."""
     state = max((check.state for check in found), key=("passed", "unsure", "tripped").index)
-    reasons = [check.reason for check in found if check.state == state]
-    return replace(found[0], state=state, reason=". Also: ".join(reasons))
+    worst = [check for check in found if check.state == state]
+    check = replace(worst[0], reason=". Also: ".join(check.reason for check in worst))
+    return replace(check, cause=check.cause or "fault") if state == "tripped" else check
 
 
 def _speed(found: Comparison, threshold: float, gate: Gate) -> Check:

@@ -19,7 +19,6 @@ class Comparer:
             device: [b.name for b in run.builds if device in b.devices and not b.failure]
             for device in run.baselines
         }
-        self.agreements = {(a.build, a.case): a for r in run.rounds for a in r.agreements}
         self._pairs = {device: self._pairs_on(device) for device in run.baselines}
         self.errors = error_budget(
             run,
@@ -58,7 +57,9 @@ class Comparer:
         cells = set(filter(self.times.seconds, itertools.product(self.builds[device], cases)))
         timed = [b for b in self.builds[device] if any((b, case) in cells for case in cases)]
         shared = [case for case in cases if timed and all((b, case) in cells for b in timed)]
-        out = tuple(build for build in timed if any(self._is_bad((build, c)) for _, c in cells))
+        live = {case for _, case in cells}
+        live |= {c.name for c in self.run.cases if c.kind == "tests" and c.name in cases}
+        out = tuple(build for build in timed if any(self._is_bad((build, c)) for c in live))
         if baseline not in timed or not shared:
             return Standing(device, baseline, (), (), out, (), None, None)
 
@@ -105,7 +106,7 @@ class Comparer:
         return list(dict.fromkeys([*pairs, *((name, twin) for name, twin in twins if twin)]))
 
     def _is_bad(self, place: Place) -> bool:
-        return is_faulty(self.times.outcomes.get(place), self.agreements.get(place))
+        return is_faulty(self.times.outcomes.get(place), self.times.agreements.get(place))
 
 
 def is_faulty(outcome: Outcome | None, agreement: Agreement | None) -> bool:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from torchmatrix.analysis.comparer import Comparer
 from torchmatrix.analysis.sweeps import Sweeps
 from torchmatrix.method.parameters import MOST_ROUNDS
-from torchmatrix.method.schedule import long_steps_due
+from torchmatrix.method.schedule import full_run_due, long_steps_due
 from torchmatrix.method.stopping import Question, is_answered, is_look, needs_confirming
+from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import Comparison
 from torchmatrix.model.run import CaseRecord, Gate, Run
 
@@ -21,12 +22,16 @@ def open_cases(run: Run) -> list[str]:
     if not is_look(run):
         failed = {(o.build, o.case) for finished in run.rounds for o in finished.outcomes}
         going = {s.case for s in run.rounds[-1].samples if (s.build, s.case) not in failed}
+        times = Times(run)  # a resumed run may now afford what an earlier budget could not
+        going |= {c.name for c in run.cases if full_run_due(times, c) or times.span(c.name)}
         return [case.name for case in run.cases if case.name in going]
     if len(run.rounds) >= MOST_ROUNDS:
         return []
     comparer = Comparer(replace(run, ended="settled"))  # as it would be if it stopped here
     times = comparer.times
-    wanted = {case.name for case in run.cases if long_steps_due(times, case)}
+    wanted = {
+        case.name for case in run.cases if long_steps_due(times, case) or full_run_due(times, case)
+    }
     for cases, question in _questions(comparer):
         if not is_answered(question, run):
             wanted.update(cases)

@@ -52,7 +52,7 @@ class Sweeps:
         entries = []
         for label, (build, case) in cells.items():
             settings, place = swept_settings(case, cases), places[label]
-            checks = self._agreements.get(place), self._comparer.agreements.get(place)
+            checks = self._agreements.get(place), self._times.agreements.get(place)
             entry = Entry(
                 build=build,
                 case=case.name,

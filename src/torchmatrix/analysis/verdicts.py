@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 
-from torchmatrix.analysis.cells import cells_of, series_of
+from torchmatrix.analysis.cells import cells_of, series_of, wholes_of
 from torchmatrix.analysis.checks import checks
 from torchmatrix.analysis.comparer import Comparer
 from torchmatrix.analysis.compiling import compiled
@@ -46,5 +46,6 @@ def analyse(run: Run) -> Analysis:
         costs=other_costs,
         sweeps=tuple(sweeps.judged),
         compiled=tuple(compiled(times, cells, sweeps, compared)),
+        wholes=tuple(wholes_of(times)),
         series=tuple(series_of(times, place) for place in places if times.seconds(place)),
     )

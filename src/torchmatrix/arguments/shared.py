@@ -13,6 +13,7 @@ from torchmatrix.matrix.load import (
     say_which,
     with_paths,
     with_step,
+    with_steps,
     with_workloads,
 )
 from torchmatrix.matrix.versions import with_versions
@@ -30,6 +31,12 @@ Cases = Annotated[
     tuple[str, ...], Flag("only these cases; * stands for anything", "NAME", remembered=True)
 ]
 Refresh = Annotated[bool, Flag("look up the newest versions now")]
+Resume = Annotated[
+    Path | bool,
+    Flag(
+        "go on with a run; default: the latest", "RUN_DIR", values.folder_or_latest, when_bare=True
+    ),
+]
 RunFolder = Annotated[
     Path | None, Flag("a run's folder; default: the latest", "RUN_DIR", Path, positional=True)
 ]
@@ -43,8 +50,8 @@ VersionsFrom = Annotated[
     ),
 ]
 _WORKLOAD_HELP = (
-    "what to time: a built-in, a suite, a file, 'loop:SCRIPT ARGS', pytest:PATH, hf:NAME, "
-    "timm:NAME, torchbench:NAME, script:FILE or command:TEXT"
+    "what to time: a built-in, a suite, a file, 'loop:SCRIPT ARGS', tests:PATH, pytest:PATH, "
+    "hf:NAME, timm:NAME, torchbench:NAME, script:FILE or command:TEXT"
 )
 
 
@@ -99,6 +106,9 @@ class WorkloadRequest(BaseRequest):
         str | None,
         Flag("a loop's step: optimizer, a module's class, or a function", "NAME", remembered=True),
     ] = None
+    steps: Annotated[
+        str | None, Flag("the first N steps are the program", "N", remembered=True)
+    ] = None
     mount: Annotated[
         tuple[str, ...], Flag("data to be seen at its own path", "PATH", remembered=True)
     ] = ()
@@ -123,6 +133,8 @@ class WorkloadRequest(BaseRequest):
         matrix = with_workloads(super().load_matrix(), self.workload, self.sweep)
         if self.step:
             matrix = with_step(matrix, self.step)
+        if self.steps:
+            matrix = with_steps(matrix, self.steps)
         return replace(with_paths(matrix, self.mount, self.writable), cases=self.case)
 
     def open_builder(self, matrix: Matrix, builds: Sequence[Build]) -> "Builder":

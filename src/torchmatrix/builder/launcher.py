@@ -51,4 +51,5 @@ class Launcher:
             frontend=build.frontend,
             extension=source_of(build).uses_extension,
             options=build.options,
+            precision_env=tuple(f"{k}={v}" for k, v in launch.env.items() if v and "FPMATH" in k),
         )

@@ -147,6 +147,8 @@ WORKLOAD_KEYS = {
     "loop": replace(several(scalar("A script or -m MODULE, timed by its steps.")), read=as_node),
     "step": scalar("With loop: optimizer, a module's class, or a function.", readers.read_step),
     "pytest": scalar("A file or folder of pytest-benchmark tests.", as_node),
+    "tests": replace(several(scalar("A pytest suite and its flags, run once.")), read=as_node),
+    "steps": scalar("The first so many steps are the program.", readers.read_steps),
     "figure": scalar("A regular expression with the number as its group.", readers.read_figure),
     "better": choice("Which figure is better.", "direction", ("lower", "higher")),
     "params": named("Values for setup. A list is a sweep.", as_node, several(scalar("", as_node))),

@@ -11,7 +11,7 @@ from torchmatrix.matrix.document import Node, argument, read_document
 from torchmatrix.matrix.keys import TOP_KEYS, TREE_KEYS
 from torchmatrix.matrix.kinds import Fields
 from torchmatrix.matrix.network import read_settings
-from torchmatrix.matrix.readers import read_mount, read_step, read_tree, read_writable
+from torchmatrix.matrix.readers import read_mount, read_step, read_steps, read_tree, read_writable
 from torchmatrix.matrix.selection import matching
 from torchmatrix.matrix.workloads import read_workloads, with_sweeps
 from torchmatrix.model.build import Build, Tree
@@ -93,6 +93,15 @@ def with_step(matrix: Matrix, name: str) -> Matrix:
         replace(each, arguments={**each.arguments, **step}) if each.module == "loop" else each
         for each in matrix.workloads
     ]
+    return replace(matrix, workloads=tuple(workloads))
+
+
+def with_steps(matrix: Matrix, count: str) -> Matrix:
+    """Applies --steps."""
+    steps = read_steps(argument(count, "--steps"))
+    if not any(workload.takes_steps for workload in matrix.workloads):
+        raise InputError("--steps goes with a workload of your own, such as loop:train.py")
+    workloads = (replace(w, steps=steps) if w.takes_steps else w for w in matrix.workloads)
     return replace(matrix, workloads=tuple(workloads))
 
 

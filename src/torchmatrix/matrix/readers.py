@@ -135,6 +135,10 @@ def read_writable(node: Node) -> Path:
     return Path("/") if node.text() == "/" else read_mount(node)
 
 
+def read_steps(node: Node) -> int:
+    return int(node.matching(r"[2-9]|[1-9]\d{1,9}", "a whole number of at least 2"))
+
+
 def read_step(node: Node) -> str:
     return node.matching(r"\w+(\.\w+)*", "a step such as optimizer, Net or Trainer.train_step")
 

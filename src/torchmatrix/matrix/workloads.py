@@ -30,7 +30,7 @@ def read_workloads(entry: Node | Fields) -> list[Workload]:
     if isinstance(entry, Node):
         return _by_name(entry)
     readers = {"file": _file, "script": _script, "command": _command}
-    readers |= {"loop": _loop, "pytest": _pytest}
+    readers |= {"loop": _loop, "pytest": _pytest, "tests": _tests}
     forms = [form for form in readers if form in entry]
     if len(forms) > 1 or not (forms or "name" in entry):
         raise entry.node.error(f"a workload needs one of name, {', '.join(readers)}")
@@ -120,6 +120,14 @@ def _pytest(node: Node) -> Workload:
     )
 
 
+def _tests(node: Node) -> Workload:
+    first, *flags = _words(node)
+    place, colons, test = first.partition("::")
+    found = _pytest(node.with_text(place))
+    arguments = {"only": colons + test, "flags": shlex.join(flags)}
+    return replace(found, module="tests", arguments=arguments, requirements=("pytest",))
+
+
 def _folder(node: Node) -> Path:
     return node.folder.absolute()
 
@@ -198,6 +206,7 @@ _PREFIXES: dict[str, Callable[[Node], Workload]] = {
     "command": _command,
     "loop": _loop,
     "pytest": _pytest,
+    "tests": _tests,
 }
 _OPTIONAL_PARAMS = {"hf": ("length",), "torchbench": ("batch",)}
 
@@ -228,6 +237,7 @@ def _adjusted(workload: Workload, fields: Fields) -> Workload:
         requirement_files=tuple(Path(os.path.normpath(item.path())) for item in files),
         files=(*workload.files, *(_beside(workload, item) for item in fields.get("files", ()))),
         time_limit=fields.get("time_limit"),
+        steps=fields.get("steps"),
         network=fields.get("network", False),
     )
 
@@ -237,6 +247,8 @@ def _own_keys(workload: Workload, fields: Fields) -> dict[str, str]:
     given = {key: fields[key] for key in ("step", "figure", "better") if key in fields}
     if "step" in given and workload.module != "loop":
         raise fields.nodes["step"].error('"step" goes with "loop"')
+    if "steps" in fields and not workload.takes_steps:
+        raise fields.nodes["steps"].error('"steps" goes with "loop", "file" or "pytest"')
     if "figure" in given and workload.module != "command":
         raise fields.nodes["figure"].error('"figure" goes with "script" or "command"')
     if "better" in given and "figure" not in given:

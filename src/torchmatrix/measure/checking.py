@@ -3,7 +3,6 @@
 The builds go step by step together, and send digests. Only pieces that differ are fetched.
 """
 
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from functools import partial
 from torchmatrix.analysis.outputs.agreement import Retake, agreements
 from torchmatrix.analysis.outputs.takes import Key, Take
 from torchmatrix.analysis.outputs.values import TOLERANCES
-from torchmatrix.measure.messages import shown_warning
+from torchmatrix.measure.messages import new_warnings
 from torchmatrix.measure.spool import Piece, Spool, open_spool
 from torchmatrix.measure.worker import Worker, close_cases, outcome_of
 from torchmatrix.model.case import Case
@@ -26,6 +25,8 @@ _LEAST_STEPS = 3
 _MOST_STEPS = 24  # TorchScript and CUDA graphs change their kernels after some calls
 _MOST_TRAINING_STEPS = 5  # beyond these, rounding that has grown would hide a real difference
 _SECONDS = 0.5  # for the steps beyond the least
+_MOST_WAITED_STEPS, _WAITED_SECONDS = 120, 20.0  # for an optimizer that has not stepped yet
+_CHOOSE_PRECISION = ("dtype", "autocast")
 
 Wanted = Callable[[Key], bool]
 
@@ -48,8 +49,6 @@ def check_outputs(
         takes = {name: take for name, take in found.items() if isinstance(take, Take)}
 
         def rerun(build: str, how: Retake, keys: Collection[Key]) -> Take | None:
-            if how.watch_setup and case.workload.module in ("loop", "pytest"):
-                return None  # only a function has a setup to watch
             again = checker.take([by_name[build]], how, keys.__contains__).get(build)
             return again if isinstance(again, Take) else None
 
@@ -62,12 +61,8 @@ def check_outputs(
 def _with_new_warnings(found: Agreement, takes: Mapping[str, Take], baseline: str) -> Agreement:
     if baseline not in takes:
         return found
-    ours, theirs = (
-        [*map(shown_warning, takes[name].steps[-1].warnings)] for name in (found.build, baseline)
-    )
-    known = set(map(_gist, theirs))
-    new = {_gist(text): text for text in ours if _gist(text) not in known}
-    return replace(found, new_warnings=tuple(new.values()))
+    ours, theirs = (takes[name].steps[-1].warnings for name in (found.build, baseline))
+    return replace(found, new_warnings=new_warnings(ours, theirs))
 
 
 def _scrubbed(found: Agreement) -> Agreement:
@@ -78,11 +73,6 @@ def _scrubbed(found: Agreement) -> Agreement:
         notes=tuple(map(scrubbed, found.notes)),
         figures=found.figures and replace(found.figures, worst=scrubbed(found.figures.worst)),
     )
-
-
-def _gist(warning: str) -> str:
-    """Releases change a warning's class, numbers and later advice, and mean the same."""
-    return re.sub(r"\d+", "", warning.partition(": ")[2])[:100]
 
 
 def _outcome(failure: Failure, worker: Worker, case: Case) -> Outcome:
@@ -111,7 +101,8 @@ class _Checker:
                     checking=True,
                     recording=False,
                     cold=False,
-                    watch_setup=how.watch_setup,
+                    draws=how.draws,
+                    keeps_nothing=bool(how.nudge),
                     **options,
                 )
                 for w in running
@@ -122,7 +113,7 @@ class _Checker:
         while steps and not is_last:
             number += 1
             is_last = self._is_last(number, next(iter(steps.values())), time.monotonic() - started)
-            request = CheckStep(is_last, how.nudge, how.watch_draws)
+            request = CheckStep(is_last, how.nudge)
             # One after the other, since the threads of several builds would spin on shared cores.
             replies, failed = _replies({w: partial(w.ask, request, limits[w]) for w in steps})
             if number > 1 and not replies and all(f.kind == "error" for f in failed.values()):
@@ -136,18 +127,23 @@ class _Checker:
         return {w.name: takes.get(w) or failures[w] for w in running}
 
     def _is_last(self, number: int, earlier: Sequence[CheckedStep], seconds: float) -> bool:
-        if self._steps:
-            return number == self._steps
+        if self._steps or number == self._case.workload.steps:
+            return number >= (self._steps or number)
         if number < _LEAST_STEPS:
             return False
+        if earlier[-1].idle_optimizers:
+            return number >= _MOST_WAITED_STEPS or seconds > _WAITED_SECONDS
         has_gradients = any(leaf.role == "gradient" for leaf in earlier[0].leaves)
         most = _MOST_TRAINING_STEPS if has_gradients else _MOST_STEPS
-        return number == most or seconds > _SECONDS
+        return number >= most or seconds > _SECONDS
 
     def _take(self, worker: Worker, steps: list[CheckedStep], options: Mapping[str, str]) -> Take:
         chosen = {**worker.spec.options, **self._case.options, **options}
         names = {str(chosen.get("dtype")), str(chosen.get("autocast")), *steps[0].precisions}
-        return Take(tuple(steps), frozenset(names & TOLERANCES.keys() - {"float32"}))
+        settings = {(name, str(chosen[name])) for name in _CHOOSE_PRECISION if name in chosen}
+        settings |= {("env", value) for value in worker.spec.precision_env}
+        precisions = frozenset(names & TOLERANCES.keys() - {"float32"})
+        return Take(tuple(steps), precisions, frozenset(settings))
 
 
 def _replies(

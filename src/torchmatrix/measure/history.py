@@ -13,6 +13,8 @@ class History:
         self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
         self.retried = [outcome for finished in run.rounds for outcome in finished.retried]
         self.peers = peers_of(run)
+        checks = (found for finished in run.rounds for found in finished.agreements)
+        self.first_steps = {(a.build, a.case): a for a in checks if a.stage == "first steps"}
         self.one_at_a_time: set[str] = set()  # cases whose builds do not fit on the GPU together
         self._compiled_cold: set[Place] = set()
         self._autotuned: set[Place] = set()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +20,17 @@ def as_shown(failure: Failure) -> Failure:
     return replace(failure, reason=reason + hint, detail=end_of(failure.detail, _DETAIL), hint="")
 
 
-def shown_warning(text: str) -> str:
+def new_warnings(ours: Iterable[str], theirs: Iterable[str]) -> tuple[str, ...]:
+    def gist(warning: str) -> str:
+        """Releases change a warning's class, numbers and later advice, and mean the same."""
+        return re.sub(r"\d+", "", warning.partition(": ")[2])[:100]
+
+    known = {gist(_shown_warning(text)) for text in theirs}
+    found = {gist(text): text for text in map(_shown_warning, ours)}
+    return tuple(text for key, text in found.items() if key not in known)
+
+
+def _shown_warning(text: str) -> str:
     line = " ".join(start_of(text, _DETAIL).split())
     return line.partition(" (Triggered internally")[0][:_WARNING]
 

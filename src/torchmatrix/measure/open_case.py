@@ -18,7 +18,12 @@ class OpenCase:
         self.workers = list(workers)
         self.is_shared = len(workers) > 1
         self.outcomes: list[Outcome] = []
-        self.ended_after: int | None = None  # steps, once a script has come to its end
+        self.ended: dict[str, Failure] = {}  # by worker, the scripts that have come to their end
+        self.before_closing: Callable[[Worker], object] = lambda _: None  # one that has failed
+
+    @property
+    def running(self) -> list[Worker]:
+        return [worker for worker in self.workers if worker.name not in self.ended]
 
     def lap(self, request: Turn, doing: str = "a step") -> dict[str, Timed]:
         """A turn of each worker, but for those whose script ends in it."""
@@ -30,10 +35,11 @@ class OpenCase:
                 if failure.ended_after is None:
                     raise
                 require_second_step(failure.ended_after)
-                self.ended_after = min(failure.ended_after, self.ended_after or failure.ended_after)
+                self.ended[worker.name] = failure
                 return None
 
-        return {name: reply for name, reply in self.ask_each(doing, turn).items() if reply}
+        replies = self.ask_each(doing, turn, only=self.running)
+        return {name: reply for name, reply in replies.items() if reply}
 
     def ask_each(
         self, doing: str, ask: Callable[[Worker], Reply], *, only: Sequence[Worker] | None = None
@@ -46,5 +52,6 @@ class OpenCase:
                 if failure.out_of_gpu_memory and self.is_shared:
                     raise GpuFullError from None
                 self.workers.remove(worker)
+                self.before_closing(worker)
                 self.outcomes.append(outcome_of(failure, worker, self.case, doing))
         return replies

@@ -9,19 +9,23 @@ from contextlib import suppress
 from dataclasses import replace
 
 from torchmatrix.measure.checking import check_outputs
+from torchmatrix.measure.followed import Followed, Seen
+from torchmatrix.measure.following import Following, follow_for
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.history import History
 from torchmatrix.measure.lineup import Lineup, lineup_of
 from torchmatrix.measure.open_case import GpuFullError
 from torchmatrix.measure.pressure import pressure_between, read_counters, total_pressure
 from torchmatrix.measure.profiles import profiles
+from torchmatrix.measure.suites import run_suite
 from torchmatrix.measure.turns import Turns
 from torchmatrix.measure.worker import Worker, WorkerSpec, close_cases, outcome_of
 from torchmatrix.method.schedule import Schedule
 from torchmatrix.method.task import Task
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import Failure, Turn
-from torchmatrix.model.run import Agreement, Outcome, Profile, Round, Run, Sample
+from torchmatrix.model.run import Agreement, Coverage, Outcome, Profile, Round, Run, Sample
+from torchmatrix.model.sweeps import Place
 
 _SMALL = 2e9  # bytes in which a built-in workload fits
 _Taken = tuple[Turns, list[Sample]]
@@ -38,6 +42,7 @@ class Rounds:
         self._history = History(run)
         self._number = 0  # of the round that is being measured
         self._forks = itertools.count()
+        self._followed: dict[Place, Followed] = {}  # the full runs of the sweep in hand
         self._split: set[str] = set()  # cases that do not fit on the GPU with their sweep
 
     def measure(self, schedule: Schedule) -> Round:
@@ -46,14 +51,14 @@ class Rounds:
         cases = [case for case in self._cases if case.name in schedule.tasks]
         self._skip_without_gpu(cases)
         if not self._memory.need:
-            self._estimate_memory(cases)
+            self._estimate_memory([case for case in cases if case.workload.module != "tests"])
         needed = [w for w in self._workers if any(self._runs(w, case) for case in cases)]
         baselines = [worker for worker in needed if worker.name in self._baselines.values()]
         groups = self._memory.groups(needed, baselines)
         parts = []
         for index, group in enumerate(groups):
             self._end_all_but(group)
-            parts.append(self._time_group(schedule, index, group, cases))
+            parts.append(self._time_group(_shared(schedule, len(groups)), index, group, cases))
         self._is_unchecked = False
         phases = sum((Counter(part.phases) for part in parts), Counter[str]())
         return Round(
@@ -65,6 +70,7 @@ class Rounds:
             imports={name: took for part in parts for name, took in part.imports.items()},
             pressure=total_pressure([part.pressure for part in parts]),
             phases={phase: round(seconds, 3) for phase, seconds in phases.items()},
+            coverage=tuple(each for part in parts for each in part.coverage),
             retried=tuple(history.retried[retried:]),
             seconds=round(time.monotonic() - started, 3),
         )
@@ -87,9 +93,14 @@ class Rounds:
         samples: list[Sample] = []
         of_builds: list[Agreement] = []
         of_settings: list[Agreement] = []
+        coverage: list[Coverage] = []
         crowded = 0.0
-        for sweep in self._sweeps(cases):
+        for case in (case for case in cases if case.workload.module == "tests"):
+            found = run_suite(case, self._workers_for(group, case), self._baselines[case.device])
+            self._add(found, of_builds, coverage)
+        for sweep in self._sweeps([case for case in cases if case.workload.module != "tests"]):
             task = schedule.tasks[sweep[0].name]
+            self._followed.clear()
             for fork in range(task.forks):
                 parts = self._time_sweep(sweep, group, task, shuffler, may_be_cold=not fork)
                 for turns, taken in parts:
@@ -102,6 +113,11 @@ class Rounds:
                     of_builds += self._check([case], group, at_once=True)
                 if len(sweep) > 1:
                     of_settings += self._check(sweep, group, at_once=len(parts) == 1)
+                phases["outputs"] += time.monotonic() - checking
+                self._history.first_steps |= {(a.build, a.case): a for a in of_builds}
+            for case in sweep if task.run_on and self._followed else ():
+                checking = time.monotonic()
+                self._add(self._after_full_run(case, group, task), of_builds, coverage)
                 phases["outputs"] += time.monotonic() - checking
         self._history.add_samples(samples)
         pressure = replace(
@@ -116,7 +132,19 @@ class Rounds:
             imports=dict(sorted(imports.items())),
             pressure=pressure,
             phases=phases,
+            coverage=tuple(coverage),
         )
+
+    def _after_full_run(self, case: Case, group: list[Worker], task: Task) -> Seen:
+        followed = {build: x for (build, name), x in self._followed.items() if name == case.name}
+        checks = {b: a for (b, name), a in self._history.first_steps.items() if name == case.name}
+        workers, baseline = self._workers_for(group, case), self._baselines[case.device]
+        return Following(case, workers, baseline, task, checks).after_full_run(followed)
+
+    def _add(self, seen: Seen, agreements: list[Agreement], coverage: list[Coverage]) -> None:
+        agreements += seen.agreements
+        coverage += seen.coverage
+        self._history.add_outcomes(seen.outcomes)
 
     def _as_stored(
         self, turns: Turns, taken: list[Sample], group: int, apart: bool
@@ -192,7 +220,8 @@ class Rounds:
         history, turns = self._history, Turns(lineup.case, lineup.workers, shuffler)
         places = lineup.places.items() if may_be_cold else ()
         try:
-            turns.begin([n for n, at in places if history.is_due_cold_compile(at, self._number)])
+            cold = [n for n, at in places if history.is_due_cold_compile(at, self._number)]
+            turns.begin(cold, follow_for(task))
             samples = turns.take(task)
         except GpuFullError:
             history.add_outcomes(lineup.named(turns.outcomes))
@@ -202,6 +231,7 @@ class Rounds:
         if history.grants_retry(outcomes):
             return None
         history.add_outcomes(outcomes)
+        self._followed |= {lineup.places[name]: each for name, each in turns.followed.items()}
         return turns, lineup.named(samples)
 
     def _estimate_memory(self, cases: Sequence[Case]) -> None:
@@ -235,7 +265,7 @@ class Rounds:
 
     def profile(self, name: str, builds: Collection[str], steps: int, turns: int) -> list[Profile]:
         [case] = [case for case in self._cases if case.name == name]
-        if case.workload.module == "command":
+        if case.workload.module in ("command", "tests"):
             return []
         wanted = [worker for worker in self._workers if worker.name in builds]
         baseline = [worker for worker in wanted if worker.name == self._baselines[case.device]]
@@ -294,3 +324,13 @@ class Rounds:
                     else:
                         self._history.add_outcomes(outcomes)
         return imports if one_by_one else {}
+
+
+def _shared(schedule: Schedule, groups: int) -> Schedule:
+    """With each group's part of the time for a full run."""
+    tasks = dict(schedule.tasks)
+    for name, task in tasks.items():
+        if task.run_on:
+            run_on = replace(task.run_on, seconds=task.run_on.seconds / groups)
+            tasks[name] = replace(task, run_on=run_on)
+    return replace(schedule, tasks=tasks)

@@ -5,24 +5,30 @@ import random
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from torchmatrix.measure.followed import Followed, followed
 from torchmatrix.measure.messages import shown_paths
 from torchmatrix.measure.open_case import GpuFullError, OpenCase
-from torchmatrix.measure.worker import Worker
+from torchmatrix.measure.worker import SETUP_LIMIT, Worker
+from torchmatrix.method.full_run import Standing, goes_on
 from torchmatrix.method.parameters import MOST_BATCHES
-from torchmatrix.method.task import NextLap, Task, must_end, next_laps
+from torchmatrix.method.task import NextLap, RunOn, Task, must_end, next_laps
 from torchmatrix.method.turns import Lap, crowded, has_waited
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import (
     Closed,
     CountNeighbours,
     Failure,
+    Follow,
     GpuReading,
     ReadGpu,
+    ReadResults,
     Reply,
+    Results,
     Timed,
     Turn,
 )
@@ -42,10 +48,17 @@ class Turns:
         self._first_calls: dict[str, Timed] = {}
         self._replies: dict[str, list[Timed]] = defaultdict(list)
         self._turns: dict[str, list[TurnRecord]] = defaultdict(list)
+        self._later: dict[str, list[TurnRecord]] = defaultdict(list)
         self._laps: list[Lap] = []
+        self._later_laps = 0
+        self._latest: dict[str, Timed] = {}  # of those laps
+        self._taken = 1  # steps, by each process that is still running
+        self._last_sound: dict[str, int] = {}  # by worker, its last step with no NaN or failure
+        self._results: dict[str, Results] = {}
         self._life: int | None = None
         self._failures: dict[str, str] = {}  # by worker, where all failed at one step
         self.setup_seconds = 0.0
+        self.followed: dict[str, Followed] = {}  # by worker, after a full run
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -62,7 +75,7 @@ class Turns:
         laps = zip(self._laps, crowded(self._laps), strict=True)
         return sum(turn.seconds for lap, is_crowded in laps if is_crowded for turn in lap)
 
-    def begin(self, cold: Collection[str] = ()) -> None:
+    def begin(self, cold: Collection[str] = (), follow: Follow | None = None) -> None:
         """In the `cold` builds, torch.compile finds nothing in its cache."""
         opened = self._opened
         self._shuffler.shuffle(opened.workers)
@@ -76,58 +89,55 @@ class Turns:
             reply = set_up[worker.name]
             worker.shareable.setdefault(self._case.workload.name, list(reply.shareable))
             self._work[worker.name] = Work(**reply.work)
+        if follow:
+            opened.ask_each("setup", lambda worker: worker.ask(follow, SETUP_LIMIT))
+            opened.before_closing = self._read_last_results
         self._first_calls = opened.lap(Turn(steps=1), "the first call")
         self.setup_seconds = time.monotonic() - self._started
 
     def take(self, task: Task) -> list[Sample]:
         opened = self._opened
         for planned in next_laps(task, self._laps, self._shuffler):
-            if not (opened.workers and self._lap(planned, task.seen)):
+            if not self._planned_lap(planned, task.seen):
                 break
             if must_end(task, self._laps):
                 self._life = self._laps[-1][0].last
                 break
+        if task.run_on and not (task.run_on.while_growing and self._life):
+            self._run_on(task, task.run_on)
+        if task.run_on and task.run_on.is_full:
+            self._read_results()
         latencies, readings = self._timed_replies(), {}
-        if self._case.device == "cuda" and self._laps:  # those turns saw no single step end
+        # Those turns saw no single step end.
+        if self._case.device == "cuda" and self._laps and not task.run_on:
             steps = self._laps[-1][0].steps
             replies = {} if self._life else opened.lap(Turn(steps, synchronise_each=True))
             latencies = {name: [reply] for name, reply in replies.items()}
             readings = self._read_gpu(steps)
         closed = opened.ask_each("its end", lambda worker: worker.close_case()())
         names = [*closed, *self._failures] if self._laps else []
-        in_turns = sum(turn.seconds for lap in self._laps for turn in lap)
+        in_turns = sum(turn.seconds for name in self._work for turn in self._all_turns(name))
+        in_turns += sum(ending.nanoseconds / 1e9 for ending in opened.ended.values())
         overhead = max(time.monotonic() - self._started - in_turns, 0) / max(len(names), 1)
         return [
             replace(
                 self._sample(name, closed.get(name, Closed()), readings.get(name)),
                 latencies=_binned(latencies.get(name, ())),
                 is_long=bool(task.long_steps),
+                is_full=name in self.followed,
                 overhead=round(overhead, 4),
             )
             for name in names
         ]
 
-    def _lap(self, planned: NextLap, seen: int) -> bool:
-        """Says whether the processes can go on."""
-        opened, first = self._opened, self._laps[-1][0].last + 1 if self._laps else 2
-        # A shuffled order and then its reverse, which cancel a steady drift.
-        if sum(not lap[0].is_warm_up for lap in self._laps) % 2:
-            opened.workers.reverse()
-        else:
-            self._shuffler.shuffle(opened.workers)
-        earlier = len(opened.outcomes)
-        replies = opened.lap(Turn(planned.steps))
-        failed = opened.outcomes[earlier:]
-        if opened.ended_after is not None:
-            self._life = opened.ended_after
+    def _planned_lap(self, planned: NextLap, seen: int) -> bool:
+        """Says whether the processes can go on together."""
+        first = self._taken + 1
+        replies = self._lap(planned.steps, seen)
+        lap = {name: _record(reply, first, self._taken, planned) for name, reply in replies.items()}
+        if self._opened.ended or not lap:
+            self._add_later(lap)
             return False
-        if not replies:
-            # A step whose data runs out, say, can still be timed by processes that stop before.
-            is_new_ground = self._laps and 0 < seen < first + planned.steps - 1
-            if is_new_ground and all(outcome.kind == "error" for outcome in failed):
-                self._life, self._failures = first - 1, {o.build: o.reason for o in failed}
-            return False
-        lap = {name: _record(reply, first, planned) for name, reply in sorted(replies.items())}
         if all(map(has_waited, lap.values())):
             count = self._neighbours()
             lap = {name: replace(turn, neighbours=count) for name, turn in lap.items()}
@@ -136,6 +146,81 @@ class Turns:
             self._turns[name].append(turn)
             self._replies[name].append(replies[name])
         return True
+
+    def _run_on(self, task: Task, limits: RunOn) -> None:
+        opened, usual = self._opened, task.turn_steps(task.step_seconds)
+        while goes_on(limits, self._standing()):
+            first, steps = self._taken + 1, min(usual, (limits.steps or math.inf) - self._taken)
+            replies = self._lap(int(steps), seen=1)
+            if not (replies or opened.ended):
+                return
+            planned = NextLap(usual)
+            self._add_later(
+                {n: _record(x, first, self._taken, planned) for n, x in replies.items()}
+            )
+            self._latest |= replies
+
+    def _standing(self) -> Standing:
+        running = [worker.name for worker in self._opened.running]
+        return Standing(
+            seconds=time.monotonic() - self._started - self.setup_seconds,
+            steps=self._taken,
+            running=[(self._turns[name], self._later[name]) for name in running],
+            last_sound=[self._last_sound.get(name, 1) for name in self._work],
+        )
+
+    def _lap(self, steps: int, seen: int) -> dict[str, Timed]:
+        opened, first = self._opened, self._taken + 1
+        steps = min(steps, (self._case.workload.steps or first + steps) - self._taken)
+        if not steps:
+            return {}
+        # A shuffled order and then its reverse, which cancel a steady drift.
+        if (sum(not lap[0].is_warm_up for lap in self._laps) + self._later_laps) % 2:
+            opened.workers.reverse()
+        else:
+            self._shuffler.shuffle(opened.workers)
+        earlier = len(opened.outcomes)
+        doing = f"steps {first:,} to {first + steps - 1:,}" if self._later_laps else "a step"
+        replies = dict(sorted(opened.lap(Turn(steps), doing).items()))
+        failed = opened.outcomes[earlier:]
+        self._taken += steps
+        self._last_sound |= {name: self._taken for name, x in replies.items() if not x.is_nan}
+        if opened.ended:
+            self._life = min(ending.ended_after or 0 for ending in opened.ended.values())
+        elif failed and not replies:
+            # A step whose data runs out, say, can still be timed by processes that stop before.
+            is_new_ground = self._laps and 0 < seen < self._taken
+            are_all = len(failed) == len(self._work)
+            if is_new_ground and are_all and all(outcome.kind == "error" for outcome in failed):
+                self._life, self._failures = first - 1, {o.build: o.reason for o in failed}
+        return replies
+
+    def _add_later(self, lap: dict[str, TurnRecord]) -> None:
+        self._later_laps += 1
+        for name, turn in lap.items():
+            self._later[name].append(turn)
+
+    def _all_turns(self, name: str) -> list[TurnRecord]:
+        return self._turns[name] + self._later[name]
+
+    def _read_last_results(self, worker: Worker) -> None:
+        """Of a process that has failed, if it is still there."""
+        with suppress(Failure):
+            if worker.is_running:
+                self._results[worker.name] = worker.ask(ReadResults(with_files=False), SETUP_LIMIT)
+
+    def _read_results(self) -> None:
+        opened = self._opened
+        opened.before_closing = lambda _: None
+        request, doing = ReadResults(), "the reading of its results"
+        self._results |= opened.ask_each(doing, lambda worker: worker.ask(request, SETUP_LIMIT))
+        errors = {outcome.build: outcome.reason for outcome in opened.outcomes}
+        self.followed = {
+            name: followed(
+                results, self._case, self._all_turns(name), opened.ended.get(name), errors.get(name)
+            )
+            for name, results in self._results.items()
+        }
 
     def _neighbours(self) -> int:
         """All the builds are frozen now, so what runs is not theirs."""
@@ -167,18 +252,22 @@ class Turns:
         turns, replies, workload = self._turns[name], self._replies[name], self._case.workload
         if all(turn.is_warm_up for turn in turns):  # a short script has ended, and these must do
             turns = [replace(turn, is_warm_up=False) for turn in turns]
+        latest, ending = self._latest.get(name, replies[-1]), self._opened.ended.get(name)
+        tail = ending.nanoseconds / 1e9 if ending else None
         on_gpu = (gpu.processes or 0) if gpu else 0
         return Sample(
             build=name,
             case=self._case.name,
             turns=tuple(turns),
             first_call=sum(self._first_calls[name].nanoseconds) / 1e9,
-            peak_memory=replies[-1].peak_memory,
+            later=tuple(self._later[name]),
+            tail=tail,
+            peak_memory=latest.peak_memory,
             peak_gpu_memory=max(reply.peak_gpu_memory or 0 for reply in replies[-2:]) or None,
             # Each of a command's steps is another process.
             own_memory=None if workload.module == "command" else replies[-1].own_memory,
             work=self._work[name],
-            life=self._life,
+            life=ending.ended_after if ending else self._life,
             failure=self._failures.get(name),
             gpu=gpu,
             other_gpu_processes=max(on_gpu - len(self._opened.workers), 0),
@@ -188,14 +277,14 @@ class Turns:
         )
 
 
-def _record(reply: Timed, first: int, planned: NextLap) -> TurnRecord:
+def _record(reply: Timed, first: int, last: int, planned: NextLap) -> TurnRecord:
     times = reply.nanoseconds
     if len(times) > MOST_BATCHES:
         starts = np.arange(MOST_BATCHES) * len(times) // MOST_BATCHES
         times = np.add.reduceat(times, starts).tolist()
     return TurnRecord(
         first=first,
-        steps=planned.steps,
+        steps=last - first + 1,
         nanoseconds=tuple(max(each, 1) for each in times),
         is_warm_up=planned.is_warm_up,
         waited=round(reply.waited, 6),

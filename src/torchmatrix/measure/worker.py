@@ -17,6 +17,7 @@ from torchmatrix.model.options import Value
 from torchmatrix.model.protocol import (
     Close,
     Closed,
+    Draws,
     Failure,
     Import,
     Imported,
@@ -56,6 +57,7 @@ class WorkerSpec:
     extension: bool = False
     gpu_problem: str | None = None
     options: Mapping[str, Value] = field(default_factory=dict)  # where a case leaves them open
+    precision_env: tuple[str, ...] = ()  # its variables that ask a library for a lower precision
     # By workload, a script's step. All builds share this, so that all are timed by the same one.
     found_steps: dict[str, str] = field(default_factory=dict)
 
@@ -95,7 +97,8 @@ class Worker:
         checking: bool,
         recording: bool = False,
         cold: bool = False,
-        watch_setup: bool = False,
+        draws: Draws = "unwatched",
+        keeps_nothing: bool = False,
         **options: Value,
     ) -> Callable[[], Opened]:
         """Starts a fresh child on setting a case up. Gives a function that waits for that."""
@@ -117,7 +120,8 @@ class Worker:
             recording=recording,
             found_step=spec.found_steps.get(workload.name),
             cold=cold,
-            watch_setup=watch_setup,
+            draws=draws,
+            keeps_nothing=keeps_nothing,
             is_users=workload.root is not None,
             beside=os.path.relpath(workload.beside, workload.start) if workload.beside else None,
         )
@@ -127,7 +131,8 @@ class Worker:
             checking=checking,
             recording=recording,
             cold=cold,
-            watch_setup=watch_setup,
+            draws=draws,
+            keeps_nothing=keeps_nothing,
             **options,
         )
         self._reopen = partial(again, cold=False)
@@ -270,4 +275,6 @@ def outcome_of(failure: Failure, worker: Worker, case: Case, doing: str) -> Outc
         reason = f"{doing} {reason}"
     elif failure.kind == "crashed":
         reason = f"{reason} during {doing}"
+    if failure.after_steps > 1 and failure.ended_after is None:
+        reason = f"{reason.rstrip('.')} (after {failure.after_steps:,} steps)"
     return Outcome(worker.name, case.name, failure.kind, reason, failure.detail, failure.was_killed)

@@ -20,6 +20,16 @@ MOST_BATCHES = 64  # times that are stored for a turn, which keeps a default run
 CROWDED_WAIT = 0.1  # of a turn, that a thread was ready to run and had no core
 RETAKES = 2  # tries at the turns that were crowded
 
+# The full run
+
+FULL_SHARE = 0.5  # of the budget, for the full runs of all scripts
+READING_SECONDS = 5e-5  # of steps, for each loss that is read
+OUTLIVING = 2  # times the others' steps, after which a build that is left alone has shown enough
+FULLEST = 0.8  # of the machine's memory, at which a full run is ended
+EPOCH_END = 0.01  # of a full run's time, from which one step is taken to hold an evaluation
+GROWTH_PARTS = 4  # of a process's second half. Memory is growing if its peak rises in each.
+LEAST_GROWTH = 1e6  # bytes, in each of them
+
 # The steady state
 
 LONG_SHARE = 0.1  # of the budget, for one long process of each cell

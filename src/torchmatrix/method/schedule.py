@@ -8,7 +8,7 @@ from statistics import fmean
 from torchmatrix.method import parameters as p
 from torchmatrix.method.noise import noise_of
 from torchmatrix.method.steady_state import course_in
-from torchmatrix.method.task import Task
+from torchmatrix.method.task import RunOn, Task
 from torchmatrix.method.times import Times
 from torchmatrix.model.run import CaseRecord
 
@@ -18,7 +18,11 @@ class Schedule:
     number: int  # of the round
     tasks: Mapping[str, Task]  # by case; those of a sweep have the same
     times_imports: bool
-    seconds: float  # that it is expected to take, without any long process
+    seconds: float  # that it is expected to take, without any long process or full run
+
+    @property
+    def has_full_run(self) -> bool:
+        return any(task.run_on and task.run_on.is_full for task in self.tasks.values())
 
 
 def next_round(times: Times, cases: Collection[str]) -> Schedule:
@@ -31,9 +35,12 @@ def next_round(times: Times, cases: Collection[str]) -> Schedule:
         task = known_task(times, case)
         if task.step_seconds:
             task, cost = _best(task, times, case, imports / len(leaders), len(leaders))
+            steps, run_on = long_steps_due(times, case), full_run_due(times, case)
+            if not (steps or run_on) and (span := times.span(case.name)):
+                run_on, cost = RunOn(steps=span.last), whole_seconds(times, case.name)
+            if steps or run_on:
+                task = replace(task, forks=1, long_steps=steps, run_on=run_on)
             seconds += cost
-            if steps := long_steps_due(times, case):
-                task = replace(task, forks=1, long_steps=steps)
         tasks |= {name: task for name in times.peers[case.name] if name in cases}
     # A clear choice is made in the first few rounds, and needs no figure for the import.
     is_hurried = run.plan.question == "choice" and run.next_round <= p.LEAST_ROUNDS
@@ -51,12 +58,13 @@ def known_task(times: Times, case: CaseRecord) -> Task:
     """With what the case's processes have shown so far."""
     cells = [times.samples(place) for place in times.cells(case.name)]
     longest = [max(reversed(samples), key=lambda sample: sample.last) for samples in cells]
+    lives = [case.steps, *(sample.life for samples in cells for sample in samples)]
     return Task(
         turn_seconds=p.TURN_SECONDS[case.device],
         step_seconds=tuple(sample.seconds / sample.steps for sample in longest),
         steady=times.steady_state(case.name),
         seen=min((sample.last for sample in longest), default=0),
-        life=min((s.life for samples in cells for s in samples if s.life), default=None),
+        life=min(filter(None, lives), default=None),
         retakes=0 if times.is_always_crowded(case.name) else p.RETAKES,
     )
 
@@ -81,6 +89,35 @@ def _best(
                 options.append((worth, seconds, forks, turns))
     _, seconds, forks, turns = min(options)
     return replace(task, forks=forks, turns=turns), seconds
+
+
+def full_run_due(times: Times, case: CaseRecord) -> RunOn | None:
+    """Once, and again if a larger budget may reach an end that has not been seen."""
+    run, cells = times.run, times.cells(case.name)
+    if case.kind != "own" or not (cells and run.plan.full_seconds):
+        return None
+    scripts = {times.peers[s.case][0] for s in run.rounds[0].samples if s.work.step}
+    seconds = run.plan.full_seconds / len(scripts | {times.peers[case.name][0]})
+    has_end = bool(times.samples(cells[0])[0].work.step)
+    stages = times.coverage[cells[0]]
+    if full := stages.get("full run"):
+        has_seen_all = full.ending == "error" or any(each.is_complete for each in stages.values())
+        if has_seen_all or not has_end or seconds < p.PERIOD_SLACK * full.allowed:
+            return None
+    memory = p.FULLEST * (run.host.available or run.host.memory)
+    if case.steps:  # the user has asked for them, however long they take
+        return RunOn(steps=case.steps, memory=memory, is_full=True)
+    return RunOn(seconds, while_growing=not has_end, memory=memory, is_full=True)
+
+
+def whole_seconds(times: Times, case: str) -> float:
+    """Of a round that times the case's whole span. 0 if its first steps will do."""
+    if not (span := times.span(case)):
+        return 0
+    return sum(
+        span.steps * times.mean_seconds(place) + min(s.overhead for s in times.samples(place))
+        for place in times.cells(case)
+    )
 
 
 def long_steps_due(times: Times, case: CaseRecord) -> int:

@@ -1,5 +1,6 @@
 """What the processes of one case are to do in a round, turn by turn."""
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,17 @@ from statistics import geometric_mean
 
 from torchmatrix.method import parameters as p
 from torchmatrix.method.turns import Lap, SteadyState, stretches
+
+
+@dataclass(frozen=True)
+class RunOn:
+    """After their planned turns, the processes go on to the program's end or to a limit."""
+
+    seconds: float = math.inf  # for all of them, from their first call
+    steps: int | None = None
+    while_growing: bool = False  # only for as long as their memory grows
+    memory: float = math.inf  # that they may take together
+    is_full: bool = False  # then their results are kept
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,7 @@ class Task:
     seen: int = 0  # the most steps that a process has taken
     life: int | None = None  # the most that one can take
     retakes: int = p.RETAKES
+    run_on: RunOn | None = None
 
     def turn_steps(self, step_seconds: Sequence[float]) -> int:
         """The same in every build, so that a net in training is in the same state in each."""
@@ -88,7 +101,8 @@ def _lengths(total: int, usual: int, chance: random.Random) -> Iterator[int]:
 
 def must_end(task: Task, laps: Sequence[Lap]) -> bool:
     """Whether a long process is about to fill the machine, or has slowed far beyond its plan."""
-    if not (task.long_steps and len(laps[0]) == len(laps[-1])):
+    has_own_limits = task.run_on and not task.run_on.while_growing
+    if has_own_limits or not (task.long_steps and len(laps[0]) == len(laps[-1])):
         return False
     growth = max(last.memory - first.memory for first, last in zip(laps[0], laps[-1], strict=True))
     seconds = sum(turn.seconds for lap in laps for turn in lap)

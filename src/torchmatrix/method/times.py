@@ -9,12 +9,14 @@ from statistics import fmean, median
 
 import numpy as np
 
+from torchmatrix.method.agreements import merged_agreements
 from torchmatrix.method.estimate import Ratios, ratios_of_totals
 from torchmatrix.method.parameters import LONGER, WITNESSES
 from torchmatrix.method.steady_state import course_in, steady_state
 from torchmatrix.method.turns import SteadyState, clock, stretches
+from torchmatrix.method.whole import Span, seconds_over, span_of
 from torchmatrix.model.comparison import Course
-from torchmatrix.model.run import Fork, Run, Sample
+from torchmatrix.model.run import Coverage, Fork, Run, Sample, Stage
 from torchmatrix.model.sweeps import Place, peers_of
 
 
@@ -40,6 +42,10 @@ class Times:
     def __init__(self, run: Run) -> None:
         self.run, self.peers = run, peers_of(run)
         self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
+        self.agreements = merged_agreements(a for r in run.rounds for a in r.agreements)
+        self.coverage: dict[Place, dict[Stage, Coverage]] = defaultdict(dict)
+        for each in (each for finished in run.rounds for each in finished.coverage):
+            self.coverage[each.build, each.case][each.stage] = each
         self._baselines = {case.name: run.baselines[case.device] for case in run.cases}
         self._processes: dict[str, dict[str, list[Process]]] = defaultdict(dict)  # by case, build
         for finished in run.rounds:
@@ -88,6 +94,14 @@ class Times:
     def steady_state(self, case: str) -> SteadyState:
         return steady_state(map(self.course, self.cells(case)))
 
+    def span(self, case: str) -> Span | None:
+        """What a process must cover to count, if the first steps are not like the whole."""
+        processes = [each for place in self.cells(case) for each in self.processes(place)]
+        full = [process for process in processes if process.sample.is_full]
+        latest = max((process.round for process in full), default=0)
+        forks = dict.fromkeys(process.fork for process in full if process.round == latest)
+        return next(filter(None, (span_of(fork, self.steady_state(case)) for fork in forks)), None)
+
     def is_always_crowded(self, case: str) -> bool:
         """Then that is how the machine is, and crowded turns count."""
         for place in self.cells(case):
@@ -100,12 +114,17 @@ class Times:
         return self._counted.get(place, [])
 
     def _count(self, case: str) -> None:
+        span = self.span(case)
+
         def by(steady: SteadyState, *, calm: bool) -> dict[Place, list[tuple[Process, Counted]]]:
+            def count(fork: Fork) -> dict[Place, Counted]:
+                return _counted_whole(fork, span) if span else _counted(fork, steady, calm)
+
             return {
                 place: [
                     (process, found[place])
                     for process in self.processes(place)
-                    if (found := _counted(process.fork, steady, calm))
+                    if (found := count(process.fork))
                 ]
                 for place in self.cells(case)
             }
@@ -165,6 +184,13 @@ def _means(counted: Sequence[tuple[Process, Counted]]) -> dict[tuple[int, int], 
     for process, each in counted:
         found[process.round, process.sample.group].append(each.seconds)
     return {key: math.fsum(seconds) / len(seconds) for key, seconds in found.items()}
+
+
+@lru_cache(maxsize=8192)
+def _counted_whole(fork: Fork, span: Span) -> dict[Place, Counted]:
+    found = {(sample.build, sample.case): seconds_over(sample, span) for sample in fork.samples}
+    cells = {place: Counted(span.steps, each, (1.0,)) for place, each in found.items() if each}
+    return cells if len(cells) == len(found) else {}
 
 
 @lru_cache(maxsize=8192)  # a run is judged again after every round

@@ -12,7 +12,7 @@ from torchmatrix.model.secrets import shown_param
 @dataclass(frozen=True)
 class Workload:
     name: str
-    module: str | None = None  # of harness/workloads, or "loop", "pytest" or "command"
+    module: str | None = None  # of harness/workloads, or "loop", "pytest", "tests" or "command"
     file: Path | None = None  # the user's own, or the script that `module` runs
     arguments: Mapping[str, str] = field(default_factory=dict)  # for setup, not in case names
     params: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
@@ -32,11 +32,17 @@ class Workload:
     hub_model: str | None = None
     torchbench: Tree | None = None
     time_limit: float | None = None
+    steps: int | None = None  # the first so many are the program
     network: bool = False
 
     @property
     def is_built_in(self) -> bool:
         return not (self.folder or self.hub_model or self.torchbench)
+
+    @property
+    def takes_steps(self) -> bool:
+        """Whether the user can say how many of them are the program."""
+        return bool(self.folder) and self.module not in ("command", "tests")
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,8 @@ class Case:
     @property
     def time_limit(self) -> float:
         """Seconds that one call may take. The first holds compiling, or a script's start-up."""
+        if self.workload.module == "tests":  # whose one call is the whole suite
+            return self.workload.time_limit or 3600.0
         is_long = self.compiles or self.workload.module in ("command", "loop")
         return self.workload.time_limit or (600.0 if is_long else 60.0)
 

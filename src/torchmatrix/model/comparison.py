@@ -7,7 +7,7 @@ from typing import Literal
 
 from torchmatrix.model.explanation import Difference, Gap
 from torchmatrix.model.options import Value
-from torchmatrix.model.run import Agreement, Outcome, Work
+from torchmatrix.model.run import Agreement, Coverage, Outcome, Stage, Work
 
 Verdict = Literal["faster", "slower", "same", "unsure"]
 State = Literal["passed", "tripped", "unsure", "skipped"]
@@ -85,6 +85,7 @@ class Timing:
     course: Course = Course()
     steady_gain: float | None = None  # by the steady allocator, which only format 2 has tried
     figure: float | None = None  # that a script prints. Speedups compare it, and not `seconds`.
+    is_growing: bool = False  # its memory, at the last step seen
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,26 @@ class Cell:
     timing: Timing | None = None
     outcome: Outcome | None = None
     agreement: Agreement | None = None
+    coverage: tuple[Coverage, ...] = ()  # the latest of each stage
+
+    @property
+    def detail(self) -> str:
+        """A traceback."""
+        found = self.outcome or self.agreement
+        return found.detail if found else ""
+
+    def covered(self, stage: Stage) -> Coverage | None:
+        return next((each for each in self.coverage if each.stage == stage), None)
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A case whose first steps are not like the whole, so that whole runs or epochs are timed."""
+
+    case: str
+    steps: int
+    is_to_the_end: bool
+    seconds: dict[str, float]  # by build
 
 
 @dataclass(frozen=True)
@@ -179,6 +200,8 @@ class Check:
     case: str
     state: State
     reason: str
+    # Why it has tripped: something is wrong, something was not seen, or only rounds are lacking.
+    cause: Literal["fault", "unseen", "rounds"] | None = None
 
 
 @dataclass(frozen=True)
@@ -207,3 +230,4 @@ class Analysis:
     costs: tuple[Cost, ...]
     sweeps: tuple[Sweep, ...] = ()
     compiled: tuple[Compiled, ...] = ()
+    wholes: tuple[Whole, ...] = ()

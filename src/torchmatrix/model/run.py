@@ -82,7 +82,8 @@ class CaseRecord:
     values: dict[str, Value] = field(default_factory=dict)
     code: str | None = None  # a digest of the user's own files
     definition: str | None = None  # a digest of its command line, or of a built-in's code
-    kind: Literal["built-in", "own", "command"] = "own"
+    kind: Literal["built-in", "own", "command", "tests"] = "own"
+    steps: int | None = None  # the first so many are the program
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,7 @@ class Plan:
     ranks_settings: bool = False  # whether the cases of a sweep take turns together
     allocator: str = "as-shipped"
     gate: Gate | None = None  # the matrix file's
+    full_seconds: float = 0.0  # for the full runs of the user's own workloads, if they get any
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +172,9 @@ class Sample:
     first_call: float
     fork: int = 0  # in a round, those with one number took their nth turns back to back
     is_long: bool = False  # it ran on, to show the warm-up and any period
+    is_full: bool = False  # it is the full run
+    later: tuple[TurnRecord, ...] = ()  # where it ran on after `turns`, towards the program's end
+    tail: float | None = None  # seconds from its last turn to that end, if it got there
     life: int | None = None  # the steps after which it ended, or had to be ended
     failure: str | None = None  # where the next turn failed in every build
     overhead: float = 0.0  # its share of the seconds that its fork took outside the turns
@@ -196,6 +201,10 @@ class Sample:
     @cached_property
     def last(self) -> int:
         return self.turns[-1].last
+
+    @property
+    def all_turns(self) -> tuple[TurnRecord, ...]:
+        return self.turns + self.later
 
     @cached_property
     def steps(self) -> int:
@@ -255,6 +264,11 @@ class OutputFigures:
     weight_error: float | None = None  # after the last step, as a share of how far they moved
     losses: tuple[float | None, ...] = ()
     baseline_losses: tuple[float | None, ...] = ()
+    precision: str = "float32"  # the lowest that either build computes in
+    is_lossy: bool = False  # their settings ask for different ones
+
+
+Stage = Literal["first steps", "full run", "shortened run", "tests"]
 
 
 @dataclass(frozen=True)
@@ -269,10 +283,37 @@ class Agreement:
     notes: tuple[str, ...] = ()  # what is no fault, and may still matter
     figures: OutputFigures | None = None
     new_warnings: tuple[str, ...] = ()  # that the baseline does not give
+    stage: Stage = "first steps"
+    steps: int = 0  # over which a full run was compared
+    is_unseen: bool = False  # it is not comparable for want of something that should be there
+    detail: str = ""  # a traceback
 
     @property
     def disqualifies(self) -> bool:
         return self.kind in ("differs", "wrong", "nan")
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How far a cell's program was followed."""
+
+    build: str
+    case: str
+    stage: Stage
+    steps: int  # or the tests that passed
+    ending: Literal["end", "steps", "limit", "error"]  # "steps" are those of the user's --steps
+    reason: str = ""  # of the error
+    seconds: float = 0.0  # that its steps took
+    allowed: float = 0.0  # seconds, for all the builds together
+    progress: float | None = None  # the share of its loops that was done
+    is_loss: bool = False  # if not, the curve has the norm of what a step returned
+    # Each has up to 300 points: a step, and the mean from the point before. NaN is null.
+    curve: tuple[tuple[int, float | None], ...] = ()
+    step_seconds: tuple[tuple[int, float], ...] = ()
+
+    @property
+    def is_complete(self) -> bool:
+        return self.ending in ("end", "steps")
 
 
 @dataclass(frozen=True)
@@ -297,10 +338,11 @@ class Round:
     phases: dict[str, float] = field(default_factory=dict)  # seconds apart from the timed turns
     sweep_agreements: tuple[Agreement, ...] = ()  # with the reference of each cell's sweep
     retried: tuple[Outcome, ...] = ()  # cells that were killed once, and taken again
+    coverage: tuple[Coverage, ...] = ()
 
     @property
     def timed_seconds(self) -> float:
-        return sum(t.seconds for sample in self.samples for t in sample.turns if not t.is_warm_up)
+        return sum(t.seconds for s in self.samples for t in s.all_turns if not t.is_warm_up)
 
     @cached_property
     def forks(self) -> list[Fork]:
@@ -344,6 +386,16 @@ class Shards:
 
 
 @dataclass(frozen=True)
+class Upgrade:
+    """What `upgrade` was asked. The run's first build is the old side, and its second the new."""
+
+    build: str  # of the matrix file, that both are made from
+    old_torch: str
+    new_torch: str
+    base: str | None = None  # the git ref that the old side is from
+
+
+@dataclass(frozen=True)
 class Run:
     started: str
     version: str
@@ -354,6 +406,7 @@ class Run:
     baselines: dict[str, str]  # by device
     ended: Ending = "interrupted"
     arguments: Arguments = field(default_factory=dict)
+    upgrade: Upgrade | None = None
     resumed: int = 0
     profiles: tuple[Profile, ...] = ()
     shards: Shards | None = None
@@ -400,6 +453,10 @@ class Run:
             stuck = [build for build in self.builds if build.gpu_problem]
             found += [f"{build.name} cannot use the GPU: {build.gpu_problem}" for build in stuck]
         return found
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for finished in self.rounds for sample in finished.samples]
 
     @property
     def has_failure(self) -> bool:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 
 from torchmatrix.analysis.costs import is_notable_memory
+from torchmatrix.analysis.coverage import has_reached_end
 from torchmatrix.model.comparison import Cell, Comparison, Cost, Standing
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.releases import numbers
-from torchmatrix.model.run import Run
+from torchmatrix.model.run import BuildRecord, Run
 from torchmatrix.report.figures import confidence, factor, interval, listing, plural, size
 
 _LARGE = math.log(1.25)  # a change in one case that an average must not hide
@@ -24,10 +25,28 @@ def outputs(cells: Sequence[Cell], baseline: str) -> str:
         is_identical = all(each.figures and each.figures.identical for each in checked)
         how = "identical" if is_identical else "the same but for rounding"
         parts.append(f"elsewhere {how}" if faulty or unchecked else f"{how} in every build")
+        parts[-1] += extent([c for c in others if c.agreement in checked])
     if unchecked:
         where = min(unchecked) if len(unchecked) == 1 else f"{len(unchecked)} cases"
         parts.insert(int(bool(faulty)), f"not fully compared on {where}")
     return "; ".join(parts)
+
+
+def extent(cells: Sequence[Cell]) -> str:
+    """Over how many steps their outputs were compared."""
+    counts = [
+        max(found.steps, found.figures.steps)
+        for cell in cells
+        if (found := cell.agreement) and found.figures
+    ]
+    if not counts:
+        return ""
+    if all((full := cell.covered("full run")) and full.ending == "end" for cell in cells):
+        return f", to the program's end after {min(counts):,} steps"
+    least = "at least " if len(set(counts)) > 1 else ""
+    shortened = " and a shortened run" * all(map(has_reached_end, cells))
+    shortened *= all(cell.covered("shortened run") for cell in cells)
+    return f", over {least}{min(counts):,} steps{shortened}"
 
 
 def speed(run: Run, standing: Standing, compared: Sequence[Comparison]) -> str:
@@ -58,19 +77,29 @@ def speed(run: Run, standing: Standing, compared: Sequence[Comparison]) -> str:
 
 def _against(run: Run, found: Comparison) -> str:
     aside = [interval(found) if found.low is not None else "so far"]
-    aside += filter(None, [differences(run, found.build, found.baseline)])
+    aside += filter(None, [differences(run, found)])
     return f"{factor(found.speedup)}× the speed of {found.baseline} ({'; '.join(aside)})"
 
 
-def differences(run: Run, build: str, other: str) -> str:
-    """The versions in which two builds differ, which a verdict compares as well."""
-    found = {record.name: record.fingerprint for record in run.builds}
-    ours, theirs = _axes(found[build]), _axes(found[other])
+def differences(run: Run, compared: Comparison) -> str:
+    """The versions and threads in which two builds differ, which a verdict compares as well."""
+    records = {record.name: record for record in run.builds}
+    cases = [case for case in run.cases if compared.case in (case.name, case.device)]
+    sets_threads = all("threads" in case.values for case in cases)
+    ours, theirs = (
+        _axes(record.fingerprint) | ({} if sets_threads else _threads(record))
+        for record in (records[compared.build], records[compared.baseline])
+    )
     return ", ".join(
         f"{axis} {value} against {theirs[axis]}"
         for axis, value in ours.items()
         if theirs.get(axis, value) != value
     )
+
+
+def _threads(record: BuildRecord) -> dict[str, str]:
+    count = record.options.get("threads", record.fingerprint and record.fingerprint.threads)
+    return {"threads": str(count)} if count else {}
 
 
 def _axes(found: Fingerprint | None) -> dict[str, str]:

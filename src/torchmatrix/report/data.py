@@ -5,6 +5,7 @@ import io
 import json
 from dataclasses import asdict, replace
 
+from torchmatrix.analysis.safety import safety
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import FORMAT, Run
 from torchmatrix.report.findings import findings
@@ -18,6 +19,8 @@ _LATER = ("own_memory", "steps_seen")  # last, so that no column of an earlier r
 def comparison_json(run: Run, analysis: Analysis) -> str:
     parts = asdict(replace(analysis, series=()))
     del parts["series"]
+    for each in (each for cell in parts["cells"] for each in cell["coverage"]):
+        del each["curve"], each["step_seconds"]
     for gap in parts["gaps"]:
         gap["slow"], gap["fast"] = gap["slow"]["build"], gap["fast"]["build"]
     first, *others = recommendations(run, analysis)
@@ -26,6 +29,7 @@ def comparison_json(run: Run, analysis: Analysis) -> str:
         "method": "total time",
         "recommendation": {**asdict(first), "other_devices": list(map(asdict, others))},
         "answer": answer(run, analysis),
+        "upgrade": safety(analysis).state if run.upgrade else None,
         "findings": findings(run, analysis),
         "comparisons": parts.pop("comparisons"),
         **parts,

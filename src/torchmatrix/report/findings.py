@@ -61,12 +61,18 @@ WORDS = {
     "verdicts are about the steps before that.",
     Kind.FEW_STEPS: "No process took more than {steps} steps of {case}, so a later change of speed "
     "would be missed. A larger --budget watches for longer.",
+    Kind.UNLIKE_THE_WHOLE: "The first steps of {case} are not like the rest, so it is timed "
+    "{whole:span}, which takes {whole.seconds:durations}.",
+    Kind.END_NOT_REACHED: "{case} had not ended after {steps:,} steps, so what comes later was not "
+    "run. A larger --budget goes further, and --steps N makes the first N the program.",
     Kind.SLOW_FIRST_CALL: "The first call of {case} takes {seconds:duration} in {build} and "
     "{other_seconds:duration} in {other}. The verdicts are about later calls.",
     Kind.PAGE_FAULTS: "Page faults slow {cells:some}. An allocator that keeps freed memory may "
     f"help, at a higher peak: set {_KEEP_FREED}. The tune command measures the gain.",
     Kind.TWO_SPEEDS: "{build} ran {case} at two distinct speeds, changing between rounds.",
     Kind.LEAK: "{build} leaks about {kilobytes:,.0f} kB a step on {case}.",
+    Kind.GROWING: "The memory of {build} is still growing on {case}: the peak is {peak:size} after "
+    "{steps:,} steps.",
     Kind.NOT_OPTIMISED: '{build} is "not optimised" where a workload does not pass its model to '
     "prepare().",
     Kind.TIMED_BY_STEPS: "A step of {case} ends with {step:step}; --step names another. Start-up "
@@ -108,7 +114,8 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "times": lambda count: plural(count, "time"),
     "processes": lambda n: "Another process was" if n == 1 else f"Up to {n} other processes were",
     "step": lambda s: "its optimizer's step" if s == OPTIMIZER else f"a call of {s.split()[-1]}",
-    "dropout": lambda is_checked: " Outputs were compared with dropout off." * is_checked,
+    "span": lambda x: "to its end" if x.is_to_the_end else f"over {x.steps:,} steps",
+    "dropout": lambda is_checked: " Its first steps were compared with dropout off." * is_checked,
 }
 
 

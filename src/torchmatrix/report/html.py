@@ -1,5 +1,6 @@
 """report.html: one file that works offline."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,9 @@ import jinja2
 from torchmatrix.analysis.pairs import all_pairs
 from torchmatrix.model.comparison import Analysis, Cell
 from torchmatrix.model.run import Run
-from torchmatrix.report import drawing, outputs, sweeps, tables, why
+from torchmatrix.report import drawing, outputs, sweeps, tables, upgrade, why
 from torchmatrix.report.charts import charts
+from torchmatrix.report.curves import curves
 from torchmatrix.report.figures import MISSING, duration, size, step_time, throughput
 from torchmatrix.report.findings import findings
 from torchmatrix.report.gpu import kernel_table, kernel_time
@@ -28,9 +30,18 @@ _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 def html(run: Run, analysis: Analysis, library: str) -> str:
     drawn = charts(run, analysis) if library else []
+    first, *others = (curves(analysis) if library else []) or [[]]
+    drawn += [chart for pair in others for chart in pair]
+    answers = [(headline(each), each.lines) for each in recommendations(run, analysis)]
+    if run.upgrade:
+        answers = [(upgrade.headline(run, analysis), upgrade.lines(run, analysis))]
     differing = {build: why.listed(found) for build, found in analysis.differences.items()}
     return _TEMPLATES.get_template("report.html.j2").render(
-        answers=[(headline(each), each.lines) for each in recommendations(run, analysis)],
+        title="Is this upgrade safe?" if run.upgrade else "PyTorch builds compared",
+        answers=answers,
+        command=shlex.join(why.command_of(run)),
+        run=run,
+        curves=first,
         findings=findings(run, analysis),
         charts=drawn,
         builds=tables.builds(run, analysis),
@@ -45,7 +56,7 @@ def html(run: Run, analysis: Analysis, library: str) -> str:
         data={
             "builds": [build.name for build in run.builds if not build.failure],
             "cases": _cases(run, analysis),
-            "charts": [chart.spec for chart in drawn],
+            "charts": [chart.spec for chart in (*first, *drawn)],
             "themes": drawing.THEMES,
         },
     )

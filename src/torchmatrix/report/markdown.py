@@ -93,9 +93,7 @@ def method(run: Run) -> str:
 def _failures(run: Run, analysis: Analysis) -> Iterator[Block]:
     details = [(build.name, build.failure) for build in run.builds if build.failure]
     details += [
-        (f"{cell.build} on {cell.case}", cell.outcome.detail)
-        for cell in analysis.cells
-        if cell.outcome and cell.outcome.detail
+        (f"{cell.build} on {cell.case}", cell.detail) for cell in analysis.cells if cell.detail
     ]
     for title, text in details:
         yield from (Heading(title, 3), Code(text))

@@ -49,7 +49,7 @@ def facts(figures: OutputFigures) -> list[tuple[str, str]]:
     if figures.rows:
         argmax = f"{figures.rows_changed:,} of {figures.rows:,} rows"
     return [
-        ("Steps checked", str(figures.steps)),
+        ("First steps checked", str(figures.steps)),
         ("Bit-identical", "yes" if figures.identical else "no"),
         ("Values that differ", f"{figures.differing:,} of {figures.values:,}"),
         ("Worst value", figures.worst or MISSING),

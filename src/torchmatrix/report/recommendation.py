@@ -8,7 +8,7 @@ from typing import Any
 
 from torchmatrix.analysis.advice import Advice, Avoid, MoreTime, advice
 from torchmatrix.method.parameters import LEAST_ROUNDS
-from torchmatrix.model.comparison import Analysis, Cell
+from torchmatrix.model.comparison import Analysis, Cell, Whole
 from torchmatrix.model.options import Value
 from torchmatrix.model.run import Run
 from torchmatrix.report import aspects, sweeps
@@ -37,8 +37,13 @@ class Recommendation:
     settings: dict[str, Value] = field(default_factory=dict)  # for the first of `use`, from a sweep
 
 
-def recommendations(run: Run, analysis: Analysis, folder: str = "RUN_DIR") -> list[Recommendation]:
-    """One for each device on which anything was timed, the GPU's first."""
+def recommendations(
+    run: Run, analysis: Analysis, folder: str | None = None
+) -> list[Recommendation]:
+    """One for each device on which anything was timed, the GPU's first.
+
+    A stored report does not know where it lies, and its commands take the latest run.
+    """
     found = [_worded(each, run, analysis, folder) for each in advice(run, analysis)]
     return found or [Recommendation(None, _nothing_measured(run, analysis))]
 
@@ -58,12 +63,18 @@ def answer(run: Run, analysis: Analysis) -> str:
 def _nothing_measured(run: Run, analysis: Analysis) -> str:
     if not run.rounds:
         return "Nothing was measured: the run ended before its first round did."
+    if tested := [found for cell in analysis.cells if (found := cell.agreement)]:
+        return " ".join(
+            f"In {each.build}, {each.reason or 'no test newly fails'}." for each in tested
+        )
+    if passed := [each for cell in analysis.cells if (each := cell.covered("tests"))]:
+        return f"{passed[0].build} passes {plural(passed[0].steps, 'test')}, and was not compared."
     reasons = {cell.outcome.reason for cell in analysis.cells if cell.outcome}
     cause = f" The cause: {reasons.pop().rstrip('.')}." if len(reasons) == 1 else ""
     return f"Nothing was measured: every case failed or was skipped.{cause}"
 
 
-def _worded(found: Advice, run: Run, analysis: Analysis, folder: str) -> Recommendation:
+def _worded(found: Advice, run: Run, analysis: Analysis, folder: str | None) -> Recommendation:
     standing, sweep, settings = found.standing, found.sweep, {}
     cases = {case.name for case in run.cases if case.device == standing.device}
     cells = [cell for cell in analysis.cells if cell.case in cases]
@@ -79,7 +90,10 @@ def _worded(found: Advice, run: Run, analysis: Analysis, folder: str) -> Recomme
     if of_sweeps and (sweep or len(run.builds) == 1):
         sentences = [of_sweeps.pop(0)]
     else:
-        sentences = [_choice(run, found, cells), *_tie_breakers(run, analysis, found.use, cells)]
+        sentences = [
+            _choice(run, found, cells, analysis.wholes),
+            *_tie_breakers(run, analysis, found.use, cells),
+        ]
     names_cases = len({cell.case for cell in cells if cell.timing}) > 1
     sentences += [
         f"Avoid {each.build}: {_reason(each, standing.baseline, names_cases)}."
@@ -111,11 +125,12 @@ def _reason(avoid: Avoid, baseline: str, names_cases: bool) -> str:
     else:
         assert first.agreement
         fault = _FAULTS[first.agreement.kind].format(baseline=baseline)
+        fault = first.agreement.reason if first.agreement.stage == "tests" else fault
     more = f" (and {plural(len(others), 'more case')})" if others else ""
     return f"on {first.case} " * names_cases + fault + more
 
 
-def _choice(run: Run, found: Advice, cells: list[Cell]) -> str:
+def _choice(run: Run, found: Advice, cells: list[Cell], wholes: Sequence[Whole]) -> str:
     standing, use = found.standing, found.use
     timed = list(dict.fromkeys(cell.build for cell in cells if cell.timing))
     if use:
@@ -129,6 +144,13 @@ def _choice(run: Run, found: Advice, cells: list[Cell]) -> str:
         )
     if not standing.cases:
         return "No recommendation: no case ran in every build."
+    if standing.leads and [whole.case for whole in wholes] == list(standing.cases):
+        lead, seconds = standing.leads[0], wholes[0].seconds
+        return (
+            f"{lead.build} is ahead, with {duration(seconds[lead.build])} against "
+            f"{duration(seconds[lead.baseline])} in {lead.baseline}. That is unsure: a verdict "
+            f"takes {LEAST_ROUNDS} such runs, and the budget has held {lead.rounds}."
+        )
     if standing.leads:
         rounds = min(lead.rounds for lead in standing.leads)
         return (
@@ -181,7 +203,7 @@ def _tie_breakers(
     return (f"{build} {listing(found, 'and')}." for build, found in merits.items())
 
 
-def _more_time(needed: MoreTime, folder: str) -> str:
+def _more_time(needed: MoreTime, folder: str | None) -> str:
     """A range, since what it takes depends on where the truth lies."""
     if needed.resolution:
         return (
@@ -192,5 +214,7 @@ def _more_time(needed: MoreTime, folder: str) -> str:
     unit, seconds = ("minutes", 60) if budget > 120 else ("seconds", 1)
     low, high = max(int(needed.least_seconds / seconds), 1), math.ceil(budget / seconds)
     span = f"{low} to {high}" if low < _WORTH_A_RANGE * high else f"about {high}"
-    command = shlex.join(["torchmatrix", "bench", "--resume", folder, "--budget", str(budget)])
+    command = shlex.join(
+        ["torchmatrix", "bench", "--resume", *filter(None, [folder]), "--budget", str(budget)]
+    )
     return f"To tell them apart, allow {span} more {unit}: {command}"

@@ -20,7 +20,7 @@ from torchmatrix.report.page import Table
 
 def _judged(run: Run, found: Comparison) -> tuple[str, str, str]:
     verdict: str = found.verdict
-    if differing := differences(run, found.build, found.baseline):
+    if differing := differences(run, found):
         verdict += f" ({differing})"
     return f"{factor(found.speedup)}×", interval(found), verdict
 

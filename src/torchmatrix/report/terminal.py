@@ -9,16 +9,14 @@ from torchmatrix.report.findings import findings
 from torchmatrix.report.page import Block, Bullets, Code, Table, plain_table
 
 
-def summary(run: Run, analysis: Analysis, folder: str = "RUN_DIR") -> list[Block]:
+def summary(run: Run, analysis: Analysis, folder: str | None = None) -> list[Block]:
     speed, settings = tables.speed(run, analysis), sweeps.table(analysis)
     compiling = sweeps.compiling_table(analysis)
     if len(run.builds) == 1:  # then the sweeps' table has all that this one would say of them
         swept = {entry.case for sweep in analysis.sweeps for entry in sweep.entries}
         speed = replace(speed, rows=[row for row in speed.rows if row[0] not in swept])
     # The same mistake in a workload fails every build alike, and is shown once.
-    details = dict.fromkeys(
-        c.outcome.detail for c in analysis.cells if c.outcome and c.outcome.detail
-    )
+    details = dict.fromkeys(cell.detail for cell in analysis.cells if cell.detail)
     largest = sorted(analysis.gaps, key=lambda gap: -gap.factor)[:1]
     return [
         *([Code(_by_case(speed))] if run.rounds and speed.rows else []),

@@ -70,7 +70,8 @@ def runs_in(gap: Gap, part: Part) -> str:
 
 def next_step(run: Run, analysis: Analysis) -> list[Block]:
     """The command that explains the largest gap."""
-    gaps = decided(analysis.comparisons)
+    wholes = {whole.case for whole in analysis.wholes}  # explain times only the first steps
+    gaps = [gap for gap in decided(analysis.comparisons) if gap.case not in wholes]
     if not gaps or "ref" in run.arguments:  # a branch's builds are in no matrix file
         return []
     largest = gaps[0]
@@ -83,10 +84,27 @@ def request_words(run: Run, case: str) -> list[str]:
     words = []
     if len(run.cases) > 1 or run.shards or "case" in run.arguments:
         words.append(f"--case={case}")
-    for flag in ("matrix", "engine", "torch", "workload", "sweep", "step", "mount"):
+    for flag in ("matrix", "engine", "torch", "workload", "sweep", "step", "steps", "mount"):
         given = run.arguments.get(flag) or []
         words += [f"--{flag}={each}" for each in ([given] if isinstance(given, str) else given)]
     return words
+
+
+def command_of(run: Run, **changes: str) -> list[str]:
+    """The command line that measures the same again."""
+    given = {**run.arguments, **changes}
+    words = ["bench", *(given.pop("selectors", None) or ())]
+    if asked := run.upgrade:
+        given.pop("torch", None)
+        words = [
+            "upgrade",
+            asked.build,
+            f"--base={asked.base}" if asked.base else f"--to={asked.new_torch}",
+        ]
+    for flag, value in given.items():
+        values = value if isinstance(value, list) else [value or "none"]
+        words += [f"--{flag}={each}" for each in values]
+    return ["torchmatrix", *words]
 
 
 def explain_command(run: Run, baseline: str, build: str, case: str) -> str:
@@ -96,8 +114,8 @@ def explain_command(run: Run, baseline: str, build: str, case: str) -> str:
     return shlex.join(["torchmatrix", "explain", baseline, build, *words])
 
 
-def export_command(run: Run, build: str, case: str, folder: str) -> str:
-    words = [*request_words(run, case), f"--run={folder}"]
+def export_command(run: Run, build: str, case: str, folder: str | None) -> str:
+    words = [*request_words(run, case), *([f"--run={folder}"] if folder else [])]
     return shlex.join(
         ["torchmatrix", "export", *words, *(["--"] if build[0] == "-" else []), build]
     )

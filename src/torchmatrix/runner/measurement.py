@@ -74,9 +74,12 @@ class Measurement:
 
         def measure(times: Times, schedule: Schedule) -> Round:
             needed = rounds_lacking(times, list(schedule.tasks)) * schedule.seconds
-            if len(self.run.rounds) == had + 1 and needed > max(left(), 0):
+            is_second = len(self.run.rounds) == had + 1 and not schedule.has_full_run
+            if is_second and needed > max(left(), 0):
                 more = "so this will take longer" if may_stretch else "which this budget lacks"
                 console.say(f"A verdict needs about {console.clock(needed)} more, {more}.")
+            if schedule.has_full_run:
+                console.say("Now the full run of each build, in turns.")
             latest = self.add_round(schedule)
             when = f"{console.clock(abs(left()))} {'left' if left() > 0 else 'over'}"
             count = f"{len(schedule.tasks)} of {len(self.run.cases)} cases"
@@ -96,7 +99,8 @@ class Measurement:
         started, analysis, times = time.monotonic(), analyse(self.run), Times(self.run)
         cases = {case.name: case for case in self.run.cases}
         builds: dict[str, set[str]] = {}  # by case
-        for gap in decided(analysis.comparisons):
+        wholes = {whole.case for whole in analysis.wholes}  # a profile has only their first steps
+        for gap in (gap for gap in decided(analysis.comparisons) if gap.case not in wholes):
             builds.setdefault(gap.case, set()).update((gap.build, gap.baseline))
         for cell in analysis.cells:
             if cell.timing and cases[cell.case].device == "cuda":

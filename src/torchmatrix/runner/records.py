@@ -71,7 +71,9 @@ def case_record(case: Case, code: str | None) -> CaseRecord:
     record = CaseRecord(case.name, workload.name, case.device, case.shown_values, code, definition)
     if workload.module == "command":
         return replace(record, kind="command")
-    return replace(record, kind="built-in") if workload.is_built_in else record
+    if workload.module == "tests":
+        return replace(record, kind="tests")
+    return replace(record, kind="built-in" if workload.is_built_in else "own", steps=workload.steps)
 
 
 @cache

@@ -33,7 +33,8 @@ def resumed(folder: Path, now: Run) -> Run:
             f"cannot resume {folder}: {change}, so old and new rounds would not be comparable",
             "undo that, or start a new run",
         )
-    plan = replace(run.plan, budget=run.plan.budget + now.plan.budget)
+    budget = run.plan.budget + now.plan.budget
+    plan = replace(run.plan, budget=budget, full_seconds=now.plan.full_seconds)
     # Only a run that has shown a verdict has spent error on a last analysis.
     had_verdicts = len(run.rounds) >= LEAST_ROUNDS
     return replace(run, plan=plan, ended="interrupted", resumed=run.resumed + int(had_verdicts))

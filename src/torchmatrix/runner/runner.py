@@ -18,6 +18,7 @@ from torchmatrix.measure.bundle import Bundle, write_bundle
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.measure.worker import WorkerSpec
+from torchmatrix.method.parameters import FULL_SHARE
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
@@ -47,11 +48,13 @@ class Runner:
     found_steps: dict[str, str] = field(default_factory=dict)  # of scripts, by workload
 
     def new_plan(self, budget: float, gate: Gate | None) -> Plan:
-        return Plan(budget, secrets.randbits(32), allocator=self.launcher.allocator, gate=gate)
+        plan = Plan(budget, secrets.randbits(32), allocator=self.launcher.allocator, gate=gate)
+        return replace(plan, full_seconds=FULL_SHARE * budget)
 
     def quick_plan(self, budget: float) -> Plan:
         """For one of several runs of a command, each about a gap that is expected to be large."""
-        return replace(self.new_plan(budget, gate=None), question="cells", confirms=False)
+        plan = self.new_plan(budget, gate=None)
+        return replace(plan, question="cells", confirms=False, full_seconds=0)
 
     def new_run(
         self,

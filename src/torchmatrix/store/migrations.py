@@ -27,6 +27,8 @@ def migrated(data: Json) -> Json:
             env = build.get("env", {})
             build["env"] = {name: shown_value(name, text) for name, text in env.items()}
         data["migrated_from"] = data["format"]
+    for found in data.get("agreements", ()):
+        found["is_unseen"] = "cannot be read" in found.get("reason", "")
     if "samples" in data:
         data["samples"] = _samples(data["samples"], data.get("traces", ()))
     return data

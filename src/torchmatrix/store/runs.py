@@ -134,9 +134,9 @@ def _round_faults(run: Run, found: Round, number: int) -> Iterator[str]:
     for sample in found.samples:
         if sample.build not in builds or sample.case not in cases:
             yield f"it has {sample.build} on {sample.case}"
-        if not sample.turns or any(min(turn.nanoseconds, default=0) <= 0 for turn in sample.turns):
+        if not sample.turns or any(min(t.nanoseconds, default=0) <= 0 for t in sample.all_turns):
             yield "a time is not above 0"
-        if any(turn.steps < len(turn.nanoseconds) for turn in sample.turns):
+        if any(turn.steps < len(turn.nanoseconds) for turn in sample.all_turns):
             yield "its steps do not fit its turns"
     for fork in found.forks:
         if len({tuple(turn.steps for turn in sample.turns) for sample in fork.samples}) > 1:

@@ -49,7 +49,9 @@ def outputs(run: Run, analysis: Analysis) -> Iterator[Finding]:
     for found in (cell.agreement for cell in analysis.cells if cell.agreement):
         texts = [(Kind.OUTPUT_NOTE, note) for note in found.notes]
         texts += [(Kind.NEW_WARNING, text) for text in found.new_warnings[:MOST_WARNINGS]]
-        if found.disqualifies or (found.kind == "not comparable" and found.figures):
+        if found.disqualifies or (
+            found.kind == "not comparable" and (found.figures or found.is_unseen)
+        ):
             texts.insert(0, (_OF_OUTPUTS[found.kind], found.reason))
         for kind, text in texts:
             yield finding(kind, found.build, found.case, baseline=baselines[found.case], text=text)

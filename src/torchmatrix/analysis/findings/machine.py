@@ -17,7 +17,7 @@ _CLOCK_SPREAD = 0.05  # between the builds of one case
 
 def gpu(run: Run, _analysis: Analysis) -> Iterator[Finding]:
     yield from (finding(Kind.NO_GPU, problem=problem) for problem in run.gpu_problems)
-    samples = [sample for finished in run.rounds for sample in finished.samples]
+    samples = run.samples
     for case in dict.fromkeys(sample.case for sample in samples if sample.alone):
         yield finding(Kind.ONE_AT_A_TIME, case=case)
     readings = [sample.gpu for sample in samples if sample.gpu]
@@ -78,7 +78,7 @@ def the_run(run: Run, analysis: Analysis) -> Iterator[Finding]:
     ]
     if close and (rounds := min(close)) < CONFIRMING_ROUNDS / 2:
         yield finding(Kind.FEW_ROUNDS, rounds=rounds, share=1 - run.plan.error ** (1 / rounds))
-    samples = [sample for finished in run.rounds for sample in finished.samples]
+    samples = run.samples
     if any(sample.apart for sample in samples):
         yield finding(Kind.SWEEP_APART)
     if last_group := max((sample.group for sample in samples), default=0):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from torchmatrix.analysis.costs import is_notable_memory
+from torchmatrix.analysis.coverage import has_reached_end, is_script
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.finding import Finding, Kind, finding
 from torchmatrix.model.run import Run
@@ -24,6 +25,8 @@ def courses(_run: Run, analysis: Analysis) -> Iterator[Finding]:
     timed = [(cell, cell.timing) for cell in analysis.cells if cell.timing]
     for cell, timing in timed:
         course, place = timing.course, (cell.build, cell.case)
+        if any(whole.case == cell.case for whole in analysis.wholes):
+            continue  # its verdict is about all the steps
         if course.slowing:
             kind = Kind.KEEPS_SLOWING if course.slowing > 1 else Kind.KEEPS_GAINING
             yield finding(kind, *place, steps=timing.steps_seen, factor=course.slowing)
@@ -31,12 +34,16 @@ def courses(_run: Run, analysis: Analysis) -> Iterator[Finding]:
             kind = Kind.SLOW_START if course.early_factor > 1 else Kind.SLOWS_DOWN
             factor = max(course.early_factor, 1 / course.early_factor)
             yield finding(kind, *place, steps=course.early_steps, factor=factor)
+    for whole in analysis.wholes:
+        yield finding(Kind.UNLIKE_THE_WHOLE, case=whole.case, whole=whole)
     judged = {found.case for found in analysis.comparisons if found.verdict != "unsure"}
-    for case, timing in {cell.case: timing for cell, timing in timed}.items():
+    for case, (cell, timing) in {each[0].case: each for each in timed}.items():
         steps = timing.steps_seen
         if timing.course.failure:
             yield finding(Kind.RUNS_OUT, case=case, steps=steps, reason=timing.course.failure)
-        elif case in judged and steps and steps < _FEW_STEPS:
+        elif cell.covered("full run") and is_script(cell) and not has_reached_end(cell):
+            yield finding(Kind.END_NOT_REACHED, case=case, steps=steps)
+        elif case in judged and steps and steps < _FEW_STEPS and not has_reached_end(cell):
             yield finding(Kind.FEW_STEPS, case=case, steps=steps)
 
 
@@ -91,6 +98,9 @@ def oddities(_run: Run, analysis: Analysis) -> Iterator[Finding]:
             yield finding(Kind.TWO_SPEEDS, cell.build, cell.case)
         if timing.leak:
             yield finding(Kind.LEAK, cell.build, cell.case, kilobytes=timing.leak / 1e3)
+        elif timing.is_growing:
+            facts = {"peak": timing.peak_memory, "steps": timing.steps_seen}
+            yield finding(Kind.GROWING, cell.build, cell.case, **facts)
     for build in dict.fromkeys(c.build for c, timing in timed if timing.work.optimised is False):
         yield finding(Kind.NOT_OPTIMISED, build)
 
@@ -99,7 +109,7 @@ def changed_files(run: Run, _analysis: Analysis) -> Iterator[Finding]:
     """So that nobody looks for the checkpoint that a timed script has saved."""
     changed: dict[str, set[str]] = defaultdict(set)
     workloads = {case.name: case.workload for case in run.cases}
-    for sample in (sample for finished in run.rounds for sample in finished.samples):
+    for sample in run.samples:
         changed[workloads[sample.case]].update(sample.written, sample.deleted)
     for workload, paths in changed.items():
         if names := sorted(path for path in paths if not path.startswith("/tmp/")):

@@ -13,18 +13,21 @@ from torchmatrix.analysis.outputs.takes import (
     deviations,
     differing_inputs,
     draws_differ,
+    has_long_forward,
     is_disputed,
     is_lossy_pair,
     key_of,
+    stray_gradients,
 )
 from torchmatrix.analysis.outputs.values import TEXTS, TOLERANCES, Deviation, Read
-from torchmatrix.model.protocol import Leaf
+from torchmatrix.model.protocol import Draws, Leaf
 from torchmatrix.model.run import Agreement, AgreementKind, OutputFigures
 
 # A control run changes weights and inputs by this share: several times what rounding does.
-_NUDGES = {"float32": 2e-6, "tf32": 1e-3, "float16": 2e-3, "bfloat16": 1e-2, "float64": 1e-14}
+NUDGES = {"float32": 2e-6, "tf32": 1e-3, "float16": 2e-3, "bfloat16": 1e-2, "float64": 1e-14}
 _FAR_WORSE = 10
 _MOST_NAMED = 10
+_MOST_SKIPS_APART = 2  # each halves the scale, and rounding can decide one
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,7 @@ class Retake:
     """How a build is run once more. With no field set, just as before."""
 
     nudge: float = 0.0
-    watch_draws: bool = False
-    watch_setup: bool = False
+    draws: Draws = "unwatched"
     in_float64: bool = False
 
 
@@ -51,7 +53,7 @@ class _Pair:
     disputes: list[Deviation]
     open_points: list[str] = field(default_factory=list)  # why it cannot be said to agree
     rounding: list[Deviation] = field(default_factory=list)  # disputes that rounding explains
-    other_input: str | None = None  # that setup computes differently, with no random number
+    other_input: str | None = None  # that already has other values
 
     @property
     def is_lossy(self) -> bool:
@@ -68,7 +70,8 @@ def agreements(
     def paired(build: str) -> _Pair:
         ours, theirs = takes[build], takes[baseline]
         found, is_lossy = deviations(ours, theirs, read), is_lossy_pair(ours, theirs)
-        disputes = [each for each in found if is_disputed(each, is_lossy=is_lossy)]
+        strays = set() if is_lossy else set(map(key_of, stray_gradients(found)))
+        disputes = [x for x in found if is_disputed(x, is_lossy=is_lossy) or key_of(x) in strays]
         return _Pair((build, baseline), ours, theirs, found, disputes)
 
     pairs = [paired(build) for build in takes if build != baseline]
@@ -83,7 +86,8 @@ def _without_a_pair(case: str, takes: Mapping[str, Take], baseline: str) -> Iter
             reason = f"{wording.subject(Deviation(leaf, None))} is NaN in {leaf.nans:,} values"
             yield Agreement(build, case, "nan", reason=reason)
         elif build != baseline:
-            yield Agreement(build, case, "not comparable", reason="no outputs to compare with")
+            reason = "no outputs to compare with"
+            yield Agreement(build, case, "not comparable", reason=reason, is_unseen=True)
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,16 @@ class _Judge:
         if all(each.leaf.dtype == "None" and each.is_identical for each in pair.found):
             unread = pair.ours.unread
             reason = f"{unread[0]} cannot be read" if unread else "the step returns no tensor"
-            return [Agreement(build, self.case, "not comparable", reason=reason)]
-        for explain in (self._by_chance, self._by_inputs, self._by_rounding, self._by_draws):
+            kind: AgreementKind = "not comparable"
+            return [Agreement(build, self.case, kind, reason=reason, is_unseen=bool(unread))]
+        if pair.ours.precision != pair.theirs.precision and not pair.is_lossy:
+            reason = (
+                f"the model runs in {pair.ours.precision} in {build}, and in "
+                f"{pair.theirs.precision} in {baseline}"
+            )
+            return [self._agreement(pair, build, "differs", reason, pair.disputes)]
+        excuses = self._by_overflows, self._by_chance, self._by_inputs, self._by_rounding
+        for explain in (*excuses, self._by_draws):
             if pair.disputes:
                 explain(pair)
         if not pair.disputes:
@@ -110,7 +122,7 @@ class _Judge:
         if off is None:
             reason = wording.summary(pair.disputes, pair.names)
             if pair.other_input:
-                reason += f"; setup already gives {pair.other_input} other values"
+                reason += f"; {pair.other_input} already has other values"
             return [self._agreement(pair, build, "differs", reason, pair.disputes)]
         found = [
             self._agreement(pair, name, "wrong", wording.summary(each, (name, "float64")), each)
@@ -130,9 +142,10 @@ class _Judge:
         reason = wording.summary(in_ours or in_theirs, pair.names)
         if in_ours:
             return [self._agreement(pair, build, "nan", reason, in_ours)]
+        found = self._agreement(pair, build, "not comparable", "the baseline has NaN", in_theirs)
         return [
             Agreement(baseline, self.case, "nan", reason=reason),
-            self._agreement(pair, build, "not comparable", "the baseline has NaN", in_theirs),
+            replace(found, is_unseen=True),
         ]
 
     def _explained(self, pair: _Pair, build: str, how: Retake) -> list[Deviation]:
@@ -151,6 +164,15 @@ class _Judge:
         pair.disputes = left
         return explained
 
+    def _by_overflows(self, pair: _Pair) -> None:
+        ours, theirs = (take.steps[-1].overflows for take in (pair.ours, pair.theirs))
+        if 0 < abs(ours - theirs) <= _MOST_SKIPS_APART:
+            pair.open_points.append(
+                f"GradScaler skips {ours} updates in {pair.names[0]} and {theirs} in "
+                f"{pair.names[1]}, so their steps are not the same ones"
+            )
+            pair.disputes = []
+
     def _by_chance(self, pair: _Pair, side: int = 1) -> None:
         for each in self._explained(pair, pair.names[side], Retake()):
             # Threads and GPUs add up in another order each time, and training makes that grow.
@@ -165,20 +187,18 @@ class _Judge:
         names = [n for n in differing_inputs(pair.ours, pair.theirs) if n not in unset]
         if not names:
             return
-        if pair.is_lossy or any(self._setup_may_draw(build) for build in pair.names):
+        if pair.is_lossy:
             pair.open_points.insert(0, f"setup gives {names[0]} other values in the two builds")
             pair.disputes = []
         else:
             pair.other_input = names[0]
 
-    def _setup_may_draw(self, build: str) -> bool:
-        """If it draws no random number, other inputs are a result of the build like any other."""
-        watched = self.rerun(build, Retake(watch_setup=True))
-        return watched is None or watched.steps[0].setup_drew is not False
-
     def _by_rounding(self, pair: _Pair) -> None:
         if not pair.is_lossy:
-            nudge = max(_NUDGES.get(name, 0) for name in pair.ours.precisions or ["float32"])
+            # A nudge would break a tie that both builds have, and flip those values too.
+            strays = stray_gradients(pair.disputes + _outputs(pair)) * has_long_forward(pair.found)
+            pair.disputes = [each for each in pair.disputes if each not in strays]
+            nudge = max(NUDGES.get(name, 0) for name in pair.ours.precisions or ["float32"])
             for sign in (1, -1):  # one of the two flips any ReLU that rounding could
                 for each in self._explained(pair, pair.names[1], Retake(nudge=sign * nudge)):
                     if _is_first_output(each):
@@ -186,18 +206,26 @@ class _Judge:
                         pair.open_points.append(reason)
                     else:
                         pair.rounding.append(each)
+            pair.disputes[:0] = strays
         self._by_chance(pair, side=0)
 
     def _by_draws(self, pair: _Pair) -> None:
+        """Other random numbers excuse only the results that depend on them."""
         if any(_has_other_dtype(each) for each in pair.disputes) and not pair.is_lossy:
             return
         if not draws_differ(pair.ours, pair.theirs):
-            ours, theirs = (self.rerun(name, Retake(watch_draws=True)) for name in pair.names)
+            ours, theirs = (self.rerun(name, Retake(draws="watched")) for name in pair.names)
             if not (ours and theirs and draws_differ(ours, theirs)):
                 return
-        reason = "the builds draw other random numbers from the same seed, and neither is wrong"
-        pair.open_points.insert(0, reason)
-        pair.disputes = []
+        moved = pair.disputes
+        if redrawn := self.rerun(pair.names[1], Retake(draws="redrawn")):
+            control = deviations(redrawn, pair.theirs, self.read, map(key_of, pair.disputes))
+            moved = [each for each in control if not each.is_identical]
+        names = {each.leaf.name for each in moved}
+        pair.disputes = [each for each in pair.disputes if each.leaf.name not in names]
+        if names:
+            reason = "the builds draw other random numbers from the same seed, and neither is wrong"
+            pair.open_points.insert(0, reason)
 
     def _off_the_reference(self, pair: _Pair) -> dict[str, list[Deviation]] | None:
         """By build, what is off. None if there is no reference that both builds bear out."""
@@ -232,7 +260,8 @@ class _Judge:
             *(f"{name} cannot be read; the rest agrees" for name in unread),
         ]
         kind: AgreementKind = "not comparable" if points else "agree"
-        return self._agreement(pair, pair.names[0], kind, points[0] if points else "")
+        found = self._agreement(pair, pair.names[0], kind, points[-bool(unread)] if points else "")
+        return replace(found, is_unseen=bool(unread))
 
     def _agreement(
         self,
@@ -242,7 +271,7 @@ class _Judge:
         reason: str,
         faults: Sequence[Deviation] = (),
     ) -> Agreement:
-        outputs = [each for each in pair.found if each.leaf.role == "output"]
+        outputs = _outputs(pair)
         figures = _figures(pair, outputs)
         errors = [
             each.relative_distance if pair.is_lossy or each.leaf.role != "output" else each.error
@@ -258,6 +287,10 @@ class _Judge:
             notes=tuple(_notes(pair, outputs)) if build == pair.names[0] else (),
             figures=figures if build == pair.names[0] else None,
         )
+
+
+def _outputs(pair: _Pair) -> list[Deviation]:
+    return [each for each in pair.found if each.leaf.role == "output"]
 
 
 def _is_first_output(found: Deviation) -> bool:
@@ -281,10 +314,7 @@ def _notes(pair: _Pair, outputs: Sequence[Deviation]) -> Iterator[str]:
         )
     error = max((each.relative_distance for each in outputs), default=0.0)
     if pair.is_lossy and math.isfinite(error):
-        ours, theirs = (
-            max(take.precisions - {"tf32"}, key=TOLERANCES.__getitem__, default="float32")
-            for take in (pair.ours, pair.theirs)
-        )
+        ours, theirs = pair.ours.precision, pair.theirs.precision
         yield (
             f"{pair.names[0]} computes in {ours} and {pair.names[1]} in {theirs}, which changes "
             f"the outputs by {error:.1e} of their norm"
@@ -314,6 +344,10 @@ def _figures(pair: _Pair, outputs: Sequence[Deviation]) -> OutputFigures:
         weight_error=overall("weight"),
         losses=tuple(_number(each.ours) for each in losses),
         baseline_losses=tuple(_number(each.theirs) for each in losses),
+        precision=max(
+            pair.ours.precisions | pair.theirs.precisions | {"float32"}, key=TOLERANCES.__getitem__
+        ),
+        is_lossy=pair.is_lossy,
     )
 
 

@@ -15,6 +15,7 @@ Key = tuple[int, Role, str]  # a leaf's step, role and name
 _NORM_FACTORS = {"gradient": 10, "weight": 50}
 _MOST_NORM_ERROR = 0.3
 _FEW = 0.05  # of a gradient's values, which one flipped ReLU may change
+_WHOLLY = 0.1  # the error of a value that has no digit right
 _SMALL = 100  # values, of which the distance is a matter of luck
 _LEAVES_AT_ONCE = 4  # each holds a few pieces in memory, and numpy lets go of the GIL
 
@@ -22,7 +23,8 @@ _LEAVES_AT_ONCE = 4  # each holds a few pieces in memory, and numpy lets go of t
 @dataclass(frozen=True)
 class Take:
     steps: tuple[CheckedStep, ...]
-    precisions: frozenset[str] = frozenset()  # other than float32, that it was set to compute in
+    precisions: frozenset[str] = frozenset()  # other than float32, that it computes in
+    settings: frozenset[tuple[str, str]] = frozenset()  # that choose a precision
 
     @cached_property
     def leaves(self) -> dict[Key, Leaf]:
@@ -32,6 +34,15 @@ class Take:
     @property
     def unread(self) -> list[str]:
         return list(dict.fromkeys(name for step in self.steps for name in step.unread))
+
+    @property
+    def inner(self) -> list[str]:
+        return list(dict.fromkeys(name for step in self.steps for name in step.inner))
+
+    @property
+    def precision(self) -> str:
+        """The lowest that the workload asks for. TF32 is the device's own."""
+        return max(self.precisions - {"tf32"}, key=TOLERANCES.__getitem__, default="float32")
 
     @property
     def is_training(self) -> bool:
@@ -44,7 +55,9 @@ def key_of(found: Deviation) -> Key:
 
 def is_lossy_pair(ours: Take, theirs: Take) -> bool:
     """Whether they compute in different precisions on purpose."""
-    return bool((ours.precisions ^ theirs.precisions) - {"tf32"})
+    return bool((ours.precisions ^ theirs.precisions) - {"tf32"}) and (
+        ours.settings != theirs.settings
+    )
 
 
 def deviations(
@@ -70,7 +83,12 @@ def _both_could_have(key: Key, ours: Take, theirs: Take) -> bool:
     step, role, name = key
     if step > min(len(ours.steps), len(theirs.steps)):
         return False
-    if key in ours.leaves and key in theirs.leaves:
+    mine, other = ours.leaves.get(key), theirs.leaves.get(key)
+    if name.startswith(
+        tuple(f"{each}{mark}" for each in ours.inner + theirs.inner for mark in ".[")
+    ):
+        return bool(mine and other and mine.shape == other.shape)
+    if mine and other:
         return True
     unread = [*ours.unread, *theirs.unread]
     if role == "output":
@@ -90,6 +108,23 @@ def is_disputed(found: Deviation, *, is_lossy: bool = False) -> bool:
     if role == "gradient" and found.off <= _FEW * found.size:
         return found.relative_distance > _MOST_NORM_ERROR
     return found.relative_distance > min(_NORM_FACTORS[role] * found.tolerance, _MOST_NORM_ERROR)
+
+
+def stray_gradients(found: Sequence[Deviation]) -> list[Deviation]:
+    """With a few wholly different values, where no flipped ReLU can be the cause of those."""
+    parted = [each.step for each in found if each.leaf.role == "output" and not each.is_identical]
+    return [
+        each
+        for each in found
+        if each.leaf.role == "gradient" and each.step == 1 and 1 not in parted
+        if each.error > _WHOLLY and each.off <= max(_FEW * each.size, 1)
+    ]
+
+
+def has_long_forward(found: Sequence[Deviation]) -> bool:
+    """Whether the first outputs are too many to be bit-identical by luck, as a loss can be."""
+    outputs = (each for each in found if each.leaf.role == "output" and each.step == 1)
+    return sum(each.size for each in outputs if is_float(each.leaf)) >= _SMALL
 
 
 def beyond(disputes: Sequence[Deviation], control: Sequence[Deviation]) -> list[Deviation]:

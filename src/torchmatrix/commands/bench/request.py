@@ -6,7 +6,7 @@ from typing import Annotated
 
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.shared import Selectors, VersionsRequest, budget_flag, out_flag
+from torchmatrix.arguments.shared import Resume, Selectors, VersionsRequest, budget_flag, out_flag
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,15 +23,7 @@ class BenchRequest(VersionsRequest):
         float | None, Flag("go on until the intervals are this narrow", "PERCENT", values.percent)
     ] = None
     out: Annotated[Path | None, out_flag("results/DATE-TIME")] = None
-    resume: Annotated[
-        Path | bool,
-        Flag(
-            "add rounds to a run; default: the latest",
-            "RUN_DIR",
-            values.folder_or_latest,
-            when_bare=True,
-        ),
-    ] = False
+    resume: Resume = False
     shard: Annotated[
         str | None, Flag("time only this share of the cases", "I/N", values.shard, remembered=True)
     ] = None

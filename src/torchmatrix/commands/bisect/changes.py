@@ -37,7 +37,7 @@ def change_in(run: Run, metric: str | None) -> Change | None:
     found = [
         Change(good.case, "failure", failure=_failure(bad))
         for good, bad in pairs
-        if _failure(good) != _failure(bad) and (good.timing or bad.timing)
+        if _failure(good) != _failure(bad) and (_has_run(good) or _has_run(bad))
     ]
     found += [Change(good.case, "output") for good, bad in pairs if _outputs_differ(good, bad)]
     steady = {each.case: each.speedup for each in analysis.comparisons}
@@ -50,6 +50,10 @@ def change_in(run: Run, metric: str | None) -> Change | None:
 
 def _size(speedup: float, factor: float = 1) -> float:
     return abs(math.log(speedup)) + math.log(factor)
+
+
+def _has_run(cell: Cell) -> bool:
+    return bool(cell.timing or cell.covered("tests"))
 
 
 def _failure(cell: Cell) -> str | None:
@@ -70,7 +74,7 @@ def step_of(run: Run, change: Change) -> Step:
     name, problem = other.build, other.outcome or good.outcome
     if change.metric == "failure":
         note = other.outcome.reason if other.outcome else "it runs"
-        was_tried = other.timing or _failure(other)
+        was_tried = _has_run(other) or _failure(other)
         if was_tried and _failure(other) in (change.failure, _failure(good)):
             return Step(name, "changed" if _failure(other) == change.failure else "unchanged", note)
     if problem:

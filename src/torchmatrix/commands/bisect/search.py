@@ -11,8 +11,10 @@ from torchmatrix.builder.prepared import Prepared, ReadyBuild
 from torchmatrix.commands.bisect.changes import change_in, first_calls, step_of
 from torchmatrix.commands.bisect.points import Point
 from torchmatrix.commands.bisect.state import Bisection, Change, Found, Step, save_bisection
-from torchmatrix.method.parameters import MOST_ROUNDS
+from torchmatrix.method.parameters import FULL_SHARE, MOST_ROUNDS
+from torchmatrix.method.schedule import full_run_due
 from torchmatrix.method.stopping import is_look
+from torchmatrix.method.times import Times
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.matrix import Matrix
@@ -77,19 +79,24 @@ class Search:
         metric: str | None,
     ) -> Change | None:
         def wanted(run: Run) -> Sequence[str]:
-            # A failure or a change of output shows in the first round.
-            if len(run.rounds) == 1 and (change_in(run, metric) or metric in ("output", "failure")):
+            # A failure or a change of output shows in the first round, or in the full run.
+            is_early = len(run.rounds) in (1, 2)
+            if is_early and change_in(run, metric):
                 return []
+            if is_early and metric in ("output", "failure"):
+                return _awaiting_full_run(run)
             if metric == "first-call" and is_look(run) and len(run.rounds) < MOST_ROUNDS:
                 found = first_calls(replace(run, ended="settled"))
                 return [each.case for each in found if each.verdict == "unsure"]
             return open_cases(run)
 
-        run = self._measure(good, bad, cases, wanted)
+        run = self._measure(good, bad, cases, wanted, has_full_run=metric != "first-call")
         change = change_in(run, metric)
         if change is None:
             self.stopped = _nothing_to_bisect(run, metric)
             return None
+        is_late = change.metric in ("output", "failure") and len(run.rounds) > 1
+        change = replace(change, needs_full_run=is_late or bool(Times(run).span(change.case)))
         step = replace(step_of(run, change), side="changed", note="the bad end")
         changes = {**self.state.changes, kind: change}
         self._save(replace(self.state, changes=changes, steps=(*self.state.steps, step)))
@@ -98,7 +105,8 @@ class Search:
     def _try(self, point: Point, good: ReadyBuild, case: Case, change: Change) -> Step:
         prepared = self._prepare(point, good)
         if isinstance(prepared, ReadyBuild):
-            run = self._measure(good, prepared, [case], partial(_until_placed, change))
+            wanted = partial(_until_placed, change)
+            run = self._measure(good, prepared, [case], wanted, has_full_run=change.needs_full_run)
             step = step_of(run, change)
         elif isinstance(prepared.error, BuildError):
             step = Step(point.name, "skipped", f"cannot be installed: {prepared.error}")
@@ -123,8 +131,12 @@ class Search:
         other: ReadyBuild,
         cases: Sequence[Case],
         wanted: Callable[[Run], Sequence[str]],
+        *,
+        has_full_run: bool,
     ) -> Run:
-        run = self.runner.new_run([good, other], cases, self.runner.quick_plan(self.budget))
+        plan = self.runner.quick_plan(self.budget)
+        plan = replace(plan, full_seconds=FULL_SHARE * self.budget * has_full_run)
+        run = self.runner.new_run([good, other], cases, plan)
         folder = self.folder / slug(other.build.name.split()[0])
         for unfinished in (*folder.glob("run.json"), *folder.glob("rounds/*.json")):
             unfinished.unlink()
@@ -140,11 +152,18 @@ class Search:
         save_bisection(self.folder, state)
 
 
+def _awaiting_full_run(run: Run) -> list[str]:
+    times = Times(run)
+    return [case.name for case in run.cases if full_run_due(times, case)]
+
+
 def _until_placed(change: Change, run: Run) -> Sequence[str]:
     """The case, until it is known which side of the change the build is on."""
     if not run.rounds:
         return [change.case]
     step, count = step_of(replace(run, ended="settled"), change), len(run.rounds)
+    if step.side == "unchanged" and _awaiting_full_run(run):
+        return [change.case]
     if not step.comparison or count == MOST_ROUNDS:
         return []
     is_placed = is_look(run) and step.side != "skipped"

@@ -24,6 +24,7 @@ class Change:
     metric: Metric
     speedup: float = 1.0  # for the two metrics of time
     failure: str | None = None  # the bad end's kind of outcome; None if only the good end fails
+    needs_full_run: bool = False  # the first steps do not show it
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,8 @@
       });
     }
     const own = $("baseline").value && " Verdicts against a baseline that you choose here have an error budget of their own.";
-    $("note").textContent = `${body.rows.length} of ${data.cases.length} cases. Choose a cell for its details.${own}`;
+    const count = data.cases.length > 1 ? `${body.rows.length} of ${data.cases.length} cases. ` : "";
+    $("note").textContent = `${count}Choose a cell for its details.${own}`;
   }
 
   function open(row, index, found) {

@@ -1,0 +1,198 @@
+"""Follows a program through its full or shortened run: its loss, its output and its files.
+
+It reads a value with the clock stopped, and never waits for the device during a turn.
+"""
+
+from __future__ import annotations
+
+import array
+import functools
+import gc
+import hashlib
+import io
+import math
+import sys
+import weakref
+from collections.abc import Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any, Callable, Iterator
+
+import torch
+
+from . import boundaries, draws, dropout, fast_clock, seeding, warned
+from .arrays import is_plain
+from .case import Roots
+from .devices import Device
+from .held import Held
+from .imports import after_import
+from .nudging import nudge
+from .origins import users_code
+from .printing import MOST_BYTES, Printed
+from .progress import progress
+from .protection import GIVEN
+from .protocol import Follow, Results
+from .results import is_tensor
+from .saved import read_saved
+from .shortening import shorten_loaders
+
+_MOST_FILES = 200
+_MOST_TOKENS = 4096  # of one result. More are sent as a digest.
+_DEPTH = 3  # to which a step's result is searched for a tensor
+
+
+class Follower:
+    def __init__(self, request: Follow, device: Device) -> None:
+        self._request, self._device = request, device
+        self.steps = self._backward_passes = self._paused = 0
+        self._pending: list[tuple[int, Any]] = []  # values that may still be on their way
+        self._curve = array.array("q"), array.array("d")  # steps and values
+        self._generated: list[tuple[int, Any]] = []
+        self._printed = Printed(lambda: self.steps + 1)
+        self._nudged = Held()
+        self._models: weakref.WeakSet[Any] = weakref.WeakSet()
+        boundaries.watch_backward(self._on_backward)
+        after_import("transformers.generation.utils", self._watch_generate)
+        if request.has_fast_clock:
+            fast_clock.start()
+        if request.is_reseeded:
+            seeding.reseed()
+        if request.shortening:
+            shorten_loaders(request.shortening, lambda: self._backward_passes)
+            dropout.turn_functions_off()
+        if request.shortening or request.weight_nudge or request.output_nudge:  # it is not timed
+            boundaries.OutermostModules(self._around_model)
+
+    def clock(self) -> int:
+        return perf_counter_ns() - self._paused
+
+    def adopt(self, roots: Roots) -> None:
+        """Before a step uses them."""
+        if self._request.weight_nudge:
+            nudge(self._nudged.add(roots).values(), self._request.weight_nudge)
+
+    def around(self, step: Callable[[], Any]) -> Callable[[], Any]:
+        return lambda: self.end_step(step())
+
+    def end_step(self, result: Any) -> Any:
+        if not (self.steps % self._request.every or self._backward_passes):
+            self._read(result)
+        self.steps += 1
+        return result
+
+    def is_nan(self) -> bool:
+        """After a turn."""
+        self._collect()
+        return any(map(math.isnan, self._curve[1][-1:]))
+
+    def results(self, files: dict[str, str], keeps_nothing: bool) -> Results:
+        self._collect()
+        has_loader = _flush_files_and_find_loader()
+        code = users_code() if files else ""
+        left_out = {
+            f"what it prints beyond {MOST_BYTES >> 20} MB": self._printed.is_cut(),
+            f"its files beyond the first {_MOST_FILES}": len(files) > _MOST_FILES,
+            "what it writes under --writable": GIVEN.writable and not keeps_nothing,
+        }
+        listed = [(name, Path(path)) for name, path in files.items()][:_MOST_FILES]
+        return Results(
+            steps=self.steps,
+            curve=list(zip(*self._curve)),
+            is_loss=bool(self._backward_passes),
+            generated=[(step, _as_text(value)) for step, value in self._generated],
+            printed=self._printed.own_lines(),
+            printed_by_libraries=self._printed.of_libraries(),
+            stream=draws.Stream(self._device).position(),
+            warnings=tuple(warned.seen),
+            files=tuple(read_saved(name, path, code) for name, path in listed if path.is_file()),
+            left_out=tuple(text for text, is_left_out in left_out.items() if is_left_out),
+            has_loader=has_loader,
+            progress=progress(),
+        )
+
+    def _collect(self) -> None:
+        for step, value in self._pending:
+            self._curve[0].append(step)
+            self._curve[1].append(float(value))
+        self._pending.clear()
+
+    def _on_backward(self, loss: Any, _is_scaled: bool) -> None:
+        if not self._backward_passes:  # what came before the training is no part of its curve
+            self._pending.clear()
+            self._curve = array.array("q"), array.array("d")
+        if not self._backward_passes % self._request.every:
+            self._read(loss)
+        self._backward_passes += 1
+
+    def _read(self, result: Any) -> None:
+        started, step, value = perf_counter_ns(), self.steps + 1, _first_value(result, _DEPTH)
+        if isinstance(value, float):
+            self._pending.append((step, value))
+        elif is_tensor(value) and value.is_floating_point():
+            value = value.detach() if value.element_size() >= 4 else value.detach().float()
+            number = value.sum() if value.numel() == 1 else torch.linalg.vector_norm(value)
+            self._pending.append((step, number))
+        elif value is not None:
+            self._keep_generated(value)
+        if not self._device.is_asynchronous:  # a GPU works on meanwhile
+            self._paused += perf_counter_ns() - started
+
+    def _keep_generated(self, value: Any) -> None:
+        is_small = is_tensor(value) and value.numel() <= _MOST_TOKENS
+        kept = value.clone() if is_small else _as_text(value)
+        self._generated.append((self.steps + 1, kept))
+
+    def _watch_generate(self, module: Any) -> None:
+        usual = module.GenerationMixin.generate
+
+        @functools.wraps(usual)
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            result = usual(*args, **kwargs)
+            if is_tensor(tokens := getattr(result, "sequences", result)):
+                self._keep_generated(tokens)
+            return result
+
+        module.GenerationMixin.generate = generate
+
+    @contextmanager
+    def _around_model(self, module: Any, _arguments: Any) -> Iterator[list[Any]]:
+        if module not in self._models:
+            self._models.add(module)
+            self.adopt([("", list(module.parameters()))])
+            if self._request.shortening:
+                dropout.turn_off_in(module)
+        result: list[Any] = []
+        yield result
+        if self._request.output_nudge and not (module.training and torch.is_grad_enabled()):
+            nudge(Held().add([("", result)]).values(), self._request.output_nudge)
+
+
+def _first_value(result: Any, depth: int) -> Any:
+    """The first tensor, float or text in it."""
+    if is_tensor(result):
+        return result if is_plain(result) and not result.is_complex() else None
+    if isinstance(result, (float, str)):
+        return result
+    if not (depth and isinstance(result, (Mapping, list, tuple))):
+        return None
+    parts = result.values() if isinstance(result, Mapping) else result[:8]
+    return next((v for part in parts if (v := _first_value(part, depth - 1)) is not None), None)
+
+
+def _as_text(value: Any) -> str:
+    text = str(value.tolist()) if is_tensor(value) else str(value)
+    is_long = len(text) > 8 * _MOST_TOKENS
+    return f"(sha1 {hashlib.sha1(text.encode(errors='replace')).hexdigest()})" if is_long else text
+
+
+def _flush_files_and_find_loader() -> bool:
+    """Python would flush them on its way out."""
+    loader = getattr(sys.modules.get("torch.utils.data"), "DataLoader", ())
+    has_loader = False
+    for value in gc.get_objects():
+        has_loader |= issubclass(type(value), loader)
+        if issubclass(type(value), (io.TextIOWrapper, io.BufferedWriter)):
+            with suppress(OSError, ValueError, RuntimeError):
+                value.flush()
+    return has_loader

@@ -1,0 +1,20 @@
+"""Whether an upgrade is safe. The gate's checks decide, so that the two never disagree."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torchmatrix.model.comparison import Analysis, Check
+
+
+@dataclass(frozen=True)
+class Safety:
+    state: Literal["safe", "not safe", "not shown"]
+    check: Check | None = None  # the first that says so
+
+
+def safety(analysis: Analysis) -> Safety:
+    """A lack of rounds leaves the speed unsure, and does not hold back the rest."""
+    if faults := [check for check in analysis.checks if check.cause == "fault"]:
+        return Safety("not safe", faults[0])
+    unseen = [check for check in analysis.checks if check.cause == "unseen"]
+    return Safety("not shown", unseen[0]) if unseen else Safety("safe")

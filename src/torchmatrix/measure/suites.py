@@ -1,0 +1,98 @@
+"""An ordinary pytest suite: the tests that pass in the baseline and fail in another build."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from torchmatrix.analysis.outputs.wording import Names
+from torchmatrix.measure.followed import Seen
+from torchmatrix.measure.messages import new_warnings
+from torchmatrix.measure.worker import Worker, close_cases, outcome_of
+from torchmatrix.model.case import Case
+from torchmatrix.model.protocol import Failure, RunTests, Tested
+from torchmatrix.model.run import Agreement, Coverage
+from torchmatrix.system import console
+from torchmatrix.system.secrets import end_of, scrubbed, start_of
+
+_MOST_NAMED = 10
+_ERROR, _TRACEBACK = 200, 4000  # characters
+Run = Callable[[str, Sequence[str]], Tested]  # these tests in that build, or all of them
+
+
+def run_suite(case: Case, workers: Sequence[Worker], baseline: str) -> Seen:
+    by_name, seen = {worker.name: worker for worker in workers}, Seen()
+
+    def run(build: str, only: Sequence[str] = ()) -> Tested:
+        console.say(f"{build}: running {f'{len(only)} of the' if only else 'the'} tests.")
+        worker = by_name[build]
+        worker.open(case, checking=False)()
+        tested = worker.ask(RunTests(list(only)), worker.time_limit(case))
+        close_cases([worker])
+        return tested
+
+    base = None
+    for build in sorted(by_name, key=lambda name: name != baseline):
+        try:
+            tested = run(build)
+            seen.coverage.append(Coverage(build, case.name, "tests", len(tested.passed), "end"))
+            if build == baseline:
+                base = tested
+            elif base:
+                warnings = new_warnings(tested.warnings, base.warnings)
+                names = build, baseline
+                seen.agreements.append(_judged(case.name, names, tested, base, run, warnings))
+        except Failure as failure:
+            seen.outcomes.append(outcome_of(failure, by_name[build], case, "the tests"))
+    return seen
+
+
+def _judged(
+    case: str, names: Names, ours: Tested, theirs: Tested, run: Run, warnings: tuple[str, ...]
+) -> Agreement:
+    build, baseline = names
+    suspects = [test for test in ours.failed if test not in theirs.failed]
+    failing = _failing_again(build, suspects, run)
+    if tests := [test for test in failing if test in theirs.passed]:
+        unsteady = run(baseline, tests).failed
+        if unsteady:  # perhaps only for want of the tests before them
+            unsteady = run(baseline, ()).failed
+        failing = [test for test in failing if test not in unsteady]
+    flaky = [test for test in suspects if test not in failing]
+    in_both = [test for test in ours.failed if test in theirs.failed]
+    ran = {*ours.passed, *ours.failed}
+    lost = [test for test in theirs.passed if not {test, test.partition("::")[0]} & ran]
+    points = {
+        f"fails in {baseline} too": in_both,
+        f"passes in {baseline}, and does not run in {build}": lost,
+    }
+    unseen = [f"{_listed(tests)} {what}" for what, tests in points.items() if tests]
+    notes = (f"{_listed(flaky)} fails only now and then",) * bool(flaky)
+    found = Agreement(build, case, "agree", notes=notes, new_warnings=warnings, stage="tests")
+    if failing:
+        error = start_of(ours.failed[failing[0]], _ERROR)
+        return replace(
+            found,
+            kind="differs",
+            reason=f"{_listed(failing)} newly fails ({error.rstrip('. ')})",
+            notes=(*unseen, *notes),
+            detail=end_of(ours.tracebacks[failing[0]], _TRACEBACK),
+        )
+    if unseen or not theirs.passed:
+        reason = "; ".join(unseen) or "every test was skipped"
+        return replace(found, kind="not comparable", reason=reason, is_unseen=True)
+    return found
+
+
+def _failing_again(build: str, tests: list[str], run: Run) -> list[str]:
+    """Those that pass on their own may depend on others, so they get the whole suite once more."""
+    if not tests:
+        return []
+    failed = set(run(build, tests).failed)
+    if not failed.issuperset(tests):
+        failed |= set(run(build, ()).failed)
+    return [test for test in tests if test in failed]
+
+
+def _listed(tests: Sequence[str]) -> str:
+    more = f" and {len(tests) - _MOST_NAMED:,} more" if len(tests) > _MOST_NAMED else ""
+    names = scrubbed(", ".join(tests[:_MOST_NAMED])) + more
+    return names if len(tests) == 1 else f"each of {names}"

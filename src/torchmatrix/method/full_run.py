@@ -1,0 +1,49 @@
+"""How long a full run goes on, and what its memory does meanwhile."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from torchmatrix.method import parameters as p
+from torchmatrix.method.task import RunOn
+from torchmatrix.model.run import TurnRecord
+
+Turns = Sequence[TurnRecord]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Of processes that take turns together."""
+
+    seconds: float  # since their first call
+    steps: int  # of those that are still running
+    running: Sequence[tuple[Turns, Turns]]  # the planned turns of each of those, and its later ones
+    last_sound: Sequence[int]  # of every process: its last step with no NaN, failure or end
+
+
+def goes_on(limits: RunOn, now: Standing) -> bool:
+    if not now.running or now.seconds > limits.seconds or now.steps == limits.steps:
+        return False
+    latest = [(later or turns)[-1] for turns, later in now.running if later or turns]
+    if sum(turn.memory for turn in latest) > limits.memory:
+        return False
+    # A build that is left alone has nothing to be compared with, once it has clearly outlived them.
+    *others, _ = sorted(now.last_sound)
+    turn = max((turn.steps for turn in latest), default=0)
+    if others and now.steps > p.OUTLIVING * (others[-1] + turn):
+        return False
+    return not limits.while_growing or any(growth([*a, *b]) for a, b in now.running)
+
+
+def growth(turns: Turns) -> list[float]:
+    """The bytes by which the peak rose in each part of the second half. Empty if one has none.
+
+    A heap that is settling stops growing, and a checkpoint raises the peak only once.
+    """
+    if len(turns) < 2 * p.GROWTH_PARTS:
+        return []
+    steps = (turns[-1].last * (1 + n / p.GROWTH_PARTS) / 2 for n in range(p.GROWTH_PARTS + 1))
+    peaks = [turns[bisect_left(turns, step, key=lambda turn: turn.last)].memory for step in steps]
+    rises = [float(after - before) for before, after in pairwise(peaks)]
+    return rises if min(rises) >= p.LEAST_GROWTH else []

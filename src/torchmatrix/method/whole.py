@@ -1,0 +1,109 @@
+"""Whether the steps that rounds time are like the whole program, as its full run shows it.
+
+Both are read from one process of each build, so that the luck of those processes cancels.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchmatrix.method import parameters as p
+from torchmatrix.method.turns import SteadyState, clock, stretches
+from torchmatrix.model.run import Fork, Sample
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Span:
+    """The steps that stand for a program, after the first `start`."""
+
+    start: int
+    steps: int
+    is_to_the_end: bool = False  # then what comes after the last step counts too
+
+    @property
+    def last(self) -> int | None:
+        return None if self.is_to_the_end else self.start + self.steps
+
+
+def seconds_over(sample: Sample, span: Span) -> float | None:
+    """A step's share of that time. None if the process did not get so far."""
+    turns = sample.all_turns
+    if span.last is None:
+        if sample.tail is None or not sample.life:
+            return None
+        return (sum(turn.seconds for turn in turns) + sample.tail) / (sample.life - 1)
+    if turns[-1].last < span.last:
+        return None
+    return float(np.diff(clock(turns, [span.start - 1, span.last - 1]))[0]) / span.steps
+
+
+@lru_cache(maxsize=1024)
+def span_of(full: Fork, steady: SteadyState) -> Span | None:
+    """None where the rounds' steps will do."""
+    timed = np.array([stretch for stretch, _ in stretches(full.laps, steady)])
+    endings = {sample.tail is not None for sample in full.samples}
+    if len(full.samples) < 2 or not len(timed) or len(endings) > 1:
+        return None
+    usual = _ratios([np.diff(clock(sample.turns, timed)).sum() for sample in full.samples])
+    limit = np.maximum(p.STANDARD_ERRORS * _noise(full, len(full.laps)), p.CHANGE)
+    *shorter, whole = _spans(full, steady)
+
+    def ratios(span: Span) -> Array:
+        return _ratios([seconds_over(sample, span) or math.nan for sample in full.samples])
+
+    if not (np.abs(ratios(whole) - usual) > limit).any():
+        return None
+    alike = (span for span in shorter if (np.abs(ratios(span) - ratios(whole)) < p.CHANGE).all())
+    return next(alike, whole)
+
+
+def _ratios(seconds: list[float]) -> Array:
+    """Of each build against the first, as logs."""
+    return np.asarray(np.log(seconds[1:]) - math.log(seconds[0]))
+
+
+def _noise(full: Fork, laps: int) -> Array:
+    """The SD of those ratios over so many laps: by chance, or by the machine's drift."""
+    count = min(len(sample.all_turns) for sample in full.samples)
+    seconds = np.array([[t.seconds for t in sample.all_turns[:count]] for sample in full.samples])
+
+    def sd(size: int) -> Array:
+        """From one block of laps to the next, so that a change of speed does not raise it."""
+        blocks = np.log(seconds[:, : count // size * size].reshape(len(seconds), -1, size).sum(2))
+        if blocks.shape[1] < p.LEAST_ROUNDS:
+            return np.zeros(len(seconds) - 1)
+        return np.asarray(1.05 * np.median(np.abs(np.diff(blocks[1:] - blocks[0])), axis=1))
+
+    # Blocks of many laps would take epochs for noise, so they are kept to the usual turns.
+    seconds = np.minimum(seconds, p.LONGEST_TURN * np.median(seconds, axis=1, keepdims=True))
+    return np.asarray(np.maximum(sd(1) / math.sqrt(laps), sd(laps)))
+
+
+def _spans(full: Fork, steady: SteadyState) -> list[Span]:
+    """The whole comes last. Before it is one epoch, where the run shows several."""
+    first = full.samples[0]
+    last = min(sample.all_turns[-1].last for sample in full.samples)
+    start = min(max(steady.warm_up, 1), last - 1)
+    ends = [end for end in _epoch_ends(full, last) if end > start]
+    spans = [Span(start, ends[0] - start)] if len(ends) > 1 else []
+    if first.tail is not None and first.life:
+        return [*spans, Span(1, first.life - 1, is_to_the_end=True)]
+    if last == first.life:  # the user's --steps
+        return [*spans, Span(1, last - 1)]
+    if ends and last - ends[-1] < p.PERIOD_SLACK * ends[-1] / len(ends):
+        last = ends[-1]  # an epoch without its evaluation would flatter the slower one
+    return [*spans, Span(start, last - start)]
+
+
+def _epoch_ends(full: Fork, last: int) -> list[int]:
+    """The last steps of the turns that hold an evaluation, or the like."""
+    ends = [turn.last for turn in full.samples[0].all_turns if turn.last <= last]
+    seconds = np.sum([[t.seconds for t in s.all_turns[: len(ends)]] for s in full.samples], axis=0)
+    usual = p.LONGEST_TURN * float(np.median(seconds))
+    least = max(p.EPOCH_END * seconds.sum(), p.LARGE_EVENT * seconds.max(), usual)
+    return [end for end, each in zip(ends, seconds, strict=True) if each > least]

@@ -1,0 +1,297 @@
+"""The answer about an upgrade, in a few lines for a pull request."""
+
+import math
+import shlex
+from collections.abc import Iterator
+
+from torchmatrix.analysis.coverage import has_reached_end, is_script
+from torchmatrix.analysis.findings.faults import MOST_WARNINGS
+from torchmatrix.analysis.safety import safety
+from torchmatrix.method.parameters import FULL_SHARE, LEAST_ROUNDS
+from torchmatrix.model.comparison import Analysis, Cell, Check, Comparison, Cost
+from torchmatrix.model.releases import numbers
+from torchmatrix.model.run import Run
+from torchmatrix.report.aspects import differences, extent
+from torchmatrix.report.figures import confidence, duration, factor, interval, plural, size
+from torchmatrix.report.page import Block, Bullets, Code, Strong
+from torchmatrix.report.why import command_of, explain_command, request_words
+
+_MOST_CASES = 3
+_MOST_TRACEBACK = 12  # lines
+_ROOM = 1.5  # in an advised budget, for evaluation, turn-taking and a slower day
+_FURTHER = 4  # times the last budget, where nothing tells how long the program is
+_STATES = {
+    "differs": "differ",
+    "wrong": "went wrong",
+    "nan": "gave NaN",
+    "not comparable": "could not be compared",
+}
+
+
+def answer(run: Run, analysis: Analysis, folder: str | None = None) -> list[Block]:
+    found, (old, new) = safety(analysis), _sides(run, analysis)
+    details = [cell.detail for cell in (*new, *old) if cell.detail and found.state != "safe"]
+    traceback = [Code("\n".join(each.splitlines()[-_MOST_TRACEBACK:])) for each in details[:1]]
+    steps: list[Block] = []
+    if found.check and found.state == "not safe":
+        steps = _to_find_the_cause(run, analysis, found.check)
+    elif found.state == "not shown":
+        steps = _to_see_more(run, old, new, folder)
+    return [Strong(headline(run, analysis)), Bullets(lines(run, analysis)), *traceback, *steps]
+
+
+def headline(run: Run, analysis: Analysis) -> str:
+    found, change = safety(analysis), _change(run)
+    if not found.check:
+        return f"Safe: {change}. {_worth(analysis)}".rstrip()
+    cause = _cause(run, analysis, found.check)
+    return f"{found.state.capitalize()}: {change}. {cause[0].upper()}{cause[1:].rstrip('.')}."
+
+
+def lines(run: Run, analysis: Analysis) -> list[str]:
+    old, new = _sides(run, analysis)
+    if all(cell.outcome for cell in old):
+        return []
+    found = [f"Covered: {_some([_covered(run, cell) for cell in new])}."] if new else []
+    if analysis.comparisons:
+        found += [
+            f"Outputs: {_outputs(run, old, new)}.",
+            f"Speed: {_speed(run, analysis)}.",
+            f"Memory: {_memory(run, analysis)}.",
+            f"Start-up: {_start_up(analysis)}.",
+        ]
+    found += _errors(run, old, new)
+    notes = (f"{x}{_on(run, c.case)}" for c in new if c.agreement for x in c.agreement.notes)
+    found += [f"Note: {note}." for note in notes][:_MOST_CASES]
+    found += _warnings(new)
+    found += [*run.notes, *(f"{b.name}: {note}." for b in run.builds for note in b.notes[-1:])]
+    return list(dict.fromkeys([*found, _measured_on(run)]))
+
+
+def _sides(run: Run, analysis: Analysis) -> tuple[list[Cell], list[Cell]]:
+    old, new = ([c for c in analysis.cells if c.build == build.name] for build in run.builds)
+    return old, new
+
+
+def _releases(run: Run) -> tuple[str, str]:
+    """As they were installed, without a packager's suffix."""
+    assert run.upgrade
+    old, new = (
+        ".".join(map(str, numbers(build.fingerprint.torch)[:3])) if build.fingerprint else asked
+        for build, asked in zip(
+            run.builds, (run.upgrade.old_torch, run.upgrade.new_torch), strict=True
+        )
+    )
+    return old, new
+
+
+def _change(run: Run) -> str:
+    old, new = _releases(run)
+    if not (run.upgrade and run.upgrade.base):
+        return f"torch {old} → {new}"
+    return f"the change of the lock (torch {old if old == new else f'{old} → {new}'})"
+
+
+def _cause(run: Run, analysis: Analysis, check: Check) -> str:
+    if check.case == "build":
+        return f"it cannot be installed: {check.reason}"
+    cells = [c for c in analysis.cells if (c.build, c.case) == (check.build, check.case)]
+    reason = check.reason.removeprefix("not shown: ")
+    if cells and not cells[0].outcome and (found := cells[0].agreement) and found.disqualifies:
+        reason = found.reason
+    if check.cause == "unseen" and check.build == run.builds[0].name:
+        reason = f"it fails already: {reason}"
+    if cells and len(run.cases) > 1:
+        return f"on {check.case}: {reason}"
+    return f"the cause: {reason}" if check.cause == "fault" else reason
+
+
+def _covered(run: Run, cell: Cell) -> str:
+    full, shortened = cell.covered("full run"), cell.covered("shortened run")
+    text = "its first steps"
+    if tests := cell.covered("tests"):
+        text = f"ran its tests, of which {tests.steps:,} pass"
+    elif cell.timing and cell.timing.steps_seen is None:
+        text = "ran to its end, as a whole process"
+    elif full:
+        text = {
+            "end": "ran to its end, {:,} steps",
+            "steps": "ran the {:,} steps that --steps asks for",
+            "limit": "ran for {:,} steps"
+            + ", and not to its end" * (is_script(cell) and not has_reached_end(cell)),
+            "error": "ran for {:,} steps, until it failed",
+        }[full.ending].format(full.steps)
+        if shortened and shortened.is_complete:
+            text += ", and then to its end with shortened loaders"
+    return f"{cell.case} " * (len(run.cases) > 1) + text
+
+
+def _overall(analysis: Analysis) -> list[Comparison]:
+    """One for each device. A single case has the same figure in its own comparison."""
+    overall = [found for standing in analysis.standings for found in standing.overall]
+    return list(analysis.comparisons) if len(analysis.comparisons) == 1 else overall
+
+
+def _worth(analysis: Analysis) -> str:
+    if not (found := _overall(analysis)):
+        return ""
+    if any(check.state == "unsure" for check in analysis.checks):
+        return "A loss of speed or memory beyond the gate's limits is not ruled out."
+    if len(found) != 1 or found[0].verdict == "unsure":
+        return "No gain in speed is established."
+    if found[0].verdict == "same":
+        return "It is no faster."
+    return f"It is {found[0].verdict}, at {factor(found[0].speedup)}× the speed."
+
+
+def _on(run: Run, case: str | None) -> str:
+    return f" on {case}" if len(run.cases) > 1 else ""
+
+
+def _outputs(run: Run, old: list[Cell], new: list[Cell]) -> str:
+    cells = [cell for cell in new if cell.timing]
+    found = [cell.agreement for cell in (*new, *old) if cell.agreement]
+    parts = [
+        f"{'the old side' if each in [c.agreement for c in old] else 'they'}"
+        f" {_STATES[each.kind]}{_on(run, each.case)}: {each.reason}"
+        for each in found
+        if each.kind != "agree"
+    ]
+    parts += [f"not compared{_on(run, cell.case)}" for cell in cells if not cell.agreement]
+    if parts:
+        return _some(parts)
+    is_identical = all(each.figures.identical for each in found if each.figures)
+    return ("identical" if is_identical else "the same but for rounding") + extent(cells)
+
+
+def _some(parts: list[str]) -> str:
+    more = [f"and {len(parts) - _MOST_CASES} more"] if len(parts) > _MOST_CASES else []
+    return "; ".join([*parts[:_MOST_CASES], *more])
+
+
+def _speed(run: Run, analysis: Analysis) -> str:
+    def described(found: Comparison) -> str:
+        span = interval(found) if found.low else "so far"
+        span += "".join(f"; {x}" for x in differences(run, found).split(", ") if "threads" in x)
+        return f"{factor(found.speedup)}× the speed ({span}), {found.verdict}"
+
+    if len(analysis.comparisons) == 1:
+        [found] = analysis.comparisons
+        times = {cell.build: cell.timing for cell in analysis.cells if cell.case == found.case}
+        old, new = times[found.baseline], times[found.build]
+        assert old and new
+        step = f"; a step takes {duration(old.seconds)} → {duration(new.seconds)}"
+        for whole in analysis.wholes:
+            what = "a whole run takes" if whole.is_to_the_end else f"{whole.steps:,} steps take"
+            step = f"; {what} {' → '.join(duration(whole.seconds[b.name]) for b in run.builds)}"
+        return described(found) + (step if old.figure is None else "")
+    largest = sorted(analysis.comparisons, key=lambda found: -abs(math.log(found.speedup)))
+    overall = [f"overall on {found.case} {described(found)}; " for found in _overall(analysis)]
+    return "".join(overall) + _some([f"{found.case} {described(found)}" for found in largest])
+
+
+def _memory(run: Run, analysis: Analysis) -> str:
+    costs = [cost for cost in analysis.costs if "memory" in cost.what]
+    if not costs:
+        peaks = [cell.timing.peak_memory for cell in analysis.cells[:2] if cell.timing]
+        return f"the peak is {' → '.join(map(size, peaks))}"
+    worst = max(costs, key=lambda cost: cost.ratio)
+    what = "beyond the imports" if worst.what == "memory" else "on the GPU"
+    figures = f"{size(round(worst.baseline_value))} → {size(round(worst.value))}"
+    return f"{figures} {what}{_on(run, worst.case)}, {worst.verdict}"
+
+
+def _start_up(analysis: Analysis) -> str:
+    def described(label: str, costs: list[Cost]) -> Iterator[str]:
+        if worst := max(costs, key=lambda cost: cost.value - cost.baseline_value, default=None):
+            verdict = "" if worst.verdict == "unsure" else f" ({worst.verdict})"
+            yield f"{label} {duration(worst.baseline_value)} → {duration(worst.value)}{verdict}"
+
+    imports, firsts = ([c for c in analysis.costs if c.what == w] for w in ("import", "first call"))
+    parts = [*described("importing torch", imports), *described("the first step", firsts)]
+    return ", ".join(parts) or "not measured"
+
+
+def _errors(run: Run, old: list[Cell], new: list[Cell]) -> Iterator[str]:
+    earlier = {cell.case: cell.outcome.reason for cell in old if cell.outcome}
+    fresh = [cell.outcome for cell in new if cell.outcome and cell.case not in earlier]
+    if fresh:
+        yield f"New errors: {_some([f'{o.reason}{_on(run, o.case)}' for o in fresh])}."
+    elif any(cell.timing for cell in new):
+        has_seen_all = all(has_reached_end(cell) for cell in new if is_script(cell))
+        yield "New errors: none." if has_seen_all else "New errors: none as far as it ran."
+    if earlier:
+        reasons = [f"{reason}{_on(run, case)}" for case, reason in earlier.items()]
+        yield f"Did not run before either: {_some(reasons)}."
+
+
+def _warnings(new: list[Cell]) -> Iterator[str]:
+    checked = [cell.agreement for cell in new if cell.agreement]
+    texts = list(dict.fromkeys(text for found in checked for text in found.new_warnings))
+    yield from (f"New warning: {text}" for text in texts[:MOST_WARNINGS])
+    if len(texts) > MOST_WARNINGS:
+        yield f"{plural(len(texts) - MOST_WARNINGS, 'more warning')}: see comparison.json."
+    if not texts:
+        yield "New warnings: none." if checked else "New warnings: not looked for."
+
+
+def _measured_on(run: Run) -> str:
+    assert run.upgrade
+    what = run.cases[0].name if len(run.cases) == 1 else plural(len(run.cases), "case")
+    sure = f", with {confidence(run.plan)} confidence" if len(run.rounds) >= LEAST_ROUNDS else ""
+    return f"Measured on {what} in {run.upgrade.build}, on {run.machine}{sure}."
+
+
+def _to_find_the_cause(run: Run, analysis: Analysis, fault: Check) -> list[Block]:
+    assert run.upgrade
+    (good, bad), (old, new), case = _releases(run), (b.name for b in run.builds), fault.case
+    cells = [cell for cell in analysis.cells if (cell.build, cell.case) == (new, case)]
+    if not cells or good == bad:
+        return []
+    ends = [f"--good={good}", f"--bad={bad}"]
+    words = [word for word in request_words(run, case) if not word.startswith("--torch=")]
+    blocks: list[Block] = [
+        "To find the release in which it began:",
+        Code(shlex.join(["torchmatrix", "bisect", run.upgrade.build, *ends, *words]), "sh"),
+    ]
+    # explain looks only at the first steps.
+    found, command = cells[0].agreement, explain_command(run, old, new, case)
+    if found and found.disqualifies:
+        is_early = found.stage == "first steps"
+        command = command.replace(" explain ", " explain --outputs ", 1)
+    else:
+        is_early = all(whole.case != case for whole in analysis.wholes)
+    return blocks + ["To find the operator:", Code(command, "sh")] * bool(
+        cells[0].timing and is_early
+    )
+
+
+def _to_see_more(run: Run, old: list[Cell], new: list[Cell], folder: str | None) -> list[Block]:
+    resume = ["torchmatrix", "upgrade", "--resume", *filter(None, [folder])]
+    sides = zip(old, new, strict=False)
+    pairs = [pair for pair in sides if pair[0].timing and pair[1].timing]
+    runs = [
+        [cell.covered("full run") for cell in pair]
+        for pair in pairs
+        if not has_reached_end(pair[1])
+    ]
+    if run.ended == "interrupted":
+        return ["To go on:", Code(shlex.join(resume), "sh")]
+    blocks: list[Block] = []
+    scripts = sum(is_script(cell) for _, cell in pairs)
+    unended = [[x for x in each if x and x.ending == "limit"] for each in runs] * bool(scripts)
+    if unended := list(filter(None, unended)):
+        seconds = [sum(x.seconds / (x.progress or 1 / _FURTHER) for x in each) for each in unended]
+        budget = 10 * math.ceil(_ROOM * max(seconds) * scripts / FULL_SHARE / 10)
+        text = "Nothing tells how long the whole would take. To go further:"
+        if all(x.progress for each in unended for x in each):
+            text = (
+                f"The whole would take about {duration(max(seconds) / 2)} in each build. To run it:"
+            )
+        blocks += [text, Code(shlex.join([*resume, f"--budget={budget}"]), "sh")]
+    stopped = [x for each in runs for x in each if x and (x.ending == "error" or unended)]
+    if (steps := min((each.steps for each in stopped), default=0)) > 1:
+        text = "Or shorten it with the script's own flags, or take" if blocks else "To take"
+        command = shlex.join(command_of(run, steps=str(steps)))
+        blocks += [f"{text} its first steps for the whole program:", Code(command, "sh")]
+    return blocks
