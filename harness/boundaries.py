@@ -88,30 +88,37 @@ def watch_optimizers(on_made: Callable[[Any], None], on_step: Callable[[], objec
     torch.optim.Optimizer.__init__ = made
 
 
-def watch_backward(before: Callable[[Any, bool], None]) -> None:
-    """Gives each loss as it was before any GradScaler, and whether one has scaled it."""
+def watch_backward(
+    before: Callable[[Any, Any], None], first_scale: Callable[[], float | None] = lambda: None
+) -> None:
+    """Gives each loss as it was before any GradScaler, and that scaler or None."""
     if not hasattr(torch, "autograd"):
         return
-    scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-    backward, scale = torch.autograd.backward, scaler.scale
-    unscaled: list[Any] = []
+    kind = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+    backward, scale = torch.autograd.backward, kind.scale
+    unscaled: list[tuple[Any, Any]] = []
+    started: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @functools.wraps(scale)
     def scaled(self: Any, outputs: Any) -> Any:
-        unscaled[:] = [outputs] if self.is_enabled() else []
+        if self.is_enabled():
+            if self not in started and first_scale():
+                self.load_state_dict({**self.state_dict(), "scale": first_scale()})
+            started.add(self)
+            unscaled[:] = [(outputs, self)]
         return scale(self, outputs)
 
     @_untraced
     def announce(loss: Any) -> None:
         if is_main():
-            before(*((unscaled.pop(), True) if unscaled else (loss, False)))
+            before(*(unscaled.pop() if unscaled else (loss, None)))
 
     @functools.wraps(backward)
     def call(tensors: Any, *args: Any, **kwargs: Any) -> Any:
         announce(tensors)
         return backward(tensors, *args, **kwargs)
 
-    torch.autograd.backward, scaler.scale = call, scaled
+    torch.autograd.backward, kind.scale = call, scaled
 
 
 class OutermostModules:

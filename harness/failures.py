@@ -83,6 +83,7 @@ def as_they_know_it(text: str) -> str:
     """Without the folders in which we have put their files and packages."""
     bundle = re.escape(str(Path(_HARNESS).parent) + os.sep)
     text = re.sub(bundle + r"(workloads/\w+/(_/[^/]+/)?)?", "", text)
+    text = re.sub(r"(?m)^[./]\S*/site-packages/", "", text)  # as pytest names a frame
     return re.sub(r'File "[^"]*/site-packages/', 'File "', text)
 
 

@@ -50,6 +50,7 @@ class Follower:
         self._curve = array.array("q"), array.array("d")  # steps and values
         self._generated: list[tuple[int, Any]] = []
         self._printed = Printed(lambda: self.steps + 1)
+        self._has_scaler = False
         self._nudged = Held()
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
         boundaries.watch_backward(self._on_backward)
@@ -100,6 +101,7 @@ class Follower:
             steps=self.steps,
             curve=list(zip(*self._curve)),
             is_loss=bool(self._backward_passes),
+            has_scaler=self._has_scaler,
             generated=[(step, _as_text(value)) for step, value in self._generated],
             printed=self._printed.own_lines(),
             printed_by_libraries=self._printed.of_libraries(),
@@ -117,7 +119,8 @@ class Follower:
             self._curve[1].append(float(value))
         self._pending.clear()
 
-    def _on_backward(self, loss: Any, _is_scaled: bool) -> None:
+    def _on_backward(self, loss: Any, scaler: Any) -> None:
+        self._has_scaler = scaler is not None
         if not self._backward_passes:  # what came before the training is no part of its curve
             self._pending.clear()
             self._curve = array.array("q"), array.array("d")

@@ -140,7 +140,7 @@ class LoopCase(Case):
                 self.follower.adopt(self.roots)
 
         if self.request.checking:
-            self._results = ScriptResults(self._take_roots, on_call)
+            self._results = ScriptResults(self._take_roots, step, on_call)
         elif kind == "module":
             boundaries.watch_model(name, end_step)
         if kind == OPTIMIZER:

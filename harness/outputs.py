@@ -32,9 +32,11 @@ class Check:
         self._gradients: dict[str, Any] = {}  # of this step
         self._read: set[str] = set()  # the tensors whose gradients need not be collected again
         self._initial: dict[str, Any] = {}  # of each tensor that has had a gradient
-        self._is_scaled, self._overflows = False, 0
+        self._is_scaled = False
+        self._scales: list[float] = []
+        self._first_scale: float | None = None
         if case.request.is_users:
-            boundaries.watch_backward(self._on_backward)
+            boundaries.watch_backward(self._on_backward, lambda: self._first_scale)
 
     def answer(self, request: Request[Any]) -> Steps[object]:
         if isinstance(request, ReadPieces):
@@ -47,13 +49,13 @@ class Check:
         self._steps += 1
         self._reader = Reader()  # frees the outputs of the step before
         if is_first:
-            self._nudge = request.nudge
+            self._nudge, self._first_scale = request.nudge, request.loss_scale
             case.reset()
             case.offer_roots(self._adopt)
         # The last step's gradients stand in for the weights where nothing updates those.
         if request.last and not self._has_moved():
             self._read.clear()
-        self._gradients = {}
+        self._gradients, self._scales = {}, []
         stream, drawn = draws.Stream(case.device), case.setup_draws if is_first else []
         with draws.watched(case.device, case.request.draws, drawn):
             result = yield from case.one_step()
@@ -76,7 +78,7 @@ class Check:
             draws=tuple(drawn),
             warnings=tuple(warned.seen),
             idle_optimizers=len(boundaries.idle_optimizers),
-            overflows=self._overflows,
+            loss_scales=tuple(self._scales),
         )
 
     def _adopt(self, roots: Roots) -> None:
@@ -100,15 +102,15 @@ class Check:
             earlier = self._gradients.get(name)
             self._gradients[name] = _copy(gradient) if earlier is None else earlier + gradient.cpu()
 
-    def _on_backward(self, _loss: Any, is_scaled: bool) -> None:
+    def _on_backward(self, _loss: Any, scaler: Any) -> None:
         self._drop_overflow()
-        self._is_scaled = is_scaled
+        self._is_scaled = scaler is not None
+        self._scales += [scaler.get_scale()] if self._is_scaled else []
 
     def _drop_overflow(self) -> None:
         """GradScaler overflows on purpose while it finds its scale, and skips those updates."""
         if self._is_scaled and not all(map(_is_finite, self._gradients.values())):
             self._gradients = {}
-            self._overflows += 1
 
     def _read_gradients(self, is_first: bool) -> None:
         """The first of each tensor, at whichever step it comes."""

@@ -338,7 +338,7 @@ class CheckedStep:
     draws: tuple[tuple[float, ...], ...] = ()  # a sample of each random operator's result
     warnings: tuple[str, ...] = ()  # all so far
     idle_optimizers: int = 0  # that have not stepped yet
-    overflows: int = 0  # backward passes so far, whose gradients GradScaler throws away
+    loss_scales: tuple[float, ...] = ()  # of a GradScaler, in each backward pass
 
 
 @dataclass(frozen=True)
@@ -347,6 +347,7 @@ class CheckStep(Request[CheckedStep]):
 
     last: bool
     nudge: float = 0.0  # first change each weight and input by up to this share
+    loss_scale: float | None = None  # for a GradScaler to start from
 
 
 @dataclass(frozen=True)
@@ -401,6 +402,7 @@ class Results:
     # By step, the loss of each backward pass. Without any, the norm of what each step returned.
     curve: list[tuple[int, float]] = field(default_factory=list)
     is_loss: bool = False
+    has_scaler: bool = False
     generated: list[tuple[int, str]] = field(default_factory=list)  # tokens or texts, by step
     printed: list[tuple[int, str]] = field(default_factory=list)  # lines of its own code, by step
     printed_by_libraries: str = ""

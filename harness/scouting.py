@@ -68,7 +68,7 @@ class Scout:
     def _on_optimizer(self, _optimizer: Any) -> None:
         self._has_optimizer = True
 
-    def _on_backward(self, _loss: Any, _is_scaled: bool) -> None:
+    def _on_backward(self, _loss: Any, _scaler: Any) -> None:
         self._backward_passes += 1
 
     def _count(self, step: str) -> None:

@@ -16,8 +16,10 @@ _MOST_CALLS = 16  # of one step, the last ones. The first step may hold a whole 
 
 
 class ScriptResults:
-    def __init__(self, take_roots: Callable[[Roots], None], on_call: Callable[[Any], None]) -> None:
-        self._take_roots, self._on_call = take_roots, on_call
+    def __init__(
+        self, take_roots: Callable[[Roots], None], step: str, on_call: Callable[[Any], None]
+    ) -> None:
+        self._take_roots, self._step, self._on_call = take_roots, step, on_call
         self.autocasts: set[str] = set()  # the dtypes in which its models were called
         self._names: dict[Any, str] = {}  # by model
         self._optimizers: list[Any] = []  # whose parameters have not been offered yet
@@ -45,7 +47,7 @@ class ScriptResults:
         self._returned.clear()
         return results or None
 
-    def _on_backward(self, loss: Any, _is_scaled: bool) -> None:
+    def _on_backward(self, loss: Any, _scaler: Any) -> None:
         while self._optimizers:  # they may hold tensors that belong to no module
             groups = self._optimizers.pop().param_groups
             self._take_roots([("parameters", [t for group in groups for t in group["params"]])])
@@ -54,6 +56,7 @@ class ScriptResults:
     @contextmanager
     def _around(self, module: Any, arguments: Any) -> Iterator[list[Any]]:
         is_model = any(True for _ in module.parameters()) or any(True for _ in module.children())
+        is_model |= self._step == f"module {type(module).__name__}"
         if is_model and module not in self._names:
             name = self._names[module] = type(getattr(module, "_orig_mod", module)).__name__
             dropout.turn_off_in(module)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from support.cli import bench, called, torchmatrix, write
 from support.repos import toy_torch
-from torchmatrix.measure.messages import as_shown, shown_warning
+from torchmatrix.measure.messages import as_shown, new_warnings
 from torchmatrix.model.protocol import Failure
 from torchmatrix.model.secrets import shown_value, without_secrets
 from torchmatrix.model.settings import Credential, Settings
@@ -200,5 +200,5 @@ def test_a_secret_at_any_place_in_any_message_is_masked_whole(
     text = (filler * before)[:before] + f" {spelled(secret)} " + (filler * after)[:after]
     with patch.object(secrets, "_known", {secret}):
         failure = as_shown(Failure("error", text, text))
-        shown = failure.reason + failure.detail + shown_warning(text)
+        shown = failure.reason + failure.detail + "".join(new_warnings([text], []))
     assert not set(shown) & set("QWXZ789")

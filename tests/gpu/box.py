@@ -21,6 +21,7 @@ class Box:
     device: str
     folder: Path
     deadline: float
+    writable: tuple = ()
 
     @property
     def on_gpu(self):
@@ -30,6 +31,7 @@ class Box:
         """`builds` are the keys that each one adds to the build under test."""
         builds = {build: {**self.keys, **more} for build, more in builds.items()}
         matrix = {"builds": builds, "workloads": workloads, "device": self.device}
+        matrix["writable"] = self.writable
         (self.folder / f"{name}.yaml").write_text(json.dumps(matrix))
 
     def torchmatrix(self, command, name, *flags, env=None):

@@ -26,6 +26,7 @@ def parse_flags():
     add("--out", type=Path, default=Path("gpu-checks.json"), help="default: gpu-checks.json")
     add("--keep", type=Path, metavar="DIR", help="copy the runs and logs here")
     add("--only", action="append", choices=names, help="only this group; may be repeated")
+    add("--writable", action="append", default=[], metavar="PATH", help="as in bench")
     add("--seconds", type=float, default=465, help="for all the checks; default: 465")
     return parser.parse_args()
 
@@ -53,7 +54,7 @@ def results_of(group, box):
 
 
 def run_checks(flags, folder):
-    box = Box(build_keys(flags), flags.device, folder, deadline=time.monotonic() + 3600)
+    box = Box(build_keys(flags), flags.device, folder, time.monotonic() + 3600, flags.writable)
     box.write_matrix("start", {"a": {}}, "matmul")
     if box.keys["source"] != "existing":  # a download does not count against the checks' time
         box.torchmatrix("build", "start")

@@ -23,7 +23,7 @@ def test_builds_that_cannot_be_told_apart_are_all_fit_to_use_and_size_breaks_the
     assert 0.03 < found.most_lost < 0.15
     assert "conda is the smallest (2.0 GB against 5.4 GB)" in found.text
     assert "Avoid openblas" in found.text
-    assert "torchmatrix bench --resume RUN_DIR --budget" in found.lines[-1]
+    assert "torchmatrix bench --resume --budget" in found.lines[-1]
 
 
 def test_a_fast_build_with_other_results_is_avoided_and_its_speed_is_still_told():

@@ -19,7 +19,7 @@ class ScriptedPipe:
     def __init__(self, launch, seconds, output=lambda env, options: 1.0):
         self.launch, self.env = launch, launch.env
         self.seconds, self.output = seconds, output
-        self.reply, self.slot, self.opened = None, 0, {}
+        self.reply, self.slot, self.opened, self.taken = None, 0, {}, 0
 
     @property
     def options(self):
@@ -74,6 +74,12 @@ class ScriptedPipe:
     def on_turn(self, request):
         nanoseconds = round(1e9 * self.seconds(self.env, self.options))
         return protocol.Timed([nanoseconds] * request.steps, 0, 0, 1 << 20, None)
+
+    def on_follow(self, request):
+        return protocol.Done()
+
+    def on_readresults(self, request):
+        return protocol.Results(steps=self.taken)
 
     def on_checkstep(self, request):
         digest = base64.b64encode(struct.pack("f", self.output(self.env, self.options))).decode()

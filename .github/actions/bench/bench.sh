@@ -7,7 +7,7 @@ if [ -z "$MATRIX" ]; then
     MATRIX=$folder/matrix.yaml
     python3 "$(dirname "$0")/write_matrix.py" >"$MATRIX"
     # Their paths and arguments are from the checkout, and not from that file's folder.
-    case $WORKLOAD in loop:* | pytest:* | script:* | command:*)
+    case $WORKLOAD in loop:* | pytest:* | tests:* | script:* | command:*)
         [ -n "$REQUIREMENTS" ] || flags+=(--workload="$WORKLOAD") ;;
     esac
 fi

@@ -22,8 +22,8 @@ matrix = {
     "gate": {"threshold": env["THRESHOLD"] or "10%"},
 }
 kind = env["WORKLOAD"].partition(":")[0]
-if kind in ("loop", "pytest") and env["REQUIREMENTS"]:
+if kind in ("loop", "pytest", "tests") and env["REQUIREMENTS"]:
     raise SystemExit(f"error: {kind}: takes the project's dependencies; for others, give a matrix")
-if kind in ("loop", "pytest", "script", "command") and not env["REQUIREMENTS"]:
+if kind in ("loop", "pytest", "tests", "script", "command") and not env["REQUIREMENTS"]:
     del matrix["workloads"]  # bench.sh passes it as a flag
 print(json.dumps(matrix, ensure_ascii=False))

@@ -8,14 +8,14 @@ from statistics import fmean, median, pstdev
 
 from torchmatrix.analysis.kernels import with_kernel_share
 from torchmatrix.method.full_run import growth
+from torchmatrix.method.parameters import NOTABLE_GROWTH
 from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import Cell, Series, Timing, Whole
 from torchmatrix.model.run import LATENCY_BIN, Sample
 from torchmatrix.model.sweeps import Place
 
 _P99_STEPS = 100
-_NOTABLE_GROWTH = 10e6  # bytes, in a process's second half
-_STEADY = 0.75  # a leak's growth in the last quarter ÷ that in the one before, at least
+_STEADY = 0.85  # a leak's least rise in any part ÷ its mean one
 _MODES_APART = math.log(1.15)
 
 
@@ -93,12 +93,15 @@ def _steps_seen(sample: Sample) -> int:
 
 
 def _growth(sample: Sample) -> tuple[float | None, bool]:
-    """A leak's bytes a step, and whether memory still grows at all. A filling cache slows down."""
+    """A leak's bytes a step, and whether memory still grows at all.
+
+    A cache that fills slows down, and a checkpoint raises the peak only once.
+    """
     rises = growth(sample.all_turns)
-    if sum(rises) < _NOTABLE_GROWTH:
-        return None, False
     earlier, later = sum(rises[: len(rises) // 2]), sum(rises[len(rises) // 2 :])
-    is_steady = later >= _STEADY * earlier and min(earlier, later) >= _NOTABLE_GROWTH
+    if min(earlier, later) < NOTABLE_GROWTH / len(rises) or sum(rises) < NOTABLE_GROWTH:
+        return None, False
+    is_steady = min(rises) >= max(NOTABLE_GROWTH / 2, _STEADY * fmean(rises))
     return 2 * sum(rises) / sample.all_turns[-1].last if is_steady else None, True
 
 

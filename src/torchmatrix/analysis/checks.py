@@ -84,7 +84,7 @@ def _of_the_run(
         yield unseen("outputs", "their check was lost with the first round")
     if not (comparisons or any(c.agreement and c.agreement.stage == "tests" for c in cells)):
         yield unseen("comparisons", "nothing was compared with a baseline")
-    elif comparisons and all(found.low is None for found in comparisons):
+    elif comparisons and all(found.low is None for found in comparisons) and not run.upgrade:
         reason = "no case has enough rounds for an interval; add some with `bench --resume`"
         yield Check(WHOLE_RUN, "comparisons", "tripped", reason, "rounds")
 

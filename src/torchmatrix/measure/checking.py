@@ -26,6 +26,7 @@ _MOST_STEPS = 24  # TorchScript and CUDA graphs change their kernels after some 
 _MOST_TRAINING_STEPS = 5  # beyond these, rounding that has grown would hide a real difference
 _SECONDS = 0.5  # for the steps beyond the least
 _MOST_WAITED_STEPS, _WAITED_SECONDS = 120, 20.0  # for an optimizer that has not stepped yet
+_SCALE_ROOM = 4  # below the least loss scale that a build has needed
 _CHOOSE_PRECISION = ("dtype", "autocast")
 
 Wanted = Callable[[Key], bool]
@@ -40,12 +41,12 @@ def check_outputs(
     by_name = {worker.name: worker for worker in workers}
     with open_spool() as spool:
         checker = _Checker(case, spool, steps=1 if len(workers) == 1 else None)
-        found: dict[str, Take | Failure] = {}
-        if at_once:
-            found = checker.take(workers, Retake())
-        else:  # what will differ is not known yet, so every piece is kept
-            for worker in workers:
-                found |= checker.take([worker], Retake(), lambda _: True)
+        found = checker.take_all(workers, at_once)
+        scales = {take.loss_scales for take in found.values() if isinstance(take, Take)}
+        if len(scales) > 1 and all(scales):
+            # The builds have skipped other updates, so their steps had other batches.
+            checker.loss_scale = min(map(min, scales)) / _SCALE_ROOM
+            found = checker.take_all(workers, at_once)
         takes = {name: take for name, take in found.items() if isinstance(take, Take)}
 
         def rerun(build: str, how: Retake, keys: Collection[Key]) -> Take | None:
@@ -86,6 +87,14 @@ class _Checker:
     def __init__(self, case: Case, spool: Spool, steps: int | None) -> None:
         self._case, self._spool = case, spool
         self._steps = steps  # the first take settles it for all
+        self.loss_scale: float | None = None
+
+    def take_all(self, workers: Sequence[Worker], at_once: bool) -> dict[str, Take | Failure]:
+        if at_once:
+            return self.take(workers, Retake())
+        # What will differ is not known yet, so every piece is kept.
+        takes = (self.take([worker], Retake(), lambda _: True) for worker in workers)
+        return {name: take for each in takes for name, take in each.items()}
 
     def take(
         self, workers: Sequence[Worker], how: Retake, wanted: Wanted | None = None
@@ -113,7 +122,7 @@ class _Checker:
         while steps and not is_last:
             number += 1
             is_last = self._is_last(number, next(iter(steps.values())), time.monotonic() - started)
-            request = CheckStep(is_last, how.nudge)
+            request = CheckStep(is_last, how.nudge, self.loss_scale)
             # One after the other, since the threads of several builds would spin on shared cores.
             replies, failed = _replies({w: partial(w.ask, request, limits[w]) for w in steps})
             if number > 1 and not replies and all(f.kind == "error" for f in failed.values()):

@@ -104,7 +104,11 @@ class Following:
 
         @cache
         def control(how: Follow) -> Program | None:
-            console.say(f"Running {self.baseline} again, to see how far it parts from itself.")
+            way = "nudged" if how.weight_nudge or how.output_nudge else "unchanged"
+            way = "with another seed" if how.is_reseeded else way
+            console.say(
+                f"Running {self.baseline} again, {way}, to see how far it parts from itself."
+            )
             request = replace(how, every=follow.every, shortening=follow.shortening)
             with suppress(Failure):
                 limit = _SLOWER * seconds + _LEAST_SECONDS

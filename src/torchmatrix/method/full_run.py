@@ -33,17 +33,14 @@ def goes_on(limits: RunOn, now: Standing) -> bool:
     turn = max((turn.steps for turn in latest), default=0)
     if others and now.steps > p.OUTLIVING * (others[-1] + turn):
         return False
-    return not limits.while_growing or any(growth([*a, *b]) for a, b in now.running)
+    rises = (sum(growth([*turns, *later])) for turns, later in now.running)
+    return not limits.while_growing or any(rise >= p.NOTABLE_GROWTH for rise in rises)
 
 
-def growth(turns: Turns) -> list[float]:
-    """The bytes by which the peak rose in each part of the second half. Empty if one has none.
-
-    A heap that is settling stops growing, and a checkpoint raises the peak only once.
-    """
+def growth(turns: Turns) -> list[int]:
+    """The bytes by which the peak rose, in each part of a process's second half."""
     if len(turns) < 2 * p.GROWTH_PARTS:
-        return []
+        return [0] * p.GROWTH_PARTS
     steps = (turns[-1].last * (1 + n / p.GROWTH_PARTS) / 2 for n in range(p.GROWTH_PARTS + 1))
     peaks = [turns[bisect_left(turns, step, key=lambda turn: turn.last)].memory for step in steps]
-    rises = [float(after - before) for before, after in pairwise(peaks)]
-    return rises if min(rises) >= p.LEAST_GROWTH else []
+    return [after - before for before, after in pairwise(peaks)]

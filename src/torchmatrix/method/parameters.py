@@ -27,8 +27,8 @@ READING_SECONDS = 5e-5  # of steps, for each loss that is read
 OUTLIVING = 2  # times the others' steps, after which a build that is left alone has shown enough
 FULLEST = 0.8  # of the machine's memory, at which a full run is ended
 EPOCH_END = 0.01  # of a full run's time, from which one step is taken to hold an evaluation
-GROWTH_PARTS = 4  # of a process's second half. Memory is growing if its peak rises in each.
-LEAST_GROWTH = 1e6  # bytes, in each of them
+GROWTH_PARTS = 4  # of a process's second half, in each of which a leak raises the peak
+NOTABLE_GROWTH = 10e6  # bytes, in that half
 
 # The steady state
 

@@ -28,7 +28,9 @@ def leaf(values, role="output", dtype="float32", name=None, **fields):
 def take(*steps, precisions=(), **fields):
     """A step is its output's values, or a tuple of leaves."""
     leaves = [step if isinstance(step, tuple) else (leaf(step),) for step in steps]
-    return Take(tuple(CheckedStep(each, **fields) for each in leaves), frozenset(precisions))
+    settings = frozenset(("dtype", name) for name in precisions)
+    checked = tuple(CheckedStep(each, **fields) for each in leaves)
+    return Take(checked, frozenset(precisions), settings)
 
 
 def from_setup(x, **fields):
@@ -44,12 +46,14 @@ def changed(values, at, to):
 RIGHT, WRONG = take([1, 2]), take([1, 2.2])
 
 
-def judged(base, other, *, again=None, nudged=None, references=(None, None)):
+def judged(base, other, *, again=None, nudged=None, redrawn=None, references=(None, None)):
     takes = {"base": base, "other": other}
 
     def rerun(build, how, _keys):
         if how.in_float64:
             return references[build == "other"]
+        if how.draws == "redrawn":
+            return redrawn
         if how.nudge:
             return nudged or takes[build]
         return again if again and how == Retake() and build == "other" else takes[build]
@@ -82,14 +86,20 @@ def kinds(*takes, **reruns):
         (take([1, 2], stream="a"), take([1, 2], stream="a"), "agree"),
         (take([1, 2], stream="a"), take([1, 5], stream="a"), "differs"),
         (take([1, 2], stream="a"), take([1, 5], stream="b"), "not comparable"),
-        (take([1, 2], inputs={"x": (1.0,)}), take([1, 5], inputs={"x": (2.0,)}), "not comparable"),
-        (from_setup(1.0, setup_drew=True), from_setup(2.0, setup_drew=False), "not comparable"),
-        (from_setup(1.0, setup_drew=False), from_setup(2.0, setup_drew=False), "differs"),
+        (from_setup(1.0), from_setup(2.0), "differs"),
+        (from_setup(1.0, draws=((0.5,),)), from_setup(2.0, draws=((0.5,),)), "differs"),
+        (from_setup(1.0, draws=((0.5,),)), from_setup(2.0, draws=((0.7,),)), "not comparable"),
         (take(()), take(()), "not comparable"),
     ],
 )
 def test_outputs_are_judged_against_the_baseline(base, other, kind):
     assert kinds(base, other) == {"other": kind}
+
+
+def test_other_draws_excuse_only_what_depends_on_them():
+    base, other = take([1, 2], stream="a"), take([1, 5], stream="b")
+    assert kinds(base, other, redrawn=take([1, 3])) == {"other": "not comparable"}
+    assert kinds(base, other, redrawn=base) == {"other": "differs"}
 
 
 def test_one_value_in_the_last_piece_of_millions_is_found_and_placed():
@@ -157,11 +167,15 @@ def test_nan_in_the_baseline_is_held_against_the_baseline():
 
 
 def test_a_few_gradient_values_are_counted_and_all_of_them_are_a_difference():
-    def with_gradient(values):
-        return take((leaf([1, 2]), leaf(values, "gradient")))
+    def with_gradient(values, output=RAMP):
+        return take((leaf(output), leaf(values, "gradient")))
 
-    found = judged(with_gradient(RAMP), with_gradient(changed(RAMP, slice(3), 0)))["other"]
+    few = changed(RAMP, slice(3), 0)
+    found = judged(with_gradient(RAMP), with_gradient(few, RAMP * 1.000001))["other"]
     assert (found.kind, found.figures.gradients_off) == ("agree", 3)
+    # After a bit-identical forward pass no ReLU has flipped, whatever a nudge would do.
+    tied = with_gradient(few)
+    assert kinds(with_gradient(RAMP), tied, nudged=tied) == {"other": "differs"}
     assert kinds(with_gradient(RAMP), with_gradient(RAMP * 1.05)) == {"other": "differs"}
 
 

@@ -1,5 +1,6 @@
 """Wheels of a torch that is only a version number show the command; slow tests use real ones."""
 
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -46,7 +47,8 @@ def upgrade(how, *flags, status=0):
 def test_a_safe_upgrade_gives_its_gain_and_only_the_warnings_that_are_new(project):
     printed = upgrade("fine", "--to=2.2.2")
     assert "Safe: torch 2.1.2 → 2.2.2. It is faster" in printed
-    assert "Outputs: identical" in printed
+    assert "Covered: ran for" in printed
+    assert "Outputs: identical, over" in printed
     assert "New warning: DeprecationWarning: f is going away" in printed
     assert "as ever" not in printed
     assert len(Path("run/upgrade.md").read_text().splitlines()) < 15
@@ -69,6 +71,94 @@ def test_a_changed_lock_is_compared_with_the_one_at_a_ref(project):
     printed = upgrade("differs", "--base=HEAD", status=4)
     assert "Not safe: the change of the lock (torch 2.1.2 → 2.2.2)" in printed
     assert "explain --outputs own-torch2.1.2 own-torch2.2.2" in printed
+
+
+def advised(printed, part):
+    [command] = [line for line in printed.splitlines() if "torchmatrix " in line and part in line]
+    return shlex.split(command)[1:]
+
+
+def loop(body, *flags, steps=600, status):
+    """A script that counts its own steps, of 5 ms each."""
+    script = f"""
+        import time, torch
+        is_new = torch.__version__ >= "2.2"
+        def step(number):
+            time.sleep(0.005)
+            {body}
+        for epoch in range(10):
+            for number in range(epoch * {steps // 10}, (epoch + 1) * {steps // 10}):
+                step(number)
+        """
+    write("s.py", script)
+    flags = "--workload=loop:s.py", "--step=step", "--engine=local", "--to=2.2.2", *flags
+    return torchmatrix("upgrade", *flags, status=status)
+
+
+@pytest.mark.slow
+def test_a_script_that_does_not_end_is_not_shown_until_its_advice_is_followed(project):
+    printed = loop("return 1.0", "--budget=3", "--out=run", status=5)
+    assert "it has no DataLoader to shorten" in " ".join(printed.split())
+    seconds = float(printed.partition("The whole would take about ")[2].split()[0])
+    assert 2.5 < seconds < 9
+    assert "not shown" in torchmatrix("gate", "run", status=4)
+    words = [*advised(printed, "--steps"), "--budget=1"]
+    assert "steps that --steps asks for" in " ".join(torchmatrix(*words).split())
+    printed = " ".join(torchmatrix(*advised(printed, "--resume")).split())
+    assert "Safe: torch 2.1.2 → 2.2.2" in printed
+    assert "Covered: ran to its end, 600 steps." in printed
+
+
+@pytest.mark.slow
+def test_a_failure_on_both_sides_is_not_shown_and_the_steps_before_it_are_safe(project):
+    printed = loop("assert number < 300", "--budget=20", status=5)
+    assert "AssertionError: (after 300 steps)" in " ".join(printed.split())
+    assert "Safe" in torchmatrix(*advised(printed, "--steps=300"), "--budget=1")
+
+
+def test_a_late_error_ends_the_run_and_its_command_finds_the_release(project):
+    printed = loop("assert not (is_new and number == 299)", "--out=run", steps=300, status=4)
+    assert "(after 299 steps)" in " ".join(printed.split())
+    assert 'File "s.py", line 6, in step' in printed
+    assert len(list(Path("run/rounds").iterdir())) == 2
+    assert "began to fail in 2.2.2" in " ".join(torchmatrix(*advised(printed, "bisect")).split())
+
+
+def test_a_suite_names_the_tests_that_newly_fail_and_not_the_flaky_ones(project):
+    Path("count").mkdir()
+    tests = """
+        import os, torch
+        is_new, seen = torch.__version__ >= "2.2", []
+
+        def test_fine(): seen.append(1)
+        def test_always(): assert 0
+        def test_new(): assert not is_new, "no longer"
+        def test_after_another(): assert not (is_new and seen)
+        def test_flaky():
+            if is_new and not os.listdir("count"):
+                os.mkdir("count/once")
+                assert 0
+        """
+    write("tests/test_it.py", tests)
+
+    def run(flags, status):
+        words = (
+            f"--workload=tests:tests {flags}",
+            "--engine=local",
+            "--to=2.2.2",
+            "--writable=count",
+        )
+        return torchmatrix("upgrade", *words, status=status)
+
+    printed = run("", status=4)
+    text = " ".join(printed.split())
+    assert "test_it.py::test_new, tests/test_it.py::test_after_another newly fails" in text
+    assert "test_flaky fails only now and then" in text
+    assert "2.2.2" in torchmatrix(*advised(printed, "bisect"))
+    assert "test_always fails in own-torch2.1.2 too" in " ".join(
+        run("-k 'fine or always'", 5).split()
+    )
+    assert "ran its tests, of which 1 pass" in run("-k fine", status=0)
 
 
 def test_a_project_that_does_not_pin_torch_is_told_what_to_do(project):

@@ -36,12 +36,14 @@ def courses(_run: Run, analysis: Analysis) -> Iterator[Finding]:
             yield finding(kind, *place, steps=course.early_steps, factor=factor)
     for whole in analysis.wholes:
         yield finding(Kind.UNLIKE_THE_WHOLE, case=whole.case, whole=whole)
+    unended = {c.case for c, _ in timed if is_script(c) and not has_reached_end(c)}
+    unended -= {check.case for check in analysis.checks if check.cause == "fault"}
     judged = {found.case for found in analysis.comparisons if found.verdict != "unsure"}
     for case, (cell, timing) in {each[0].case: each for each in timed}.items():
         steps = timing.steps_seen
         if timing.course.failure:
             yield finding(Kind.RUNS_OUT, case=case, steps=steps, reason=timing.course.failure)
-        elif cell.covered("full run") and is_script(cell) and not has_reached_end(cell):
+        elif case in unended and cell.covered("full run"):
             yield finding(Kind.END_NOT_REACHED, case=case, steps=steps)
         elif case in judged and steps and steps < _FEW_STEPS and not has_reached_end(cell):
             yield finding(Kind.FEW_STEPS, case=case, steps=steps)

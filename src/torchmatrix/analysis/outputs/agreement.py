@@ -27,7 +27,6 @@ from torchmatrix.model.run import Agreement, AgreementKind, OutputFigures
 NUDGES = {"float32": 2e-6, "tf32": 1e-3, "float16": 2e-3, "bfloat16": 1e-2, "float64": 1e-14}
 _FAR_WORSE = 10
 _MOST_NAMED = 10
-_MOST_SKIPS_APART = 2  # each halves the scale, and rounding can decide one
 
 
 @dataclass(frozen=True)
@@ -112,12 +111,13 @@ class _Judge:
                 f"{pair.theirs.precision} in {baseline}"
             )
             return [self._agreement(pair, build, "differs", reason, pair.disputes)]
-        excuses = self._by_overflows, self._by_chance, self._by_inputs, self._by_rounding
-        for explain in (*excuses, self._by_draws):
+        for explain in (self._by_chance, self._by_inputs, self._by_rounding, self._by_draws):
             if pair.disputes:
                 explain(pair)
         if not pair.disputes:
             return [self._undisputed(pair)]
+        # A second optimizer's wrong gradient is the cause of the later outputs of its step.
+        pair.disputes.sort(key=lambda x: (x.step, x.step > 1 and x.leaf.role != "gradient"))
         off = None if pair.is_lossy else self._off_the_reference(pair)
         if off is None:
             reason = wording.summary(pair.disputes, pair.names)
@@ -163,15 +163,6 @@ class _Judge:
         explained = [each for each in pair.disputes if key_of(each) not in keys]
         pair.disputes = left
         return explained
-
-    def _by_overflows(self, pair: _Pair) -> None:
-        ours, theirs = (take.steps[-1].overflows for take in (pair.ours, pair.theirs))
-        if 0 < abs(ours - theirs) <= _MOST_SKIPS_APART:
-            pair.open_points.append(
-                f"GradScaler skips {ours} updates in {pair.names[0]} and {theirs} in "
-                f"{pair.names[1]}, so their steps are not the same ones"
-            )
-            pair.disputes = []
 
     def _by_chance(self, pair: _Pair, side: int = 1) -> None:
         for each in self._explained(pair, pair.names[side], Retake()):

@@ -17,6 +17,7 @@ from torchmatrix.model.protocol import Results, SavedFile, Sketch
 
 Mask = Callable[[str], str]  # takes the secrets out of a text
 _QUOTED = 120  # characters of a line
+_RANDOM_STATE = re.compile("rng|random", re.I)  # which each release lays out anew
 _DIGITS = re.compile(r"\d+")
 
 
@@ -201,10 +202,12 @@ def _file(place: Key, ours: SavedFile, theirs: SavedFile, names: Names) -> _Foun
     for key in {**theirs.arrays, **ours.arrays}:
         mine, other = ours.arrays.get(key), theirs.arrays.get(key)
         is_float = all("float" in each.dtype for each in (mine, other) if each)
-        if mine and other and mine.dtype != "uint8":  # as the state of a generator is
+        if _RANDOM_STATE.search(name + key) and not is_float:
+            continue
+        if mine and other:
             if each_array := _array(f"{name}{key}", mine, other, names):
                 yield (*place, key), each_array
-        elif ours.is_named and is_float and not (mine and other):
+        elif ours.is_named and is_float:
             text = f"only {names[0] if mine else names[1]} has {name}{key}"
             yield (*place, key), Difference("float", math.inf, _saying(text))
 

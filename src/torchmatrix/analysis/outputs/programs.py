@@ -55,12 +55,19 @@ def _nan(results: Results) -> str | None:
     return f"{'the loss' if results.is_loss else 'the output'} is {what} {when} step {bad[0][0]:,}"
 
 
+def _first_lone_skip(ours: Results, theirs: Results) -> int | None:
+    """The point of the curve from which GradScaler has skipped an update in only one of them."""
+    pairs = enumerate(zip(ours.curve, theirs.curve, strict=False)) if ours.has_scaler else ()
+    return next((point for point, (mine, other) in pairs if mine[0] != other[0]), None)
+
+
 class _Pair:
     def __init__(self, names: Names, ours: Program, theirs: Program, check: Agreement) -> None:
         self._names, self._ours, self._theirs, self._check = names, ours, theirs, check
         self._precision = check.figures.precision if check.figures else "float32"
         self._tolerance = TOLERANCES[self._precision]
-        self._gaps = gaps(ours.results.curve, theirs.results.curve)
+        self._skip = _first_lone_skip(ours.results, theirs.results)
+        self._gaps = gaps(ours.results.curve[: self._skip], theirs.results.curve)
         self._largest = float(np.abs(self._gaps).max(initial=0))
         self._found = differences(ours, theirs, names)
         self._controls: list[Array] = []
@@ -115,7 +122,7 @@ class _Pair:
         nudge = NUDGES.get(self._precision, NUDGES["bfloat16"])
         # One of the two flips whatever rounding could, and the larger is for a run of bad luck.
         shares = nudge, -nudge * (FAR_BEYOND if self._precision == "float32" else 1)
-        if mine.is_loss and not self._largest:  # they trained alike, and so must the control
+        if mine.is_loss and not self._slack:  # they trained alike, and so must the control
             nudged = [replace(_REPEAT, output_nudge=share) for share in shares]
         else:
             nudged = [replace(_REPEAT, weight_nudge=share) for share in shares]
@@ -142,9 +149,9 @@ class _Pair:
         """What follows from a training is as free as its loss has shown itself to be."""
         if not self._ours.results.is_loss:
             return 0.0
-        return (
-            _MOST_SLACK if self._has_other_draws else min(FAR_BEYOND * self._largest, _MOST_SLACK)
-        )
+        if self._has_other_draws or self._skip is not None:
+            return _MOST_SLACK
+        return min(FAR_BEYOND * self._largest, _MOST_SLACK)
 
     def _disputes(self) -> list[Callable[[Mask], str]]:
         found = [each.describe for key, each in self._found.items() if self._is_beyond(key, each)]
@@ -189,5 +196,11 @@ class _Pair:
                 f"their {'losses' if mine.is_loss else 'outputs'} part from step {step:,} on, as "
                 "those of the baseline do when it is nudged"
             )
-        steps = min(mine.steps, other.steps)
-        return replace(self._agreement, error=self._largest, steps=steps, notes=tuple(notes))
+        steps, error = min(mine.steps, other.steps), self._largest
+        if self._skip is not None:
+            steps, error = mine.curve[self._skip - 1][0], max(error, self._tolerance)
+            notes.append(
+                f"GradScaler skips an update in only one build at step {steps:,}, so after that "
+                "only errors, NaN and gross differences were looked for"
+            )
+        return replace(self._agreement, error=error, steps=steps, notes=tuple(notes))

@@ -40,6 +40,10 @@ class Take:
         return list(dict.fromkeys(name for step in self.steps for name in step.inner))
 
     @property
+    def loss_scales(self) -> tuple[float, ...]:
+        return tuple(scale for step in self.steps for scale in step.loss_scales)
+
+    @property
     def precision(self) -> str:
         """The lowest that the workload asks for. TF32 is the device's own."""
         return max(self.precisions - {"tf32"}, key=TOLERANCES.__getitem__, default="float32")
