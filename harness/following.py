@@ -11,6 +11,7 @@ import gc
 import hashlib
 import io
 import math
+import os
 import sys
 import weakref
 from collections.abc import Mapping
@@ -22,7 +23,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from . import boundaries, draws, dropout, fast_clock, seeding, warned
-from .arrays import is_plain
+from .arrays import is_plain, raw_bytes
 from .case import Roots
 from .devices import Device
 from .held import Held
@@ -38,7 +39,7 @@ from .saved import read_saved
 from .shortening import shorten_loaders
 
 _MOST_FILES = 200
-_MOST_TOKENS = 4096  # of one result. More are sent as a digest.
+_MOST_TOKENS, _MOST_CHARACTERS = 40, 1000  # of a generated result; more are sent as a digest
 _DEPTH = 3  # to which a step's result is searched for a tensor
 
 
@@ -48,7 +49,7 @@ class Follower:
         self.steps = self._backward_passes = self._paused = 0
         self._pending: list[tuple[int, Any]] = []  # values that may still be on their way
         self._curve = array.array("q"), array.array("d")  # steps and values
-        self._generated: list[tuple[int, Any]] = []
+        self._generated: list[tuple[int, str]] = []
         self._printed = Printed(lambda: self.steps + 1)
         self._has_scaler = False
         self._nudged = Held()
@@ -102,12 +103,14 @@ class Follower:
             curve=list(zip(*self._curve)),
             is_loss=bool(self._backward_passes),
             has_scaler=self._has_scaler,
-            generated=[(step, _as_text(value)) for step, value in self._generated],
+            generated=self._generated,
             printed=self._printed.own_lines(),
             printed_by_libraries=self._printed.of_libraries(),
             stream=draws.Stream(self._device).position(),
             warnings=tuple(warned.seen),
-            files=tuple(read_saved(name, path, code) for name, path in listed if path.is_file()),
+            files=tuple(
+                read_saved(name, path, code) for name, path in listed if os.access(path, os.R_OK)
+            ),
             left_out=tuple(text for text, is_left_out in left_out.items() if is_left_out),
             has_loader=has_loader,
             progress=progress(),
@@ -115,36 +118,33 @@ class Follower:
 
     def _collect(self) -> None:
         for step, value in self._pending:
-            self._curve[0].append(step)
-            self._curve[1].append(float(value))
+            if isinstance(value, float) or (is_tensor(value) and value.is_floating_point()):
+                self._curve[0].append(step)
+                self._curve[1].append(float(value))
+            else:
+                self._generated.append((step, _as_text(value)))
         self._pending.clear()
 
     def _on_backward(self, loss: Any, scaler: Any) -> None:
         self._has_scaler = scaler is not None
         if not self._backward_passes:  # what came before the training is no part of its curve
-            self._pending.clear()
+            self._collect()
             self._curve = array.array("q"), array.array("d")
         if not self._backward_passes % self._request.every:
             self._read(loss)
         self._backward_passes += 1
 
     def _read(self, result: Any) -> None:
-        started, step, value = perf_counter_ns(), self.steps + 1, _first_value(result, _DEPTH)
-        if isinstance(value, float):
-            self._pending.append((step, value))
-        elif is_tensor(value) and value.is_floating_point():
+        started, value = perf_counter_ns(), _first_value(result, _DEPTH)
+        if is_tensor(value) and value.is_floating_point():
             value = value.detach() if value.element_size() >= 4 else value.detach().float()
-            number = value.sum() if value.numel() == 1 else torch.linalg.vector_norm(value)
-            self._pending.append((step, number))
-        elif value is not None:
-            self._keep_generated(value)
+            value = value.sum() if value.numel() == 1 else torch.linalg.vector_norm(value)
+        elif is_tensor(value):
+            value = value.clone()
+        if value is not None:
+            self._pending.append((self.steps + 1, value))
         if not self._device.is_asynchronous:  # a GPU works on meanwhile
             self._paused += perf_counter_ns() - started
-
-    def _keep_generated(self, value: Any) -> None:
-        is_small = is_tensor(value) and value.numel() <= _MOST_TOKENS
-        kept = value.clone() if is_small else _as_text(value)
-        self._generated.append((self.steps + 1, kept))
 
     def _watch_generate(self, module: Any) -> None:
         usual = module.GenerationMixin.generate
@@ -153,7 +153,7 @@ class Follower:
         def generate(*args: Any, **kwargs: Any) -> Any:
             result = usual(*args, **kwargs)
             if is_tensor(tokens := getattr(result, "sequences", result)):
-                self._keep_generated(tokens)
+                self._pending.append((self.steps + 1, tokens.clone()))
             return result
 
         module.GenerationMixin.generate = generate
@@ -174,7 +174,9 @@ class Follower:
 def _first_value(result: Any, depth: int) -> Any:
     """The first tensor, float or text in it."""
     if is_tensor(result):
-        return result if is_plain(result) and not result.is_complex() else None
+        # An export or a transform such as vmap calls the model on tensors that have no values.
+        has_values = type(result) is torch.Tensor and is_plain(result) and _has_storage(result)
+        return result if has_values and not result.is_complex() else None
     if isinstance(result, (float, str)):
         return result
     if not (depth and isinstance(result, (Mapping, list, tuple))):
@@ -183,10 +185,21 @@ def _first_value(result: Any, depth: int) -> Any:
     return next((v for part in parts if (v := _first_value(part, depth - 1)) is not None), None)
 
 
+def _has_storage(tensor: Any) -> bool:
+    with suppress(RuntimeError):
+        return bool(tensor.data_ptr())
+    return False
+
+
 def _as_text(value: Any) -> str:
-    text = str(value.tolist()) if is_tensor(value) else str(value)
-    is_long = len(text) > 8 * _MOST_TOKENS
-    return f"(sha1 {hashlib.sha1(text.encode(errors='replace')).hexdigest()})" if is_long else text
+    """Tokens by their end, where the new ones are."""
+    if is_tensor(value):
+        data, tokens = raw_bytes(value.cpu()), value.flatten()
+        text, is_long = str(tokens[-_MOST_TOKENS:].tolist()), len(tokens) > _MOST_TOKENS
+    else:  # never in part, which the host could not mask
+        data, is_long = value.encode(errors="replace"), len(value) > _MOST_CHARACTERS
+        text = "" if is_long else str(value)
+    return sys.intern(f"…{text} (sha1 {hashlib.sha1(data).hexdigest()[:12]})" if is_long else text)
 
 
 def _flush_files_and_find_loader() -> bool:

@@ -30,7 +30,8 @@ def shorten_loaders(how: Shortening, backward_passes: Callable[[], int]) -> None
             passes[key] += 1
             self._left = _BATCHES
             if passes[key] > _WHOLE_PASSES:
-                self._left = 0 if key in training and how == "few epochs" else 1
+                is_training = key in training and torch.is_grad_enabled()
+                self._left = 0 if is_training and how == "few epochs" else 1
             if not self._left and passes[key] > _MOST_EMPTY_PASSES:
                 raise skipped("its loop counts its own steps")
             self._loader, self._before = loader, backward_passes()

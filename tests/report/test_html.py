@@ -9,7 +9,7 @@ from scale import made_up, rounds
 
 from support.needs import missing
 from support.runs import saved, simulated, with_first_round
-from torchmatrix.model.run import Outcome
+from torchmatrix.model.run import Coverage, Outcome, Upgrade
 from torchmatrix.report.write import write_report
 
 SCRIPT = "</script><script>alert(1)</script>"
@@ -53,7 +53,7 @@ def test_names_stay_text_and_a_cell_opens_its_details(opened):
     run = simulated(TIMES, noise=0.001, cases=["<img src=x onerror=alert(1)>", "x|y\x01"])
     outcome = Outcome("=1+1", "x|y\x01", "error", "it broke", SCRIPT)
     page = opened(with_first_round(run, outcomes=(outcome,)))
-    assert page.locator("#answer").text_content().startswith(f"Use {SCRIPT}. Avoid")
+    assert page.locator("#answer").text_content().strip().startswith(f"Use {SCRIPT}. Avoid")
     assert page.locator("#map thead th").all_text_contents() == ["Case", *TIMES]
     assert cells(page)[1:] == ["2.00×\n▲ faster", "0.50×\n▼ slower", "1.00×\n= same"]
     assert "=1+1" in page.locator(".chart svg text").all_text_contents()
@@ -76,6 +76,32 @@ def test_another_baseline_gives_the_ratios_and_verdicts_against_it(opened):
     assert cells(page) == expected
     page.select_option("#baseline", "__proto__")
     assert cells(page)[0] == "1.00×\n= same"
+
+
+def test_the_first_view_of_an_upgrade_has_its_answer_its_origin_and_both_plots(opened):
+    run = simulated({"old": 1, "new": 1}, noise=0.001)
+    points = tuple((step, 1 / step) for step in range(1, 50))
+    curves = {"old": points, "new": (*points[:30], (31, None))}
+    coverage = tuple(
+        Coverage(
+            build, "case", "full run", 49, "end", is_loss=True, curve=curve, step_seconds=points
+        )
+        for build, curve in curves.items()
+    )
+    failure = Outcome("new", "case", "error", "it broke")
+    run = with_first_round(run, coverage=coverage, outcomes=(failure,))
+    page = opened(replace(run, upgrade=Upgrade("cpu-pip", "2.7.1", "2.8.0")), width=1366)
+    for text in (
+        "Not safe",
+        "torchmatrix upgrade cpu-pip --to=2.8.0",
+        "a CPU, 2 cores; 2026-01-01",
+    ):
+        expect(page.get_by_text(text).first).to_be_in_viewport(ratio=1)
+    for plot in (page.get_by_label(f"{what} by step, for each") for what in ("Loss", "Time")):
+        expect(plot).to_be_in_viewport(ratio=1)
+        expect(plot.locator(".mark-line path")).to_have_count(2)
+    expect(page.locator("#filters")).to_be_hidden()
+    assert "RUN_DIR" not in page.content()
 
 
 @pytest.mark.slow

@@ -47,3 +47,10 @@ def test_every_report_opens_with_the_same_recommendation(capsys):
     assert (found["use"], found["avoid"], found["most_lost"]) == (["a"], ["b"], 0)
     for text in (printed, result.markdown[:200], Path("run/report.html").read_text()[:20_000]):
         assert found["text"] in text
+
+
+def test_an_unequal_thread_count_is_named_beside_the_speedup():
+    run = simulated({"a": 2, "b": 1})
+    builds = [replace(b, options={"threads": n}) for b, n in zip(run.builds, (1, 2), strict=True)]
+    run = replace(run, builds=tuple(builds))
+    assert "; threads 2 against 1)" in recommendations(run, analyse(run))[0].lines[1]

@@ -1,20 +1,13 @@
 """One build's full or shortened run, and what is stored of it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
-from statistics import fmean
-
-import numpy as np
 
 from torchmatrix.analysis.outputs.differences import Program
-from torchmatrix.method.turns import clock
+from torchmatrix.method.thinning import step_seconds, thinned
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import Failure, Results
 from torchmatrix.model.run import Agreement, Coverage, Outcome, TurnRecord
-
-_MOST_POINTS = 300
 
 
 @dataclass(frozen=True)
@@ -56,26 +49,7 @@ def followed(
         ),
         progress=results.progress,
         is_loss=results.is_loss,
-        curve=_thinned(results.curve),
-        step_seconds=_step_seconds(turns),
+        curve=thinned(results.curve),
+        step_seconds=step_seconds(turns),
     )
     return Followed(results, coverage)
-
-
-def _edges(count: int) -> list[int]:
-    return sorted({round(each) for each in np.linspace(0, count, _MOST_POINTS + 1)})
-
-
-def _thinned(curve: Sequence[tuple[int, float]]) -> tuple[tuple[int, float | None], ...]:
-    edges, points = _edges(len(curve)), {}
-    for start, end in pairwise(edges):
-        values = [value for _, value in curve[start:end]]
-        is_finite = all(map(math.isfinite, values))
-        points[curve[end - 1][0]] = float(f"{fmean(values):.6g}") if is_finite else None
-    return tuple(points.items())
-
-
-def _step_seconds(turns: Sequence[TurnRecord]) -> tuple[tuple[int, float], ...]:
-    edges = _edges(sum(turn.steps for turn in turns))
-    seconds = np.diff(clock(turns, edges)) / np.diff(edges)
-    return tuple((end + 1, float(f"{x:.4g}")) for end, x in zip(edges[1:], seconds, strict=True))

@@ -109,7 +109,11 @@ class Turns:
             self._read_results()
         latencies, readings = self._timed_replies(), {}
         # Those turns saw no single step end.
-        if self._case.device == "cuda" and self._laps and not task.run_on:
+        if (
+            self._case.device == "cuda"
+            and self._laps
+            and not (task.run_on or self._case.workload.steps)
+        ):
             steps = self._laps[-1][0].steps
             replies = {} if self._life else opened.lap(Turn(steps, synchronise_each=True))
             latencies = {name: [reply] for name, reply in replies.items()}
@@ -185,13 +189,15 @@ class Turns:
         failed = opened.outcomes[earlier:]
         self._taken += steps
         self._last_sound |= {name: self._taken for name, x in replies.items() if not x.is_nan}
+        if self._taken == self._case.workload.steps:
+            self._life = self._taken
         if opened.ended:
             self._life = min(ending.ended_after or 0 for ending in opened.ended.values())
         elif failed and not replies:
             # A step whose data runs out, say, can still be timed by processes that stop before.
             is_new_ground = self._laps and 0 < seen < self._taken
             are_all = len(failed) == len(self._work)
-            if is_new_ground and are_all and all(outcome.kind == "error" for outcome in failed):
+            if is_new_ground and are_all and not any(outcome.was_killed for outcome in failed):
                 self._life, self._failures = first - 1, {o.build: o.reason for o in failed}
         return replies
 

@@ -423,9 +423,8 @@ class Run:
     @property
     def lacks_output_check(self) -> bool:
         """It is in the first round. A resumed run makes up for it, and a merge cannot."""
-        return 1 in self.lost_rounds and (
-            self.is_merge or not any(r.agreements for r in self.rounds)
-        )
+        stages = {found.stage for finished in self.rounds for found in finished.agreements}
+        return 1 in self.lost_rounds and (self.is_merge or "first steps" not in stages)
 
     @property
     def is_merge(self) -> bool:

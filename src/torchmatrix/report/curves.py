@@ -1,12 +1,13 @@
 """Charts of a full run: the loss and the time by step, with a line for each build."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from torchmatrix.model.comparison import Analysis
-from torchmatrix.model.run import Coverage
+from torchmatrix.method.thinning import step_seconds
+from torchmatrix.model.comparison import Analysis, Cell
+from torchmatrix.model.run import Coverage, Run
 from torchmatrix.report.charts import series_channel
 from torchmatrix.report.drawing import Chart, Spec, label
 
@@ -14,14 +15,29 @@ _MOST_CASES = 4
 _WIDE = 30  # the largest value ÷ the least, from which an axis is logarithmic
 
 
-def curves(analysis: Analysis) -> list[list[Chart]]:
+def curves(run: Run, analysis: Analysis) -> list[list[Chart]]:
     """By case, those with a fault first."""
-    runs: dict[str, list[Coverage]] = defaultdict(list)
     faulty = {check.case for check in analysis.checks if check.cause == "fault"}
-    for cell in sorted(analysis.cells, key=lambda cell: cell.case not in faulty):
-        if full := cell.covered("full run"):
-            runs[cell.case].append(full)
-    return [_of_case(case, found) for case, found in list(runs.items())[:_MOST_CASES]]
+    cells = [cell for cell in analysis.cells if cell.covered("full run") or cell.timing]
+    cases = sorted(dict.fromkeys(cell.case for cell in cells), key=lambda case: case not in faulty)
+    shown = ([cell for cell in cells if cell.case == case] for case in cases[:_MOST_CASES])
+    return [
+        _of_case(own[0].case, [c.covered("full run") or _longest(run, c, own) for c in own])
+        for own in shown
+    ]
+
+
+def _longest(run: Run, cell: Cell, of_case: Sequence[Cell]) -> Coverage:
+    """Without a full run there are its longest process, and the losses of its first steps."""
+    own = (s for s in run.samples if (s.build, s.case) == (cell.build, cell.case))
+    sample = max(own, key=lambda sample: sample.last)
+    checks = {c.build: x.figures for c in of_case if (x := c.agreement) and x.figures}
+    losses = next((figures.baseline_losses for figures in checks.values()), ())
+    losses = checks[cell.build].losses if cell.build in checks else losses
+    found = Coverage(cell.build, cell.case, "first steps", sample.last, "limit", is_loss=True)
+    return replace(
+        found, curve=tuple(enumerate(losses, 1)), step_seconds=step_seconds(sample.turns)
+    )
 
 
 def _of_case(case: str, runs: Sequence[Coverage]) -> list[Chart]:
@@ -67,7 +83,7 @@ def _lines(rows: list[dict[str, Any]], title: str, subtitle: str, unit: str) -> 
                 "type": "quantitative",
                 "title": unit,
                 "scale": scale,
-                "axis": {"tickCount": 5, "format": "~g"},
+                "axis": {"tickCount": 5, "format": ",.6~g"},
             },
             "color": build,
             "strokeDash": build,  # so that a line shows through another that is just like it

@@ -30,7 +30,7 @@ _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 def html(run: Run, analysis: Analysis, library: str) -> str:
     drawn = charts(run, analysis) if library else []
-    first, *others = (curves(analysis) if library else []) or [[]]
+    first, *others = (curves(run, analysis) if library else []) or [[]]
     drawn += [chart for pair in others for chart in pair]
     answers = [(headline(each), each.lines) for each in recommendations(run, analysis)]
     if run.upgrade:

@@ -204,7 +204,8 @@ def test_an_evaluation_between_epochs_counts(real):
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     for epoch in range(100):
         for step in range(600):
-            optimizer.zero_grad(); model(x).square().mean().backward(); spin(0.004); optimizer.step()
+            optimizer.zero_grad(); model(x).square().mean().backward(); optimizer.step()
+            spin(0.004)
         spin(6 if is_b else 0.6)
     """
     two_sides(real, script, ["epochs"])
@@ -242,7 +243,7 @@ def test_memory_that_still_grows_is_told_from_a_leak_and_from_a_peak(real):
 
             def step():
                 call = next(calls)
-                size = {"leak": 2e5, "cache": 2e8 / (call + 10), "peak": 9e7 * (call % 40 == 0) * (call < 99)}
+                size = {"leak": 2e5, "cache": 2e8 / (call + 10), "peak": 9e7 * (call in (40, 80))}
                 kept.append(b"x" * int(size[how]))
                 time.sleep(0.005)
 
@@ -262,8 +263,8 @@ def test_a_chaotic_training_on_two_libraries_raises_no_alarm(interpreters):
     script = """
     x = torch.randn(512, 32)
     y = (x[:, :10] + x[:, 10:20].sin()).argmax(1)
-    layers = nn.Linear(32, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Dropout(0.2 * (how == "dropout"))
-    model = nn.Sequential(*layers, nn.Linear(128, 10))
+    layers = nn.Linear(32, 128), nn.BatchNorm1d(128), nn.ReLU()
+    model = nn.Sequential(*layers, nn.Dropout(0.2 * (how == "dropout")), nn.Linear(128, 10))
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     for epoch in range(40):
         for a, b in DataLoader(TensorDataset(x[:400], y[:400]), 16, shuffle=True):

@@ -96,9 +96,9 @@ def test_a_librarys_cache_is_no_result_and_the_generated_tokens_are(upgrade):
             weight.data.normal_(generator=source)
         is_new = transformers.__version__ >= "5"
         for request in range(20):
-            banned = {"suppress_tokens": list(range(499))} if is_new and request == int(sys.argv[1]) else {}
+            banned = list(range(499)) if is_new and request == int(sys.argv[1]) else None
             prompt = torch.randint(500, (1, 9), generator=source)
-            model.generate(prompt, max_new_tokens=1 if request == 19 else 4, do_sample=False, **banned)
+            model.generate(prompt, max_new_tokens=1 if request == 19 else 4, suppress_tokens=banned)
         """
     write("serve.py", script)
     changed_lock(TRANSFORMERS.format("4.56.2"), TRANSFORMERS.format("5.27.1"))
@@ -115,7 +115,7 @@ def test_a_model_that_now_runs_in_float16_is_not_safe(upgrade):
         from transformers import AutoModel, BertConfig, BertModel
 
         def setup(device):
-            config = BertConfig(vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
+            config = BertConfig(vocab_size=99, hidden_size=24, num_hidden_layers=1)
             with tempfile.TemporaryDirectory() as folder:
                 BertModel(config).half().save_pretrained(folder)
                 model = AutoModel.from_pretrained(folder).eval()

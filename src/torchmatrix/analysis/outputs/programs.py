@@ -37,6 +37,8 @@ def judge_programs(
     theirs, found = programs[baseline], {}
     if len(programs) == 1 and theirs.results.is_loss and (text := _nan(theirs.results)):
         found[baseline] = Agreement(baseline, case, "nan", reason=text)
+    if baseline in first_steps:  # then it is nothing to compare with
+        return list(found.values())
     for build, ours in programs.items():
         check = first_steps.get(build) or Agreement(build, case, "agree")
         if build != baseline and not check.disqualifies:
@@ -126,7 +128,7 @@ class _Pair:
             nudged = [replace(_REPEAT, output_nudge=share) for share in shares]
         else:
             nudged = [replace(_REPEAT, weight_nudge=share) for share in shares]
-        yield from [*nudged, _REPEAT] if is_off.any() else [_REPEAT, *nudged]
+        yield from [*nudged, _REPEAT] if self._largest else [_REPEAT, *nudged]
 
     def _add_control(self, how: Follow, again: Program) -> None:
         curve = gaps(again.results.curve, self._theirs.results.curve)
