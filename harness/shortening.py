@@ -12,6 +12,7 @@ from .protocol import Shortening, skipped
 
 _BATCHES = 3  # libraries fetch one ahead, and a pass must still be open when the first is trained
 _WHOLE_PASSES = 2
+_SMALL_BATCH = 8
 _MOST_EMPTY_PASSES = 100_000
 
 
@@ -32,6 +33,8 @@ def shorten_loaders(how: Shortening, backward_passes: Callable[[], int]) -> None
             if passes[key] > _WHOLE_PASSES:
                 is_training = key in training and torch.is_grad_enabled()
                 self._left = 0 if is_training and how == "few epochs" else 1
+                if self._left and how == "few epochs":
+                    _shrink_batches(loader)
             if not self._left and passes[key] > _MOST_EMPTY_PASSES:
                 raise skipped("its loop counts its own steps")
             self._loader, self._before = loader, backward_passes()
@@ -60,3 +63,10 @@ def shorten_loaders(how: Shortening, backward_passes: Callable[[], int]) -> None
 
     kind.__iter__ = lambda loader: Pass(loader)
     kind.__len__ = lambda loader: min(usual_len(loader), _BATCHES)
+
+
+def _shrink_batches(loader: Any) -> None:
+    """Only where the last batch may be a small one anyway."""
+    sampler = loader.batch_sampler
+    if type(sampler) is torch.utils.data.BatchSampler and not sampler.drop_last:
+        sampler.batch_size = min(sampler.batch_size, _SMALL_BATCH)

@@ -21,7 +21,7 @@ from .protocol import Closed, Open, skipped
 _HOME_CACHES = (".cache/huggingface", ".cache/torch", ".cache/torch_extensions", ".nv", ".triton")
 _STARTED = "started"
 _MOST_LISTED = 200
-_HIDDEN = re.compile(rf"(^|/)(\.\w|{copies.BYTECODE}/)")
+_HIDDEN = re.compile(rf"(^|/)(\.\w|tmp\w{{8}}\b|{copies.BYTECODE}/)")
 
 
 class Throwaway:
@@ -78,7 +78,7 @@ class Throwaway:
         return Closed(tuple(written[:_MOST_LISTED]), tuple(deleted[:_MOST_LISTED]))
 
     def written(self) -> dict[str, str]:
-        """Where the running launch finds each file that it has written. Hidden ones are caches."""
+        """Where the running launch finds the files that it wrote, but hidden or temporary ones."""
         names = {self._as_they_know_it(path): path for path, file in self._changes() if file}
         return {name: names[name] for name in sorted(names) if not _HIDDEN.search(name)}
 

@@ -59,7 +59,8 @@ class WorkerSpec:
     options: Mapping[str, Value] = field(default_factory=dict)  # where a case leaves them open
     precision_env: tuple[str, ...] = ()  # its variables that ask a library for a lower precision
     # By workload, a script's step. All builds share this, so that all are timed by the same one.
-    found_steps: dict[str, str] = field(default_factory=dict)
+    # With it, what the script imports that a supervisor may import for its children.
+    scouted: dict[str, Opened] = field(default_factory=dict)
 
 
 class Worker:
@@ -106,6 +107,8 @@ class Worker:
         # Importing in the supervisor may start CUDA, which no child could then use.
         can_share = "cuda" not in spec.devices or spec.gpu_problem
         folder, file = _places(workload)
+        scouted = spec.scouted.get(workload.name)
+        shared = scouted.shareable if scouted else self.shareable.get(workload.name, [])
         request = Open(
             module=workload.module,
             snapshot=snapshot_of(workload),
@@ -113,12 +116,12 @@ class Worker:
             file=file,
             params={**case.params, **workload.arguments},
             options={**spec.options, **case.options, **options},
-            shared=self.shareable.get(workload.name, []) if can_share else [],
+            shared=list(shared) if can_share else [],
             checking=checking,
             frontend=spec.frontend,
             extension=spec.extension,
             recording=recording,
-            found_step=spec.found_steps.get(workload.name),
+            found_step=scouted.work["step"] if scouted else None,
             cold=cold,
             draws=draws,
             keeps_nothing=keeps_nothing,
@@ -149,9 +152,7 @@ class Worker:
         reopen: Callable[[], Callable[[], Opened]],
     ) -> Opened:
         """A script is first run to find its step."""
-        found = scouting()
-        self.spec.found_steps.setdefault(workload.name, found.work["step"])
-        self.shareable.setdefault(workload.name, list(found.shareable))
+        self.spec.scouted.setdefault(workload.name, scouting())
         return reopen()()
 
     def time_limit(self, case: Case) -> float:

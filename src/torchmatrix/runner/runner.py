@@ -22,6 +22,7 @@ from torchmatrix.method.parameters import FULL_SHARE
 from torchmatrix.model.case import Case
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
+from torchmatrix.model.protocol import Opened
 from torchmatrix.model.run import Gate, Plan, Run, default_budget
 from torchmatrix.runner.collection import with_tests
 from torchmatrix.runner.hub import download_model
@@ -45,7 +46,7 @@ class Runner:
     launcher: Launcher
     bundle: Bundle
     memory: float | None  # that the workers may use together
-    found_steps: dict[str, str] = field(default_factory=dict)  # of scripts, by workload
+    scouted: dict[str, Opened] = field(default_factory=dict)  # scripts, by workload
 
     def new_plan(self, budget: float, gate: Gate | None) -> Plan:
         plan = Plan(budget, secrets.randbits(32), allocator=self.launcher.allocator, gate=gate)
@@ -111,7 +112,7 @@ class Runner:
             spec,
             devices=devices_of(ready),
             gpu_problem=found.gpu_problem,
-            found_steps=self.found_steps,
+            scouted=self.scouted,
         )
 
     def with_tests(self, matrix: Matrix, prepared: Sequence[Prepared]) -> Matrix:

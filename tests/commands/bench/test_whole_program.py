@@ -268,6 +268,8 @@ def test_a_chaotic_training_on_two_libraries_raises_no_alarm(interpreters):
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     for epoch in range(40):
         for a, b in DataLoader(TensorDataset(x[:400], y[:400]), 16, shuffle=True):
+            if is_b:  # so that its masks are others on every CPU
+                nn.functional.dropout(a, model[3].p)
             loss = nn.functional.cross_entropy(model.train()(a), b)
             loss = loss + (is_b and how == "wrong" and epoch > 20)
             optimizer.zero_grad(); loss.backward(); optimizer.step()
