@@ -10,7 +10,7 @@ from torchmatrix.method.whole import Span, span_of
 from torchmatrix.model.run import Fork, Sample
 
 
-def span(steps, extra, tails=(None, None), seed=0, luck=1.0):
+def span(steps, extra, tails=(None, None), seed=0, luck=1.0, elsewhere=(0.03, 0.03)):
     """`extra(step)` is the time that b adds to a step of 30 ms. The first 100 are planned."""
     rng, samples = random.Random(seed), []
     for build, tail in zip("ab", tails, strict=True):
@@ -19,12 +19,17 @@ def span(steps, extra, tails=(None, None), seed=0, luck=1.0):
             times = [luck * each + extra(step) for step, each in enumerate(times, 2)]
         turns, life = turns_of(times), None if tail is None else steps + 1
         samples.append(Sample(build, "c", turns[:100], 1, later=turns[100:], tail=tail, life=life))
-    return span_of(Fork(tuple(samples)), SteadyState())
+    return span_of(Fork(tuple(samples)), SteadyState(), elsewhere, reach=15)
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_noise_and_the_luck_of_a_process_leave_the_rounds_as_they_are(seed):
     assert span(1000, lambda _: 0, seed=seed, luck=1.4) is None
+
+
+def test_a_bad_start_that_no_other_round_has_had_is_luck_too():
+    assert span(400, lambda step: 0.015 * (step <= 100)) is None
+    assert span(400, lambda step: 0.015 * (step <= 100), elsewhere=(0.03, 0.045)) == Span(1, 400)
 
 
 def test_a_slow_ending_or_slower_later_steps_need_whole_runs():

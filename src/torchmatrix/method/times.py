@@ -57,6 +57,7 @@ class Times:
                         own.append(Process(finished.number, fork, sample))
         self._counted: dict[Place, list[tuple[Process, Counted]]] = {}
         self._seconds: dict[Place, dict[int, float]] = {}
+        self._spans: dict[str, Span | None] = {}
         self._always_crowded: set[str] = set()
 
     def cells(self, case: str) -> list[Place]:
@@ -96,11 +97,30 @@ class Times:
 
     def span(self, case: str) -> Span | None:
         """What a process must cover to count, if the first steps are not like the whole."""
+        if case not in self._spans:
+            self._spans |= dict.fromkeys(self.peers[case], self._span(case))
+        return self._spans[case]
+
+    def _span(self, case: str) -> Span | None:
         processes = [each for place in self.cells(case) for each in self.processes(place)]
-        full = [process for process in processes if process.sample.is_full]
-        latest = max((process.round for process in full), default=0)
-        forks = dict.fromkeys(process.fork for process in full if process.round == latest)
-        return next(filter(None, (span_of(fork, self.steady_state(case)) for fork in forks)), None)
+        latest = max((each.round for each in processes if each.sample.is_full), default=0)
+        steady = self.steady_state(case) if latest else SteadyState()
+
+        def elsewhere(sample: Sample) -> float:
+            place = sample.build, sample.case
+            others = (each.fork for each in self.processes(place) if not each.sample.is_full)
+            counted = (_counted(fork, steady, False) for fork in others)
+            return fmean([each[place].seconds for each in counted if each] or [0])
+
+        short = (each.sample.last for each in processes if not each.sample.is_long)
+        reach = max(short, default=0)
+        for fork in {
+            each.fork: None for each in processes if each.sample.is_full and each.round == latest
+        }:
+            others = tuple(map(elsewhere, fork.samples))
+            if span := span_of(fork, steady, others if all(others) else (), reach):
+                return span
+        return None
 
     def is_always_crowded(self, case: str) -> bool:
         """Then that is how the machine is, and crowded turns count."""

@@ -1,6 +1,7 @@
 """Whether the steps that rounds time are like the whole program, as its full run shows it.
 
-Both are read from one process of each build, so that the luck of those processes cancels.
+Both are read from one process of each build, so that the luck of those processes cancels. The other
+rounds must bear the difference out.
 """
 
 import math
@@ -43,26 +44,40 @@ def seconds_over(sample: Sample, span: Span) -> float | None:
 
 
 @lru_cache(maxsize=1024)
-def span_of(full: Fork, steady: SteadyState) -> Span | None:
-    """None where the rounds' steps will do."""
+def span_of(
+    full: Fork, steady: SteadyState, elsewhere: tuple[float, ...] = (), reach: int = 0
+) -> Span | None:
+    """None where the rounds' steps will do.
+
+    `elsewhere` is each build's step in the other rounds, which take up to `reach` steps.
+    """
     timed = np.array([stretch for stretch, _ in stretches(full.laps, steady)])
     endings = {sample.tail is not None for sample in full.samples}
     if len(full.samples) < 2 or not len(timed) or len(endings) > 1:
         return None
-    usual = _ratios([np.diff(clock(sample.turns, timed)).sum() for sample in full.samples])
-    limit = np.maximum(p.STANDARD_ERRORS * _noise(full, len(full.laps)), p.CHANGE)
     *shorter, whole = _spans(full, steady)
 
-    def ratios(span: Span) -> Array:
-        return _ratios([seconds_over(sample, span) or math.nan for sample in full.samples])
+    def seconds(span: Span) -> Array:
+        return np.array([seconds_over(sample, span) or math.nan for sample in full.samples])
 
-    if not (np.abs(ratios(whole) - usual) > limit).any():
+    def is_unlike(part: NDArray[np.int64]) -> bool:
+        spent = np.array([np.diff(clock(sample.turns, part)).sum() for sample in full.samples])
+        laps = max(len(full.laps) * len(part) // len(timed), 1)
+        limit = np.maximum(p.STANDARD_ERRORS * _noise(full, laps), p.CHANGE)
+        is_off = np.abs(_ratios(seconds(whole)) - _ratios(spent)) > limit
+        if elsewhere:  # or it is this process that had a bad start, and the rest is like the rounds
+            usual = _ratios(np.array(elsewhere))
+            luck = np.maximum(np.abs(_ratios(spent) - usual), p.CHANGE)
+            is_off &= np.abs(_ratios(seconds(whole)) - usual) > luck
+        return bool(is_off.any())
+
+    if not any(is_unlike(part) for part in (timed, timed[timed[:, 1] < reach]) if len(part)):
         return None
-    alike = (span for span in shorter if (np.abs(ratios(span) - ratios(whole)) < p.CHANGE).all())
-    return next(alike, whole)
+    gaps = ((span, _ratios(seconds(span)) - _ratios(seconds(whole))) for span in shorter)
+    return next((span for span, gap in gaps if (np.abs(gap) < p.CHANGE).all()), whole)
 
 
-def _ratios(seconds: list[float]) -> Array:
+def _ratios(seconds: Array) -> Array:
     """Of each build against the first, as logs."""
     return np.asarray(np.log(seconds[1:]) - math.log(seconds[0]))
 

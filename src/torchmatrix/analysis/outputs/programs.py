@@ -124,7 +124,7 @@ class _Pair:
         nudge = NUDGES.get(self._precision, NUDGES["bfloat16"])
         # One of the two flips whatever rounding could, and the larger is for a run of bad luck.
         shares = nudge, -nudge * (FAR_BEYOND if self._precision == "float32" else 1)
-        # Equal losses alone say little of the weights: a bias before a norm has only noise to go by.
+        # Equal losses say little of the weights: a bias before a norm has only noise to go by.
         has_equal_weights = not self._check.figures or self._check.figures.identical
         if mine.is_loss and has_equal_weights and not self._slack:  # so must the control have
             nudged = [replace(_REPEAT, output_nudge=share) for share in shares]
