@@ -109,6 +109,8 @@ class LoopCase(Case):
         try:
             _run_as_main(shlex.split(self.request.params["command"]))
         except SystemExit as ending:
+            if ending.code and isinstance(ending.__context__, Exception):  # as Hydra ends on one
+                raise ending.__context__ from None
             if isinstance(ending.code, int) and ending.code:  # it has printed why
                 raise Failure("crashed", f"exited with status {ending.code}") from None
             if ending.code:

@@ -112,6 +112,7 @@ def test_a_named_function_is_the_step_and_its_results_are_compared(stand_in):
         ("def f(): ...\nf()", ", step: g", 'no call of "g"'),
         ("def f(): ...\nf()", ", step: f", "ends before its second step"),
         ("import argparse\nargparse.ArgumentParser().error('no data')", "", "error: no data"),
+        ("try: 1 / 0\nexcept Exception: raise SystemExit(1)", "", "cause: ZeroDivisionError"),
         ("open('../gone')", "", "--mount PATH"),
         ("def f(n): 1 / n\nfor n in (2, 1, 0): f(n)", ", step: f", 'File "s.py", line 1, in f'),
     ],

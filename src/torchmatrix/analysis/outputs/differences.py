@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from posixpath import basename
 from typing import Literal
 
 from torchmatrix.analysis.outputs.texts import Line, by_wording, last_digit, plain
@@ -191,7 +192,9 @@ def _file(place: Key, ours: SavedFile, theirs: SavedFile, names: Names) -> _Foun
         if ours.digest != theirs.digest:
             yield (
                 place,
-                Difference("note", 1, _saying(f"{name} cannot be read, and is not compared")),
+                Difference(
+                    "note", 1, _saying(f"{basename(name)} cannot be read, and is not compared")
+                ),
             )
         return
     lines = [_numbered(file.text or "") for file in (ours, theirs)]

@@ -185,7 +185,9 @@ class _Pair:
     def _undisputed(self, mask: Mask) -> Agreement:
         mine, other = self._ours.results, self._theirs.results
         notes = [each.describe(mask) for each in self._found.values() if each.kind == "note"]
-        notes = notes[:_MOST_NOTES] + [f"{text} is not compared" for text in mine.left_out]
+        notes = [*dict.fromkeys(notes)][:_MOST_NOTES] + [
+            f"{text} is not compared" for text in mine.left_out
+        ]
         if self._has_other_draws:
             reason = (
                 "the builds draw other random numbers, as for dropout, so after the first steps "
