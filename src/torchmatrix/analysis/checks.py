@@ -42,12 +42,13 @@ def checks(
             has_no_reference = cell is baseline and cell.agreement.kind == "nan"
             reason = f"outputs: {cell.agreement.kind} ({cell.agreement.reason})"
             yield Check(*key, "tripped", reason, "unseen" if has_no_reference else "fault")
-        elif baseline and (found or (case.kind == "tests" and cell.agreement)):
+        elif baseline and cell is not baseline and not baseline.outcome:
             parts = [check for cost in memory[key] if (check := _own_memory(cost, gate))]
             if found:
                 parts += _peak_memory(cell, baseline, gate)
                 parts.append(_speed(found, gate.threshold_of(case.workload), gate))
-            if unseen := unseen_in(run, case, cell, baseline):
+            is_compared = found or (case.kind == "tests" and cell.agreement)
+            if unseen := unseen_in(run, case, cell, baseline) if is_compared else "it was not run":
                 parts.append(Check(*key, "tripped", f"not shown: {unseen}", "unseen"))
             yield _worst(parts or [Check(*key, "passed", "no test newly fails")])
     yield from _of_the_run(run, cells, comparisons)

@@ -275,8 +275,6 @@ def _to_see_more(run: Run, old: list[Cell], new: list[Cell], folder: str | None)
         for pair in pairs
         if not has_reached_end(pair[1])
     ]
-    if run.ended == "interrupted":
-        return ["To go on:", Code(shlex.join(resume), "sh")]
     blocks: list[Block] = []
     scripts = sum(is_script(cell) for _, cell in pairs)
     unended = [[x for x in each if x and x.ending == "limit"] for each in runs] * bool(scripts)

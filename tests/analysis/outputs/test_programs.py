@@ -62,6 +62,8 @@ def test_what_is_no_result_is_no_difference(theirs, ours):
         ("label: cat", "label: dog"),
         ("loss 0.5", "loss nan"),
         ("error 1.0e-07", "error 1.0e-02"),
+        ("on cuda: 0.91", "on cuda: 0.85"),
+        ("7,0.91,12s", "7,0.85,12s"),
         ("12 samples", "13 samples"),
         ("1:0.25 2:0.50", "1:0.25 2:0.75"),
     ],

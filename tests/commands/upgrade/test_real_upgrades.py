@@ -62,6 +62,30 @@ def test_an_early_end_is_not_safe_and_a_failure_on_both_sides_is_not_shown(upgra
     assert "Not shown" in upgrade("loop:train.py", "--to=2.13.0", status=5)
 
 
+@pytest.mark.parametrize(
+    ("fault", "found"),
+    [("x = x * (1 + is_new)", "w.py:7"), ("time.sleep(0.02 * is_new)", "slower")],
+)
+def test_the_command_that_is_to_find_the_operator_runs(interpreters, fault, found):
+    code = f"""
+        import time, torch
+        is_new = torch.__version__ >= "2.13"
+        def setup(device):
+            def step():
+                x = torch.ones(64, 64) @ torch.ones(64, 64)
+                {fault}
+                return x
+            return step
+        """
+    write("w.py", code)
+    write("requirements.txt", "torch==2.8.0")
+    flags = "cpu-conda", "--to=2.13.0", "--workload=w.py", "--engine=local"
+    command = torchmatrix("upgrade", *flags, status=4).rpartition("torchmatrix ")[2]
+    printed = line(torchmatrix(*shlex.split(command), "--budget=30"))
+    assert command.startswith("explain")
+    assert found in printed
+
+
 def test_a_test_that_newly_fails_is_named(upgrade):
     write("requirements.txt", "torch==2.5.1\nnumpy")
     test = """

@@ -10,9 +10,10 @@ _NO_RESULT = re.compile(
       \x1b\[[0-9;?]*[a-z]                                           # colours
     | (?<![\w.)\]])~?/[a-z_.][^\s'",;:)]*                           # paths
     | (?<![\d.])v?\d+\.\d+\.\d+[\w.+-]*                             # versions
-    | (version|cuda|cudnn|python|torch|numpy|threads)\W{1,4}v?\d[\w.+-]*
-    | \d{4}[-/]\d\d[-/]\d\d | \d+:\d\d(:\d\d)?([.,]\d+)?(?![\d.])   # dates and times of day
-    | \d[\d.,]*\ ?([nuµm]?s|secs?|seconds?|mins?|minutes?|hours?|[kmg]i?b|\w+/s(ec)?)\b
+    | (version|cuda|cudnn|python|torch|numpy|threads)\W{1,4}v?(?!0\.)\d[\w.+-]*
+    | \d{4}[-/]\d\d[-/]\d\d | (?<![\d.])\d+:\d\d(:\d\d([.,]\d+)?)?(?![\d.])
+    | (?<![\d.])(\d{1,3},\d{3}|\d+)(\.\d+)?\ ?                      # times, rates and sizes
+      ([nuµm]?s|secs?|seconds?|mins?|minutes?|hours?|[kmg]i?b|[a-z]{1,12}/s(ec)?)\b
     | 0x[0-9a-f]{6,} | ,\ grad_fn=<\w+>
     """,
     re.VERBOSE | re.IGNORECASE,
