@@ -138,7 +138,7 @@ class Times:
 
         def by(steady: SteadyState, *, calm: bool) -> dict[Place, list[tuple[Process, Counted]]]:
             def count(fork: Fork) -> dict[Place, Counted]:
-                return _counted_whole(fork, span) if span else _counted(fork, steady, calm)
+                return _counted_whole(fork, span, steady) if span else _counted(fork, steady, calm)
 
             return {
                 place: [
@@ -207,8 +207,8 @@ def _means(counted: Sequence[tuple[Process, Counted]]) -> dict[tuple[int, int], 
 
 
 @lru_cache(maxsize=8192)
-def _counted_whole(fork: Fork, span: Span) -> dict[Place, Counted]:
-    found = {(sample.build, sample.case): seconds_over(sample, span) for sample in fork.samples}
+def _counted_whole(fork: Fork, span: Span, steady: SteadyState) -> dict[Place, Counted]:
+    found = {(s.build, s.case): seconds_over(s, span, steady.rewarming) for s in fork.samples}
     cells = {place: Counted(span.steps, each, (1.0,)) for place, each in found.items() if each}
     return cells if len(cells) == len(found) else {}
 

@@ -5,6 +5,7 @@ rounds must bear the difference out.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from torchmatrix.method import parameters as p
 from torchmatrix.method.turns import SteadyState, clock, stretches
-from torchmatrix.model.run import Fork, Sample
+from torchmatrix.model.run import Fork, Sample, TurnRecord
 
 Array = NDArray[np.float64]
 
@@ -31,16 +32,29 @@ class Span:
         return None if self.is_to_the_end else self.start + self.steps
 
 
-def seconds_over(sample: Sample, span: Span) -> float | None:
+def seconds_over(sample: Sample, span: Span, rewarming: int) -> float | None:
     """A step's share of that time. None if the process did not get so far."""
     turns = sample.all_turns
     if span.last is None:
         if sample.tail is None or not sample.life:
             return None
-        return (sum(turn.seconds for turn in turns) + sample.tail) / (sample.life - 1)
-    if turns[-1].last < span.last:
+        seconds = (sum(turn.seconds for turn in turns) + sample.tail) / (sample.life - 1)
+    elif turns[-1].last < span.last:
         return None
-    return float(np.diff(clock(turns, [span.start - 1, span.last - 1]))[0]) / span.steps
+    else:
+        seconds = float(np.diff(clock(turns, [span.start - 1, span.last - 1]))[0]) / span.steps
+    return seconds - min(_cost_of_turns(turns, rewarming), seconds / 2)
+
+
+def _cost_of_turns(turns: Sequence[TurnRecord], rewarming: int) -> float:
+    """For a step: what the first steps of a turn usually lose to the other builds' turns."""
+    long = [turn for turn in turns if turn.steps > rewarming > 0]
+    if not long:
+        return 0.0
+    edges = np.array([(t.first - 2, t.first - 2 + rewarming, t.last - 1) for t in long])
+    first, rest = np.diff(clock(turns, edges)).T
+    extra = np.median(first - rest * rewarming / np.diff(edges)[:, 1])
+    return max(float(extra), 0) * len(turns) / sum(turn.steps for turn in turns)
 
 
 @lru_cache(maxsize=1024)
@@ -58,7 +72,7 @@ def span_of(
     *shorter, whole = _spans(full, steady)
 
     def seconds(span: Span) -> Array:
-        return np.array([seconds_over(sample, span) or math.nan for sample in full.samples])
+        return np.array([seconds_over(s, span, steady.rewarming) or math.nan for s in full.samples])
 
     def is_unlike(part: NDArray[np.int64]) -> bool:
         spent = np.array([np.diff(clock(sample.turns, part)).sum() for sample in full.samples])

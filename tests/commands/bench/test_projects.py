@@ -49,7 +49,7 @@ def test_a_workload_sees_its_folder_mounts_and_models_and_no_other_builds_files(
     assert {use: result.cell("b", use)["timing"]["work"]["samples"] for use in expected} == expected
     cached = result.cell("b", "cache")["agreement"]
     assert cached["kind"] == "differs"
-    assert cached["reason"].endswith("setup already gives x other values")
+    assert cached["reason"].endswith("x already has other values")
     assert not Path("work/features.cache").exists()
 
 

@@ -39,7 +39,8 @@ def run(monkeypatch, capsys, own_cache):
                 step = a if self.env["SIDE"] == "a" else b
                 first, self.taken = self.taken + 1, self.taken + request.steps
                 if self.taken > life:
-                    raise protocol.Failure("error", "the script ended", ended_after=life)
+                    rest = round(1e9 * sum(map(step, range(first, life + 1))))
+                    raise protocol.Failure("error", "it ended", ended_after=life, nanoseconds=rest)
                 drift[0] = 0.95 * drift[0] + rng.gauss(0, 0.02)
                 speed = math.exp(drift[0] + rng.gauss(0, 0.02))
                 times = [speed * step(number) for number in range(first, self.taken + 1)]
@@ -95,10 +96,10 @@ def test_a_default_run_of_very_short_steps_is_stored_in_under_5_mb(run):
     assert sum(path.stat().st_size for path in Path("run/rounds").iterdir()) < 5e6
 
 
-def test_a_script_that_ends_is_warmed_up_at_each_start(run):
+def test_a_program_that_ends_is_timed_whole_with_its_slow_start(run):
     result = run(lambda _: 3 * MS, lambda number: 9 * MS if number <= 30 else 3 * MS, life=120)
-    assert_predicts(result, 1)
-    assert "b has a slow start" in result.printed
+    assert_predicts(result, 119 * 3 / (29 * 9 + 90 * 3))
+    assert "so it is timed to its end" in result.printed
 
 
 @pytest.mark.parametrize("lost", [2, 3])
