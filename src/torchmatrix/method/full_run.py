@@ -1,9 +1,9 @@
 """How long a full run goes on, and what its memory does meanwhile."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+
+import numpy as np
 
 from torchmatrix.method import parameters as p
 from torchmatrix.method.task import RunOn
@@ -41,6 +41,7 @@ def growth(turns: Turns) -> list[int]:
     """The bytes by which the peak rose, in each part of a process's second half."""
     if len(turns) < 2 * p.GROWTH_PARTS:
         return [0] * p.GROWTH_PARTS
-    steps = (turns[-1].last * (1 + n / p.GROWTH_PARTS) / 2 for n in range(p.GROWTH_PARTS + 1))
-    peaks = [turns[bisect_left(turns, step, key=lambda turn: turn.last)].memory for step in steps]
-    return [after - before for before, after in pairwise(peaks)]
+    # Memory is read once a turn, and parts that ended where a turn does would be unequal.
+    edges = np.linspace(turns[-1].last / 2, turns[-1].last, p.GROWTH_PARTS + 1)
+    peaks = np.interp(edges, [turn.last for turn in turns], [turn.memory for turn in turns])
+    return [round(rise) for rise in np.diff(peaks)]
