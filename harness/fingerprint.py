@@ -54,6 +54,7 @@ def fingerprint(request: Probe) -> Fingerprint:
         packages=_packages(),
         wheels=tuple(wheels),
         direct=tuple(name for name in wheels if _is_direct(name)),
+        requires=tuple(_optional(lambda: metadata.requires("torch")) or ()),
         libraries=domain_libraries,
         library_errors=library_errors,
     )

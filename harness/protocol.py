@@ -209,6 +209,7 @@ class Fingerprint:
     packages: dict[str, str] = field(default_factory=dict)
     wheels: tuple[str, ...] = ()  # the packages that conda did not install
     direct: tuple[str, ...] = ()  # those of them that came from a path or URL
+    requires: tuple[str, ...] = ()  # what torch's metadata asks for
     magma: bool | None = None
     cuda_libraries: tuple[str, ...] | None = None  # loaded once cuBLAS and cuDNN have run
     foreign_libraries: tuple[str, ...] = ()  # those of them that LD_LIBRARY_PATH brought in

@@ -3,6 +3,7 @@
 # usage: torchbench.sh MODEL...
 set -eu
 scripts=$(cd "$(dirname "$0")" && pwd)
+"$UV" pip install --quiet --no-config --python "$OVERLAY/bin/python" pip # its installer uses it
 cp -R torchbench "$OVERLAY/torchbench"
 cd "$OVERLAY/torchbench"
 export PATH="$OVERLAY/bin:$PATH" PIP_CONSTRAINT="$OVERLAY/constraints.txt"

@@ -1,8 +1,7 @@
 import pytest
 
-from torchmatrix.builder.layer import layer_for
-from torchmatrix.model.build import Build
-from torchmatrix.model.case import Case, Workload
+from torchmatrix.builder.layer import own_requirements, with_transformers_limit
+from torchmatrix.model.case import Workload
 
 
 @pytest.mark.parametrize(
@@ -16,6 +15,5 @@ from torchmatrix.model.case import Case, Workload
     ],
 )
 def test_transformers_is_one_that_takes_the_oldest_torch_compared(oldest, lines, added):
-    case = Case(Workload("w", requirements=tuple(lines)), {}, {"device": "cpu"})
-    [step] = layer_for(Build("newest"), [case], None, oldest).steps
-    assert set(step.args) - set(lines) == added
+    wanted = with_transformers_limit(own_requirements([Workload("w", requirements=lines)]), oldest)
+    assert {each.text for each in wanted.packages} - set(lines) == added

@@ -82,6 +82,23 @@ def wheel(folder, version, python="312", cuda=None, name="torch", says=None, req
     return path
 
 
+def package(index, name, version, code="", requires=(), build=""):
+    """A pure wheel, in its project's folder of an index."""
+    module = name.replace("-", "_")
+    path = index / name / f"{module}-{version}{build and '-' + build}-py3-none-any.whl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    about = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {x}" for x in requires)]
+    info = f"{module}-{version}.dist-info"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(f"{module}/__init__.py", f"__version__ = {version!r}\n{code}")
+        archive.writestr(f"{info}/METADATA", "\n".join(["Metadata-Version: 2.1", *about, ""]))
+        archive.writestr(
+            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        archive.writestr(f"{info}/RECORD", "")
+    return path
+
+
 @contextmanager
 def relayed(connect):
     """A TCP relay to what `connect()` opens. Gives its port, and a function that cuts it off."""

@@ -73,6 +73,8 @@ def _of_the_run(
     def unseen(subject: str, reason: str) -> Check:
         return Check(WHOLE_RUN, subject, "tripped", reason, "unseen")
 
+    for reason in run.upgrade.unseen if run.upgrade else ():
+        yield unseen("the change", reason)
     if run.gpu_problems:
         baseline = [build for build in run.builds if build.name == run.baselines.get("cuda")]
         has_gpu = baseline and not baseline[0].gpu_problem

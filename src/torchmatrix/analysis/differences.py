@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from packaging.utils import canonicalize_name
+
 from torchmatrix.model.case import spelled
 from torchmatrix.model.explanation import Difference
 from torchmatrix.model.run import BuildRecord, Host, Profile
@@ -42,6 +44,22 @@ def differences(ours: BuildRecord, theirs: BuildRecord) -> tuple[Difference, ...
     ]
     # Those that compute come first, since a short report shows only the start.
     return (*found, *sorted(changed, key=lambda each: not _NUMERIC.fullmatch(each.what)))
+
+
+def package_changes(old: BuildRecord, new: BuildRecord) -> dict[str, tuple[str, str]]:
+    """Python and its packages beside torch, with an empty version on a side that lacks one."""
+
+    def versions(build: BuildRecord) -> dict[str, str]:
+        found = build.fingerprint.packages if build.fingerprint else {}
+        found = {canonicalize_name(n): v for n, v in found.items() if ":" not in n and n != "torch"}
+        return {"Python": build.fingerprint.python if build.fingerprint else "", **found}
+
+    before, after = versions(old), versions(new)
+    pairs = {
+        name: (before.get(name, ""), after.get(name, "")) for name in sorted({*before, *after})
+    }
+    is_known = old.fingerprint and new.fingerprint
+    return {name: pair for name, pair in pairs.items() if is_known and pair[0] != pair[1]}
 
 
 def can_matter(found: Difference) -> bool:

@@ -11,6 +11,7 @@ from torchmatrix.matrix.load import (
     find_matrix,
     load_matrix,
     say_which,
+    with_parts,
     with_paths,
     with_step,
     with_steps,
@@ -31,6 +32,7 @@ Cases = Annotated[
     tuple[str, ...], Flag("only these cases; * stands for anything", "NAME", remembered=True)
 ]
 Refresh = Annotated[bool, Flag("look up the newest versions now")]
+LockOnly = Annotated[bool, Flag("with --base: the working tree's code on both sides")]
 Resume = Annotated[
     Path | bool,
     Flag(
@@ -109,6 +111,13 @@ class WorkloadRequest(BaseRequest):
     steps: Annotated[
         str | None, Flag("the first N steps are the program", "N", remembered=True)
     ] = None
+    extra: Annotated[
+        tuple[str, ...], Flag("install this extra of the project", "NAME", remembered=True)
+    ] = ()
+    group: Annotated[
+        tuple[str, ...],
+        Flag("install this dependency group, or pixi environment", "NAME", remembered=True),
+    ] = ()
     mount: Annotated[
         tuple[str, ...], Flag("data to be seen at its own path", "PATH", remembered=True)
     ] = ()
@@ -131,6 +140,7 @@ class WorkloadRequest(BaseRequest):
 
     def load_matrix(self) -> Matrix:
         matrix = with_workloads(super().load_matrix(), self.workload, self.sweep)
+        matrix = with_parts(matrix, self.extra, self.group)
         if self.step:
             matrix = with_step(matrix, self.step)
         if self.steps:

@@ -9,7 +9,7 @@ from torchmatrix.model.releases import EXPERIMENTAL_CUDAS, numbers
 from torchmatrix.sources.offer import Offer
 
 # The versions with the most packages built for them come first.
-_PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14", "3.9", "3.8")
+PYTHONS = ("3.12", "3.11", "3.13", "3.10", "3.14", "3.9", "3.8")
 _MOST_SERIES_BEHIND = 4  # about a year of releases
 
 
@@ -49,7 +49,7 @@ def _cuda_preference(cuda: str) -> tuple[int, ...]:
 
 
 def _python_preference(python: str) -> tuple[int, ...]:
-    return (-_PYTHONS.index(python),) if python in _PYTHONS else (-len(_PYTHONS),)
+    return (-PYTHONS.index(python),) if python in PYTHONS else (-len(PYTHONS),)
 
 
 def _narrow(

@@ -9,16 +9,22 @@ from pathlib import Path
 
 from torchmatrix.builder.check import mismatches
 from torchmatrix.builder.launcher import Launcher
-from torchmatrix.builder.layer import layer_for, needs_transformers_limit, torchbench_tree
+from torchmatrix.builder.layer import (
+    layer_for,
+    needs_transformers_limit,
+    own_requirements,
+    torchbench_tree,
+    with_transformers_limit,
+)
 from torchmatrix.builder.log import BuildLog
 from torchmatrix.builder.packages import (
-    culprits,
     for_an_existing_build,
     looked_up,
-    unmet_pins_note,
+    unmet_note,
     without_the_projects,
 )
 from torchmatrix.builder.parallel import in_parallel
+from torchmatrix.builder.pins import Base, culprits, pins_for
 from torchmatrix.builder.preflight import card_problem, check_compile, check_disk
 from torchmatrix.builder.prepared import FailedBuild, Prepared, ReadyBuild, ready_among
 from torchmatrix.builder.probe import probe
@@ -28,9 +34,9 @@ from torchmatrix.matrix.cases import expand
 from torchmatrix.model.build import Build, Resolved
 from torchmatrix.model.cards import driver_problem
 from torchmatrix.model.case import Workload
-from torchmatrix.model.dependencies import Dependencies
+from torchmatrix.model.dependencies import Dependencies, Dependency, companions_among
 from torchmatrix.model.engine import Engine, Install
-from torchmatrix.model.errors import BuildError, TorchmatrixError
+from torchmatrix.model.errors import BuildError, TorchmatrixError, UnreachableError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.recipe import Layer, Recipe
 from torchmatrix.model.releases import numbers
@@ -38,6 +44,7 @@ from torchmatrix.model.secrets import FromHost
 from torchmatrix.project.dependencies import dependencies_of
 from torchmatrix.sources import may_have_cuda, recipe_for, source_of
 from torchmatrix.sources.compile_recipe import nvidia_image
+from torchmatrix.sources.upstream.files import fetched
 from torchmatrix.sources.upstream.lookup import Lookup, open_lookup
 from torchmatrix.system import console, locks
 from torchmatrix.system.gpus import visible_gpus
@@ -49,7 +56,7 @@ class _Extras:
     """What goes on top of one build."""
 
     wanted: Dependencies
-    make_layer: Callable[[Dependencies], Layer | None]
+    make_layer: Callable[[Sequence[Dependency]], Layer | None]
 
 
 @dataclass(frozen=True)
@@ -70,14 +77,12 @@ class Builder:
         torchbench = torchbench_tree(self.workloads, self.lookup)
         with locks.building():
             resolved = self._resolve(builds)
-            wanted = {build.name: self._wanted_by(build) for build in builds}
-            is_limited = any(needs_transformers_limit(cases, each) for each in wanted.values())
-            oldest = self._oldest_torch(resolved) if is_limited else None
+            wanted = self._wanted(builds, resolved)
             with console.live_status() as status:
 
                 def prepare_one(build: Build) -> Prepared:
                     log = BuildLog(build.name, self.lookup.settings, status)
-                    make_layer = partial(layer_for, build, cases, torchbench, oldest)
+                    make_layer = partial(layer_for, build, cases, torchbench)
                     extras = _Extras(wanted[build.name], make_layer)
                     return self._attempt(build, resolved[build.name], extras, log, fresh_probe)
 
@@ -91,6 +96,17 @@ class Builder:
                 raise type(build.error)(f"{build.build.name} could not be built", "see above")
         return ready_among(prepared)
 
+    def conflicts(self, builds: Sequence[Build]) -> dict[str, BuildError]:
+        """By build, why its packages cannot be installed. Nothing is downloaded for that."""
+        resolved, found = self._resolve(builds), {}
+        for name, wanted in self._wanted(builds, resolved).items():
+            try:
+                if isinstance(each := resolved[name], Resolved):
+                    self._check_packages(each, looked_up(wanted, self.lookup))
+            except BuildError as error:
+                found[name] = error
+        return found
+
     def built_already(self, builds: Sequence[Build]) -> set[str]:
         """The names of those that `prepare` would find on the engine."""
         return {
@@ -103,12 +119,18 @@ class Builder:
 
     def _resolve(self, builds: Sequence[Build]) -> Resolutions:
         card = self.launcher.card() if any(build.cuda for build in builds) else None
-        python = dependencies_of(self.workloads).python
-        return resolve(builds, self.lookup, card=card, python=python)
+        pythons = {build.name: self._wanted_by(build).pythons for build in builds}
+        return resolve(builds, self.lookup, card=card, pythons=pythons)
+
+    def _wanted(self, builds: Sequence[Build], resolved: Resolutions) -> dict[str, Dependencies]:
+        wanted = {b.name: self._wanted_by(b) + own_requirements(self.workloads) for b in builds}
+        is_limited = any(map(needs_transformers_limit, wanted.values()))
+        oldest = self._oldest_torch(resolved) if is_limited else None
+        return {name: with_transformers_limit(each, oldest) for name, each in wanted.items()}
 
     def _wanted_by(self, build: Build) -> Dependencies:
         own = self.dependencies.get(build.name)
-        return dependencies_of(self.workloads) if own is None else own
+        return dependencies_of(self.workloads, build.cuda) if own is None else own
 
     def _oldest_torch(self, resolutions: Resolutions) -> str | None:
         versions = []
@@ -159,45 +181,71 @@ class Builder:
         cuda = resolved.cuda or build.cuda
         if cuda and (card := self.launcher.card()) and (problem := driver_problem(cuda, card)):
             raise problem
+        _require_loadable(build)
+        extras = replace(extras, wanted=looked_up(extras.wanted, self.lookup))
         if source_of(build).installs:
             recipe = recipe_for(resolved, self.lookup.settings)
+            if not self.engine.find(recipe):
+                self._check_packages(resolved, extras.wanted)
             install, is_new = self._install(resolved, recipe, log)
         else:
             recipe, install, is_new = None, self.engine.adopt(build), False
-        extras = replace(extras, wanted=looked_up(extras.wanted, self.lookup))
-        install, trouble = self._with_extras(build, install, extras, log)
         log.forget()
-        probed = probe(self.launcher, build, install, fresh=fresh_probe)
-        if wrong := mismatches(resolved, probed.fingerprint):
-            raise BuildError("; ".join(wrong))
         seconds = None
         if recipe and self._duration_file(recipe).exists():
             seconds = float(self._duration_file(recipe).read_text())
-        note = trouble or unmet_pins_note(extras.wanted, probed.fingerprint.packages)
-        return ReadyBuild(resolved, recipe, install, probed, seconds, is_new, extras.wanted, note)
-
-    def _with_extras(
-        self, build: Build, install: Install, extras: _Extras, log: BuildLog
-    ) -> tuple[Install, str | None]:
-        """Also gives a note, if it has to do without the project's dependencies."""
-        wanted = extras.wanted
-        has_choices = wanted.libraries or any(each.is_the_projects for each in wanted.packages)
-        if has_choices and not source_of(build).installs:
-            found = probe(self.launcher, build, install, fresh=False).fingerprint
-            wanted = for_an_existing_build(wanted, found.packages)
+        has_packages = bool(extras.wanted.packages or build.packages)
+        probed = probe(self.launcher, build, install, fresh=fresh_probe and not has_packages)
+        base = Base.found(probed.fingerprint, self.lookup.platform)
+        bare = ReadyBuild(resolved, recipe, install, probed, base, seconds, is_new, extras.wanted)
+        ready = self._with_extras(bare, extras, log)
         log.forget()
+        if ready.install != install or (fresh_probe and has_packages and install.identity):
+            ready = replace(
+                ready, probed=probe(self.launcher, build, ready.install, fresh=fresh_probe)
+            )
+        if wrong := mismatches(resolved, ready.fingerprint):
+            raise BuildError("; ".join(wrong))
+        result = Base.found(ready.fingerprint, self.lookup.platform)
+        return replace(ready, note=ready.note or unmet_note(extras.wanted, build, result))
+
+    def _check_packages(self, resolved: Resolved, wanted: Dependencies) -> None:
+        base = Base.expected(resolved, self.lookup.platform)
+        if base and resolved.build.frontend == "python":
+            needed = without_the_projects(wanted) if wanted.is_optional else wanted
+            pins_for(needed, resolved.build, base, self.lookup)
+
+    def _with_extras(self, bare: ReadyBuild, extras: _Extras, log: BuildLog) -> ReadyBuild:
+        wanted = extras.wanted
+        if not source_of(bare.build).installs:
+            wanted = for_an_existing_build(wanted, bare.base)
         try:
-            return self._extend(build, install, extras.make_layer(wanted), log), None
-        except BuildError:
-            if not wanted.packages:
-                raise
-            cause = f"cannot install {culprits(wanted, log.text())}"
+            return self._with_packages(bare, wanted, extras, log)
+        except (BuildError, UnreachableError) as error:
             fewer = without_the_projects(wanted)
             if not wanted.is_optional or fewer == wanted:
-                raise BuildError(cause) from None
-        log.say(f"{build.name}: warning: {cause}; see {log.path}")
+                raise
+            cause = error.cause
+        log.say(f"{bare.build.name}: warning: {cause}")
         note = f"it runs without the project's dependencies: {cause}"
-        return self._extend(build, install, extras.make_layer(fewer), log), note
+        return replace(self._with_packages(bare, fewer, extras, log), note=note)
+
+    def _with_packages(
+        self, bare: ReadyBuild, wanted: Dependencies, extras: _Extras, log: BuildLog
+    ) -> ReadyBuild:
+        build, base = bare.build, bare.base
+        pins = pins_for(wanted, build, base, self.lookup) if build.frontend == "python" else []
+        added = [fetched(pin, base.target, self.lookup) for pin in pins if not base.has(pin)]
+        install, layer = bare.install, extras.make_layer(added)
+        if layer and install.identity is None:  # the user may change it after the layer is made
+            layer = replace(layer, key=f"{layer.key} {sorted(bare.fingerprint.packages.items())}")
+        try:
+            install = self.engine.extend(install, layer, log) if layer else install
+        except BuildError:
+            if not added:
+                raise
+            raise BuildError(f"cannot install {culprits(added, log.excerpt(), wanted)}") from None
+        return replace(bare, install=install, pins=tuple(pins), added=tuple(added))
 
     def _install(self, resolved: Resolved, recipe: Recipe, log: BuildLog) -> tuple[Install, bool]:
         """The install, and whether it had to be built."""
@@ -221,16 +269,6 @@ class Builder:
         """A build's time is kept, since `build` and `bench` are often two commands."""
         return cache("durations", f"{self.engine.name}-{recipe.key}")
 
-    def _extend(
-        self, build: Build, install: Install, layer: Layer | None, log: BuildLog
-    ) -> Install:
-        if layer is None:
-            return install
-        if install.identity is None:  # the user may have changed it since the layer was made
-            packages = probe(self.launcher, build, install, fresh=True).fingerprint.packages
-            layer = replace(layer, key=f"{layer.key} {sorted(packages.items())}")
-        return self.engine.extend(install, layer, log)
-
     def _with_toolkit(self, resolved: Resolved) -> Resolved:
         """CUDA comes from packages if NVIDIA's image cannot be pulled, or if it did before."""
         if not (source_of(resolved.build).compiles and resolved.cuda):
@@ -249,6 +287,14 @@ class Builder:
                 if self.engine.find(recipe_for(option, self.lookup.settings)):
                     return option
         return None
+
+
+def _require_loadable(build: Build) -> None:
+    """torch finds its native libraries beside itself, so one on top of it would go unused."""
+    own = companions_among(build.packages)
+    if own and not source_of(build).takes_companions:
+        cause = f"a build from {build.source} would not use {own[0]} from PyPI"
+        raise BuildError(cause, "use source: pip for that")
 
 
 def open_builder(

@@ -1,17 +1,17 @@
 """What the workloads need on top of a build."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from torchmatrix.builder.packages import pip_input
+from torchmatrix.builder.packages import installer_input
 from torchmatrix.model.build import Build, Tree
 from torchmatrix.model.case import Case, Workload
-from torchmatrix.model.dependencies import Dependencies
+from torchmatrix.model.dependencies import Dependencies, Dependency
 from torchmatrix.model.errors import InputError
-from torchmatrix.model.names import digest
 from torchmatrix.model.recipe import Layer, Step
 from torchmatrix.model.releases import transformers_for
+from torchmatrix.project.lines import dependency
 from torchmatrix.sources import source_of
 from torchmatrix.sources.recipe_key import key_of
 from torchmatrix.sources.upstream.lookup import Lookup
@@ -20,59 +20,58 @@ from torchmatrix.system.paths import asset, file_digest
 
 # Some models install from git, and the OpenCV that all of them get links the two libraries.
 _FOR_TORCHBENCH = ("git", "libgl1", "libglib2.0-0")
-_NONE = Dependencies()
 
 
 def layer_for(
-    build: Build,
-    cases: Sequence[Case],
-    torchbench: Tree | None,
-    oldest_torch: str | None = None,
-    wanted: Dependencies = _NONE,
+    build: Build, cases: Sequence[Case], torchbench: Tree | None, pins: Sequence[Dependency]
 ) -> Layer | None:
-    """`oldest_torch` is among the compared builds, which should all get one transformers."""
     if build.frontend == "cpp":
         program = asset("harness/cpp/nets.cpp")
         steps = [Step("A venv.", "overlay.sh"), Step("The C++ nets.", "libtorch.sh")]
         key = key_of(steps, file_digest(program))
         return Layer(key, tuple(steps), compiler=True, files={"nets.cpp": program})
-    workloads = [case.workload for case in cases]
-    requirements = sorted({line for workload in workloads for line in workload.requirements})
-    if oldest_torch and needs_transformers_limit(cases, wanted):
-        requirements = sorted({*requirements, transformers_for(oldest_torch)})
-    models = sorted({w.arguments["model"] for w in workloads if w.torchbench})
+    models = sorted(
+        {case.workload.arguments["model"] for case in cases if case.workload.torchbench}
+    )
     # A build of the user's own is not given a compiler: without one its cells are skipped.
     compiles = build.options.get("mode") == "compile" or any(case.compiles for case in cases)
     compiler = compiles and source_of(build).installs
-    from_files = pip_input(wanted, more=requirements)
-    if not (requirements or models or compiler or from_files):
+    if not (pins or models or compiler):
         return None
-    steps = [Step("The requirements, with torch held fixed.", "overlay.sh", tuple(requirements))]
-    if from_files:
-        steps = [Step("A venv.", "overlay.sh"), Step("The dependencies.", "dependencies.sh")]
+    given = installer_input(pins)
+    steps = [Step("A venv with the packages.", "overlay.sh", ("requirements.txt",) * bool(pins))]
     if models:
         steps.append(Step("TorchBench.", "torchbench.sh", tuple(models)))
     trees = {"torchbench": torchbench} if models and torchbench else {}
-    key = key_of(steps, compiler, [tree.ref for tree in trees.values()])
-    packages = _FOR_TORCHBENCH if models else ()
-    layer = Layer(key, tuple(steps), compiler=compiler, system_packages=packages, trees=trees)
-    if not from_files:
-        return layer
-    return replace(
-        layer,
-        key=digest(key, from_files.key),
-        system_packages=packages or (("git",) if from_files.needs_git else ()),
-        files=from_files.files,
-        trees=trees | from_files.trees,
-        texts=from_files.texts,
+    return Layer(
+        key_of(steps, compiler, [tree.ref for tree in trees.values()], given.key),
+        tuple(steps),
+        compiler=compiler,
+        system_packages=_FOR_TORCHBENCH if models else ("git",) * ("git+" in given.text),
+        files=given.files,
+        trees=trees | given.trees,
+        texts={"requirements.txt": given.text},
     )
 
 
-def needs_transformers_limit(cases: Sequence[Case], wanted: Dependencies) -> bool:
+def own_requirements(workloads: Sequence[Workload]) -> Dependencies:
+    """Those that the workloads list themselves, as against in a file."""
+    lines = [(line, workload.name) for workload in workloads for line in workload.requirements]
+    return Dependencies(tuple(dependency(line, name, Path.cwd()) for line, name in lines))
+
+
+def needs_transformers_limit(wanted: Dependencies) -> bool:
     """Whether transformers is wanted, and nobody has said which."""
-    lines = {line for case in cases for line in case.workload.requirements}
-    lines |= {package.text for package in wanted.packages}
-    return {line for line in lines if re.match(r"transformers(?![\w.-])", line)} == {"transformers"}
+    found = [each for each in wanted.packages if each.name == "transformers"]
+    return bool(found) and not any(each.specifier or each.is_direct for each in found)
+
+
+def with_transformers_limit(wanted: Dependencies, oldest_torch: str | None) -> Dependencies:
+    """`oldest_torch` is among the compared builds, which should all get one transformers."""
+    if not (oldest_torch and needs_transformers_limit(wanted)):
+        return wanted
+    limit = dependency(transformers_for(oldest_torch), "", Path.cwd())
+    return wanted + Dependencies((replace(limit, role="constraint"),))
 
 
 def torchbench_tree(workloads: Sequence[Workload], lookup: Lookup) -> Tree | None:

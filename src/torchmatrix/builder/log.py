@@ -53,7 +53,7 @@ class BuildLog:
 
     def report_failure(self, error: TorchmatrixError | OSError) -> TorchmatrixError:
         """Prints the error with the log's part in it, and gives the two as one error."""
-        excerpt = self._excerpt()
+        excerpt = self.excerpt()
         message = self._clean(f"{error}\n{excerpt}".strip())
         first_line, _, rest = message.partition("\n")
         lines = [f"{self._name}: FAILED: {first_line}"]
@@ -66,16 +66,13 @@ class BuildLog:
             type(error)(message) if isinstance(error, TorchmatrixError) else MachineError(message)
         )
 
-    def text(self) -> str:
-        return "" if self._is_new else self.path.read_text(encoding="utf-8")
-
     def end(self) -> None:
         self._status.show(self._name, None)
 
     def _clean(self, text: str) -> str:
         return scrubbed(self._settings.redact(text))
 
-    def _excerpt(self) -> str:
+    def excerpt(self) -> str:
         """The first compiler error if there was one: a parallel build goes on long after it."""
         self.write("\n" if self._partial else "")
         return "\n".join(self._first_error or self._tail)

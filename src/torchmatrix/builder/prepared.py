@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from torchmatrix.builder.pins import Base
 from torchmatrix.builder.probe import Probed
 from torchmatrix.model.build import Build, Resolved
-from torchmatrix.model.dependencies import Dependencies
+from torchmatrix.model.dependencies import Dependencies, Dependency
 from torchmatrix.model.engine import Install
 from torchmatrix.model.errors import TorchmatrixError
 from torchmatrix.model.protocol import Fingerprint
@@ -19,10 +20,13 @@ class ReadyBuild:
     recipe: Recipe | None
     install: Install
     probed: Probed
+    base: Base  # without the packages on top
     seconds: float | None  # that it took to build, if that was here
     is_new: bool = False
     wanted: Dependencies = field(default_factory=Dependencies)  # on top of it
     note: str | None = None  # where it lacks some of that
+    pins: tuple[Dependency, ...] = ()  # what `wanted` came to, with those that the base has
+    added: tuple[Dependency, ...] = ()  # the others, as the installer got them
 
     @property
     def build(self) -> Build:

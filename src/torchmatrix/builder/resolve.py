@@ -1,6 +1,6 @@
 """Resolves builds to exact versions, together, so that they can share a torch and a Python."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
@@ -24,12 +24,12 @@ def resolve(
     lookup: Lookup,
     *,
     card: Card | None = None,
-    python: str = "",
+    pythons: Mapping[str, Sequence[str]] | None = None,
     offline_ok: bool = False,
 ) -> Resolutions:
     """With `offline_ok`, the release tables stand in for whatever cannot be reached.
 
-    `python` is the project's specifier, which is followed where a build can.
+    `pythons` has the project's specifiers for each build, which are followed where it can.
     """
     results: Resolutions = {}
     offers: dict[str, list[Offer]] = {}
@@ -39,7 +39,8 @@ def resolve(
             continue
         try:
             found = offers_of(build, lookup, offline_ok=offline_ok)
-            found = [offer for offer in found if _suits(offer.python, python)] or found
+            for python in (pythons or {}).get(build.name, ()):
+                found = [offer for offer in found if suits(offer.python, python)] or found
             # If none fits, the checks before the build say so.
             offers[build.name] = offers_for_card(build, found, card) or found
         except TorchmatrixError as error:
@@ -60,7 +61,7 @@ def resolve(
     return {build.name: results[build.name] for build in builds}
 
 
-def _suits(series: str, specifier: str) -> bool:
+def suits(series: str, specifier: str) -> bool:
     """Whether some release of a series such as 3.12 does."""
     try:
         wanted = SpecifierSet(specifier)

@@ -11,7 +11,7 @@ from torchmatrix.model.engine import CERTIFICATES, Log
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.recipe import Layer
 from torchmatrix.model.settings import Settings
-from torchmatrix.project.snapshot import copy_tree
+from torchmatrix.project.files import copy_tree
 from torchmatrix.system.paths import asset
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")

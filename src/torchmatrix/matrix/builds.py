@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -26,8 +27,17 @@ def name_of(build: Build) -> str:
         f"torch{build.torch}" if build.torch != LATEST else None,
         f"py{build.python}" if build.python else None,
         build.frontend if build.frontend != "python" else None,
+        *map(package_label, build.packages),
     ]
     return "-".join(part for part in parts if part)
+
+
+def package_label(requirement: str) -> str:
+    return (
+        re.sub(r"[^\w.<>-]", "", requirement.partition("@")[0])
+        .replace("<", "-lt")
+        .replace(">", "-gt")
+    )
 
 
 def read_builds(top: Fields) -> tuple[Build, ...]:
@@ -58,8 +68,10 @@ def _cross(fields: Fields) -> list[Build]:
         if not SOURCES[source].installs:
             cause = f'"{source}" needs an image or a python, so it goes under "builds"'
             raise fields.nodes["source"].error(cause)
-    if math.prod(map(len, axes.values())) > MAX_BUILDS:
+    packages = fields.get("packages", [])
+    if math.prod(map(len, (*axes.values(), *packages))) > MAX_BUILDS:
         raise fields.node.error(f"this matrix has more than {MAX_BUILDS} builds", "shorten an axis")
+    axes["packages"] = list(dict.fromkeys(itertools.product(*packages)))
     rows = itertools.product(*axes.values())
     return [_build_of(dict(zip(axes, row, strict=True))) for row in rows]
 
@@ -74,8 +86,11 @@ def _without(builds: list[Build], rule: Fields) -> list[Build]:
     if not axes:
         raise rule.node.error("this rule is empty and would exclude every build")
 
+    packages = axes.pop("packages", [])
+
     def is_excluded(build: Build) -> bool:
-        return all(getattr(build, axis) in values for axis, values in axes.items())
+        has_packages = all(set(build.packages) & set(versions) for versions in packages)
+        return has_packages and all(getattr(build, axis) in values for axis, values in axes.items())
 
     return [build for build in builds if not is_excluded(build)]
 
@@ -84,7 +99,7 @@ def _named(name: str, fields: Fields) -> Build:
     source_name = fields.get("source", Build.source)
     source = SOURCES[source_name]
     for key, node in fields.nodes.items():
-        if key not in (*AXES, *RUNTIME_KEYS, *source.keys):
+        if key not in (*AXES, *RUNTIME_KEYS, "packages", *source.keys):
             takers = " or ".join(other for other in SOURCES if key in SOURCES[other].keys)
             raise node.error(f'"{key}" goes with source: {takers}, and this build is {source_name}')
     if not source.installs:  # its python is a program, and not a version

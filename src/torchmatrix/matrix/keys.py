@@ -91,7 +91,11 @@ AXES = {
     ),
     "frontend": choice("What drives the model.", "frontend", ("python", "cpp")),
 }
-_AXIS_LISTS = {axis: several(key) for axis, key in AXES.items()}
+_VERSIONS = named("Versions, by package.", as_node, several(scalar("A version.", as_node)))
+_AXIS_LISTS = {
+    **{axis: several(key) for axis, key in AXES.items()},
+    "packages": converted(_VERSIONS, readers.read_package_axes),
+}
 
 _BUILD_OPTIONS = {name: key for name, key in OPTION_KEYS.items() if name != "device"}
 # Every build takes these. They change how it runs, and never rebuild it.
@@ -107,6 +111,9 @@ _LIBRARY_TREE = converted(mapping("Its code.", TREE_KEYS), readers.read_tree)
 BUILD_KEYS = {
     **AXES,
     **RUNTIME_KEYS,
+    "packages": several(
+        scalar("Packages that go before the project's.", readers.read_package), may_be_empty=True
+    ),
     "libraries": either(
         converted(several(_LIBRARY, may_be_empty=True), lambda names: dict.fromkeys(names, Tree())),
         converted(named("By name, with their code.", _LIBRARY.read, _LIBRARY_TREE), dict),
@@ -200,6 +207,8 @@ TOP_KEYS = {
     ),
     "workloads": several(either(_WORKLOAD_NAME, mapping("With its settings.", WORKLOAD_KEYS))),
     "project": scalar("The project's folder, or none.", readers.read_project, [".", "none"]),
+    "extras": several(scalar("The project's extras to install."), may_be_empty=True),
+    "groups": several(scalar("Its dependency groups to install."), may_be_empty=True),
     "mounts": several(
         scalar("Data to be seen at its own path.", readers.read_mount), may_be_empty=True
     ),

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from torchmatrix.matrix.builds import read_builds
 from torchmatrix.matrix.catalog import SUITES
 from torchmatrix.matrix.document import Node, argument, read_document
@@ -15,6 +17,7 @@ from torchmatrix.matrix.readers import read_mount, read_step, read_steps, read_t
 from torchmatrix.matrix.selection import matching
 from torchmatrix.matrix.workloads import read_workloads, with_sweeps
 from torchmatrix.model.build import Build, Tree
+from torchmatrix.model.dependencies import Parts
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.project.placing import placed
@@ -44,7 +47,7 @@ def load_matrix(path: Path) -> Matrix:
             raise selector.error(unknown("build", selector.text(), (b.name for b in builds)))
     workloads = [each for entry in top.get("workloads", ()) for each in read_workloads(entry)]
     project = top.get("project")
-    return Matrix(
+    matrix = Matrix(
         builds=builds,
         workloads=tuple(placed(each, project) for each in workloads or SUITES["quick"]),
         project=project,
@@ -58,6 +61,18 @@ def load_matrix(path: Path) -> Matrix:
         gate=top.get("gate"),
         settings=read_settings(top),
     )
+    return with_parts(matrix, top.get("extras", ()), top.get("groups", ()))
+
+
+def with_parts(matrix: Matrix, extras: Sequence[str], groups: Sequence[str]) -> Matrix:
+    """Applies --extra and --group. A name may be a list with commas."""
+
+    def names(given: Sequence[str]) -> tuple[str, ...]:
+        return tuple(canonicalize_name(name.strip()) for text in given for name in text.split(","))
+
+    choice = matrix.choice + Parts(names(extras), names(groups))
+    workloads = tuple(replace(each, choice=choice) for each in matrix.workloads)
+    return replace(matrix, choice=choice, workloads=workloads)
 
 
 def with_workloads(matrix: Matrix, names: Sequence[str], sweeps: Sequence[str]) -> Matrix:

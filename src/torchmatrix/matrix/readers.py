@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
 from torchmatrix.matrix.document import Node
 from torchmatrix.matrix.kinds import Fields
 from torchmatrix.model.build import LATEST, Tree
 from torchmatrix.model.options import SWITCH, Option, Value
 from torchmatrix.model.releases import MINIMUM_DRIVER
 from torchmatrix.model.secrets import FromHost, may_be_secret, secrets_in
-from torchmatrix.model.settings import PYTORCH_INDEX, split_credential
+from torchmatrix.model.settings import PYTORCH_INDEX, redact, split_credential
 from torchmatrix.system.credentials import netrc_credential
 from torchmatrix.system.secrets import remember
 
@@ -50,6 +53,25 @@ def read_torch(node: Node) -> str:
             "CUDA is an axis of its own", f'write "torch: {found[1]}" and "cuda: {found[2]}"'
         )
     return found[1]
+
+
+def read_package(node: Node, name: str = "") -> str:
+    """With a `name`, the node has only its version."""
+    text = name + "==" * bool(name and node.text()[:1].isdigit()) + node.text()
+    try:
+        found = Requirement(text)
+    except InvalidRequirement:
+        raise node.error(f'"{redact(text)}" is not a package such as numpy==2.2.6') from None
+    if canonicalize_name(found.name) == "torch":
+        raise node.error("torch is an axis of its own", 'write its version under "torch"')
+    if secrets_in(node.text()) or split_credential((found.url or "").removeprefix("git+"))[1]:
+        raise node.error("a password or token in a URL would be stored in the image")
+    return str(found)
+
+
+def read_package_axes(entries: list[tuple[Node, tuple[Node, ...]]]) -> list[list[str]]:
+    """For each package, its requirements."""
+    return [[read_package(each, name.text()) for each in versions] for name, versions in entries]
 
 
 def read_python(node: Node) -> str:

@@ -52,11 +52,11 @@ def select(matrix: Matrix, selectors: Sequence[str], platform: Platform) -> list
 def chosen_builds(matrix: Matrix, selectors: Sequence[str]) -> list[Build]:
     """The selected builds, each with the domain libraries that the workloads need."""
     needed = {library: Tree() for workload in matrix.workloads for library in workload.libraries}
-    needed |= dict.fromkeys(dependencies_of(matrix.workloads).libraries, Tree())
     builds = []
     for build in select(matrix, selectors, local_platform()):
+        own = dict.fromkeys(dependencies_of(matrix.workloads, build.cuda).libraries, Tree())
         if source_of(build).installs:
-            build = replace(build, libraries=needed | dict(build.libraries))
+            build = replace(build, libraries=needed | own | dict(build.libraries))
         builds.append(build)
     return builds
 

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from torchmatrix.model.case import Workload
 from torchmatrix.model.names import digest
-from torchmatrix.project.snapshot import files_digest, own_files, write_snapshot
+from torchmatrix.project.checkout import Checkout
+from torchmatrix.project.files import files_digest
+from torchmatrix.project.snapshot import own_files, write_snapshot
 from torchmatrix.system.paths import asset
 
 _IGNORED = shutil.ignore_patterns("__pycache__", ".git")
@@ -48,6 +50,16 @@ def write_bundle(
                 )
             codes[workload.name] = files_digest(own_files(workload), workload.folder)
     return Bundle(folder, codes, tuple(filter(None, notes)))
+
+
+def write_earlier_bundle(
+    folder: Path, bundle: Bundle, workloads: Sequence[Workload], checkout: Checkout
+) -> None:
+    """The same, with the user's tracked files as they were at a git ref."""
+    shutil.copytree(bundle.folder, folder, symlinks=True, dirs_exist_ok=True)
+    for root, name in {(each.root, snapshot_of(each)) for each in workloads}:
+        if root and name:
+            checkout.revert(folder / name, root, [each for each in workloads if each.root == root])
 
 
 def _model_digest(model: Path) -> str:

@@ -37,6 +37,8 @@ class Build:
     openmp: str | None = None  # a runtime to preload
     options: Mapping[str, bool | int | float | str] = field(default_factory=dict)  # for every case
     libraries: Mapping[str, Tree] = field(default_factory=dict)
+    packages: tuple[str, ...] = ()  # requirements, which go before the project's
+    code: str | None = None  # the commit whose code it runs; None: the working tree's
     base_image: str | None = None
     system_packages: tuple[str, ...] = ()
     wheel: str | None = None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchmatrix.model.build import Tree
+from torchmatrix.model.dependencies import Parts
 from torchmatrix.model.options import Value
 from torchmatrix.model.secrets import shown_param
 
@@ -23,6 +24,7 @@ class Workload:
     named_from: Path | None = None  # the matrix file's folder, or the shell's
     project: Path | None = None
     needs_project: bool = False  # if not, it may run without the project's dependencies
+    choice: Parts = field(default_factory=Parts)  # of the project's extras and groups
     root: Path | None = None  # the folder that workers get a copy of
     start: Path | None = None  # the one within it that they start in
     beside: Path | None = None  # another, whose entries they find where `start` lacks the name

@@ -1,52 +1,162 @@
 """The packages that a project or a workload needs beside torch."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from torchmatrix.model.build import Tree
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from torchmatrix.model.build import Platform, Tree
+
+PYPI = "https://pypi.org/simple"
+_WITH_TORCH = re.compile(
+    r"torch(vision|audio|text)?|(pytorch-|torch)?triton(-rocm|-xpu)?|pytorch-(cuda|mutex)|cpuonly"
+    r"|nvidia-(cublas|cuda-(cupti|nvrtc|runtime)|cudnn|cufft|cufile|curand|cusolver|cusparse(lt)?"
+    r"|nccl|nvjitlink|nvshmem|nvtx)(-cu\d+)?|cuda-(toolkit|bindings|pathfinder|version)"
+    r"|cudatoolkit|intel-(openmp|extension-for-pytorch)|mkl(-\w+)?"
+)
+
+
+def comes_with_torch(name: str) -> bool:
+    """True for torch itself too. Each build has its own of these."""
+    return bool(_WITH_TORCH.fullmatch(name))
+
+
+def companions_among(requirements: Iterable[str]) -> tuple[str, ...]:
+    return tuple(
+        x for x in requirements if comes_with_torch(canonicalize_name(Requirement(x).name))
+    )
+
+
+@dataclass(frozen=True)
+class Index:
+    url: str
+    is_flat: bool = False  # one page or folder of files, as for pip's --find-links
+    replaces_pypi: bool = False
+
+
+NO_INDEX = Index("", replaces_pypi=True)
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Which optional parts of a project to install."""
+
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.extras or self.groups)
+
+    def __add__(self, other: "Parts") -> "Parts":
+        return Parts(self.extras + other.extras, self.groups + other.groups)
+
+    def __str__(self) -> str:
+        parts = [f'the extra "{name}"' for name in self.extras]
+        return " and ".join([*parts, *(f'the group "{name}"' for name in self.groups)])
+
+
+@dataclass(frozen=True)
+class Target:
+    """The interpreter that packages are selected for."""
+
+    python: str  # such as 3.12, or 3.12.4 once it is installed
+    platform: Platform
+
+    @property
+    def series(self) -> str:
+        return ".".join(self.python.split(".")[:2])
+
+    def takes(self, marker: str, extra: str = "") -> bool:
+        if not marker:
+            return True
+        # A build that is not yet installed will get the newest release of its series.
+        full = f"{self.python}.99" if self.python == self.series else self.python
+        system, machine = self.platform.system, self.platform.machine
+        environment = {
+            "extra": extra,
+            "implementation_name": "cpython",
+            "implementation_version": full,
+            "os_name": "posix",
+            "platform_machine": "arm64" if (system, machine) == ("darwin", "aarch64") else machine,
+            "platform_python_implementation": "CPython",
+            "platform_system": system.capitalize(),
+            "python_full_version": full,
+            "python_version": self.series,
+            "sys_platform": system,
+        }
+        return Marker(marker).evaluate(environment)
 
 
 @dataclass(frozen=True)
 class Dependency:
+    """A requirement, or an entry of a lock. A pin is one that needs no more resolving."""
+
     name: str  # normalised; empty for a bare path or URL
-    text: str  # as pip takes it. With a `path` or `tree`, only its extras and marker.
-    origin: str  # file:line
+    specifier: str = ""
+    origin: str = field(default="", compare=False)  # file:line
+    role: Literal["requirement", "pin", "constraint", "override"] = "requirement"
+    extras: tuple[str, ...] = ()
+    marker: str = ""
+    index: Index | None = None  # the only one that it may come from
+    files: tuple[str, ...] = ()  # the URLs of its wheels and its source archive there
+    hashes: tuple[str, ...] = ()  # such as sha256:…; the file that is installed must have one
+    url: str = ""  # an archive or a public repository, in place of an index
     path: Path | None = None  # a folder or an archive on this host
     is_editable: bool = False
     tree: Tree | None = None  # a repository that only this host can reach
     subdirectory: str = ""  # of that tree
-    is_constraint: bool = False  # it pins a version, and asks for nothing
     is_conda: bool = False  # so it may be no Python package
     is_the_projects: bool = False  # as against one that a workload lists
+
+    @property
+    def version(self) -> str:
+        """Empty unless it names exactly one."""
+        found = re.fullmatch(r"===?([^,*]+)", self.specifier)
+        return found[1] if found else ""
+
+    @property
+    def is_direct(self) -> bool:
+        return bool(self.url or self.path or self.tree)
+
+    @property
+    def is_wanted(self) -> bool:
+        """The other roles only limit what these bring in."""
+        return self.role in ("requirement", "pin")
+
+    @property
+    def text(self) -> str:
+        """As a requirement on an index, without its marker."""
+        return self.name + (f"[{','.join(self.extras)}]" if self.extras else "") + self.specifier
 
 
 @dataclass(frozen=True)
 class Dependencies:
-    """Empty fields are those that the files do not speak of."""
+    """For every platform and Python. Empty fields are those that the files do not speak of."""
 
     packages: tuple[Dependency, ...] = ()
-    options: tuple[str, ...] = ()  # lines for pip, such as an index
-    files: tuple[str, ...] = ()  # the names of those that were read
-    python: str = ""  # a version specifier
-    torch: str = ""  # the version that they pin
+    with_torch: tuple[Dependency, ...] = ()  # torch and its companions, which the build replaces
+    indexes: tuple[Index, ...] = ()  # that any package may come from; the first that has it wins
+    prereleases: bool = False
+    files: tuple[Path, ...] = ()  # those that were read
+    pythons: tuple[str, ...] = ()  # version specifiers, the binding ones first
     libraries: tuple[str, ...] = ()  # domain libraries, which come with the build
     importable: tuple[Path, ...] = ()  # the user's own packages, which are run in place
-    let_go: tuple[str, ...] = ()  # the pins of torch and its companions
+    own: tuple[str, ...] = ()  # their names, which no index may serve
     not_python: tuple[str, ...] = ()  # conda's packages that are left out
     notes: tuple[str, ...] = ()  # of whatever else is not installed as they ask
     # Nobody asked for the project's: a workload that ran without them must still run.
     is_optional: bool = False
 
-    @property
-    def asked_for(self) -> list[Dependency]:
-        """Each once: pip refuses two copies of one folder, which two files may both name."""
-        found: dict[object, Dependency] = {}
-        for package in self.packages:
-            if not package.is_constraint:
-                place = package.path, package.tree, package.subdirectory
-                found.setdefault((place, package.text), package)
-        return list(found.values())
+    def on(self, target: Target) -> list[Dependency]:
+        return [each for each in self.packages if target.takes(each.marker)]
+
+    def with_torch_on(self, target: Target) -> list[Dependency]:
+        return [each for each in self.with_torch if target.takes(each.marker)]
 
     def __add__(self, other: "Dependencies") -> "Dependencies":
         joined: dict[str, Any] = {}

@@ -7,6 +7,7 @@ from typing import Literal
 
 from torchmatrix.model.build import Build
 from torchmatrix.model.case import Workload
+from torchmatrix.model.dependencies import Parts
 from torchmatrix.model.run import Gate
 from torchmatrix.model.settings import Settings
 
@@ -22,6 +23,7 @@ class Matrix:
     allocator: str | None = None  # None: as shipped, or as in the run that is resumed
     memory: float | None = None  # that the workers may use together
     project: Path | Literal["none"] | None = None  # None: each workload's nearest
+    choice: Parts = field(default_factory=Parts)  # of its extras and groups
     mounts: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
     gate: Gate | None = None

@@ -17,7 +17,6 @@ class Step:
 _CALLS = {
     "compile.sh": ("configured.py", "jobs.py", "runtime.py", "wheels.sh"),
     "compiled.sh": ("conda.py", "wheels.sh"),
-    "dependencies.sh": ("yielding.py",),
     "overlay.sh": ("parent.py",),
     "preload.sh": ("conda.py",),
     "torchbench.sh": ("torchbench.py",),

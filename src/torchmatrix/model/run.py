@@ -60,6 +60,7 @@ class BuildRecord:
     recipe: str | None = None
     build_seconds: float | None = None
     size: int | None = None
+    code: str | None = None  # the commit whose code it ran, if not the working tree's
 
     @property
     def gpu_problem(self) -> str | None:
@@ -393,6 +394,11 @@ class Upgrade:
     old_torch: str
     new_torch: str
     base: str | None = None  # the git ref that the old side is from
+    to: tuple[str, ...] = ()  # as --to was given
+    lock_only: bool = False
+    changed: tuple[str, ...] = ()  # the packages beside torch that are asked for in another way
+    files: tuple[str, ...] = ()  # those of the code that differ
+    unseen: tuple[str, ...] = ()  # changes that the two sides do not reflect
 
 
 @dataclass(frozen=True)

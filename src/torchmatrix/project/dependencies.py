@@ -1,139 +1,233 @@
-"""The packages that workloads need, with every pin kept but those of torch and its companions."""
+"""The packages that workloads need, apart from torch and its companions, which a build brings."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatch
-from functools import cache
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from torchmatrix.model.case import Workload
-from torchmatrix.model.dependencies import Dependencies, Dependency
-from torchmatrix.model.errors import InputError
+from torchmatrix.model.dependencies import Dependencies, Dependency, Parts, comes_with_torch
+from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.releases import LIBRARY_REPOS
 from torchmatrix.project.code import reach_of
-from torchmatrix.project.lines import shown
-from torchmatrix.project.locks import read_poetry_lock, read_pylock, read_uv_lock
-from torchmatrix.project.manifests import read_environment, read_pyproject
+from torchmatrix.project.conda import pixi_tables, read_environment, read_pixi
+from torchmatrix.project.lines import at, is_of_pytorch, read_toml, shown
+from torchmatrix.project.locks import read_pdm_lock, read_poetry_lock, read_pylock, read_uv_lock
+from torchmatrix.project.pyproject import Pyproject, workspace_of
 from torchmatrix.project.requirements import read_requirements
 
-Reader = Callable[[Path, Path], Dependencies]
-# A project's are in the first of these that lists any.
-_READERS: dict[str, Reader] = {
-    "uv.lock": read_uv_lock,
-    "poetry.lock": read_poetry_lock,
-    "pylock.toml": read_pylock,
-    "requirements.txt": read_requirements,
-    "pyproject.toml": read_pyproject,
-    "environment.yml": read_environment,
-    "environment.yaml": read_environment,
-}
-_WITH_TORCH = re.compile(
-    r"torch(vision|audio|text)?|(pytorch-|torch)?triton(-\w+)?|pytorch-(cuda|mutex)|cpuonly"
-    r"|nvidia-(cu|nccl|nvjitlink|nvtx|nvshmem)[\w-]*|cuda-(toolkit|bindings|pathfinder|version)"
-    r"|cudatoolkit|intel-(openmp|extension-for-pytorch)|mkl(-\w+)?"
+Reader = Callable[[Path, Path, Parts], Dependencies]  # of a file, in a project
+
+
+def _read_listed(path: Path, project: Path, _choice: Parts) -> Dependencies:
+    return read_requirements(path, project)
+
+
+def _read_declared(path: Path, _project: Path, choice: Parts) -> Dependencies:
+    return Pyproject(path.parent).read(choice)
+
+
+def _read_if_static(path: Path, project: Path, choice: Parts) -> Dependencies:
+    is_static = Pyproject(path.parent).is_static
+    return _read_declared(path, project, choice) if is_static else Dependencies()
+
+
+# A project's are in the first of these that lists any. Running a build backend comes last.
+_READERS: tuple[tuple[str, Reader], ...] = (
+    ("uv.lock", read_uv_lock),
+    ("poetry.lock", read_poetry_lock),
+    ("pdm.lock", read_pdm_lock),
+    ("pylock.toml", read_pylock),
+    ("pixi.toml", read_pixi),
+    ("pyproject.toml", read_pixi),
+    ("requirements.txt", _read_listed),
+    ("pyproject.toml", _read_if_static),
+    ("environment.yml", read_environment),
+    ("environment.yaml", read_environment),
+    ("setup.py", _read_declared),
+    ("setup.cfg", _read_declared),
+    ("pyproject.toml", _read_declared),
 )
-_TORCH_INDEX = re.compile(r"pytorch\.org|/whl/(cpu|cu\d+|rocm|xpu|nightly|torch_)")
+_WITHOUT_CHOICES = (_read_listed, read_environment)
+_CONDA_BUILD = re.compile(r"_\d{13}(/|$)")  # its folders end with the time in milliseconds
+_read_before: dict[object, Dependencies] = {}
 
 
-def dependencies_of(workloads: Sequence[Workload]) -> Dependencies:
-    return sum(map(_of_workload, workloads), Dependencies())
+def dependencies_of(workloads: Sequence[Workload], cuda: str | None = None) -> Dependencies:
+    """`cuda` is the build's, for a project that has an extra for each kind of torch."""
+    return sum((_of_workload(workload, cuda) for workload in workloads), Dependencies())
 
 
-def _of_workload(workload: Workload) -> Dependencies:
+def _of_workload(workload: Workload, cuda: str | None) -> Dependencies:
     found = Dependencies()
     for path in workload.requirement_files:
-        reader = _READERS.get("pylock.toml" if fnmatch(path.name, "pylock.*.toml") else path.name)
-        reader = reader or (read_environment if ".y" in path.suffix else read_requirements)
-        found += _sorted_out(_read(reader, path, path.parent), workload.root)
+        found += _sorted_out(read_file(path, path.parent), workload.root)
     if workload.project is None:
         return found
     try:
-        own = project_dependencies(workload.project)
+        own = _of_project(workload.project, workload.choice, cuda)
     except InputError as error:
-        if workload.needs_project:
+        if workload.needs_project or workload.choice:
             raise
         return found + Dependencies(notes=(f"The project's dependencies were left out: {error}.",))
-    if not workload.needs_project:
+    if not (workload.needs_project or workload.choice):
         # A domain library changes the build itself, and which versions it can have.
         used = tuple(name for name in own.libraries if name in reach_of(workload).modules)
         own = replace(own, libraries=used, is_optional=True)
     return found + own
 
 
-def project_dependencies(project: Path) -> Dependencies:
-    files = {name: project / name for name in _READERS}
-    files["uv.lock"] = _workspace_of(project) / "uv.lock"
-    for name, path in files.items():
-        if path.is_file() and (found := _read(_READERS[name], path, project)).packages:
-            found = _sorted_out(found, project)
+def read_file(path: Path, project: Path) -> Dependencies:
+    """By its name, and as it stands."""
+    name = "pylock.toml" if fnmatch(path.name, "pylock.*.toml") else path.name
+    reader = dict(_READERS).get(name) or (read_environment if ".y" in path.suffix else _read_listed)
+    return _read(reader, path, project, Parts())
+
+
+def _of_project(project: Path, choice: Parts, cuda: str | None) -> Dependencies:
+    for name, reader in _READERS:
+        path = (workspace_of(project) if name == "uv.lock" else project) / name
+        if not path.is_file() or (choice and reader in _WITHOUT_CHOICES):
+            continue
+        parts = _parts(reader, path, project)
+        if parts is not None and reader is not read_uv_lock:  # uv knows those of a setup.py too
+            _require_known(choice, parts, path)
+        found = _read(reader, path, project, choice)
+        fitting = _with_fitting_torch(parts or {}, cuda)
+        if fitting and not _has_own_torch(project, parts or {}, choice):
+            note = f"torch is optional in {shown(path)}, so {fitting} was installed with it."
+            found = _read(reader, path, project, choice + fitting) + Dependencies(notes=(note,))
+        if any(each.is_wanted for each in found.packages):
+            found = _sorted_out(found, project) + _own_python(project)
             packages = tuple(replace(each, is_the_projects=True) for each in found.packages)
             return replace(found, packages=packages)
-    return Dependencies()
+    if choice:
+        raise InputError(f"the project has no file that could have {choice}")
+    return _own_python(project)
 
 
-def _workspace_of(project: Path) -> Path:
-    for folder in project.parents if (project / "pyproject.toml").is_file() else ():
-        manifest = folder / "pyproject.toml"
-        if manifest.is_file() and b"[tool.uv.workspace]" in manifest.read_bytes():
-            return project if (project / "uv.lock").exists() else folder
-    return project
+def optional_parts(project: Path) -> list[Parts]:
+    """Its extras and groups, but for those that only choose a kind of torch."""
+    with _as_written(project / "pyproject.toml"):
+        parts = Pyproject(project).parts()
+    return [part for part, texts in parts.items() if part and not _names_torch(texts)]
 
 
-def _read(reader: Reader, path: Path, project: Path) -> Dependencies:
-    return _read_once(reader, path, project, path.read_bytes())
+def _parts(reader: Reader, path: Path, project: Path) -> dict[Parts, list[str]] | None:
+    """The extras and groups to choose from. None if this file does not decide that."""
+    with _as_written(path):
+        if reader is read_pixi:
+            top = pixi_tables(path)
+            names = ("default", *at(top, "environments"))
+            return {Parts(groups=(canonicalize_name(x),)): [] for x in names} if top else None
+        if reader is read_pylock:
+            content = read_toml(path)
+            parts: dict[Parts, list[str]] = {Parts((x,)): [] for x in content.get("extras", ())}
+            parts |= {Parts((), (name,)): [] for name in content.get("dependency-groups", ())}
+            declared = Pyproject(project).parts(may_build=False)
+            return {part: declared.get(part, []) for part in (Parts(), *parts)}
+        manifest = Pyproject(project)
+        if reader in _WITHOUT_CHOICES or (reader is _read_if_static and not manifest.is_static):
+            return None
+        return manifest.parts(may_build=reader is _read_declared)
 
 
-@cache
-def _read_once(reader: Reader, path: Path, project: Path, _content: bytes) -> Dependencies:
+def _require_known(choice: Parts, parts: dict[Parts, list[str]], path: Path) -> None:
+    known = sum(parts, Parts())
+    for kind, asked, names in (
+        ("extra", choice.extras, known.extras),
+        ("group", choice.groups, known.groups),
+    ):
+        if lacking := [name for name in asked if name not in names]:
+            raise InputError(f"{shown(path)}: {unknown(kind, lacking[0], names)}")
+
+
+def _names_torch(texts: list[str]) -> bool:
+    return any(re.match(r"\s*torch(?![\w.-])", text, re.I) for text in texts)
+
+
+def _has_own_torch(project: Path, parts: dict[Parts, list[str]], choice: Parts) -> bool:
+    chosen = choice + Pyproject(project).default_groups()
+    taken = [Parts(), *(Parts((x,)) for x in chosen.extras)]
+    taken += [Parts((), (name,)) for name in chosen.groups]
+    return any(_names_torch(parts.get(part, [])) for part in taken)
+
+
+def _with_fitting_torch(parts: dict[Parts, list[str]], cuda: str | None) -> Parts | None:
+    """By its name, such as cpu or cu124."""
+
+    def merit(part: Parts) -> tuple[object, ...]:
+        name = "".join((*part.extras, *part.groups))
+        is_for_cuda = bool(re.search(r"cu\d|cuda|gpu", name))
+        is_foreign = bool(re.search(r"rocm|xpu|mps|amd", name))
+        digits = "".join(re.findall(r"\d", name))
+        fit = ("cpu" in name, not is_for_cuda)
+        if cuda:
+            fit = (is_for_cuda and digits.startswith(cuda.replace(".", "")), is_for_cuda)
+        return not is_foreign, fit, "torch" in name, -len(parts[part]), name
+
+    return max((p for p in parts if p and _names_torch(parts[p])), key=merit, default=None)
+
+
+def _own_python(project: Path) -> Dependencies:
+    path = workspace_of(project) / ".python-version"
+    found = re.search(rb"3\.\d+", path.read_bytes()) if path.is_file() else None
+    return Dependencies(pythons=(f"=={found[0].decode()}.*",)) if found else Dependencies()
+
+
+@contextmanager
+def _as_written(path: Path) -> Iterator[None]:
     try:
-        return reader(path, project)
-    except (KeyError, TypeError, AttributeError) as error:
+        yield
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
         cause = f"{shown(path)}: an entry is not as its tool writes it ({error!r})"
         raise InputError(cause, "write the file again with that tool") from None
 
 
-def _sorted_out(found: Dependencies, root: Path | None) -> Dependencies:
+def _read(reader: Reader, path: Path, project: Path, choice: Parts) -> Dependencies:
+    """Once, unless the file has changed."""
+    key = reader, path, project, choice, path.read_bytes()
+    if key not in _read_before:
+        with _as_written(path):
+            _read_before[key] = reader(path, project, choice)
+    return _read_before[key]
+
+
+def _sorted_out(
+    found: Dependencies, root: Path | None, above: tuple[Path, ...] = ()
+) -> Dependencies:
     """`root` is the folder that workers get a copy of."""
-    indexes = [line for line in found.options if _TORCH_INDEX.search(line)]
-    options = tuple(line for line in found.options if line not in indexes)
-    result = replace(found, packages=(), options=options)
+    indexes = tuple(index for index in found.indexes if not is_of_pytorch(index))
+    of_torch = [each for each in found.packages if comes_with_torch(each.name)]
+    libraries = [each.name for each in of_torch if each.name in LIBRARY_REPOS and each.is_wanted]
+    plain, placed = [], Dependencies()
     for package in found.packages:
-        result += _placed(package, root, has_lock=any("lock" in name for name in found.files))
-    return result
+        if package.path and package not in of_torch:
+            placed += _placed(package, package.path, root, above)
+        elif not comes_with_torch(package.name):
+            plain.append(package)
+    found = replace(found, packages=tuple(plain), indexes=indexes, with_torch=tuple(of_torch))
+    return found + Dependencies(libraries=tuple(libraries)) + placed
 
 
-def _placed(package: Dependency, root: Path | None, *, has_lock: bool) -> Dependencies:
-    if _WITH_TORCH.fullmatch(package.name):
-        return _of_torch(package)
-    path = package.path
-    if path is None:
-        return Dependencies((package,))
-    if not path.exists() and package.name:  # `pip freeze` names the folder that conda built it in
-        anywhere = replace(package, text=package.name + package.text, path=None)
-        note = f"{package.origin}: that path is not here, so {package.name} comes from the index."
-        return Dependencies((anywhere,), notes=(note,))
+def _placed(
+    package: Dependency, path: Path, root: Path | None, above: tuple[Path, ...]
+) -> Dependencies:
     if not path.exists():
+        if package.name and _CONDA_BUILD.search(str(path)):  # as `pip freeze` lists conda's
+            note = f"{package.origin}: that path is conda's, so {package.name} comes from PyPI."
+            return Dependencies((replace(package, path=None),), notes=(note,))
         raise InputError(f"{package.origin}: {shown(path)} does not exist")
     if not (root and (path == root or (package.is_editable and path.is_relative_to(root)))):
         return Dependencies((package,))
-    in_place = Dependencies(importable=(path,))
-    if has_lock or not (path / "pyproject.toml").is_file():
+    with _as_written(path / "pyproject.toml"):
+        in_place = Dependencies(importable=(path,), own=(package.name or Pyproject(path).name,))
+    if package.role != "requirement" or path in above:  # a lock has its dependencies too
         return in_place
-    extras = tuple(re.findall(r"[\w.-]+", package.text.partition(";")[0]))
-    return in_place + _sorted_out(read_pyproject(path / "pyproject.toml", path, extras), None)
-
-
-def _of_torch(package: Dependency) -> Dependencies:
-    """The build decides these."""
-    is_plain = not (package.path or package.tree or "://" in package.text)
-    specifier = str(Requirement(package.text).specifier) if is_plain else ""
-    pinned = re.fullmatch(r"===?(\d+\.\d+(\.\d+)?)(\.\*|\+[\w.]+)?", specifier)
-    is_library = package.name in LIBRARY_REPOS and not package.is_constraint
-    return Dependencies(
-        torch=pinned[1] if pinned and package.name == "torch" else "",
-        libraries=(package.name,) if is_library else (),
-        let_go=(package.name + specifier,) if specifier or not is_plain else (),
-    )
+    with _as_written(path / "pyproject.toml"):
+        own = Pyproject(path).read(Parts(package.extras), with_groups=False)
+    return in_place + _sorted_out(replace(own, pythons=()), root, (*above, path))

@@ -1,12 +1,17 @@
 """The files of a folder that are the user's own, and how many of them can go to the workers."""
 
 import os
-from collections.abc import Collection, Iterator
+import shutil
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchmatrix.system.paths import cache
+from torchmatrix.model.errors import InputError
+from torchmatrix.model.names import digest
+from torchmatrix.project.lines import shown
+from torchmatrix.system.paths import cache, file_digest
 
+_DIGESTED_BYTES = 16 << 20
 _NO_PART = (".git", ".hg", "__pycache__", "node_modules")
 # A folder that holds one of these is an environment, a tool's cache, or a result of ours.
 _MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".torchmatrix-export", "rounds/0001.json")
@@ -62,7 +67,7 @@ def size_of(path: Path, room: Size) -> Size:
 
 
 @dataclass
-class Choice:
+class Selection:
     taken: list[Path] = field(default_factory=list)
     left_out: list[Path] = field(default_factory=list)
     size: Size = Size()
@@ -82,3 +87,30 @@ class Choice:
                 self.add_from(path, apart)
             else:
                 self.left_out.append(path)
+
+
+def copy_tree(source: Path, target: Path) -> None:
+    """With its empty folders, and with links followed."""
+    try:
+        if target.is_symlink():  # a mount
+            return
+        if source.is_dir():
+            target.mkdir(parents=True, exist_ok=True)
+            for entry in entries_of(source):
+                copy_tree(entry, target / entry.name)
+        elif not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, target)
+    except OSError as error:
+        raise InputError(f"cannot copy the workload's file {shown(source)}: {error}") from None
+
+
+def files_digest(paths: Sequence[Path], folder: Path) -> str:
+    """Changes when the files do. A large one is known by its size."""
+    files = sorted({file for path in paths for file in files_in(path)})
+    sizes = [file.stat().st_size for file in files]
+    contents = {
+        os.path.relpath(file, folder): size > _DIGESTED_BYTES or file_digest(file)
+        for file, size in zip(files, sizes, strict=True)
+    }
+    return digest(contents, sizes)

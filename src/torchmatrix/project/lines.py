@@ -3,16 +3,18 @@
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from torchmatrix.model.build import Tree
-from torchmatrix.model.dependencies import Dependency
+from torchmatrix.model.dependencies import Dependency, Index, Parts
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.settings import redact
 
@@ -22,12 +24,14 @@ else:
     import tomli as tomllib
 
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip", ".tar.bz2")
+_QUOTED = r"""["']([^"']*)["']"""
 _PASSWORD = re.compile(r"https?://[^/\s]*@|://[^/\s:@]*:(?!\d+/)\S*@")
+parse_toml = tomllib.loads
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return parse_toml(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{shown(path)}: not valid TOML: {error}") from None
 
@@ -53,45 +57,111 @@ def refuse_password(text: str, origin: str) -> None:
     if _PASSWORD.search(text):
         raise InputError(
             f"{origin}: a password or token in a URL would be stored in the image",
-            "use git+ssh for a repository, or mirrors.pypi in the matrix file for an index",
+            "use git+ssh for a repository, or ~/.netrc for an index",
         )
+
+
+def origin_in_lock(lock: Path) -> Callable[[str], str]:
+    """By a package's name. A lock is long, so it is read once."""
+    lines = lock.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    numbers: dict[str, int] = {}
+    for number, line in enumerate(lines, 1):
+        if found := re.match(r'name = "(.+)"', line):
+            numbers.setdefault(canonicalize_name(found[1]), number)
+    place = shown(lock)
+    return lambda name: f"{place}:{numbers[name]}" if name in numbers else place
+
+
+def at(table: Any, *keys: str) -> dict[str, Any]:
+    """The table under these keys, or an empty one."""
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table if isinstance(table, dict) else {}
+
+
+def index_at(place: str, origin: str, folder: Path, **kind: bool) -> Index:
+    refuse_password(place, origin)
+    return Index(place if "://" in place else absolute(folder / place).as_uri(), **kind)
+
+
+def is_of_pytorch(index: Index) -> bool:
+    """Or laid out as a mirror of it. The build brings what such an index is named for."""
+    return bool(
+        re.search(
+            r"/whl/((nightly|test)/)?(cpu|cu\d+|rocm[\d.]+|xpu|torch_\w+\.html)/?$", index.url
+        )
+    )
 
 
 def dependency(text: str, origin: str, folder: Path) -> Dependency:
     """`text` is a requirement, a URL, or a path from `folder`."""
     refuse_password(text, origin)
     place, _, marker = (part.strip() for part in text.partition(";"))
-    marker = f" ; {marker}" if marker else ""
-    if re.match(r"[a-z+]+://|file:", place):
-        egg = parse_qs(urlsplit(place).fragment).get("egg", [""])[0].partition("[")[0]
-        return _at(Dependency(canonicalize_name(egg), text, origin), place, marker, folder)
-    path, bracket, extras = place.partition("[")
-    if "@" not in place and (path.startswith(".") or "/" in path or path.endswith(_ARCHIVES)):
-        return Dependency("", bracket + extras + marker, origin, path=_absolute(folder / path))
+    path, _, extras = place.partition("[")
     try:
+        if re.match(r"[a-z+]+://|file:", place):
+            egg = parse_qs(urlsplit(place).fragment).get("egg", [""])[0].partition("[")[0]
+            found = Dependency(canonicalize_name(egg), origin=origin, marker=_checked(marker))
+            return from_url(found, place, folder)
+        if "@" not in place and (path.startswith(".") or "/" in path or path.endswith(_ARCHIVES)):
+            names = tuple(re.findall(r"[\w.-]+", extras))
+            found = Dependency("", origin=origin, extras=names, marker=_checked(marker))
+            return replace(found, path=absolute(folder / path.strip()))
         parsed = Requirement(text)
-    except InvalidRequirement as error:
+    except (InvalidRequirement, InvalidMarker) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f'{origin}: "{redact(text)}" is not a requirement ({cause})') from None
-    found = Dependency(canonicalize_name(parsed.name), str(parsed), origin)
-    if not parsed.url:
-        return found
-    extras = f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else ""
-    return _at(found, parsed.url, extras + (f" ; {parsed.marker}" if parsed.marker else ""), folder)
+    found = Dependency(
+        canonicalize_name(parsed.name),
+        str(parsed.specifier),
+        origin,
+        extras=tuple(sorted(parsed.extras)),
+        marker=str(parsed.marker or ""),
+    )
+    return from_url(found, parsed.url, folder) if parsed.url else found
 
 
-def _at(found: Dependency, url: str, suffix: str, folder: Path) -> Dependency:
-    """pip fetches it, unless that needs this host's files or ssh keys."""
+def _checked(marker: str) -> str:
+    return marker and str(Marker(marker))
+
+
+def from_url(found: Dependency, url: str, folder: Path) -> Dependency:
+    """The installer fetches it, unless that needs this host's files or ssh keys."""
+    refuse_password(url, found.origin)
     parts = urlsplit(url)
     if parts.scheme in ("file", ""):
-        return replace(found, text=suffix, path=_absolute(folder / unquote(parts.path)))
+        return replace(found, path=absolute(folder / unquote(parts.path)))
     if parts.scheme not in ("git+ssh", "git+file"):
-        return found
+        return replace(found, url=url)
     path, _, ref = parts.path.partition("@")
     repo = unquote(path) if parts.scheme == "git+file" else f"ssh://{parts.netloc}{path}"
     subdirectory = parse_qs(parts.fragment).get("subdirectory", [""])[0]
-    return replace(found, text=suffix, tree=Tree(repo, ref or None), subdirectory=subdirectory)
+    return replace(found, tree=Tree(repo, ref or None), subdirectory=subdirectory)
 
 
-def _absolute(path: Path) -> Path:
+def git_url(repo: str, ref: str | None, subdirectory: str | None) -> str:
+    url = repo.removeprefix("git+") if "://" in repo else f"ssh://{repo.replace(':', '/', 1)}"
+    return (
+        f"git+{url}" + f"@{ref}" * bool(ref) + f"#subdirectory={subdirectory}" * bool(subdirectory)
+    )
+
+
+def for_choice(marker: str, choice: Parts) -> str:
+    """With its tests of extras and groups decided, since only the platform is known later."""
+
+    def decided(holds: bool) -> str:
+        return 'os_name != ""' if holds else 'os_name == ""'
+
+    def of_extra(found: re.Match[str]) -> str:
+        return decided((canonicalize_name(found[2]) in choice.extras) == (found[1] == "=="))
+
+    def of_set(found: re.Match[str]) -> str:
+        chosen = choice.extras if found[3] == "extras" else choice.groups
+        return decided((canonicalize_name(found[1]) in chosen) != bool(found[2]))
+
+    marker = re.sub(rf"\bextra *(==|!=) *{_QUOTED}", of_extra, marker)
+    return _checked(re.sub(rf"{_QUOTED} *(not )?in (extras|dependency_groups)", of_set, marker))
+
+
+def absolute(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))

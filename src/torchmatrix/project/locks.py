@@ -1,121 +1,193 @@
-"""Lock files: uv.lock, poetry.lock and pylock.toml."""
+"""Lock files. In each, its tool has written down which group and platform needs which package."""
 
-import re
 import subprocess
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torchmatrix.model.dependencies import Dependencies, Dependency
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from torchmatrix.model.dependencies import PYPI, Dependencies, Dependency, Index, Parts
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.settings import redact
-from torchmatrix.project.lines import dependency, name_pattern, origin_of, read_toml, shown
-from torchmatrix.project.manifests import index_options, read_pyproject
-from torchmatrix.project.requirements import read_requirements
-from torchmatrix.system.scratch import scratch
+from torchmatrix.project.lines import (
+    absolute,
+    at,
+    dependency,
+    for_choice,
+    from_url,
+    git_url,
+    index_at,
+    origin_in_lock,
+    read_toml,
+    shown,
+)
+from torchmatrix.project.pyproject import Pyproject
 
-# Without the network, and whether or not the lock is up to date. The default groups are included.
-_EXPORT = ("export", "--frozen", "--offline", "--no-hashes", "--no-annotate", "--no-header")
+# Without the network, and whether or not the lock is up to date. For pylock's format uv would
+# download every file that has no hash.
+_EXPORT = "export --frozen --offline --no-cache --no-python-downloads --no-hashes --no-annotate"
 
 
-def read_uv_lock(lock: Path, project: Path) -> Dependencies:
+def read_uv_lock(lock: Path, project: Path, choice: Parts) -> Dependencies:
     """`project` is the lock's folder, or a member of its workspace."""
     from uv import find_uv_bin
 
-    command = [find_uv_bin(), *_EXPORT, "--no-cache", "--no-python-downloads", "--color=never"]
+    flags = [*(f"--extra={x}" for x in choice.extras), *(f"--group={x}" for x in choice.groups)]
+    command = [find_uv_bin(), *_EXPORT.split(), "--no-header", "--color=never", *flags]
     done = subprocess.run(command, cwd=project, capture_output=True, encoding="utf-8")
     if done.returncode:
         cause = " ".join(redact(done.stderr).split()).replace(f"{lock.parent}/", "")
         raise InputError(f"{shown(lock)}: uv cannot read it ({cause})", "run `uv lock`")
-    lines = done.stdout.splitlines()
-
-    def origin_of_line(number: int) -> str:
-        name = re.match(r"\w[\w.-]*", lines[number - 1])
-        return _origin(lock, name[0]) if name else shown(lock)
-
-    with scratch() as folder:
-        (folder / "requirements.txt").write_text(done.stdout, encoding="utf-8")
-        found = read_requirements(folder / "requirements.txt", lock.parent, origin_of_line)
-    content = read_toml(lock)
-    return replace(
-        found,
-        files=(shown(lock),),
-        options=index_options(project / "pyproject.toml"),
-        python=content.get("requires-python", ""),
-        torch=_torch_among(content.get("package", ())),
-    )
+    content, origin = read_toml(lock), origin_in_lock(lock)
+    pins = []
+    for line in done.stdout.splitlines():
+        pin = dependency(line.removeprefix("-e "), shown(lock), lock.parent)
+        pin = _with_uvs_source(pin, content["package"], lock)
+        pins.append(
+            replace(pin, role="pin", origin=origin(pin.name), is_editable=line[:3] == "-e ")
+        )
+    python = content.get("requires-python")
+    found = Dependencies(tuple(pins), files=(lock,), pythons=(python,) if python else ())
+    return found + Pyproject(project).settings()
 
 
-def read_poetry_lock(lock: Path, project: Path) -> Dependencies:
-    """The lock holds every group and platform, so it only pins what the project asks for."""
-    packages = read_toml(lock).get("package", ())
-    counts = Counter(package["name"] for package in packages)
-    pins = [
-        _poetry_package(package, lock)
-        for package in packages
-        if counts[package["name"]] == 1 or isinstance(package.get("markers"), str)
-    ]
-    placed = {pin.name for pin in pins if not pin.is_constraint}
-    asked = read_pyproject(project / "pyproject.toml", project)
-    wanted = [package for package in asked.packages if package.name not in placed]
-    return replace(
-        asked, packages=(*wanted, *pins), files=(shown(lock),), torch=_torch_among(packages)
-    )
+def _with_uvs_source(pin: Dependency, entries: list[dict[str, Any]], lock: Path) -> Dependency:
+    """The exported line lacks its index and its hashes, and for a path its name."""
+
+    def is_it(entry: dict[str, Any]) -> bool:
+        if pin.path:
+            return any(absolute(lock.parent / x) == pin.path for x in entry["source"].values())
+        return entry["name"] == pin.name and (pin.is_direct or entry["version"] == pin.version)
+
+    # Where two indexes have that release, the private one is never passed over.
+    entry = min(filter(is_it, entries), key=lambda each: each["source"].get("registry") == PYPI)
+    files = [*entry.get("wheels", ()), *([entry["sdist"]] if "sdist" in entry else [])]
+    hashes = tuple(file["hash"] for file in files if "hash" in file)
+    specifier = f"=={entry['version']}" if "version" in entry else ""
+    pin = replace(pin, name=entry["name"], specifier=specifier, hashes=hashes)
+    if not (registry := entry["source"].get("registry")):
+        return pin
+    urls = [f.get("url") or absolute(lock.parent / registry / f["path"]).as_uri() for f in files]
+    return replace(pin, index=index_at(registry, shown(lock), lock.parent), files=tuple(urls))
 
 
-def _poetry_package(package: dict[str, Any], lock: Path) -> Dependency:
-    name, source = package["name"], package.get("source", {})
-    origin, kind = _origin(lock, name), source.get("type")
-    marker = f" ; {package['markers']}" if isinstance(package.get("markers"), str) else ""
+def read_pylock(lock: Path, _project: Path, choice: Parts) -> Dependencies:
+    return pylock_pins(read_toml(lock), lock, choice)
+
+
+def pylock_pins(content: dict[str, Any], lock: Path, choice: Parts) -> Dependencies:
+    choice += Parts(groups=tuple(map(canonicalize_name, content.get("default-groups", ()))))
+    origin = origin_in_lock(lock)
+    pins = [_of_pylock(entry, lock.parent, choice, origin) for entry in content.get("packages", ())]
+    python = content.get("requires-python")
+    return Dependencies(tuple(pins), files=(lock,), pythons=(python,) if python else ())
+
+
+def _pin(entry: dict[str, Any], origin: Callable[[str], str], marker: str) -> Dependency:
+    name = canonicalize_name(entry["name"])
+    specifier = f"=={entry['version']}" if "version" in entry else ""
+    hashes = tuple(file["hash"] for file in entry.get("files", ()) if "hash" in file)
+    return Dependency(name, specifier, origin(name), "pin", marker=marker, hashes=hashes)
+
+
+def _of_pylock(
+    entry: dict[str, Any], folder: Path, choice: Parts, origin: Callable[[str], str]
+) -> Dependency:
+    def url_of(place: dict[str, Any]) -> str:
+        return str(place.get("url") or absolute(folder / place["path"]).as_uri())
+
+    pin = _pin(entry, origin, for_choice(entry.get("marker", ""), choice))
+    if vcs := entry.get("vcs"):
+        return from_url(
+            pin, git_url(url_of(vcs), vcs["commit-id"], vcs.get("subdirectory")), folder
+        )
+    if directory := entry.get("directory"):
+        path = absolute(folder / directory["path"] / directory.get("subdirectory", ""))
+        return replace(pin, path=path, is_editable=bool(directory.get("editable")))
+    files = [*entry.get("wheels", ()), *(entry[k] for k in ("sdist", "archive") if k in entry)]
+    hashes = [f"{kind}:{text}" for file in files for kind, text in at(file, "hashes").items()]
+    pin = replace(pin, hashes=tuple(hashes))
+    if archive := entry.get("archive"):
+        inside = f"#subdirectory={archive['subdirectory']}" if "subdirectory" in archive else ""
+        return from_url(pin, url_of(archive) + inside, folder)
+    index = index_at(entry["index"], pin.origin, folder) if "index" in entry else None
+    return replace(pin, index=index, files=tuple(map(url_of, files)))
+
+
+def read_poetry_lock(lock: Path, project: Path, choice: Parts) -> Dependencies:
+    content, manifest, origin = read_toml(lock), Pyproject(project), origin_in_lock(lock)
+    groups = {"main", *(choice + manifest.default_groups()).groups}
+    entries, pins = content.get("package", ()), []
+    for entry in entries:
+        chosen = [g for g in entry.get("groups", ["main"]) if canonicalize_name(g) in groups]
+        given = entry.get("markers", "")
+        markers = [given.get(group, "") if isinstance(given, dict) else given for group in chosen]
+        marker = " or ".join(f"({each})" for each in markers) if all(markers) else ""
+        pin = _pin(entry, origin, for_choice(marker, choice))
+        if old := at(content, "metadata", "files").get(entry["name"]):
+            pin = replace(pin, hashes=tuple(file["hash"] for file in old))
+        if chosen:
+            pins.append(_from_poetrys_source(pin, entry, lock.parent))
+    return _selected(pins, entries, lock, manifest, choice)
+
+
+def _from_poetrys_source(pin: Dependency, entry: dict[str, Any], folder: Path) -> Dependency:
+    source = at(entry, "source")
+    kind = source.get("type")
     if kind == "git":
-        url = _git_url(source["url"], source["resolved_reference"], source.get("subdirectory"))
-    elif kind in ("directory", "file"):
-        url = (lock.parent / source["url"]).absolute().as_uri()
-    elif kind == "url":
-        url = source["url"]
-    else:
-        pin = dependency(f"{name}=={package['version']}{marker}", origin, lock.parent)
-        return replace(pin, is_constraint=True)
-    found = dependency(f"{name} @ {url}{marker}", origin, lock.parent)
-    return replace(found, is_editable=bool(package.get("develop")))
+        url = git_url(source["url"], source["resolved_reference"], source.get("subdirectory"))
+        return from_url(pin, url, folder)
+    if kind in ("directory", "file", "url"):
+        return replace(from_url(pin, source["url"], folder), is_editable=bool(entry.get("develop")))
+    return replace(pin, index=index_at(source["url"], pin.origin, folder) if kind else Index(PYPI))
 
 
-def read_pylock(lock: Path, _project: Path) -> Dependencies:
-    content = read_toml(lock)
-    packages = content.get("packages", ())
-    return Dependencies(
-        packages=tuple(_pylock_package(package, lock) for package in packages),
-        files=(shown(lock),),
-        python=content.get("requires-python", ""),
-        torch=_torch_among(packages),
-    )
+def read_pdm_lock(lock: Path, project: Path, choice: Parts) -> Dependencies:
+    """As `pdm install` does, it takes every locked group unless some are chosen."""
+    content, manifest, origin = read_toml(lock), Pyproject(project), origin_in_lock(lock)
+    locked = {canonicalize_name(name) for name in at(content, "metadata").get("groups", ())}
+    if locked and (lacking := sorted({*choice.extras, *choice.groups} - locked)):
+        raise InputError(f'{shown(lock)} lacks "{lacking[0]}"', f"run `pdm lock -G {lacking[0]}`")
+    groups = {"default", *choice.extras, *(choice + manifest.default_groups()).groups}
+    entries, pins = content.get("package", ()), []
+    for entry in entries:
+        if choice and groups.isdisjoint(map(canonicalize_name, entry.get("groups", ["default"]))):
+            continue
+        pin = _pin(entry, origin, for_choice(entry.get("marker", ""), choice))
+        pin = replace(pin, files=tuple(f["url"] for f in entry.get("files", ()) if "url" in f))
+        url = entry.get("path") or entry.get("url", "").replace("file:///${PROJECT_ROOT}/", "")
+        if repo := entry.get("git"):
+            url = git_url(repo, entry["revision"], entry.get("subdirectory"))
+        pin = from_url(pin, url, lock.parent) if url else pin
+        pins.append(replace(pin, is_editable=bool(entry.get("editable"))))
+    return _selected(pins, entries, lock, manifest, choice)
 
 
-def _pylock_package(package: dict[str, Any], lock: Path) -> Dependency:
-    name = package["name"]
-    marker = f" ; {package['marker']}" if "marker" in package else ""
-    place = package.get("vcs") or package.get("directory") or package.get("archive")
-    if not place:
-        version = f"=={package['version']}" if "version" in package else ""
-        return dependency(name + version + marker, _origin(lock, name), lock.parent)
-    url = place.get("url") or (lock.parent / place["path"]).absolute().as_uri()
-    if "vcs" in package:
-        url = _git_url(url, place["commit-id"], place.get("subdirectory"))
-    found = dependency(f"{name} @ {url}{marker}", _origin(lock, name), lock.parent)
-    return replace(found, is_editable=bool(place.get("editable")))
+def _selected(
+    pins: list[Dependency],
+    entries: list[dict[str, Any]],
+    lock: Path,
+    manifest: Pyproject,
+    choice: Parts,
+) -> Dependencies:
+    if all("groups" in entry for entry in entries):
+        return Dependencies(tuple(dict.fromkeys(pins)), files=(lock,)) + manifest.settings()
+    # An older lock does not say what needs what, and its tool resolves within it again.
+    counts = Counter(pin.name for pin in dict.fromkeys(pins))
+    limits = [replace(pin, role="constraint") for pin in pins if counts[pin.name] == 1]
+    for name in (name for name, count in counts.items() if count > 1):
+        forks = [pin for pin in pins if pin.name == name]
+        limits.append(_one_of(forks))
+    return Dependencies(tuple(limits), files=(lock,)) + manifest.read(choice)
 
 
-def _git_url(repo: str, commit: str, subdirectory: str | None) -> str:
-    url = repo if "://" in repo else f"ssh://{repo.replace(':', '/', 1)}"
-    return f"git+{url}@{commit}" + (f"#subdirectory={subdirectory}" if subdirectory else "")
-
-
-def _origin(lock: Path, name: str) -> str:
-    return origin_of(lock, rf'^name = "{name_pattern(name)}')
-
-
-def _torch_among(packages: list[dict[str, Any]]) -> str:
-    """Locks hold one for each platform or index. Empty unless they are all of one release."""
-    versions = {p.get("version", "").partition("+")[0] for p in packages if p["name"] == "torch"}
-    return versions.pop() if len(versions) == 1 else ""
+def _one_of(forks: list[Dependency]) -> Dependency:
+    """The hashes keep out the releases between them."""
+    versions = sorted({Version(pin.version).public for pin in forks}, key=Version)
+    specifier = f">={versions[0]},<={versions[-1]}" if versions[1:] else f"=={versions[0]}"
+    hashes = tuple(text for pin in forks for text in pin.hashes)
+    return replace(forks[-1], specifier=specifier, role="constraint", marker="", hashes=hashes)

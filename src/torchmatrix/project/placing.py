@@ -15,6 +15,7 @@ from torchmatrix.system.secrets import remember_env_files
 Chosen = Path | Literal["none"] | None  # the matrix's `project`; None is to look for it
 _LESSER_MARKS = (
     "pylock.toml",
+    "pixi.toml",
     "requirements.txt",
     "environment.yml",
     "environment.yaml",

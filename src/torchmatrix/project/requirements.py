@@ -1,60 +1,104 @@
-"""A requirements file, read by pip's own parser."""
+"""A requirements file, with those that it includes."""
 
-from collections.abc import Callable
+import os
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from optparse import Values
 from pathlib import Path
 from typing import Any
 
-from torchmatrix.model.dependencies import Dependencies
+from torchmatrix.model.dependencies import NO_INDEX, Dependencies
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.settings import redact
-from torchmatrix.project.lines import dependency, refuse_password, shown
-
-
-class _NoDownloads:
-    """In the place of pip's session, with which it would fetch a file that another includes."""
-
-    def get(self, url: str) -> None:
-        raise InputError(f"cannot include {redact(url)}", "save that file in the project")
+from torchmatrix.project.lines import absolute, dependency, index_at, shown
 
 
 def read_requirements(
     path: Path, folder: Path, origin_of_line: Callable[[int], str] | None = None
 ) -> Dependencies:
     """`folder` is where pip would be run. `origin_of_line` is for a file that we have written."""
-    from pip._internal.exceptions import InstallationError
-    from pip._internal.req.req_file import RequirementsFileParser, get_line_parser
+    found = _read(path, folder, origin_of_line, ())
+    wanted = [each for each in found.packages if each.is_wanted and not each.is_direct]
+    if not (wanted and all(each.hashes for each in wanted)):
+        return found
+    # With hashes, pip too takes the file for a lock.
+    pins = (replace(each, role="pin") if each in wanted else each for each in found.packages)
+    return replace(found, packages=tuple(pins))
 
-    session: Any = _NoDownloads()
+
+def _read(
+    path: Path, folder: Path, origin_of_line: Callable[[int], str] | None, above: tuple[Path, ...]
+) -> Dependencies:
+    from pip_requirements_parser import InstallationError, RequirementsFile
+
+    def origin(line: Any) -> str:
+        number = line.line_number
+        return origin_of_line(number) if origin_of_line else f"{shown(path)}:{number}"
+
     try:
-        parser = RequirementsFileParser(session, get_line_parser(None))
-        lines = list(parser.parse(str(path), constraint=False))
+        file = RequirementsFile.from_file(str(path))
     except (InstallationError, UnicodeError) as error:
-        cause = " ".join(redact(str(error)).split()).replace(f"{folder}/", "")
+        cause = "it is not UTF-8" if isinstance(error, UnicodeError) else "it cannot be opened"
         raise InputError(f"{shown(path)}: {cause}") from None
-    packages, options = [], []
-    for line in lines:
-        origin = f"{shown(Path(line.filename))}:{line.lineno}"
-        if origin_of_line and line.filename == str(path):
-            origin = origin_of_line(line.lineno)
-        if line.requirement:
-            found = dependency(line.requirement.strip(), origin, folder)
-            packages.append(
-                replace(found, is_editable=line.is_editable, is_constraint=line.constraint)
+    here = folder if origin_of_line else path.parent
+    found = Dependencies(files=() if origin_of_line else (path,))
+    lines = [*file.requirements, *file.options, *file.invalid_lines]
+    for line in sorted(lines, key=lambda line: line.line_number):
+        options = getattr(line, "options", {})
+        if not options:
+            found += _requirement(
+                line.line, getattr(line, "hash_options", []), origin(line), folder
             )
-        else:
-            options += _options(line.opts, origin, Path(line.filename).parent)
-    return Dependencies(tuple(packages), tuple(options), files=(shown(path),))
+        for kind in ("requirements", "constraints"):
+            for name in options.get(kind, ()):
+                included = _included(name, here, origin(line), (*above, path))
+                more = _read(included, folder, None, (*above, path))
+                found += _as_constraints(more) if kind == "constraints" else more
+        found += _indexes(options, origin(line), here)
+    return found
 
 
-def _options(given: Values, origin: str, folder: Path) -> list[str]:
-    lines = [f"--index-url {given.index_url}"] if given.index_url else []
-    lines += [f"--extra-index-url {url}" for url in given.extra_index_urls]
-    lines += [f"--trusted-host {host}" for host in given.trusted_hosts]
-    for place in given.find_links:
-        lines.append(f"--find-links {place if '://' in place else (folder / place).absolute()}")
-    lines += [flag for flag, on in (("--pre", given.pre), ("--no-index", given.no_index)) if on]
-    for line in lines:
-        refuse_password(line, origin)
-    return lines
+def _requirement(line: str, hashes: list[str], origin: str, folder: Path) -> Dependencies:
+    text, editable = re.subn(r"^(-e|--editable)[ =]*", "", _expanded(line))
+    if editable and re.fullmatch(r"[\w-]+(\[.*\])?", text.strip()):  # a folder, and not a name
+        text = f"./{text}"
+    package = dependency(re.split(r"\s--", text)[0].strip(), origin, folder)
+    return Dependencies((replace(package, is_editable=bool(editable), hashes=tuple(hashes)),))
+
+
+def _expanded(text: str) -> str:
+    return re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), text)
+
+
+def _included(name: str, folder: Path, origin: str, above: tuple[Path, ...]) -> Path:
+    if "://" in name:
+        raise InputError(
+            f"{origin}: cannot include {redact(name)}", "save that file in the project"
+        )
+    path = absolute(folder / name.removeprefix("file:"))
+    if not path.is_file():
+        raise InputError(f"{origin}: {shown(path)} does not exist")
+    if path in above:
+        raise InputError(f"{origin}: {shown(path)} includes itself")
+    return path
+
+
+def _as_constraints(found: Dependencies) -> Dependencies:
+    return replace(found, packages=tuple(replace(p, role="constraint") for p in found.packages))
+
+
+def _indexes(options: Mapping[str, Any], origin: str, folder: Path) -> Dependencies:
+    kinds = {
+        "index_url": {"replaces_pypi": True},
+        "extra_index_urls": {},
+        "find_links": {"is_flat": True},
+    }
+    indexes = [
+        index_at(_expanded(place), origin, folder, **kind)
+        for name, kind in kinds.items()
+        if (given := options.get(name))
+        for place in ([given] if isinstance(given, str) else given)
+    ]
+    if options.get("no_index"):
+        indexes.append(NO_INDEX)
+    return Dependencies(indexes=tuple(indexes), prereleases=bool(options.get("pre")))

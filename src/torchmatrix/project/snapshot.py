@@ -2,23 +2,17 @@
 
 import json
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.model.case import Workload
-from torchmatrix.model.errors import InputError
-from torchmatrix.model.names import digest
 from torchmatrix.model.protocol import IMPORT_PATHS
 from torchmatrix.project.code import import_folders, reach_of
 from torchmatrix.project.dependencies import dependencies_of
-from torchmatrix.project.files import ROOM, Choice, entries_of, files_in
-from torchmatrix.project.lines import shown
+from torchmatrix.project.files import ROOM, Selection, copy_tree
 from torchmatrix.project.manifests import declared
-from torchmatrix.system.paths import file_digest
 
-_DIGESTED_BYTES = 16 << 20
 _MOST_NAMED = 5
 
 
@@ -44,7 +38,7 @@ def contents_of(root: Path, workloads: Sequence[Workload], mounts: Sequence[Path
     if Path.home().is_relative_to(root):
         note = "The workload is in your home folder, so it sees only the files that its code names."
         return Contents(needed, note)
-    choice = Choice()
+    choice = Selection()
     choice.add_from(root, apart=mounts)
     names = [os.path.relpath(path, root) for path in choice.left_out if not _is_under(path, needed)]
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
@@ -106,33 +100,6 @@ def _make_importable(snapshot: Path, root: Path, projects: Sequence[Path]) -> No
             (record / "METADATA").write_text(text, encoding="utf-8")
             folders.append("metadata")
     (snapshot / IMPORT_PATHS).write_text(json.dumps(list(dict.fromkeys(folders))))
-
-
-def copy_tree(source: Path, target: Path) -> None:
-    """With its empty folders, and with links followed."""
-    try:
-        if target.is_symlink():  # a mount
-            return
-        if source.is_dir():
-            target.mkdir(parents=True, exist_ok=True)
-            for entry in entries_of(source):
-                copy_tree(entry, target / entry.name)
-        elif not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source, target)
-    except OSError as error:
-        raise InputError(f"cannot copy the workload's file {shown(source)}: {error}") from None
-
-
-def files_digest(paths: Sequence[Path], folder: Path) -> str:
-    """Changes when the files do. A large one is known by its size."""
-    files = sorted({file for path in paths for file in files_in(path)})
-    sizes = [file.stat().st_size for file in files]
-    contents = {
-        os.path.relpath(file, folder): size > _DIGESTED_BYTES or file_digest(file)
-        for file, size in zip(files, sizes, strict=True)
-    }
-    return digest(contents, sizes)
 
 
 def _is_under(path: Path, folders: Sequence[Path]) -> bool:

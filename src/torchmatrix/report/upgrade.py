@@ -2,21 +2,24 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from torchmatrix.analysis.checks import WHOLE_RUN
 from torchmatrix.analysis.coverage import has_reached_end, is_script
+from torchmatrix.analysis.differences import package_changes
 from torchmatrix.analysis.findings.faults import MOST_WARNINGS
 from torchmatrix.analysis.safety import safety
 from torchmatrix.method.parameters import FULL_SHARE, LEAST_ROUNDS
 from torchmatrix.model.comparison import Analysis, Cell, Check, Comparison, Cost
 from torchmatrix.model.releases import numbers
-from torchmatrix.model.run import Run
+from torchmatrix.model.run import Run, Upgrade
 from torchmatrix.report.aspects import differences, extent
 from torchmatrix.report.figures import confidence, duration, factor, interval, plural, size
 from torchmatrix.report.page import Block, Bullets, Code, Strong
-from torchmatrix.report.why import command_of, explain_command, request_words
+from torchmatrix.report.why import command_of, explain_command, request_words, upgrade_words
 
 _MOST_CASES = 3
+_MOST_CHANGES = 30
 _MOST_TRACEBACK = 12  # lines
 _ROOM = 1.5  # in an advised budget, for evaluation, turn-taking and a slower day
 _FURTHER = 4  # times the last budget, where nothing tells how long the program is
@@ -40,19 +43,39 @@ def answer(run: Run, analysis: Analysis, folder: str | None = None) -> list[Bloc
     return [Strong(headline(run, analysis)), Bullets(lines(run, analysis)), *traceback, *steps]
 
 
+def answer_without_run(asked: Upgrade, conflict: str = "") -> tuple[str, list[Block]]:
+    """The state and the page, where the new side cannot be installed or is like the old."""
+    if conflict:
+        torch = f"torch {asked.old_torch} → {asked.new_torch}"
+        parts = [torch] * (asked.old_torch != asked.new_torch) + list(asked.changed)
+        change = _framed(asked, parts)
+        return "not safe", [Strong(f"Not safe: {change}. It cannot be installed: {conflict}.")]
+    if asked.unseen:
+        others = Bullets([f"{text}." for text in asked.unseen[1:]])
+        return "not shown", [Strong(f"Not shown: {asked.unseen[0]}."), others]
+    same = "packages" if asked.lock_only or not asked.base else "packages and code"
+    text = f"Nothing to check: both sides have torch {asked.new_torch} and the same {same}."
+    return "safe", [Strong(text)]
+
+
 def headline(run: Run, analysis: Analysis) -> str:
     found, change = safety(analysis), _change(run)
     if not found.check:
         return f"Safe: {change}. {_worth(analysis)}".rstrip()
-    cause = _cause(run, analysis, found.check)
-    return f"{found.state.capitalize()}: {change}. {cause[0].upper()}{cause[1:].rstrip('.')}."
+    cause = cause_of(run, analysis, found.check)
+    if found.check.build != WHOLE_RUN:  # which may begin with a file's name
+        cause = cause[0].upper() + cause[1:]
+    return f"{found.state.capitalize()}: {change}. {cause.rstrip('.')}."
 
 
 def lines(run: Run, analysis: Analysis) -> list[str]:
     old, new = _sides(run, analysis)
     if all(cell.outcome for cell in old):
         return []
-    found = [f"Covered: {_some([_covered(run, cell) for cell in new])}."] if new else []
+    assert run.upgrade
+    found = [f"Changed: {_few(list(_changes(run).values()), _MOST_CHANGES)}."] * bool(_changes(run))
+    found += [f"Not checked: {text}." for text in run.upgrade.unseen]
+    found += [f"Covered: {_some([_covered(run, cell) for cell in new])}."] if new else []
     if analysis.comparisons:
         found += [
             f"Outputs: {_outputs(run, old, new)}.",
@@ -85,14 +108,42 @@ def _releases(run: Run) -> tuple[str, str]:
     return old, new
 
 
+def _changes(run: Run) -> dict[str, str]:
+    """By package, as they were installed. What was asked for comes first."""
+    assert run.upgrade
+    (old, new), files = _releases(run), run.upgrade.files
+    found = {"torch": f"torch {old} → {new}"} if old != new else {}
+    if files:
+        found["the code"] = f"the code ({_few(files, _MOST_CASES)})"
+    installed = package_changes(*run.builds)
+    for name in (*run.upgrade.changed, *installed):
+        if name in installed:
+            before, after = installed[name]
+            text = f"{before} → {after}" if before and after else f"{after} (new)"
+            found.setdefault(name, f"{name} {text if after else '(removed)'}")
+    return found
+
+
 def _change(run: Run) -> str:
-    old, new = _releases(run)
-    if not (run.upgrade and run.upgrade.base):
-        return f"torch {old} → {new}"
-    return f"the change of the lock (torch {old if old == new else f'{old} → {new}'})"
+    assert run.upgrade
+    found = _changes(run) | ({"the code": "the code"} if run.upgrade.files else {})
+    asked = ("torch", "the code", *run.upgrade.changed)
+    parts = [text for name, text in found.items() if name in asked]
+    return _framed(run.upgrade, parts or list(found.values()))
 
 
-def _cause(run: Run, analysis: Analysis, check: Check) -> str:
+def _framed(asked: Upgrade, parts: Sequence[str]) -> str:
+    listed = _few(parts, _MOST_CASES) or f"torch {asked.new_torch}"
+    if not asked.base:
+        return listed
+    return f"the change {f'since {asked.base}' if asked.files else 'of the lock'} ({listed})"
+
+
+def _few(parts: Sequence[str], most: int) -> str:
+    return ", ".join(parts[:most]) + f" and {len(parts) - most} more" * (len(parts) > most)
+
+
+def cause_of(run: Run, analysis: Analysis, check: Check) -> str:
     if check.case == "build":
         return f"it cannot be installed: {check.reason}"
     cells = [c for c in analysis.cells if (c.build, c.case) == (check.build, check.case)]
@@ -246,14 +297,17 @@ def _to_find_the_cause(run: Run, analysis: Analysis, fault: Check) -> list[Block
     assert run.upgrade
     (good, bad), (old, new), case = _releases(run), (b.name for b in run.builds), fault.case
     cells = [cell for cell in analysis.cells if (cell.build, cell.case) == (new, case)]
-    if not cells or good == bad:
+    asked, is_torch_alone = run.upgrade, not (run.upgrade.changed or run.upgrade.files)
+    ends, text = [f"--good={good}", f"--bad={bad}"], "To find the release in which it began:"
+    if asked.base or not is_torch_alone:
+        ends, text = upgrade_words(asked), "To find the package or code that causes it:"
+    if not cells or not (asked.base or good != bad or asked.changed):
         return []
-    ends = [f"--good={good}", f"--bad={bad}"]
     words = [word for word in request_words(run, case) if not word.startswith("--torch=")]
-    blocks: list[Block] = [
-        "To find the release in which it began:",
-        Code(shlex.join(["torchmatrix", "bisect", run.upgrade.build, *ends, *words]), "sh"),
-    ]
+    command = shlex.join(["torchmatrix", "bisect", asked.build, *ends, *words])
+    blocks: list[Block] = [text, Code(command, "sh")]
+    if not is_torch_alone or good == bad:  # explain knows only the builds of the matrix file
+        return blocks
     # explain looks only at the first steps.
     found, command = cells[0].agreement, explain_command(run, old, new, case)
     if found and found.disqualifies:

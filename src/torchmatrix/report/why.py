@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torchmatrix.analysis.differences import can_matter
 from torchmatrix.model.comparison import Analysis, decided
 from torchmatrix.model.explanation import OUTSIDE, Difference, Gap, Part
-from torchmatrix.model.run import Run
+from torchmatrix.model.run import Run, Upgrade
 from torchmatrix.report.figures import factor
 from torchmatrix.report.gpu import kernel_table
 from torchmatrix.report.page import Block, Bullets, Code, section
@@ -72,7 +72,10 @@ def next_step(run: Run, analysis: Analysis) -> list[Block]:
     """The command that explains the largest gap."""
     wholes = {whole.case for whole in analysis.wholes}  # explain times only the first steps
     gaps = [gap for gap in decided(analysis.comparisons) if gap.case not in wholes]
-    if not gaps or "ref" in run.arguments:  # a branch's builds are in no matrix file
+    is_made_up = "ref" in run.arguments or (
+        run.upgrade and (run.upgrade.changed or run.upgrade.files)
+    )
+    if not gaps or is_made_up:  # such builds are in no matrix file
         return []
     largest = gaps[0]
     command = explain_command(run, largest.baseline, largest.build, largest.case)
@@ -84,7 +87,8 @@ def request_words(run: Run, case: str) -> list[str]:
     words = []
     if len(run.cases) > 1 or run.shards or "case" in run.arguments:
         words.append(f"--case={case}")
-    for flag in ("matrix", "engine", "torch", "workload", "sweep", "step", "steps", "mount"):
+    flags = "matrix", "engine", "torch", "workload", "sweep", "step", "steps", "extra", "group"
+    for flag in (*flags, "mount"):
         given = run.arguments.get(flag) or []
         words += [f"--{flag}={each}" for each in ([given] if isinstance(given, str) else given)]
     return words
@@ -96,15 +100,17 @@ def command_of(run: Run, **changes: str) -> list[str]:
     words = ["bench", *(given.pop("selectors", None) or ())]
     if asked := run.upgrade:
         given.pop("torch", None)
-        words = [
-            "upgrade",
-            asked.build,
-            f"--base={asked.base}" if asked.base else f"--to={asked.new_torch}",
-        ]
+        words = ["upgrade", asked.build, *upgrade_words(asked)]
     for flag, value in given.items():
         values = value if isinstance(value, list) else [value or "none"]
         words += [f"--{flag}={each}" for each in values]
     return ["torchmatrix", *words]
+
+
+def upgrade_words(asked: Upgrade) -> list[str]:
+    if asked.base:
+        return [f"--base={asked.base}", *["--lock-only"] * asked.lock_only]
+    return [f"--to={each}" for each in asked.to or [asked.new_torch]]
 
 
 def explain_command(run: Run, baseline: str, build: str, case: str) -> str:

@@ -22,8 +22,8 @@ from torchmatrix.system import console
 # Every cell on a GPU is profiled, for its share of kernel time, so those get more time.
 _GPU_FACTOR = 5
 _LEAST_GPU_SECONDS = 60
-_PROFILE_SHARE = 0.05  # of the budget, on top of it
-_PROFILE_TURNS = 8
+PROFILE_SHARE = 0.05  # of the budget, on top of it
+PROFILE_TURNS = 8
 
 
 class Measurement:
@@ -56,7 +56,7 @@ class Measurement:
         analysis = analyse(self.run)
         if self.run.plan.question == "choice" and decided(analysis.comparisons):
             console.say(f"{answer(self.run, analysis)} Now looking for the cause of the gap.")
-        self.profile(seconds * _PROFILE_SHARE, _PROFILE_TURNS)
+        self.profile(seconds * PROFILE_SHARE, PROFILE_TURNS)
 
     def add_round(self, schedule: Schedule) -> Round:
         latest = self._rounds.measure(schedule)

@@ -45,6 +45,7 @@ def _build_record(prepared: Prepared, others: Sequence[Build], allocator: str) -
         options=dict(build.options),
         allocator=build.allocator or allocator,
         openmp=build.openmp,
+        code=build.code,
     )
     if isinstance(prepared, FailedBuild):
         return replace(record, failure=str(prepared.error))

@@ -54,5 +54,5 @@ def _changes(run: Run, now: Run) -> Iterator[str]:
 
 
 def _is_same(stored: BuildRecord, today: BuildRecord | None) -> bool:
-    names = ("fingerprint", "env", "options", "allocator", "recipe")
+    names = ("fingerprint", "env", "options", "allocator", "recipe", "code")
     return bool(today) and all(getattr(stored, name) == getattr(today, name) for name in names)

@@ -14,7 +14,7 @@ from torchmatrix.builder.packages import package_notes
 from torchmatrix.builder.prepared import Prepared, ReadyBuild, ready_among
 from torchmatrix.engines.scripts import write_certificates
 from torchmatrix.matrix.cases import cases_on
-from torchmatrix.measure.bundle import Bundle, write_bundle
+from torchmatrix.measure.bundle import Bundle, write_bundle, write_earlier_bundle
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.measure.worker import WorkerSpec
@@ -24,6 +24,7 @@ from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.protocol import Opened
 from torchmatrix.model.run import Gate, Plan, Run, default_budget
+from torchmatrix.project.checkout import Checkout
 from torchmatrix.runner.collection import with_tests
 from torchmatrix.runner.hub import download_model
 from torchmatrix.runner.measurement import Measurement
@@ -46,6 +47,7 @@ class Runner:
     launcher: Launcher
     bundle: Bundle
     memory: float | None  # that the workers may use together
+    earlier: Path | None = None  # the bundle with the code of a git ref
     scouted: dict[str, Opened] = field(default_factory=dict)  # scripts, by workload
 
     def new_plan(self, budget: float, gate: Gate | None) -> Plan:
@@ -66,8 +68,8 @@ class Runner:
     ) -> Run:
         """A run with no rounds yet. Unless one is preferred, the first build is the baseline."""
         builds = build_records(prepared, plan.allocator)
-        codes = self.bundle.codes
-        notes = [*self.bundle.notes, *package_notes(ready_among(prepared)[-1].wanted)]
+        codes, last = self.bundle.codes, ready_among(prepared)[-1]
+        notes = [*self.bundle.notes, *package_notes(last.wanted, last.base.target)]
         devices = {case.device for case in cases}
         chosen = baselines(builds, preferred_baselines or {})
         return Run(
@@ -105,8 +107,9 @@ class Runner:
 
     def worker_spec(self, ready: ReadyBuild) -> WorkerSpec:
         found = ready.fingerprint
+        bundle = self.earlier if self.earlier and ready.build.code else self.bundle.folder
         spec = self.launcher.worker_spec(
-            ready.build, ready.install, self.bundle.folder, with_gpus=found.gpu is not None
+            ready.build, ready.install, bundle, with_gpus=found.gpu is not None
         )
         return replace(
             spec,
@@ -138,7 +141,9 @@ class Runner:
 
 
 @contextmanager
-def open_runner(matrix: Matrix, launcher: Launcher, *, refresh: bool = False) -> Iterator[Runner]:
+def open_runner(
+    matrix: Matrix, launcher: Launcher, *, refresh: bool = False, earlier: Checkout | None = None
+) -> Iterator[Runner]:
     """Takes the snapshot now, so that an edit during a long build changes nothing."""
     names = {workload.hub_model for workload in matrix.workloads if workload.hub_model}
     models = {name: download_model(name, refresh=refresh) for name in sorted(names)}
@@ -155,11 +160,13 @@ def open_runner(matrix: Matrix, launcher: Launcher, *, refresh: bool = False) ->
         runs_users_code=runs_users_code,
         hub_cache=hub_cache() if runs_users_code else None,
     )
-    with scratch() as folder:
+    with scratch() as folder, scratch() as second:
         bundle = write_bundle(folder, matrix.workloads, models, matrix.in_place, matrix.writable)
         if matrix.settings.ca_bundle:
             write_certificates(folder, matrix.settings)
-        yield Runner(launcher, bundle, matrix.memory)
+        if earlier:
+            write_earlier_bundle(second, bundle, matrix.workloads, earlier)
+        yield Runner(launcher, bundle, matrix.memory, second if earlier else None)
 
 
 def _make_writable_folder(path: Path) -> None:

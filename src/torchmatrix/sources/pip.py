@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from torchmatrix.model.build import LATEST, Build, Platform, Resolved
 from torchmatrix.model.cards import Capability, runs_on
+from torchmatrix.model.dependencies import companions_among
 from torchmatrix.model.errors import BuildError, UnreachableError
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.recipe import Recipe, Step, index_arguments
@@ -35,6 +36,7 @@ _KNOWN_CUDAS = sorted({cuda for release in RELEASES for cuda in release.cudas}, 
 
 class Pip(Source):
     keys: tuple[str, ...] = (*INSTALL_KEYS, "wheel", "index")
+    takes_companions = True
 
     def is_custom(self, build: Build) -> bool:
         return bool(build.wheel or build.index)
@@ -142,7 +144,11 @@ def wheel_recipe(
     else:
         spec = f"python {resolved.python}.*"
         python = Step("Python, as the conda builds have it.", "conda.py", (spec,))
-    steps = (python, Step("PyTorch.", "wheels.sh", (*index_arguments(resolved.index), *wanted)))
+    index = index_arguments(resolved.index)
+    steps: tuple[Step, ...] = (python, Step("PyTorch.", "wheels.sh", (*index, *wanted)))
+    # torch finds these beside itself, so they cannot go on top with the other packages.
+    if own := companions_among(build.packages):
+        steps += (Step("In place of torch's own.", "wheels.sh", (*index, "--no-deps", *own)),)
 
     origin = "a wheel index" if resolved.index else "PyPI"
     if build.wheel:
@@ -155,6 +161,7 @@ def wheel_recipe(
         system_packages=build.system_packages,
         steps=steps,
         files={file.name: file} if file else {},
+        steps_with_files=len(steps) - 1,
         env=env,
         gigabytes=12 if build.cuda or resolved.substitution else 3,
     )

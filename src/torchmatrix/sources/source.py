@@ -28,6 +28,7 @@ class Source(Protocol):
     keys: tuple[str, ...] = INSTALL_KEYS  # of matrix/keys.py, beyond those that every build takes
     installs: bool = True  # False where the user has installed PyTorch already
     compiles: bool = False
+    takes_companions: bool = False  # whether its torch loads NVIDIA's and other wheels from PyPI
     uses_extension: bool = False  # whether models go through Intel Extension for PyTorch
 
     def variant(self, build: Build) -> "Source":

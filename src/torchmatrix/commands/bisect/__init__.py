@@ -1,4 +1,4 @@
-"""`bisect`: the first release, and then the first commit, at which a case changed."""
+"""`bisect`: the release, commit or package by which a case changed."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,8 +8,9 @@ from typing import Annotated
 
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.shared import WorkloadRequest, budget_flag, out_flag
+from torchmatrix.arguments.shared import LockOnly, WorkloadRequest, budget_flag, out_flag
 from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
+from torchmatrix.commands.bisect.cause import find_cause
 from torchmatrix.commands.bisect.page import bisection
 from torchmatrix.commands.bisect.points import commit_points, release_points
 from torchmatrix.commands.bisect.search import Search
@@ -24,11 +25,17 @@ from torchmatrix.matrix.load import with_tree
 from torchmatrix.matrix.selection import named_builds
 from torchmatrix.model.build import LATEST, Build, Tree
 from torchmatrix.model.errors import InputError, TorchmatrixError
+from torchmatrix.model.names import digest
+from torchmatrix.model.run import Upgrade
+from torchmatrix.report.upgrade import answer_without_run
 from torchmatrix.report.write import show
 from torchmatrix.runner.runner import open_runner
+from torchmatrix.runner.sides import model_of, sides_of
 from torchmatrix.sources import source_of
 from torchmatrix.sources.offer import pythons_for
 from torchmatrix.store.runs import new_folder
+from torchmatrix.system.paths import file_digest
+from torchmatrix.system.scratch import scratch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +43,7 @@ class BisectRequest(WorkloadRequest):
     build: Annotated[
         str | None,
         Flag(
-            "whose versions to try; default: conda's CPU build",
+            "whose versions to try; default: conda's CPU build, or with --base the baseline",
             "BUILD",
             positional=True,
             remembered=True,
@@ -48,6 +55,17 @@ class BisectRequest(WorkloadRequest):
     bad: Annotated[
         str | None, Flag("from after it, whether slower or faster", "VERSION|REF", remembered=True)
     ] = None
+    base: Annotated[
+        str | None,
+        Flag(
+            "find the cause among the packages and code changed since then", "REF", remembered=True
+        ),
+    ] = None
+    to: Annotated[
+        tuple[str, ...],
+        Flag("or among those that `upgrade --to` moves", "VERSION", remembered=True),
+    ] = ()
+    lock_only: LockOnly = False
     repo: Annotated[
         str | None,
         Flag("go on over this repository's commits; a URL or a path", "URL", remembered=True),
@@ -70,14 +88,18 @@ class BisectRequest(WorkloadRequest):
 
 
 def bisect(request: BisectRequest) -> int:
-    """Find the first release or commit at which a workload's time, first call or output changed."""
+    """Find the release, commit or package that changed a workload's time, first call or output."""
     if request.resume:
         folder = folder_to_resume(request.resume, request.out) or latest_bisection()
         request = restored(request, load_bisection(folder).arguments)
     else:
         folder = new_folder(request.out, "bisect")
+    if request.base or request.to:
+        return _bisect_upgrade(request, folder)
     if not (request.good and request.bad):
-        raise InputError("bisect needs --good and --bad, such as --good 2.1.2 --bad 2.6.0")
+        raise InputError(
+            "bisect needs --good and --bad, such as --good 2.1.2 --bad 2.6.0, or --base"
+        )
     ends = request.good, request.bad
     matrix, tree = with_tree(request.load_matrix(), request.repo, request.good)
     if not request.build:  # conda-forge's CPU packages are the smallest, and each step installs one
@@ -102,6 +124,31 @@ def bisect(request: BisectRequest) -> int:
             raise
     show(bisection(search.state.steps, stages, search.stopped), folder / "bisection.md")
     return int(not stages)
+
+
+def _bisect_upgrade(request: BisectRequest, folder: Path) -> int:
+    if request.good or request.bad or request.repo or (request.base and request.to):
+        raise InputError("give --base, or --to, or --good and --bad")
+    lock_only = request.lock_only or bool(request.resume and load_bisection(folder).lock_only)
+    matrix, model = model_of(request.load_matrix(), request.build)
+    builder, page = request.open_builder(matrix, [model]), folder / "bisection.md"
+    asked = Upgrade(model.name, "", "", request.base, request.to, lock_only)
+    with scratch() as checkout:
+        sides = sides_of(matrix, model, asked, builder.lookup, checkout)
+        if sides.is_unchanged:
+            show(answer_without_run(sides.asked)[1], page)
+            return 1
+        launcher, refresh = builder.launcher, request.refresh
+        with open_runner(matrix, launcher, refresh=refresh, earlier=sides.checkout) as runner:
+            # A stored step says nothing of other packages or another commit.
+            lists = [path for each in sides.packages.values() for path in each.files]
+            change = digest([file_digest(path) for path in lists], sides.old.code)
+            state = _state(request, {**runner.bundle.codes, "": change}, folder)
+            state = replace(state, allocator=launcher.allocator, lock_only=lock_only)
+            search = Search(builder, runner, matrix, request.metric, request.budget, folder, state)
+            conclusion = find_cause(search, sides)
+    show(bisection(search.state.steps, (), conclusion or search.stopped), page)
+    return int(not conclusion)
 
 
 def _are_releases(ends: Sequence[str]) -> bool:

@@ -4,6 +4,7 @@ In each run the first build is the good end, and the second is the one in questi
 """
 
 import math
+import re
 from collections.abc import Sequence
 
 from torchmatrix.analysis.costs import MARGINS, figures_of
@@ -67,6 +68,11 @@ def _outputs_differ(*cells: Cell) -> bool:
     return bool(kinds) and kinds != ["nan", "nan"]
 
 
+def error_type(reason: str) -> str:
+    found = re.match(r"[\w.]+(?=:)", reason)
+    return found[0] if found else ""
+
+
 def step_of(run: Run, change: Change) -> Step:
     """Skipped also while more rounds could still tell; it then has a comparison."""
     analysis = analyse(run)
@@ -75,6 +81,8 @@ def step_of(run: Run, change: Change) -> Step:
     if change.metric == "failure":
         note = other.outcome.reason if other.outcome else "it runs"
         was_tried = _has_run(other) or _failure(other)
+        if change.error and _failure(other) and error_type(note) != change.error:
+            return Step(name, "skipped", f"another failure: {note}")
         if was_tried and _failure(other) in (change.failure, _failure(good)):
             return Step(name, "changed" if _failure(other) == change.failure else "unchanged", note)
     if problem:

@@ -1,8 +1,9 @@
 """What `bisect` prints."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from torchmatrix.commands.bisect.state import Found, Step
+from torchmatrix.commands.bisect.state import Change, Found, Step
 from torchmatrix.report.figures import factor, interval
 from torchmatrix.report.page import Block, Heading, Table, section
 
@@ -21,20 +22,27 @@ def _figures(step: Step) -> tuple[str, str]:
     return (f"{factor(found.speedup)}×", interval(found)) if found else ("", "")
 
 
+def what_happened(change: Change) -> str:
+    if change.metric == "output":
+        return f"{change.case} gave other outputs"
+    if change.metric == "failure":
+        return f"{change.case} {'began to fail' if change.failure else 'stopped failing'}"
+    ratio = change.speedup
+    times = f"{factor(max(ratio, 1 / ratio))}× {'faster' if ratio > 1 else 'slower'}"
+    return f"{change.case} became about {times}" + " in its first call" * (
+        change.metric == "first-call"
+    )
+
+
 def _sentence(found: Found) -> str:
     before, after, change = found.last_unchanged, found.first_changed, found.change
-    what = "gave other outputs" if change.metric == "output" else "began to fail"
-    if change.metric == "failure" and not change.failure:
-        what = "stopped failing"
     if after.comparison:
         ratio = after.comparison.speedup / (before.comparison.speedup if before.comparison else 1)
-        times = f"{factor(max(ratio, 1 / ratio))}× {'faster' if ratio > 1 else 'slower'}"
-        what = f"became about {times}"
-        if change.metric == "first-call":
-            what += " in its first call"
+        change = replace(change, speedup=ratio)
+    what = what_happened(change)
     if found.skipped:
         return (
-            f"{change.case} {what} after {before.point} and by {after.point}. That is a range, "
+            f"{what} after {before.point} and by {after.point}. That is a range, "
             f"since there is no result for {', '.join(found.skipped)}."
         )
-    return f"{change.case} {what} in {after.point}, the first {found.kind} after {before.point}."
+    return f"{what} in {after.point}, the first {found.kind} after {before.point}."

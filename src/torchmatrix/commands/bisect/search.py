@@ -1,26 +1,29 @@
 """A binary search over points, each measured in turns with the good end."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from torchmatrix.analysis.questions import open_cases
 from torchmatrix.builder.builder import Builder
 from torchmatrix.builder.prepared import Prepared, ReadyBuild
-from torchmatrix.commands.bisect.changes import change_in, first_calls, step_of
+from torchmatrix.commands.bisect.changes import change_in, error_type, first_calls, step_of
 from torchmatrix.commands.bisect.points import Point
 from torchmatrix.commands.bisect.state import Bisection, Change, Found, Step, save_bisection
 from torchmatrix.method.parameters import FULL_SHARE, MOST_ROUNDS
 from torchmatrix.method.schedule import full_run_due
 from torchmatrix.method.stopping import is_look
 from torchmatrix.method.times import Times
+from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case
+from torchmatrix.model.dependencies import Dependencies
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.names import slug
 from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import Run
+from torchmatrix.runner.measurement import PROFILE_SHARE, PROFILE_TURNS
 from torchmatrix.runner.runner import Runner
 from torchmatrix.system import console
 
@@ -35,6 +38,10 @@ class Search:
     folder: Path
     state: Bisection
     stopped: str = ""  # why there was nothing to search for
+    dependencies: dict[str, Dependencies] = field(default_factory=dict)  # of builds with their own
+
+    def __post_init__(self) -> None:
+        self.builder = replace(self.builder, dependencies=self.dependencies)
 
     def locate(
         self, kind: str, points: Sequence[Point], known: Found | None = None
@@ -46,29 +53,54 @@ class Search:
         if known:
             cases = [case for case in cases if case.name == known.change.case]
         metric = known.change.metric if known else self.metric
-        change = self.state.changes.get(kind) or self._compare_ends(kind, good, bad, cases, metric)
-        if change is None:
+        if not (change := self.change_between(kind, good, bad, cases, metric)):
             return None
         [case] = [case for case in cases if case.name == change.case]
-
-        low, high = 0, len(points) - 1
-        steps = {low: Step(points[low].name, "unchanged"), high: self._stored_step(points[high])}
-        while untried := [index for index in range(low + 1, high) if index not in steps]:
-            middle = min(untried, key=lambda index: abs(2 * index - low - high))
-            point = points[middle]
-            console.say(
-                f"{len(untried)} left between {points[low].name} and {points[high].name}: "
-                f"trying {point.name}."
-            )
-            step = steps[middle] = self._stored_step(point) or self._try(point, good, case, change)
-            if step.side == "unchanged":
-                low = middle
-            elif step.side == "changed":
-                high = middle
-        before, after = steps[low], steps[high]
+        low, high = self.narrow(points, good, case, change)
+        before = self._stored_step(points[low]) if low else Step(points[0].name, "unchanged")
+        after = self._stored_step(points[high])
         assert before and after
         skipped = tuple(point.name for point in points[low + 1 : high])
         return Found(kind, change, before, after, skipped)
+
+    def narrow(
+        self, points: Sequence[Point], good: ReadyBuild, case: Case, change: Change
+    ) -> tuple[int, int]:
+        """The last unchanged point and the first changed one. The two ends are known."""
+        low, high, tried = 0, len(points) - 1, set()
+        while untried := [index for index in range(low + 1, high) if index not in tried]:
+            middle = min(untried, key=lambda index: abs(2 * index - low - high))
+            tried.add(middle)
+            console.say(f"{len(untried)} left between {points[low].name} and {points[high].name}.")
+            side = self.step_at(points[middle], good, case, change).side
+            if side == "unchanged":
+                low = middle
+            elif side == "changed":
+                high = middle
+        return low, high
+
+    def step_at(self, point: Point, good: ReadyBuild, case: Case, change: Change) -> Step:
+        return self._stored_step(point) or self._try(point, good, case, change)
+
+    def change_between(
+        self,
+        kind: str,
+        good: ReadyBuild,
+        bad: ReadyBuild,
+        cases: Sequence[Case],
+        metric: str | None,
+    ) -> Change | None:
+        self._save(self.state)
+        return self.state.changes.get(kind) or self._compare_ends(kind, good, bad, cases, metric)
+
+    def folder_of(self, build: Build) -> Path:
+        return self.folder / slug(build.name.split()[0])
+
+    def emptied_folder(self, build: Build) -> Path:
+        folder = self.folder_of(build)
+        for unfinished in (*folder.glob("run.json"), *folder.glob("rounds/*.json")):
+            unfinished.unlink()
+        return folder
 
     def _compare_ends(
         self,
@@ -90,19 +122,24 @@ class Search:
                 return [each.case for each in found if each.verdict == "unsure"]
             return open_cases(run)
 
-        run = self._measure(good, bad, cases, wanted, has_full_run=metric != "first-call")
+        is_full, is_mixed = metric != "first-call", bool(self.dependencies)
+        run = self._measure(good, bad, cases, wanted, has_full_run=is_full, is_profiled=is_mixed)
         change = change_in(run, metric)
         if change is None:
             self.stopped = _nothing_to_bisect(run, metric)
             return None
         is_late = change.metric in ("output", "failure") and len(run.rounds) > 1
         change = replace(change, needs_full_run=is_late or bool(Times(run).span(change.case)))
-        step = replace(step_of(run, change), side="changed", note="the bad end")
+        step = step_of(run, change)
+        if is_mixed and change.failure:  # a mix may fail for reasons of its own
+            change = replace(change, error=error_type(step.note))
+        step = replace(step, side="changed", note="the bad end")
         changes = {**self.state.changes, kind: change}
         self._save(replace(self.state, changes=changes, steps=(*self.state.steps, step)))
         return change
 
     def _try(self, point: Point, good: ReadyBuild, case: Case, change: Change) -> Step:
+        console.say(f"Trying {point.name}.")
         prepared = self._prepare(point, good)
         if isinstance(prepared, ReadyBuild):
             wanted = partial(_until_placed, change)
@@ -133,15 +170,16 @@ class Search:
         wanted: Callable[[Run], Sequence[str]],
         *,
         has_full_run: bool,
+        is_profiled: bool = False,
     ) -> Run:
         plan = self.runner.quick_plan(self.budget)
         plan = replace(plan, full_seconds=FULL_SHARE * self.budget * has_full_run)
         run = self.runner.new_run([good, other], cases, plan)
-        folder = self.folder / slug(other.build.name.split()[0])
-        for unfinished in (*folder.glob("run.json"), *folder.glob("rounds/*.json")):
-            unfinished.unlink()
+        folder = self.emptied_folder(other.build)
         with self.runner.start(run, [good, other], cases, folder) as measurement:
             measurement.add_rounds(self.budget, wanted)
+            if is_profiled:
+                measurement.profile(self.budget * PROFILE_SHARE, PROFILE_TURNS)
         return measurement.run
 
     def _stored_step(self, point: Point) -> Step | None:

@@ -24,12 +24,13 @@ class Change:
     metric: Metric
     speedup: float = 1.0  # for the two metrics of time
     failure: str | None = None  # the bad end's kind of outcome; None if only the good end fails
+    error: str = ""  # the type of its exception, where another one would be another fault
     needs_full_run: bool = False  # the first steps do not show it
 
 
 @dataclass(frozen=True)
 class Step:
-    point: str  # a release or a commit
+    point: str  # a release, a commit or a mix of packages
     side: Side
     note: str = ""
     comparison: Comparison | None = None  # with the good end
@@ -39,9 +40,10 @@ class Step:
 class Bisection:
     arguments: Arguments = field(default_factory=dict)
     codes: dict[str, str | None] = field(default_factory=dict)  # of the user's files, by workload
-    changes: dict[str, Change] = field(default_factory=dict)  # by stage: releases, commits
+    changes: dict[str, Change] = field(default_factory=dict)  # by stage: release, commit, packages
     steps: tuple[Step, ...] = ()
     allocator: str = "steady"  # format 1 does not say, and had this default
+    lock_only: bool = False
 
 
 @dataclass(frozen=True)

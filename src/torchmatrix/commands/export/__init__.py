@@ -76,9 +76,8 @@ def export(request: ExportRequest) -> int:
     written = _write_settings(ready.build, found, env, folder)
     if ready.recipe:
         recipe = _pinned(ready.recipe, ready.resolved, found, needs)
-        lines = [line for workload in matrix.workloads for line in workload.requirements]
         with scratch() as work:
-            recipe = with_direct_packages(recipe, ready, lines, matrix.settings, work)
+            recipe = with_direct_packages(recipe, ready, matrix.settings, work)
             _write_context(recipe, env, matrix.settings, builder.engine.name, folder)
         written.insert(0, "Dockerfile")
     elif build.image:  # an interpreter on the host gets no Dockerfile
@@ -197,7 +196,5 @@ def _print_usage(ready: ReadyBuild, found: Fingerprint, written: list[str], fold
         print(
             f"It preloads {preload.library}. {where}, install {preload.package} and set LD_PRELOAD."
         )
-    if ready.wanted.options:
-        print("The project names an index of its own: give it as --build-arg PYPI_MIRROR=URL.")
     if "settings.py" in written:
         print("Your program needs the lines in settings.py.")

@@ -1,4 +1,4 @@
-"""The workloads' packages that come from a folder, a repository or a URL, and not from an index."""
+"""The workloads' packages that come from a folder, a repository, a URL or a private index."""
 
 import shutil
 from dataclasses import replace
@@ -14,7 +14,7 @@ from torchmatrix.model.recipe import Recipe, Step
 from torchmatrix.model.releases import LIBRARY_REPOS
 from torchmatrix.model.secrets import secrets_in, without_secrets
 from torchmatrix.model.settings import Settings
-from torchmatrix.project.snapshot import copy_tree
+from torchmatrix.project.files import copy_tree
 
 _OF_THE_BUILD = ("torch", *LIBRARY_REPOS)
 
@@ -26,11 +26,11 @@ def from_an_index(found: Fingerprint) -> Fingerprint:
 
 
 def with_direct_packages(
-    recipe: Recipe, ready: ReadyBuild, lines: list[str], settings: Settings, work: Path
+    recipe: Recipe, ready: ReadyBuild, settings: Settings, work: Path
 ) -> Recipe:
-    """`lines` are the workloads' own requirements. `work` holds the files until they are copied."""
-    wanted = ready.wanted.asked_for
-    urls = [line for line in (*lines, *(package.text for package in wanted)) if "://" in line]
+    """`work` holds the files until they are copied."""
+    wanted = ready.added
+    urls = [f"{package.name} @ {package.url}" for package in wanted if package.url]
     if leaking := next(filter(secrets_in, urls), None):
         raise InputError(
             f"the token in {without_secrets(leaking)} would be in the Dockerfile",

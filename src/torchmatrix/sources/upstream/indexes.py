@@ -2,6 +2,7 @@
 
 import re
 from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
 from torchmatrix.model.build import Platform
 from torchmatrix.model.errors import UnreachableError
@@ -73,8 +74,12 @@ def _list_files(index: str | None, project: str, lookup: Lookup, optional: bool)
     return [package.filename for package in packages_on(index, project, lookup, optional=optional)]
 
 
+def file_name(url: str) -> str:
+    return unquote(urlsplit(url).path).rpartition("/")[2]
+
+
 def packages_on(
-    index: str | None, project: str, lookup: Lookup, *, optional: bool = False
+    index: str | None, project: str, lookup: Lookup, *, optional: bool = False, yanked: bool = False
 ) -> "list[DistributionPackage]":
     import pypi_simple
     import requests
@@ -94,4 +99,4 @@ def packages_on(
                 f"cannot list {project} on {index or 'PyPI'} ({cause})",
                 "check the URL, its credentials, and the mirrors and proxy settings",
             ) from None
-    return [package for package in page.packages if not package.is_yanked]
+    return [package for package in page.packages if yanked or not package.is_yanked]

@@ -1,23 +1,15 @@
 """The release of torchvision or a sibling that goes with a torch, by what its wheels require."""
 
 import bisect
-import io
-import math
-import zipfile
-from email import message_from_bytes
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchmatrix.model.errors import BuildError, UnreachableError
-from torchmatrix.sources.upstream.indexes import TIMEOUT, http_for, packages_on, wheel_for
+from torchmatrix.model.errors import BuildError
+from torchmatrix.sources.upstream.indexes import packages_on, wheel_for
 from torchmatrix.sources.upstream.lookup import Lookup
-
-if TYPE_CHECKING:
-    from pypi_simple import DistributionPackage
+from torchmatrix.sources.upstream.metadata import requirements_of, without_labels
 
 
 def library_release(library: str, torch: str, index: str | None, lookup: Lookup) -> str:
@@ -47,10 +39,9 @@ def _search(library: str, torch: str, index: str | None, lookup: Lookup) -> str 
 
     @cache
     def needs(release: str) -> SpecifierSet:
-        wheel = wheels[release]
-        question = ("torch for", wheel.url)
-        ask = partial(_torch_requirement, wheel, lookup)
-        return SpecifierSet(lookup.answers.recall(question, ask, fresh_for=math.inf))
+        required = requirements_of(wheels[release].url, lookup)
+        found = (without_labels(each.specifier) for each in required if each.name == "torch")
+        return SpecifierSet(",".join(found))
 
     def is_too_new(release: str) -> bool:
         least = [each.version for each in needs(release) if each.operator in ("==", ">=", "~=")]
@@ -61,28 +52,3 @@ def _search(library: str, torch: str, index: str | None, lookup: Lookup) -> str 
     if count and needs(releases[count - 1]).contains(torch, prereleases=True):
         return releases[count - 1]
     return releases[-1] if count < len(releases) and not needs(releases[count]) else None
-
-
-def _torch_requirement(wheel: "DistributionPackage", lookup: Lookup) -> str:
-    """Without a local version such as +cpu, which an offer does not have."""
-    import requests
-
-    url = wheel.metadata_url if wheel.has_metadata else wheel.url
-    try:
-        reply = http_for(url, lookup).get(url, timeout=TIMEOUT)
-        reply.raise_for_status()
-        metadata = reply.content if wheel.has_metadata else _metadata_in(reply.content)
-    except (requests.RequestException, zipfile.BadZipFile) as error:
-        raise UnreachableError(
-            f"cannot read {wheel.filename} ({type(error).__name__})",
-            "check the mirrors and proxy settings",
-        ) from None
-    required = map(Requirement, message_from_bytes(metadata).get_all("Requires-Dist", []))
-    specifiers = [part for each in required if each.name == "torch" for part in each.specifier]
-    return ",".join(str(each).partition("+")[0] for each in specifiers)
-
-
-def _metadata_in(wheel: bytes) -> bytes:
-    with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
-        names = (name for name in archive.namelist() if name.endswith(".dist-info/METADATA"))
-        return archive.read(min(names, key=len))

@@ -22,7 +22,7 @@ FRESH_SECONDS = 12 * 3600
 @dataclass(frozen=True)
 class AnswerCache:
     refresh: bool = False
-    _asked: dict[str, Any] = field(default_factory=dict)
+    _asked: dict[tuple[str, float], Any] = field(default_factory=dict)
 
     def recall(
         self,
@@ -34,9 +34,9 @@ class AnswerCache:
     ) -> T:
         """A fresh answer, else `ask()`, else an old answer. Answers are JSON values."""
         key = digest(question)
-        if key not in self._asked:
-            self._asked[key] = self._entry(key, ask, fresh_for, remember_unreachable)
-        entry = self._asked[key]
+        if (key, fresh_for) not in self._asked:
+            self._asked[key, fresh_for] = self._entry(key, ask, fresh_for, remember_unreachable)
+        entry = self._asked[key, fresh_for]
         if "answer" not in entry:
             raise UnreachableError(entry["silence"])
         return cast(T, entry["answer"])

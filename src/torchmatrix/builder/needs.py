@@ -1,0 +1,52 @@
+"""What pinned packages require of one another, by their wheels' metadata."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from torchmatrix.model.dependencies import Dependency, Target
+from torchmatrix.model.errors import UnreachableError
+from torchmatrix.sources.upstream.files import wheel_of
+from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.sources.upstream.metadata import requirements_of, without_labels
+
+_AT_ONCE = 12
+
+
+@dataclass(frozen=True)
+class Need:
+    of: Dependency
+    name: str
+    specifier: str
+
+    def is_met_by(self, versions: Mapping[str, str]) -> bool:
+        """A package that is there with no known version meets any."""
+        if not (version := versions.get(self.name)):
+            return self.name in versions
+        return SpecifierSet(self.specifier).contains(version, prereleases=True)
+
+    def __str__(self) -> str:
+        wanted = Dependency(self.name, self.specifier)
+        return (
+            f"{self.of.name} {self.of.version} needs {self.name} {wanted.version or self.specifier}"
+        )
+
+
+def needs_of(pins: Sequence[Dependency], target: Target, lookup: Lookup) -> list[Need]:
+    """Of located pins. Nothing is known of one that has no wheel, or cannot be reached."""
+
+    def of(pin: Dependency) -> Iterator[Need]:
+        try:
+            wheel = wheel_of(pin, target, lookup)
+            required = requirements_of(wheel, lookup) if wheel else []
+        except UnreachableError:  # the install will say so
+            return
+        for each in required:
+            if target.takes(str(each.marker or "")):
+                yield Need(pin, canonicalize_name(each.name), without_labels(each.specifier))
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return [need for found in pool.map(lambda pin: list(of(pin)), pins) for need in found]

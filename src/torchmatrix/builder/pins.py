@@ -1,0 +1,229 @@
+"""The exact packages that go on top of a build, and any conflict between them and it."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from torchmatrix.builder.needs import Need, needs_of
+from torchmatrix.builder.resolver import Problem, UnresolvableError, solve
+from torchmatrix.model.build import Build, Platform, Resolved
+from torchmatrix.model.dependencies import Dependencies, Dependency, Target, comes_with_torch
+from torchmatrix.model.errors import BuildError
+from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.releases import LIBRARY_REPOS
+from torchmatrix.project.lines import dependency, name_pattern, shown
+from torchmatrix.sources.upstream.files import PUBLIC, located, wheel_of
+from torchmatrix.sources.upstream.lookup import FRESH_SECONDS, Lookup
+
+_OF_TORCH = ("torch", *LIBRARY_REPOS)
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Base:
+    """A build without the packages on top."""
+
+    target: Target
+    versions: Mapping[str, str]  # by package; empty where it is not known
+    needs: Mapping[str, str] = field(default_factory=dict)  # its torch's, as specifiers
+
+    @classmethod
+    def expected(cls, resolved: Resolved, platform: Platform) -> "Base | None":
+        """Before it is installed. None where only the installed build can tell."""
+        if not (resolved.torch and re.fullmatch(r"3\.\d+", resolved.python or "")):
+            return None
+        versions = {name: resolved.libraries.get(name, "") for name in resolved.build.libraries}
+        versions["torch"] = resolved.torch
+        return cls(Target(resolved.python or "", platform), _as_released(versions))
+
+    @classmethod
+    def found(cls, found: Fingerprint, platform: Platform) -> "Base":
+        target = Target(re.findall(r"[\d.]+", found.python)[0], platform)
+        packages = {str(canonicalize_name(n)): v for n, v in found.packages.items() if ":" not in n}
+        versions = _as_released({"torch": found.torch, **packages})
+        needs: dict[str, str] = {}
+        for need in map(Requirement, found.requires):
+            name, specifier = canonicalize_name(need.name), str(need.specifier)
+            # conda's torch may run with another version than its metadata asks for.
+            if target.takes(str(need.marker or "")) and fits(versions.get(name), specifier):
+                needs[name] = specifier
+        return cls(target, versions, needs)
+
+    def has(self, package: Dependency) -> bool:
+        is_plain = not (package.is_direct or package.extras) and package.index in (None, PUBLIC)
+        return is_plain and fits(self.versions.get(package.name), package.specifier)
+
+
+def fits(version: str | None, specifier: str) -> bool:
+    return bool(version) and SpecifierSet(specifier).contains(version or "", prereleases=True)
+
+
+def _as_released(versions: Mapping[str, str]) -> dict[str, str]:
+    """A torch that was compiled here, such as 2.6.0a0+git1234, counts as that release."""
+    found = {}
+    for name, text in versions.items():
+        try:
+            found[name] = Version(text).base_version if name in _OF_TORCH else str(Version(text))
+        except InvalidVersion:
+            found[name] = ""
+    return found
+
+
+def own_packages(build: Build) -> list[Dependency]:
+    return [dependency(text, '"packages"', Path.cwd()) for text in build.packages]
+
+
+def pins_for(wanted: Dependencies, build: Build, base: Base, lookup: Lookup) -> list[Dependency]:
+    """Raises BuildError for a conflict. It downloads no package."""
+    listed = [each for each in wanted.on(base.target) if _torch_runs_with(each, base)]
+    locked = [located(each, wanted.indexes, lookup) for each in listed if each.role == "pin"]
+    before = _with_asked(locked, [p for p in listed if p.role != "pin"], wanted, base, lookup)
+    moved = [each for each in own_packages(build) if not comes_with_torch(each.name)]
+    moved = [each for each in moved if base.target.takes(each.marker)]
+    pins = _with_moved(before, moved, listed, wanted, base, lookup) if moved else before
+    if not pins:
+        return []
+    needs = needs_of(pins, base.target, lookup)
+    overridden = {p.name for p in (*listed, *wanted.with_torch) if p.role == "override"}
+    own = {each.name: each for each in wanted.with_torch_on(base.target) if each.role == "pin"}
+    # A lock's tool has had its reasons for whatever the lock itself leaves unmet.
+    as_locked = {p.name: p.version.partition("+")[0] for p in (*before, *own.values())}
+    now = {**base.versions, **{pin.name: pin.version for pin in pins}}
+    conflicts = [
+        need
+        for need in needs
+        if (need.name in _OF_TORCH or need.name in as_locked) and need.name not in overridden
+        if need.name in now and not need.is_met_by(now)
+        if need.name not in as_locked or need.is_met_by(as_locked)
+        if need.name in _OF_TORCH or not comes_with_torch(need.name)
+    ]
+    if conflicts:
+        raise _conflict(conflicts, now)
+    # Another package may need triton, say, which a CPU build lacks.
+    lacking = {need.name for need in needs} & own.keys() - now.keys() - set(_OF_TORCH)
+    return pins + [located(own[name], wanted.indexes, lookup) for name in sorted(lacking)]
+
+
+def _conflict(conflicts: Sequence[Need], versions: Mapping[str, str]) -> BuildError:
+    named = (f"{need}, not {versions[need.name]}" for need in conflicts[:_MOST_NAMED])
+    movers = " and ".join(dict.fromkeys(need.of.name for need in conflicts[:_MOST_NAMED]))
+    return BuildError("; ".join(named), f"{movers} would have to move too")
+
+
+def _torch_runs_with(package: Dependency, base: Base) -> bool:
+    """A lock pins sympy, say, for the torch that it was made for."""
+    return not package.version or fits(package.version, base.needs.get(package.name, ""))
+
+
+def _with_asked(
+    locked: list[Dependency],
+    others: list[Dependency],
+    wanted: Dependencies,
+    base: Base,
+    lookup: Lookup,
+) -> list[Dependency]:
+    """Adds what is only asked for. A lock is not resolved again."""
+    held = {pin.name: pin.version for pin in locked}
+    there = replace(base, versions={**base.versions, **held})
+    limits = [each for each in others if each.role == "constraint" and each.name in there.versions]
+    asked = [each for each in others if each.is_wanted]
+    if not asked or all(map(there.has, [*asked, *limits])):
+        return locked
+    packages = [_as_limit(each, base, lookup) if not each.is_wanted else each for each in others]
+    return locked + _solved(packages, held, base.versions, wanted, base, lookup)
+
+
+def _as_limit(limit: Dependency, base: Base, lookup: Lookup) -> Dependency:
+    """A constraint cannot name an index, so it names that index's file."""
+    if not (limit.index and limit.version):
+        return limit
+    pin = located(limit, (), lookup)
+    if pin.index == PUBLIC:
+        return pin
+    return replace(pin, url=wheel_of(pin, base.target, lookup) or pin.files[-1])
+
+
+def _with_moved(
+    pins: list[Dependency],
+    moved: list[Dependency],
+    listed: list[Dependency],
+    wanted: Dependencies,
+    base: Base,
+    lookup: Lookup,
+) -> list[Dependency]:
+    """As after `pip install` of those: the others change only where these need that."""
+    earlier, names = {pin.name: pin for pin in pins}, {each.name for each in moved}
+    packages = [each for each in listed if each.role == "override" and each.name not in names]
+    for each in moved:
+        index = earlier[each.name].index if each.name in earlier and not each.is_direct else None
+        packages.append(replace(each, index=None if index == PUBLIC else index))
+    others = [pin for pin in pins if pin.name not in names]
+    private = {pin.name: pin.version for pin in others if pin.index != PUBLIC}
+    preferred = {**base.versions, **{pin.name: pin.version for pin in others}}
+    preferred = {name: version for name, version in preferred.items() if name not in names}
+    base = replace(base, needs={k: v for k, v in base.needs.items() if k not in names})
+    fresh_for = math.inf if all(each.version for each in moved) else FRESH_SECONDS
+    for pin in _solved(packages, private, preferred, wanted, base, lookup, fresh_for):
+        if pin.name not in earlier or pin.is_direct or earlier[pin.name].version != pin.version:
+            earlier[pin.name] = pin
+    return list(earlier.values())
+
+
+def _solved(
+    packages: list[Dependency],
+    held: Mapping[str, str],
+    preferred: Mapping[str, str],
+    wanted: Dependencies,
+    base: Base,
+    lookup: Lookup,
+    fresh_for: float = math.inf,
+) -> list[Dependency]:
+    of_torch = {name: v for name, v in base.versions.items() if comes_with_torch(name)}
+    there = {**dict.fromkeys(filter(None, wanted.own), ""), **of_torch, **held}
+    strict = {name: v for name, v in there.items() if v and (name in held or name in _OF_TORCH)}
+    forced = {name: v or "0" for name, v in there.items() if name not in strict}
+    packages = [each for each in packages if each.name not in there or not each.is_direct]
+    needs = [Dependency(name, text, role="constraint") for name, text in base.needs.items()]
+    problem = Problem(
+        (*packages, *(need for need in needs if need.specifier and need.name not in there)),
+        base.target,
+        wanted.indexes,
+        wanted.prereleases,
+        strict,
+        forced,
+        {name: version for name, version in preferred.items() if version and name not in there},
+    )
+    try:
+        pins = solve(problem, lookup, fresh_for=fresh_for)
+    except UnresolvableError as error:
+        # If torch is the obstacle, the metadata of what is found without it names the package.
+        free = replace(
+            problem,
+            held={name: v for name, v in strict.items() if name not in _OF_TORCH},
+            forced=forced | {name: v for name, v in strict.items() if name in _OF_TORCH},
+        )
+        try:
+            pins = solve(free, lookup, fresh_for=fresh_for)
+        except UnresolvableError:
+            cause = f"cannot install {culprits(packages, error.cause, wanted)}: {error.cause}"
+            raise BuildError(cause) from None
+    return [located(pin, wanted.indexes, lookup) for pin in pins]
+
+
+def culprits(packages: Sequence[Dependency], printed: str, wanted: Dependencies) -> str:
+    """The user's own files and lines, for the packages that an error's text has in it."""
+    found = [
+        f"{each.origin} ({each.name})" if each.origin else each.name
+        for each in packages
+        if each.name and each.is_wanted
+        if re.search(rf"(?<![\w.-]){name_pattern(each.name)} ?[=<>~!@\[]", printed, re.I)
+    ]
+    files = " and ".join(map(shown, wanted.files)) or "the requirements"
+    return ", ".join(list(dict.fromkeys(found))[:_MOST_NAMED]) or files

@@ -1,0 +1,193 @@
+"""`bisect --base`: which of the changed packages, or the code, and which release of it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from torchmatrix.analysis.safety import safety
+from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.builder.prepared import ReadyBuild
+from torchmatrix.commands.bisect.mixes import CODE, TORCH, Mix, Mixes
+from torchmatrix.commands.bisect.page import what_happened
+from torchmatrix.commands.bisect.points import Point, release_points
+from torchmatrix.commands.bisect.search import Search
+from torchmatrix.commands.bisect.smallest import smallest
+from torchmatrix.commands.bisect.state import Change, Side
+from torchmatrix.model.build import Build
+from torchmatrix.model.case import Case
+from torchmatrix.model.dependencies import Dependencies
+from torchmatrix.model.errors import InputError
+from torchmatrix.model.explanation import OUTSIDE
+from torchmatrix.model.run import Run
+from torchmatrix.project.code import reach_of
+from torchmatrix.report.upgrade import cause_of
+from torchmatrix.runner.sides import Sides
+from torchmatrix.runner.upgrade import measure_upgrade
+from torchmatrix.sources.upstream.files import PUBLIC, releases_on
+from torchmatrix.store.runs import load_run
+from torchmatrix.system import console
+
+_STAGE = "packages"
+
+
+def find_cause(search: Search, sides: Sides) -> str | None:
+    """The conclusion. None if the two sides behave alike."""
+    search.dependencies.update(sides.packages)
+    old, new = search.builder.prepare_all([sides.old, sides.new])
+    cases = search.runner.cases_for(search.matrix, [old, new])
+    change = search.change_between(_STAGE, old, new, cases, search.metric)
+    if change is None:
+        return None
+    [case] = [case for case in cases if case.name == change.case]
+    mixes = Mixes(old, new, search.builder.lookup)
+    if not mixes.changes:
+        return f"{what_happened(change)}, though both sides have the same packages and code."
+    return _Hunt(search, sides, mixes, case, change).conclusion()
+
+
+@dataclass(frozen=True)
+class _Hunt:
+    search: Search
+    sides: Sides
+    mixes: Mixes
+    case: Case
+    change: Change
+
+    def conclusion(self) -> str:
+        mixes = self.mixes
+        suspects = self._suspects(load_run(self.search.folder_of(self.sides.new)))
+        units = mixes.units(suspects)
+        first = sum(bool(unit & mixes.closed(suspects)) for unit in units)
+        console.say(f"{len(mixes.changes)} changes, of which {len(units)} can be made one by one.")
+        found = smallest(units, first, lambda some: self._side_of(self._joined(some))[0])
+        leads = [mixes.lead(unit) for unit in found.changes]
+        mix = self._side_of(self._joined(found.changes))[1]
+        if CODE in mix and CODE not in leads:  # the old code does not run with them
+            leads.append(CODE)
+        causes = (" together with " if found.is_exact else " or ").join(map(mixes.described, leads))
+        parts = [f"{what_happened(self.change)}. The cause is {causes}."]
+        if not found.is_exact:
+            parts.append("They could not be tried apart.")
+        if along := sorted({name for unit in found.changes for name in unit} - set(leads)):
+            parts.append(f"It can only move along with {', '.join(along)}.")
+        last_good = None
+        if len(leads) == 1 and (points := self._releases(leads[0], mix)):
+            last_good, text = self._first_bad(leads[0], points)
+            parts.append(text)
+        if found.is_exact:
+            parts.append(self._checked_pin(leads[0], last_good))
+        return " ".join(filter(None, parts))
+
+    def _joined(self, units: Sequence[Mix]) -> Mix:
+        return self.mixes.closed(name for unit in units for name in unit)
+
+    def _suspects(self, run: Run) -> list[str]:
+        """Those that the traceback or the profile points at, or else that the code imports."""
+        analysis = analyse(run)
+        cells = [cell for cell in analysis.cells if cell.case == self.case.name]
+        words = re.findall(r"\w+", " ".join(cell.detail or "" for cell in cells).lower())
+        by_module = {name.replace("-", "_"): name for name in sorted(self.mixes.changes)}
+        # The innermost frame is the last.
+        pointed = [by_module[word] for word in reversed(words) if word in by_module]
+        parts = [gap.operators[0] for gap in analysis.gaps if gap.operators]
+        if TORCH in self.mixes.changes and any(part.operator != OUTSIDE for part in parts):
+            pointed.append(TORCH)
+        modules = reach_of(self.case.workload).modules
+        imported = [name for module, name in by_module.items() if module in modules]
+        return list(dict.fromkeys(pointed or imported))
+
+    def _side_of(self, mix: Mix) -> tuple[Side, Mix]:
+        """And the mix that shows it: the new code may be there to cope with these packages."""
+        if mix == self.mixes.changes:
+            return "changed", mix
+        side = self.search.step_at(self._point(mix), self.mixes.old, self.case, self.change).side
+        if side == "skipped" and CODE in self.mixes.changes - mix:
+            return self._side_of(self.mixes.closed([*mix, CODE]))
+        return side, mix
+
+    def _point(self, mix: Mix, name: str | None = None, release: str | None = None) -> Point:
+        build, wanted = self.mixes.build(mix)
+        if name and release:
+            build = replace(_at_release(build, name, release), name=f"{name}-{release}")
+        return Point(self._registered(build, wanted), ())
+
+    def _registered(self, build: Build, wanted: Dependencies) -> Build:
+        self.search.dependencies[build.name] = wanted
+        return build
+
+    def _releases(self, name: str, mix: Mix) -> list[tuple[str, Point]]:
+        """From the old side's to the new side's. Empty for what has no releases."""
+        ends = [self.mixes.versions(each).get(name, "") for each in ((), mix)]
+        pins = [pin for each in ((), mix) if (pin := self.mixes.pin(name, each))]
+        if not all(ends) or ends[0] == ends[1] or any(pin.is_direct for pin in pins):
+            return []
+        lookup = self.search.builder.lookup
+        if name == TORCH:
+            try:
+                between = [
+                    x.name for x in release_points(self.sides.new, ends[0], ends[1], lookup)
+                ][1:-1]
+            except InputError:  # a source that lists no releases
+                between = []
+        else:
+            low, high = sorted(map(Version, ends))
+            listed = releases_on(pins[-1].index or PUBLIC, name, lookup)
+            inner = [each for each in listed if low < each < high and not each.is_prerelease]
+            between = list(map(str, sorted(inner, reverse=Version(ends[0]) == high)))
+        return [(each, self._point(mix, name, each)) for each in (ends[0], *between, ends[1])]
+
+    def _first_bad(self, name: str, releases: list[tuple[str, Point]]) -> tuple[str, str]:
+        points = [point for _, point in releases]
+        low, high = self.search.narrow(points, self.mixes.old, self.case, self.change)
+        good, bad = releases[low][0], releases[high][0]
+        if skipped := [release for release, _ in releases[low + 1 : high]]:
+            return good, (
+                f"It began after {name} {good} and by {bad}, "
+                f"with no result for {', '.join(skipped)}."
+            )
+        return good, f"Its first bad release is {name} {bad}, the one after {good}."
+
+    def _checked_pin(self, name: str, release: str | None) -> str:
+        mixes, search = self.mixes, self.search
+        held = {each for each in mixes.changes if name in mixes.closed([each])}
+        rest = mixes.changes - held
+        is_later = release not in (None, mixes.versions(()).get(name))
+        if not (rest or is_later):
+            return "Nothing else has changed."
+        build, wanted = mixes.build(rest)
+        build = _at_release(build, name, release) if release and is_later else build
+        build = self._registered(replace(build, name="pinned"), wanted)
+        console.say(f"Now checking the rest of the upgrade, with {name} held back.")
+        [pinned] = search.builder.prepare([build], fresh_probe=True)
+        if not isinstance(pinned, ReadyBuild):
+            return f"With {name} held back, the rest cannot be installed: {pinned.error.cause}."
+        sides, folder = [mixes.old, pinned], search.emptied_folder(build)
+        arguments = search.state.arguments
+        run = measure_upgrade(
+            search.runner, search.matrix, sides, self.sides.asked, arguments, folder, search.budget
+        )
+        pins, analysis = _pins(held, name, pinned), analyse(run)
+        if not (check := (found := safety(analysis)).check):
+            return f"With {pins}, the rest of the upgrade is safe, as a last run has shown."
+        cause = cause_of(run, analysis, check).rstrip(".")
+        more = " Pin that, and bisect again." * (found.state == "not safe")
+        return f"With {pins}, the rest of the upgrade is still {found.state}: {cause}.{more}"
+
+
+def _at_release(build: Build, name: str, release: str) -> Build:
+    if name == TORCH:
+        return replace(build, torch=release)
+    return replace(build, packages=(*build.packages, f"{name}=={release}"))
+
+
+def _pins(held: set[str], lead: str, ready: ReadyBuild) -> str:
+    versions = {**ready.base.versions, **{pin.name: pin.version for pin in ready.pins}}
+
+    def pin(name: str) -> str:
+        if versions.get(name):
+            return f"{name}=={versions[name]}"
+        return f"{name} as it was" if name == CODE or name in versions else f"no {name}"
+
+    return " and ".join(map(pin, sorted(held, key=lambda name: (name != lead, name))))

@@ -1,0 +1,118 @@
+"""Environments between the two sides of an upgrade, in which only some of the changes are made."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from torchmatrix.builder.needs import Need, needs_of
+from torchmatrix.builder.prepared import ReadyBuild
+from torchmatrix.model.build import Build
+from torchmatrix.model.dependencies import (
+    Dependencies,
+    Dependency,
+    comes_with_torch,
+    companions_among,
+)
+from torchmatrix.model.names import digest
+from torchmatrix.runner.sides import content_of
+from torchmatrix.sources.upstream.lookup import Lookup
+
+TORCH = "torch"  # with its companions and its Python
+CODE = "the code"
+Mix = frozenset[str]  # the changes that are made
+_MOST_NAMED = 3
+
+
+class Mixes:
+    def __init__(self, old: ReadyBuild, new: ReadyBuild, lookup: Lookup) -> None:
+        self.old, self.new, self._lookup = old, new, lookup
+        self._pins = [{pin.name: pin for pin in side.pins} for side in (old, new)]
+
+    @cached_property
+    def changes(self) -> Mix:
+        def content(pin: Dependency | None) -> object:
+            return pin and (content_of(pin) if pin.is_direct else pin.version)
+
+        old, new = self._pins
+        found = {name for name in {*old, *new} if content(old.get(name)) != content(new.get(name))}
+        found = {_change_of(name) for name in found}
+        if self.old.recipe != self.new.recipe:
+            found.add(TORCH)
+        return frozenset(found | ({CODE} if self.old.build.code else set()))
+
+    def pin(self, name: str, mix: Collection[str]) -> Dependency | None:
+        return self._pins[_change_of(name) in mix].get(name)
+
+    def versions(self, mix: Collection[str]) -> dict[str, str]:
+        base = (self.new if TORCH in mix else self.old).base
+        return {**base.versions, **{pin.name: pin.version for pin in self._pins_of(mix)}}
+
+    def described(self, change: str) -> str:
+        if change == CODE:
+            return change
+        before, after = (self.versions(mix).get(change) for mix in ((), self.changes))
+        if before and after and before != after:
+            return f"{change} {before} → {after}"
+        return f"the {'new' if after else 'removed'} {change}"
+
+    def closed(self, changes: Iterable[str]) -> Mix:
+        """With all that has to move along for every package's requirements to hold."""
+        mix = set(changes)
+        if CODE in mix:  # it may import them
+            mix |= {name for name in self.changes if name not in self._pins[0]} - {TORCH}
+        while more := set(self._must_move(mix)) - mix:
+            mix |= more
+        return frozenset(mix)
+
+    def _must_move(self, mix: Collection[str]) -> Iterable[str]:
+        versions, pins = self.versions(mix), self._pins_of(mix)
+        for need in (need for need in self._needs if need.of in pins):
+            needy, needed = need.of.name, _change_of(need.name)
+            is_moved = needy in mix or needy not in self.changes
+            # What a side itself leaves unmet, by an override, binds nothing.
+            is_binding = need.is_met_by(self.versions(self.changes if is_moved else ()))
+            if needed in self.changes and not need.is_met_by(versions) and is_binding:
+                yield needed if is_moved else needy
+
+    def units(self, suspects: Sequence[str]) -> list[Mix]:
+        """The changes that can only be made together. Each comes after those that it needs."""
+        closures = {change: self.closed([change]) for change in self.changes}
+        last = sorted(self.changes, key=lambda change: (change == CODE, change))
+        found: list[Mix] = []
+        for change in (*suspects, *last):
+            for each in sorted(closures[change], key=lambda name: (len(closures[name]), name)):
+                found.append(frozenset(x for x in closures[each] if each in closures[x]))
+        return list(dict.fromkeys(found))
+
+    def lead(self, unit: Mix) -> str:
+        """The one that brings the others in."""
+        needed = {_change_of(need.name) for need in self._needs if need.of.name in unit}
+        return TORCH if TORCH in unit else min(unit, key=lambda name: (name in needed, name))
+
+    def build(self, mix: Mix) -> tuple[Build, Dependencies]:
+        side = self.new if TORCH in mix else self.old
+        names = sorted(mix)
+        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+        build = replace(
+            side.build,
+            name=f"mix-{digest(names)[:4]} ({', '.join(names[:_MOST_NAMED])}{more})",
+            python=side.build.python or side.base.target.series,
+            # What `--to` moved is among the pins.
+            packages=companions_among(side.build.packages),
+            code=None if CODE in mix else self.old.build.code,
+        )
+        limits = [each for each in side.wanted.packages if each.role == "override"]
+        return build, replace(side.wanted, packages=(*self._pins_of(mix), *limits))
+
+    def _pins_of(self, mix: Collection[str]) -> list[Dependency]:
+        names = sorted({*self._pins[0], *self._pins[1]})
+        return [pin for name in names if (pin := self.pin(name, mix))]
+
+    @cached_property
+    def _needs(self) -> list[Need]:
+        sides = self.old, self.new
+        return [need for x in sides for need in needs_of(x.pins, x.base.target, self._lookup)]
+
+
+def _change_of(package: str) -> str:
+    return TORCH if comes_with_torch(package) else package

@@ -1,0 +1,44 @@
+"""The smallest set of changes that brings a fault about."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from torchmatrix.commands.bisect.state import Side
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Smallest(Generic[T]):
+    changes: list[T]
+    is_exact: bool  # if not, some could not be tried apart
+
+
+def smallest(
+    changes: Sequence[T], suspects: int, side_of: Callable[[list[T]], Side]
+) -> Smallest[T]:
+    """All of them together show the fault. The first `suspects` are tried first.
+
+    The shortest start of the list that shows it ends with a change that is needed. That one is
+    kept, and the search goes on among those before it, until the kept ones show it alone.
+    """
+    kept: list[T] = []
+    is_exact, left = True, list(changes)
+    while left:
+        low, high, skipped = 0, len(left), set()
+        while untried := [count for count in range(low + 1, high) if count not in skipped]:
+            middle = min(untried, key=lambda count: abs(2 * count - low - high))
+            count = suspects if suspects in untried else middle
+            side = side_of([*kept, *left[:count]])
+            if side == "changed":
+                high = count
+            elif side == "unchanged":
+                low = count
+            else:
+                skipped.add(count)
+        is_exact &= high == low + 1
+        kept, left = [*kept, *left[low:high]], left[:low]
+        if left and side_of(kept) == "changed":
+            break
+    return Smallest(kept, is_exact)

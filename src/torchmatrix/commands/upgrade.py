@@ -1,0 +1,119 @@
+"""`upgrade`: whether a project can move to other packages, and whether that is worth it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from torchmatrix.analysis.safety import safety
+from torchmatrix.arguments.flags import Flag
+from torchmatrix.arguments.shared import LockOnly, Resume, WorkloadRequest, budget_flag, out_flag
+from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
+from torchmatrix.builder.builder import Builder
+from torchmatrix.builder.prepared import FailedBuild
+from torchmatrix.model.comparison import Analysis
+from torchmatrix.model.errors import BuildError, InputError
+from torchmatrix.model.matrix import Matrix
+from torchmatrix.model.run import Run, Upgrade
+from torchmatrix.report.page import Block
+from torchmatrix.report.upgrade import answer, answer_without_run
+from torchmatrix.report.write import UPGRADE_PAGE, show, write_files
+from torchmatrix.runner.runner import open_runner
+from torchmatrix.runner.sides import Sides, model_of, sides_of
+from torchmatrix.runner.upgrade import measure_upgrade
+from torchmatrix.runner.versions import pin_to_run
+from torchmatrix.store.runs import latest_folder, load_header, new_folder
+from torchmatrix.system.scratch import scratch
+
+STATUSES = {"safe": 0, "not safe": 4, "not shown": 5}
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpgradeRequest(WorkloadRequest):
+    build: Annotated[
+        str | None, Flag("how torch is installed; default: the baseline", "BUILD", positional=True)
+    ] = None
+    to: Annotated[
+        tuple[str, ...],
+        Flag("the torch to move to, or latest; or any package, as transformers==5.0.0", "VERSION"),
+    ] = ()
+    base: Annotated[
+        str | None, Flag("compare the project at this git ref with the working tree", "REF")
+    ] = None
+    lock_only: LockOnly = False
+    budget: Annotated[float | None, budget_flag("150, more for a large run")] = None
+    out: Annotated[Path | None, out_flag("results/DATE-TIME")] = None
+    resume: Resume = False
+
+
+def upgrade(request: UpgradeRequest) -> int:
+    """Say whether another torch or package, or a pull request, is safe for a project."""
+    if request.resume:
+        folder = folder_to_resume(request.resume, request.out) or latest_folder()
+        request = _as_it_began(request, folder)
+    elif bool(request.to) == bool(request.base):
+        raise InputError("upgrade needs either --to VERSION or --base REF")
+    elif request.lock_only and not request.base:
+        raise InputError("--lock-only goes with --base REF")
+    else:
+        folder = new_folder(request.out)
+    matrix, model = model_of(request.load_matrix(), request.build)
+    builder = request.open_builder(matrix, [model])
+    asked = Upgrade(model.name, "", "", request.base, request.to, request.lock_only)
+    with scratch() as checkout:
+        sides = sides_of(matrix, model, asked, builder.lookup, checkout)
+        builder = replace(builder, dependencies=sides.packages)
+        if not request.resume and (early := _early_answer(sides, builder)):
+            show(early[1], folder / UPGRADE_PAGE)
+            return STATUSES[early[0]]
+        _measure(request, matrix, sides, builder, folder)
+
+    def show_answer(run: Run, analysis: Analysis) -> None:
+        show(answer(run, analysis, str(folder)), folder / UPGRADE_PAGE)
+
+    return STATUSES[safety(write_files(folder, show_answer)[1]).state]
+
+
+def _as_it_began(request: UpgradeRequest, folder: Path) -> UpgradeRequest:
+    stored = load_header(folder)
+    if not (asked := stored.upgrade):
+        raise InputError(f"{folder} is no run of upgrade", "resume it with `torchmatrix bench`")
+    return replace(
+        restored(request, stored.arguments),
+        build=request.build or asked.build,
+        to=request.to or asked.to,
+        base=request.base or asked.base,
+        lock_only=asked.lock_only,
+    )
+
+
+def _early_answer(sides: Sides, builder: Builder) -> tuple[str, list[Block]] | None:
+    """Where the files alone give it."""
+    if sides.is_unchanged:
+        return answer_without_run(sides.asked)
+    conflicts = builder.conflicts([sides.old, sides.new])
+    if error := conflicts.get(sides.old.name):
+        raise BuildError(f"the old side cannot be installed: {error.cause}", error.fix)
+    if error := conflicts.get(sides.new.name):
+        return answer_without_run(sides.asked, str(error))
+    return None
+
+
+def _measure(
+    request: UpgradeRequest, matrix: Matrix, sides: Sides, builder: Builder, folder: Path
+) -> None:
+    builds = [sides.old, sides.new]
+    if request.resume:
+        builds = pin_to_run(builds, load_header(folder))
+    launcher, refresh = builder.launcher, request.refresh
+    with open_runner(matrix, launcher, refresh=refresh, earlier=sides.checkout) as runner:
+        prepared = builder.prepare(builds, fresh_probe=True)
+        for side, each in zip(("old", "new"), prepared, strict=True):
+            # That the new one cannot be installed is an answer, unless this machine is the cause.
+            if isinstance(each, FailedBuild) and (side == "old" or each.error.exit_code != 1):
+                raise type(each.error)(f"{each.build.name} could not be built", "see above")
+        # As `bench` would have stored them, so that it can resume the run too.
+        stored = {**to_stored(request), "selectors": [sides.asked.build], "torch": sides.versions}
+        budget, resume = request.budget, bool(request.resume)
+        measure_upgrade(
+            runner, matrix, prepared, sides.asked, stored, folder, budget, resume=resume
+        )

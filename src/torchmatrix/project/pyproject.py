@@ -1,0 +1,286 @@
+"""The requirements in a pyproject.toml: the standard tables, and those of uv, Poetry and PDM."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from torchmatrix.model.dependencies import PYPI, Dependencies, Dependency, Index, Parts
+from torchmatrix.model.errors import InputError
+from torchmatrix.project.backend import built_metadata
+from torchmatrix.project.lines import (
+    absolute,
+    at,
+    dependency,
+    for_choice,
+    from_url,
+    git_url,
+    index_at,
+    name_pattern,
+    origin_of,
+    read_toml,
+    shown,
+)
+from torchmatrix.project.manifests import declared
+
+_ALWAYS = Parts()
+
+
+class Pyproject:
+    """A folder that has only a setup.py counts as one with an empty file."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.path = folder, folder / "pyproject.toml"
+        self.content = read_toml(self.path) if self.path.is_file() else {}
+        self.tools = at(self.content, "tool")
+
+    @property
+    def is_static(self) -> bool:
+        """Whether its requirements can be known without running its build backend."""
+        project = at(self.content, "project")
+        if project and not at(self.tools, "poetry"):
+            return not {"dependencies", "optional-dependencies"} & set(project.get("dynamic", ()))
+        config = self.folder / "setup.cfg"
+        has_setup = (self.folder / "setup.py").is_file() or (
+            config.is_file() and b"install_requires" in config.read_bytes()
+        )
+        return bool(at(self.tools, "poetry")) or not has_setup
+
+    @property
+    def name(self) -> str:
+        name = declared(self.path).name
+        return canonicalize_name(
+            name if name or self.is_static else built_metadata(self.folder)["Name"]
+        )
+
+    def parts(self, *, may_build: bool = True) -> dict[Parts, list[str]]:
+        """The requirements of each extra and group. An empty choice has those always needed."""
+        project = at(self.content, "project")
+        parts = {_ALWAYS: list(project.get("dependencies", ()))}
+        for name, texts in at(project, "optional-dependencies").items():
+            parts[_extra(name)] = list(texts)
+        if may_build and not self.is_static:
+            parts = _by_extra(built_metadata(self.folder).get_all("Requires-Dist", []))
+        for name, texts in self._groups():
+            parts.setdefault(Parts(groups=(canonicalize_name(name),)), []).extend(texts)
+        if at(self.tools, "poetry"):
+            parts |= {
+                part: texts for part, texts in self._of_poetry().items() if not parts.get(part)
+            }
+        return parts
+
+    def default_groups(self) -> Parts:
+        """Those that the project's own tool installs unasked."""
+        names = [name for name, _ in self._groups()]
+        if poetry := at(self.tools, "poetry"):
+            groups = at(poetry, "group")
+            names += [*groups, *["dev"] * ("dev-dependencies" in poetry)]
+            names = [name for name in names if not at(groups, name).get("optional")]
+        elif not at(self.tools, "pdm"):
+            given = at(self.tools, "uv").get("default-groups", ["dev"] * ("uv" in self.tools))
+            names = [name for name in names if given == "all" or name in given]
+        return Parts(groups=tuple(map(canonicalize_name, names)))
+
+    def read(self, choice: Parts, *, with_groups: bool = True) -> Dependencies:
+        """Without `with_groups`, as when another project depends on it."""
+        parts, choice = self.parts(), choice + (self.default_groups() if with_groups else _ALWAYS)
+        own_name = self.name
+        waiting = [_ALWAYS, *map(_extra, choice.extras), *(Parts((), (g,)) for g in choice.groups)]
+        packages: list[Dependency] = []
+        for part in waiting:  # it grows where one extra names others of the same project
+            for package in map(self._parsed, parts.get(part, ())):
+                if own_name and package.name == own_name:
+                    waiting += [x for x in map(_extra, package.extras) if x not in waiting]
+                else:
+                    package = replace(package, marker=for_choice(package.marker, choice))
+                    packages += self._from_its_sources(package, choice)
+        found = self.settings()
+        files = [self.folder / name for name in ("setup.py", "setup.cfg")] * (not self.is_static)
+        return found + Dependencies(tuple(packages), files=tuple(filter(Path.is_file, files)))
+
+    def settings(self) -> Dependencies:
+        """What holds for any of its packages: indexes, overrides, constraints and the Python."""
+        root = workspace_of(self.folder)
+        uv = at(Pyproject(root).tools, "uv")
+        overrides = at(self.tools, "pdm", "resolution", "overrides").items()
+        texts = [
+            name + "==" * text[:1].isdigit() + text for name, text in overrides if "/" not in text
+        ]
+        limits = [
+            replace(self._parsed(text), role="override")
+            for text in (*uv.get("override-dependencies", ()), *texts)
+            if isinstance(text, str)
+        ]
+        limits += [
+            replace(self._parsed(text), role="constraint")
+            for text in uv.get("constraint-dependencies", ())
+        ]
+        python = at(self.content, "project").get("requires-python", "")
+        if not python and at(
+            self.tools,
+            "poetry",
+            "dependencies",
+        ).get("python"):
+            python = str(self._poetry().python_constraint)
+        return Dependencies(
+            packages=tuple(limits),
+            indexes=tuple(index for _, index, is_explicit in self._indexes() if not is_explicit),
+            prereleases=uv.get("prerelease") == "allow",
+            files=(self.path,) if self.content else (),
+            pythons=(python,) if python else (),
+        )
+
+    def _parsed(self, text: str) -> Dependency:
+        # PDM's spellings, and a local version that Poetry allows in a range.
+        text, editable = re.subn(r"^-e +", "", text.replace("file:///${PROJECT_ROOT}/", "file:"))
+        text = re.sub(r"(?<=[<>~])(=?[\d.]+)\+[\w.]+", r"\1", text)
+        name = re.findall(r"^[\w.-]*", text.strip())[0]
+        file = self.path if self.is_static else self.folder / "setup.py"
+        origin = shown(self.path)
+        if file.is_file():
+            origin = origin_of(file, rf"""(^|["']){name_pattern(name)}""")
+        return replace(dependency(text, origin, self.folder), is_editable=bool(editable))
+
+    def _groups(self) -> Iterator[tuple[str, list[str]]]:
+        groups = {canonicalize_name(k): v for k, v in at(self.content, "dependency-groups").items()}
+
+        def texts_of(name: str, above: tuple[str, ...]) -> Iterator[str]:
+            for entry in groups[canonicalize_name(name)] if name not in above else ():
+                is_text = isinstance(entry, str)
+                yield from [entry] if is_text else texts_of(entry["include-group"], (*above, name))
+
+        yield from ((name, list(texts_of(name, ()))) for name in groups)
+        yield from at(self.tools, "pdm", "dev-dependencies").items()
+        if dev := at(self.tools, "uv").get("dev-dependencies"):
+            yield "dev", dev
+
+    def _poetry(self) -> Any:
+        """Its tables spell versions in their own way."""
+        from poetry.core.factory import Factory
+
+        try:
+            return Factory().create_poetry(self.folder).package
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"{shown(self.path)}: {' '.join(str(error).split())}") from None
+
+    def _of_poetry(self) -> dict[Parts, list[str]]:
+        def text_of(each: Any) -> str:
+            return "-e " * bool(getattr(each, "develop", False)) + str(each.to_pep_508(False))
+
+        package = self._poetry()
+        always = [each for each in package.requires if not (each.is_optional() or each.in_extras)]
+        parts = {_ALWAYS: list(map(text_of, always))}
+        parts |= {_extra(name): list(map(text_of, found)) for name, found in package.extras.items()}
+        for name in package.dependency_group_names(include_optional=True) - {"main"}:
+            found = package.dependency_group(name).dependencies
+            parts[Parts(groups=(canonicalize_name(name),))] = list(map(text_of, found))
+        return parts
+
+    def _indexes(self) -> Iterator[tuple[str, Index, bool]]:
+        """Each with its name, and whether it serves only the packages that name it."""
+        for owner in self._with_workspace():
+
+            def index(url: str, owner: Pyproject = owner, **kind: bool) -> Index:
+                return index_at(url, origin_of(owner.path, re.escape(url)), owner.folder, **kind)
+
+            uv = at(owner.tools, "uv")
+            for entry in uv.get("index", ()):
+                is_flat, is_default = entry.get("format") == "flat", bool(entry.get("default"))
+                found = index(entry["url"], is_flat=is_flat, replaces_pypi=is_default)
+                yield entry.get("name", ""), found, bool(entry.get("explicit"))
+            yield from (("", index(url), False) for url in uv.get("extra-index-url", ()))
+            yield from (("", index(url, is_flat=True), False) for url in uv.get("find-links", ()))
+            if url := uv.get("index-url"):
+                yield "", index(url, replaces_pypi=True), False
+            for entry in at(owner.tools, "poetry").get("source", ()):
+                if "url" in entry:
+                    yield entry["name"], index(entry["url"]), entry.get("priority") == "explicit"
+            for entry in at(owner.tools, "pdm").get("source", ()):
+                is_flat, is_default = entry.get("type") == "find_links", entry["name"] == "pypi"
+                yield "", index(entry["url"], is_flat=is_flat, replaces_pypi=is_default), False
+
+    def _with_workspace(self) -> list["Pyproject"]:
+        root = workspace_of(self.folder)
+        return [self] if root == self.folder else [self, Pyproject(root)]
+
+    def _from_its_sources(self, package: Dependency, choice: Parts) -> list[Dependency]:
+        """PyPI may have a stranger's package of that name."""
+        for owner in self._with_workspace():
+            if sources := [s for s in owner._sources(package.name) if _applies(s, choice)]:
+                found = [self._from_source(package, source, owner.folder) for source in sources]
+                # This one is for where none of their markers holds.
+                is_open = all("marker" in each and "index" in each for each in sources)
+                return [*found, package] if is_open else found
+        return [package]
+
+    def _sources(self, name: str) -> Iterator[dict[str, Any]]:
+        poetry = at(self.tools, "poetry")
+        groups = [at(group, "dependencies") for group in at(poetry, "group").values()]
+        tables = [at(self.tools, "uv", "sources"), at(poetry, "dependencies"), *groups]
+        for number, table in enumerate(tables):
+            for given in (value for key, value in table.items() if canonicalize_name(key) == name):
+                for entry in given if isinstance(given, list) else [given]:
+                    if number == 0:
+                        yield entry
+                    elif isinstance(entry, dict) and "source" in entry:
+                        yield {"index": entry["source"]}
+
+    def _from_source(self, package: Dependency, source: dict[str, Any], folder: Path) -> Dependency:
+        markers = filter(None, (package.marker, source.get("marker")))
+        package = replace(package, marker=" and ".join(f"({marker})" for marker in markers))
+        if name := source.get("index"):
+            indexes = {"pypi": Index(PYPI)} | {k.lower(): v for k, v, _ in self._indexes()}
+            if name.lower() not in indexes:
+                raise InputError(f'{package.origin}: the file has no index named "{name}"')
+            return replace(package, index=indexes[name.lower()])
+        if source.get("workspace"):
+            return replace(package, path=self._member(package), is_editable=True)
+        if path := source.get("path"):
+            is_editable = bool(source.get("editable"))
+            return replace(package, path=absolute(folder / path), is_editable=is_editable)
+        if repo := source.get("git"):
+            ref = source.get("rev") or source.get("tag") or source.get("branch")
+            return from_url(package, git_url(repo, ref, source.get("subdirectory")), folder)
+        return from_url(package, source["url"], folder)
+
+    def _member(self, package: Dependency) -> Path:
+        root = workspace_of(self.folder)
+        patterns = at(Pyproject(root).tools, "uv", "workspace").get("members", ())
+        for folder in (root, *(found for pattern in patterns for found in root.glob(pattern))):
+            if canonicalize_name(declared(folder / "pyproject.toml").name) == package.name:
+                return absolute(folder)
+        raise InputError(f"{package.origin}: the workspace has no member {package.name}")
+
+
+def workspace_of(project: Path) -> Path:
+    """The root of the uv workspace that it is a member of, or else itself."""
+    is_alone = (project / "uv.lock").exists() or not (project / "pyproject.toml").is_file()
+    for folder in () if is_alone else project.parents:
+        if (manifest := folder / "pyproject.toml").is_file():
+            uv = at(read_toml(manifest), "tool", "uv", "workspace")
+            members, others = (
+                {absolute(found) for pattern in uv.get(key, ()) for found in folder.glob(pattern)}
+                for key in ("members", "exclude")
+            )
+            return folder if project in members - others else project
+    return project
+
+
+def _extra(name: str) -> Parts:
+    return Parts(extras=(canonicalize_name(name),))
+
+
+def _by_extra(texts: list[str]) -> dict[Parts, list[str]]:
+    parts: dict[Parts, list[str]] = {_ALWAYS: []}
+    for text in texts:
+        extra = re.search(r"""\bextra *== *["']([^"']+)""", text)
+        parts.setdefault(_extra(extra[1]) if extra else _ALWAYS, []).append(text)
+    return parts
+
+
+def _applies(source: dict[str, Any], choice: Parts) -> bool:
+    limits = (("extra", choice.extras), ("group", choice.groups))
+    return all(canonicalize_name(source[key]) in chosen for key, chosen in limits if key in source)

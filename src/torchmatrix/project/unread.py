@@ -1,0 +1,92 @@
+"""Changes to a project's dependency files that the packages of the two sides do not reflect."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from torchmatrix.model.dependencies import Dependencies, Dependency, Target
+from torchmatrix.model.errors import InputError
+from torchmatrix.project.checkout import Checkout
+from torchmatrix.project.dependencies import read_file
+from torchmatrix.project.lines import shown
+
+_UNREADABLE = re.compile(r"Pipfile(\.lock)?|conda-lock\.ya?ml|conda-[\w-]+\.lock")
+_READABLE = re.compile(
+    r"(uv|poetry|pdm)\.lock|(pyproject|pixi|pylock(\..+)?)\.toml|setup\.(py|cfg)"
+    r"|environment[^/]*\.ya?ml|[^/]*(requirements|constraints)[^/]*\.(txt|in)"
+    r"|requirements/[^/]+\.(txt|in)"
+)
+_SETTINGS = ("pixi.lock", ".python-version")  # that are read along with another file
+
+
+@dataclass(frozen=True)
+class Unread:
+    text: str
+    is_installed: bool = True  # if not, it is about a package that neither side has
+
+
+def is_dependency_file(path: Path, project: Path) -> bool:
+    name = str(path.relative_to(project)) if path.is_relative_to(project) else ""
+    return name in _SETTINGS or bool(_READABLE.fullmatch(name) or _UNREADABLE.fullmatch(name))
+
+
+def unread_changes(
+    checkout: Checkout, project: Path, old: Dependencies, new: Dependencies, target: Target
+) -> Iterator[Unread]:
+    for path in checkout.changed_in(project):
+        if not is_dependency_file(path, project) or path.name in _SETTINGS:
+            continue
+        if _UNREADABLE.fullmatch(path.name):
+            yield Unread(f"{shown(path)} has changed, and torchmatrix cannot read such a file")
+            continue
+        if path in new.files[:1]:
+            continue
+        try:
+            before = _listed(checkout.earlier(path), checkout.earlier(project.resolve()), target)
+            after = _listed(path, project, target)
+        except InputError as error:
+            yield Unread(f"{shown(path)} has changed, and cannot be read: {error.cause}")
+            continue
+        for line in (each for each in after if each not in before and each.is_wanted):
+            yield from _unmet(line, path, new, target, "")
+        # Where both sides have the same, as from a lock that git does not track.
+        for line in (each for each in before if each not in after and each.is_wanted):
+            if path.exists() and _named(line, old, target) == _named(line, new, target):
+                found = _unmet(line, path, old, target, f" at {checkout.ref}")
+                yield from (each for each in found if each.is_installed)
+
+
+def _listed(path: Path, project: Path, target: Target) -> list[Dependency]:
+    found = read_file(path, project).on(target) if path.is_file() else []
+    return [each for each in found if not each.path]
+
+
+def _named(line: Dependency, side: Dependencies, target: Target) -> list[Dependency]:
+    return [
+        each for each in (*side.on(target), *side.with_torch_on(target)) if each.name == line.name
+    ]
+
+
+def _unmet(
+    line: Dependency, path: Path, side: Dependencies, target: Target, when: str
+) -> Iterator[Unread]:
+    found = _named(line, side, target)
+    if not found:
+        yield Unread(f"{shown(path)} has changed {line.text}, which is not installed", False)
+    elif not any(_meets(each, line) for each in found):
+        yield Unread(
+            f"{shown(path)} and {found[0].origin.partition(':')[0]} disagree{when}: the first has "
+            f"{line.text}, and the second, which is installed, has {found[0].text}"
+        )
+
+
+def _meets(installed: Dependency, line: Dependency) -> bool:
+    if line.is_direct:
+        return installed.is_direct
+    if installed.role == "override" or line.specifier in ("", installed.specifier):
+        return True
+    wanted = SpecifierSet(re.sub(r"\+[\w.]+", "", line.specifier))
+    return bool(installed.version) and wanted.contains(installed.version, prereleases=True)

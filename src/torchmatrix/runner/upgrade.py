@@ -1,0 +1,48 @@
+"""Measures the two sides of an upgrade, until the gate's checks are decided."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torchmatrix.analysis.questions import open_cases
+from torchmatrix.builder.prepared import Prepared, ready_among
+from torchmatrix.method.times import Times
+from torchmatrix.model.matrix import Matrix
+from torchmatrix.model.run import Arguments, Gate, Run, Upgrade
+from torchmatrix.runner.runner import Runner, budget_for
+
+
+def measure_upgrade(
+    runner: Runner,
+    matrix: Matrix,
+    prepared: Sequence[Prepared],
+    asked: Upgrade,
+    arguments: Arguments,
+    folder: Path,
+    budget: float | None,
+    *,
+    resume: bool = False,
+) -> Run:
+    ready, cases = ready_among(prepared), runner.cases_for(matrix, prepared)
+    seconds = budget or budget_for(ready, cases)
+    plan = replace(runner.new_plan(seconds, matrix.gate or Gate()), question="gate")
+    run = replace(runner.new_run(prepared, cases, plan), arguments=arguments, upgrade=asked)
+    begin = runner.resume if resume else runner.start
+    with begin(run, ready, cases, folder) as measurement:
+        measurement.complete(seconds, may_stretch=not budget, wanted=_open_pairs)
+    return measurement.run
+
+
+def _open_pairs(run: Run) -> list[str]:
+    """There is no use in timing what is wrong, or one side of a case that the other cannot run."""
+    if not run.rounds:
+        return open_cases(run)
+    times, old = Times(run), run.builds[0].name
+    failed = {case for _, case in times.outcomes}
+    is_wrong = any(found.disqualifies for found in times.agreements.values())
+    if is_wrong or any((old, case) not in times.outcomes for case in failed):
+        return []
+    sides = Counter(sample.case for sample in run.rounds[0].samples)
+    failed |= {c.case for r in run.rounds for c in r.coverage if c.stage == "full run" and c.reason}
+    return [case for case in open_cases(run) if sides[case] > 1 and case not in failed]

@@ -1,0 +1,210 @@
+"""The file behind a pin. One from a private index is fetched by the host, with its logins."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache as memoised
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging import tags
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from torchmatrix.model.dependencies import PYPI, Dependency, Index, Target
+from torchmatrix.model.errors import BuildError, UnreachableError
+from torchmatrix.model.names import digest
+from torchmatrix.model.settings import PYTORCH_INDEX
+from torchmatrix.sources.upstream.indexes import TIMEOUT, file_name, http_for, packages_on
+from torchmatrix.sources.upstream.lookup import FRESH_SECONDS, Lookup
+from torchmatrix.system.paths import cache
+from torchmatrix.system.scratch import scratch
+
+PYPI_FILES = "files.pythonhosted.org"
+PUBLIC = Index(PYPI)
+GLIBC = 35  # Ubuntu 22.04's, the oldest of the images that builds start from
+
+
+def located(pin: Dependency, indexes: Sequence[Index], lookup: Lookup) -> Dependency:
+    """With PUBLIC for its index, or else with the files that its own index has for it."""
+    if pin.is_direct:
+        return pin
+    if _is_public(pin, lookup):
+        return replace(pin, index=PUBLIC)
+    if pin.index and pin.index.url.startswith(PYTORCH_INDEX):
+        mirror = pin.index.url.replace(PYTORCH_INDEX, lookup.settings.mirrors.pytorch, 1)
+        try:
+            return _on_first(pin, [replace(pin.index, url=mirror, replaces_pypi=True)], lookup)
+        except UnreachableError:  # it has copies of PyPI's files, which the hashes can tell
+            return replace(pin, index=PUBLIC, files=())
+    if pin.files:
+        return pin
+    own = [replace(pin.index, replaces_pypi=True)] if pin.index else indexes
+    return _on_first(pin, own, lookup)
+
+
+def is_pypi(index: Index, lookup: Lookup) -> bool:
+    known = PYPI, "https://pypi.python.org/simple", lookup.settings.mirrors.pypi
+    return index.url.rstrip("/") in (url.rstrip("/") for url in known if url)
+
+
+def _is_public(pin: Dependency, lookup: Lookup) -> bool:
+    if pin.index:
+        return is_pypi(pin.index, lookup)
+    return bool(pin.files) and all(urlsplit(url).hostname == PYPI_FILES for url in pin.files)
+
+
+def _on_first(pin: Dependency, indexes: Sequence[Index], lookup: Lookup) -> Dependency:
+    """PyPI comes last, and only for a name that none of the others has."""
+    indexes = [index for index in indexes if not is_pypi(index, lookup)]
+    for index in (index for index in indexes if index.url):
+        if files := _files_of(pin, index, lookup):
+            return replace(pin, index=index, files=files)
+        if releases_on(index, pin.name, lookup) and not pin.hashes:
+            break
+    else:
+        if not any(index.replaces_pypi for index in indexes):
+            return replace(pin, index=PUBLIC)
+    places = " or ".join(index.url for index in indexes if index.url) or "any index"
+    raise BuildError(f"{pin.origin}: {pin.name} {pin.version} is not on {places}")
+
+
+def _files_of(pin: Dependency, index: Index, lookup: Lookup) -> tuple[str, ...]:
+    wanted = Version(pin.version)
+    for fresh_for in (math.inf, 0):  # an old listing serves if it has that release
+        found = releases_on(index, pin.name, lookup, fresh_for)
+        if files := found.get(wanted) or next(
+            (v for k, v in found.items() if k.public == str(wanted)), None
+        ):
+            return tuple(files)
+    return ()
+
+
+def releases_on(
+    index: Index, name: str, lookup: Lookup, fresh_for: float = FRESH_SECONDS
+) -> dict[Version, list[str]]:
+    """The URLs of each release's files."""
+    if index.url.startswith("file:"):
+        folder = Path(unquote(urlsplit(index.url).path), "" if index.is_flat else name)
+        urls = [path.as_uri() for path in sorted(folder.glob("*"))]
+    else:
+        question = "files", index.url, lookup.settings.mirrors.pypi, name
+        urls = lookup.answers.recall(
+            question, lambda: _list(index, name, lookup), fresh_for=fresh_for
+        )
+    found: dict[Version, list[str]] = {}
+    for url in urls:
+        parse = parse_wheel_filename if _is_wheel(url) else parse_sdist_filename
+        try:
+            project, version = parse(file_name(url))[:2]
+        except ValueError:
+            continue
+        if project == canonicalize_name(name):
+            found.setdefault(version, []).append(url)
+    return found
+
+
+def _list(index: Index, name: str, lookup: Lookup) -> list[str]:
+    if not index.is_flat:
+        url = lookup.settings.mirrors.pypi if index == PUBLIC else index.url
+        return [each.url for each in packages_on(url, name, lookup, optional=True, yanked=True)]
+    import requests
+    from pypi_simple import RepositoryPage
+
+    try:
+        reply = http_for(index.url, lookup).get(index.url, timeout=TIMEOUT)
+        reply.raise_for_status()
+    except requests.RequestException as error:
+        raise UnreachableError(f"cannot list {index.url} ({type(error).__name__})") from None
+    return [link.url for link in RepositoryPage.from_html(reply.content, reply.url).links]
+
+
+def wheel_of(pin: Dependency, target: Target, lookup: Lookup) -> str | None:
+    """The URL of a located pin's wheel. None if it has to be built."""
+    if pin.is_direct:
+        url = pin.path.as_uri() if pin.path else pin.url
+        return url if _is_wheel(url) else None
+    is_listed = pin.files and not (pin.index == PUBLIC and lookup.settings.mirrors.pypi)
+    return best_wheel(pin.files if is_listed else _files_of(pin, PUBLIC, lookup), target)
+
+
+def best_wheel(urls: Sequence[str], target: Target) -> str | None:
+    ranks, ranked = _ranks(target), []
+    for url in filter(_is_wheel, urls):
+        *_, build, own = parse_wheel_filename(file_name(url))
+        if fitting := [ranks[tag] for tag in own if tag in ranks]:
+            ranked.append((-min(fitting), build, url))
+    return max(ranked)[2] if ranked else None
+
+
+@memoised
+def _ranks(target: Target) -> dict[tags.Tag, int]:
+    machine = target.platform.machine
+    levels = [*(f"_2_{minor}" for minor in range(GLIBC, 4, -1)), "2014", "2010", "1"]
+    platforms = [*(f"manylinux{level}_{machine}" for level in levels), f"linux_{machine}"]
+    if target.platform.system != "linux":  # then the build is on this very host
+        platforms = list(tags.platform_tags())
+    python, name = tuple(map(int, target.series.split("."))), f"cp{target.series.replace('.', '')}"
+    found = [
+        *tags.cpython_tags(python, [name], platforms),
+        *tags.compatible_tags(python, name, platforms),
+    ]
+    return {tag: rank for rank, tag in reversed(list(enumerate(found)))}
+
+
+def _is_wheel(url: str) -> bool:
+    return file_name(url).endswith(".whl")
+
+
+def fetched(pin: Dependency, target: Target, lookup: Lookup) -> Dependency:
+    """A located pin, as a file on this host if it is from a private index."""
+    if pin.is_direct or pin.index == PUBLIC:
+        return pin
+    sources = (url for url in pin.files if not _is_wheel(url))
+    if not (url := best_wheel(pin.files, target) or next(sources, None)):
+        raise BuildError(
+            f"{pin.origin}: {pin.name} {pin.version} has no file for Python {target.series} here"
+        )
+    path = cache("downloads", "files", digest(url, pin.hashes), file_name(url))
+    if url.startswith("file:"):
+        path = Path(unquote(urlsplit(url).path))
+        _check(pin, path)
+    elif not path.exists():
+        with scratch() as folder:
+            _download(url, folder / path.name, lookup)
+            _check(pin, folder / path.name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            (folder / path.name).replace(path)
+    return replace(pin, path=path, hashes=())
+
+
+def _download(url: str, path: Path, lookup: Lookup) -> None:
+    import requests
+
+    try:
+        reply = http_for(url, lookup).get(url, timeout=TIMEOUT, stream=True)
+        with reply, path.open("wb") as file:
+            reply.raise_for_status()
+            file.writelines(reply.iter_content(1 << 20))
+    except requests.RequestException as error:
+        status = getattr(error.response, "status_code", None)
+        raise UnreachableError(
+            f"cannot download {path.name} from {urlsplit(url).hostname} "
+            f"({f'HTTP {status}' if status else type(error).__name__})",
+            "check that index, and its login in ~/.netrc",
+        ) from None
+
+
+def _check(pin: Dependency, path: Path) -> None:
+    if not path.is_file():
+        raise BuildError(f"{pin.origin}: {path.name} does not exist")
+    found = {kind: hashlib.new(kind) for kind in {text.partition(":")[0] for text in pin.hashes}}
+    with path.open("rb") as file:
+        while found and (chunk := file.read(1 << 20)):
+            for each in found.values():
+                each.update(chunk)
+    if found and {f"{kind}:{each.hexdigest()}" for kind, each in found.items()}.isdisjoint(
+        pin.hashes
+    ):
+        raise BuildError(f"{pin.origin}: {path.name} has another hash than the lock's")
