@@ -55,6 +55,7 @@ def planned(torch: str, plain_runs: int) -> dict[str, list[Trial]]:
         measures |= {"container": costs.container}
     for engine in ("local", "docker") if connect() else ("local",):
         measures[f"protected step, {engine}"] = partial(costs.protected_step, engine=engine)
+        measures[f"variant, {engine}"] = partial(costs.variant, engine=engine)
         measures[f"protected loader, {engine}"] = partial(costs.protected_loader, engine=engine)
     python()  # so that no trial's time holds the install
     return {

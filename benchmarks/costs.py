@@ -185,6 +185,29 @@ def start_up(folder: Path) -> Result:
     }
 
 
+def variant(folder: Path, engine: str) -> Result:
+    """A build with another transformers, against the first one from an empty cache."""
+    env = {
+        **os.environ,
+        "TORCHMATRIX_CACHE": str(folder / "cache"),
+        "TORCHMATRIX_NAMESPACE": "torchmatrix-cold",
+    }
+    if engine == "docker":
+        builder, _ = built(write_matrix(folder, builds=CONDA), engine)
+        assert isinstance(builder.engine, DockerEngine)
+        base = builder.lookup.settings.base_image
+        env["TORCHMATRIX_BASE_IMAGE"] = builder.engine.images.present_base(base) or base
+    axes = {"source": "conda", "torch": "2.8.0", "packages": {"transformers": ["4.57.1", "4.57.3"]}}
+    flags = "--matrix", write_matrix(folder, matrix=axes), "--engine", engine
+    try:
+        cold, more = (
+            wall_time(*COMMAND, "build", name, *flags, env=env) for name in ("*.1", "*.3")
+        )
+    finally:
+        wall_time(*COMMAND, "clean", "--yes", "--all", env=env)
+    return {"value": more / cold, "cold": cold, "variant": more}
+
+
 def cold_build(folder: Path) -> Result:
     """Both sides start from the same base image, with no layer and no download cached."""
     builder, ready = built(DEFAULT, "docker")

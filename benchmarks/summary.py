@@ -56,6 +56,15 @@ def _targets(entries: Sequence[Entry]) -> Iterator[tuple[str, str, str]]:
             for what, target in (("step", "under 1.01"), ("loader", "under 1.05"))
             for engine in ("local", "docker")
         ),
+        *(
+            (
+                f"One more variant ÷ a cold build, {engine}",
+                "under 0.2",
+                f"variant, {engine}",
+                "{value:.2f}",
+            )
+            for engine in ("local", "docker")
+        ),
         (
             "A cold build ÷ plain Dockerfiles",
             "at most 0.7",

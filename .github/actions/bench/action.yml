@@ -11,8 +11,14 @@ inputs:
     default: latest
   base:
     description: >-
-      A commit, such as the pull request's base. Its lock file is compared with the checkout's,
-      in place of baseline and candidate.
+      A commit, such as the pull request's base. The project as it was there is compared with the
+      checkout, in place of baseline and candidate.
+  lock-only:
+    description: With base, true keeps the checkout's code on both sides
+    default: "false"
+  bisect:
+    description: With base, true looks for the cause of a "not safe", and adds it to the comment
+    default: "false"
   mounts:
     description: Paths of data that the workload reads, one on each line
   source:
@@ -21,7 +27,7 @@ inputs:
   requirements:
     description: A requirements file for the workload
   matrix:
-    description: A matrix file of your own, in place of all the inputs above but base
+    description: A matrix file of your own, in place of all the inputs above but base and its two
   threshold:
     description: The extra time that fails the job, such as 10%
   budget:
@@ -50,6 +56,8 @@ runs:
         BASELINE: ${{ inputs.baseline }}
         CANDIDATE: ${{ inputs.candidate }}
         BASE: ${{ inputs.base }}
+        LOCK_ONLY: ${{ inputs.lock-only }}
+        BISECT: ${{ inputs.bisect }}
         MOUNTS: ${{ inputs.mounts }}
         SOURCE: ${{ inputs.source }}
         REQUIREMENTS: ${{ inputs.requirements }}
@@ -65,10 +73,13 @@ runs:
         PULL_REQUEST: ${{ inputs.token && github.event.pull_request.number || '' }}
         KEY: ${{ github.job }} ${{ inputs.matrix || inputs.workload }}
       run: torchmatrix publish "$FOLDER" --key="$KEY" ${PULL_REQUEST:+"--pull-request=$PULL_REQUEST"}
-    - if: ${{ !cancelled() && steps.bench.outcome == 'success' && steps.bench.outputs.measured == 'yes' }}
+    - if: ${{ !cancelled() && steps.bench.outcome == 'success' && steps.bench.outputs.judged == 'yes' }}
       shell: bash
       env:
         FOLDER: ${{ steps.bench.outputs.folder }}
         MATRIX: ${{ steps.bench.outputs.matrix }}
         THRESHOLD: ${{ inputs.threshold }}
-      run: torchmatrix gate "$FOLDER" --matrix="$MATRIX" ${THRESHOLD:+"--threshold=$THRESHOLD"}
+        STATUS: ${{ steps.bench.outputs.status }}
+      run: |
+        [ -e "$FOLDER/run.json" ] || exit "$STATUS" # the files alone gave the answer
+        torchmatrix gate "$FOLDER" --matrix="$MATRIX" ${THRESHOLD:+"--threshold=$THRESHOLD"}

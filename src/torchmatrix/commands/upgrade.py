@@ -18,7 +18,8 @@ from torchmatrix.report.page import Block
 from torchmatrix.report.upgrade import answer, answer_without_run
 from torchmatrix.report.write import UPGRADE_PAGE, show, write_files
 from torchmatrix.runner.runner import open_runner
-from torchmatrix.runner.sides import Sides, model_of, sides_of
+from torchmatrix.runner.sides import model_of, sides_of
+from torchmatrix.runner.sides.pair import Sides
 from torchmatrix.runner.upgrade import measure_upgrade
 from torchmatrix.runner.versions import pin_to_run
 from torchmatrix.store.runs import latest_folder, load_header, new_folder

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from torchmatrix.analysis.checks import WHOLE_RUN
 from torchmatrix.analysis.coverage import has_reached_end, is_script
-from torchmatrix.analysis.differences import package_changes
+from torchmatrix.analysis.differences import can_matter, package_changes
 from torchmatrix.analysis.findings.faults import MOST_WARNINGS
 from torchmatrix.analysis.safety import safety
 from torchmatrix.method.parameters import FULL_SHARE, LEAST_ROUNDS
 from torchmatrix.model.comparison import Analysis, Cell, Check, Comparison, Cost
+from torchmatrix.model.explanation import Difference
 from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import Run, Upgrade
 from torchmatrix.report.aspects import differences, extent
@@ -73,7 +74,8 @@ def lines(run: Run, analysis: Analysis) -> list[str]:
     if all(cell.outcome for cell in old):
         return []
     assert run.upgrade
-    found = [f"Changed: {_few(list(_changes(run).values()), _MOST_CHANGES)}."] * bool(_changes(run))
+    changes = _few(list(_changes(run).values()), _MOST_CHANGES)
+    found = [f"Changed: {changes}."] if changes and changes not in _change(run) else []
     found += [f"Not checked: {text}." for text in run.upgrade.unseen]
     found += [f"Covered: {_some([_covered(run, cell) for cell in new])}."] if new else []
     if analysis.comparisons:
@@ -116,7 +118,8 @@ def _changes(run: Run) -> dict[str, str]:
     if files:
         found["the code"] = f"the code ({_few(files, _MOST_CASES)})"
     installed = package_changes(*run.builds)
-    for name in (*run.upgrade.changed, *installed):
+    others = [name for name, pair in installed.items() if can_matter(Difference(name, *pair))]
+    for name in (*run.upgrade.changed, *others):
         if name in installed:
             before, after = installed[name]
             text = f"{before} → {after}" if before and after else f"{after} (new)"

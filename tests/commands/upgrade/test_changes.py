@@ -140,9 +140,9 @@ def test_the_old_side_runs_the_old_code_and_the_bisection_names_the_code(index):
 
 
 def test_code_that_is_really_written_to_is_never_taken_back(index):
-    change({"requirements.txt": "torch==2.1.2"}, {"names": "  "})
+    change({"requirements.txt": "torch==2.1.2"}, {"names": "os"})
     assert "names has changed, and the old side cannot" in upgrade("--writable=.", status=5)
-    assert Path("names").read_text() != ""
+    assert Path("names").read_text().strip() == "os"
 
 
 def bump(index, fault):
@@ -173,8 +173,8 @@ def test_the_package_at_fault_is_named_with_its_first_bad_release_and_a_pin(inde
 def test_a_fault_that_needs_two_packages_names_both(index):
     bump(index, "1 / (values['lib_b'] < '2' or values['lib_e'] < '2')")
     conclusion = follow(upgrade(status=4))
-    assert "began to fail. The cause is lib-e 1.0 → 5.0 together with lib-b 1.0 → 5.0" in conclusion
-    assert "With lib-e==1.0, the rest of the upgrade is safe" in conclusion
+    assert "began to fail. The cause is lib-b 1.0 → 5.0 together with lib-e 1.0 → 5.0" in conclusion
+    assert "With lib-b==1.0, the rest of the upgrade is safe" in conclusion
 
 
 @pytest.mark.slow

@@ -147,7 +147,9 @@ def test_a_model_that_now_runs_in_float16_is_not_safe(upgrade):
         """
     write("embed.py", code)
     changed_lock(TRANSFORMERS.format("4.56.2"), TRANSFORMERS.format("5.27.1"))
-    assert "the model runs in float16" in line(upgrade("embed.py", "--base=HEAD", status=4))
+    printed = line(upgrade("embed.py", "--base=HEAD", status=4))
+    assert "Not safe: the change of the lock (transformers 4.56.2 → 5.27.1)" in printed
+    assert "the model runs in float16" in printed
 
 
 def test_a_long_trainer_script_reaches_its_end_and_has_no_leak(upgrade):

@@ -172,19 +172,31 @@ def test_bench_takes_versions_from_a_flag(project):
 
 
 @pytest.mark.slow
-def test_the_action_judges_a_pull_request_that_changes_the_lock(project, tmp_path):
+@pytest.mark.parametrize(
+    ("file", "status", "texts"),
+    [
+        ("requirements.txt", 4, ["**Not safe", "The cause is torch 2.1.2 → 2.2.2."]),
+        ("requirements-gpu.txt", 5, ["**Not shown", "disagree"]),
+    ],
+)
+def test_the_action_judges_a_pull_request_and_names_the_cause(
+    project, tmp_path, file, status, texts
+):
     write("work.py", WORK.replace("how)", "how='fails')"))
+    write("requirements-gpu.txt", "")
     git(".", "init")
     commit(".")
-    write("requirements.txt", "torch==2.2.2")
+    write(file, "torch==2.2.2")
     action = yaml.safe_load((ROOT / ".github/actions/bench/action.yml").read_text())
     inputs = {name: value.get("default", "") for name, value in action["inputs"].items()}
     inputs |= {"matrix": "matrix.yaml", "base": "HEAD", "engine": "local", "token": ""}
-    context = {"inputs": inputs, "github": {"job": "check"}}
+    context = {"inputs": {**inputs, "bisect": "true"}, "github": {"job": "check"}}
     env = {"GITHUB_ACTION_PATH": ROOT / ".github/actions/bench"}
     statuses, _ = run_steps(action["runs"]["steps"], Path.cwd(), context, env, tmp_path)
-    assert list(statuses.values()) == [0, 0, 0, 4]
-    assert Path("../app-temp/STEP_SUMMARY").read_text().startswith("**Not safe")
+    assert list(statuses.values()) == [0, 0, 0, status]
+    summary = Path("../app-temp/STEP_SUMMARY").read_text()
+    assert summary.startswith(texts[0])
+    assert texts[1] in summary
 
 
 @pytest.mark.slow

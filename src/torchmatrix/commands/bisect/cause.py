@@ -23,7 +23,7 @@ from torchmatrix.model.explanation import OUTSIDE
 from torchmatrix.model.run import Run
 from torchmatrix.project.code import reach_of
 from torchmatrix.report.upgrade import cause_of
-from torchmatrix.runner.sides import Sides
+from torchmatrix.runner.sides.pair import Sides
 from torchmatrix.runner.upgrade import measure_upgrade
 from torchmatrix.sources.upstream.files import PUBLIC, releases_on
 from torchmatrix.store.runs import load_run
@@ -133,7 +133,12 @@ class _Hunt:
                 between = []
         else:
             low, high = sorted(map(Version, ends))
-            listed = releases_on(pins[-1].index or PUBLIC, name, lookup)
+            own = pins[-1].index if pins else PUBLIC
+            indexes = [own] if own else [x for x in self.mixes.new.wanted.indexes if x.url]
+            if not (
+                listed := next(filter(None, (releases_on(x, name, lookup) for x in indexes)), None)
+            ):
+                return []
             inner = [each for each in listed if low < each < high and not each.is_prerelease]
             between = list(map(str, sorted(inner, reverse=Version(ends[0]) == high)))
         return [(each, self._point(mix, name, each)) for each in (ends[0], *between, ends[1])]

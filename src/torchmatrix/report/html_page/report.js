@@ -15,7 +15,9 @@
   function draw(element, spec) {
     if (!window.vegaEmbed) return undefined;
     const config = data.themes[dark.matches ? "dark" : "light"];
-    return vegaEmbed(element, { ...spec, config }, { actions: false, renderer: "svg" });
+    // Vega replaces the element's label with the description.
+    const description = element.getAttribute("aria-label") || spec.description;
+    return vegaEmbed(element, { ...spec, description, config }, { actions: false, renderer: "svg" });
   }
 
   const baselineOf = (row) => $("baseline").value || row.baseline;

@@ -1,0 +1,79 @@
+"""The build that a side's dependency files ask for."""
+
+import platform
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from torchmatrix.builder.align import PYTHONS
+from torchmatrix.builder.resolve import offers_of, suits
+from torchmatrix.matrix.versions import at_version
+from torchmatrix.model.build import LATEST, Build, Tree
+from torchmatrix.model.dependencies import Dependencies, Target
+from torchmatrix.model.errors import InputError
+from torchmatrix.model.releases import numbers
+from torchmatrix.project.lines import dependency, shown
+from torchmatrix.sources.upstream.lookup import Lookup
+
+
+def pythons_of(wanted: Dependencies, model: Build) -> list[str]:
+    """Those that a side could get, the likeliest first."""
+    if model.python:
+        return [platform.python_version() if model.python == "system" else model.python]
+    found = list(PYTHONS)
+    for specifier in wanted.pythons:
+        found = [python for python in found if suits(python, specifier)] or found
+    return found
+
+
+def _torch_in(wanted: Dependencies, target: Target) -> str:
+    """As a specifier, with any label such as +cpu."""
+    found = [each for each in wanted.with_torch_on(target) if each.name == "torch"]
+    found = [each for each in found if each.role == "override"] or found
+    wheels = (re.search(r"torch-(\d[\w.+]*)-", each.url.replace("%2B", "+")) for each in found)
+    parts = [each.specifier for each in found] + [f"=={name[1]}" for name in wheels if name]
+    return ",".join(dict.fromkeys(filter(None, parts)))
+
+
+def locked_build(
+    model: Build,
+    wanted: Dependencies,
+    both: Sequence[Dependencies],
+    lookup: Lookup,
+    *,
+    needs_pin: bool,
+) -> Build:
+    def by_python(side: Dependencies) -> list[str]:
+        return [_torch_in(side, Target(x, lookup.platform)) for x in pythons_of(side, model)]
+
+    if any(len(set(by_python(side))) > 1 for side in both):
+        model = replace(model, python=pythons_of(wanted, model)[0], name=model.name)
+    specifier = by_python(wanted)[0]
+    pinned = re.findall(r"==(\d+\.\d+(?:\.\d+)?)", specifier)
+    version = max(pinned, key=len, default=model.torch)
+    if not pinned and needs_pin:
+        cause = f"{' and '.join(map(shown, wanted.files))} does not pin one version of torch"
+        raise InputError(
+            cause
+            if wanted.files
+            else "found no project with a lock file or a list of dependencies",
+            "pin torch there, or compare two versions with `torchmatrix bench --torch A,B`",
+        )
+    if version == LATEST:  # then the project's own tool would take the newest that fits
+        offered = {offer.torch or "" for offer in offers_of(model, lookup)}
+        if not (fitting := list(SpecifierSet(specifier).filter(offered))):
+            raise InputError(f"{model.name} has no torch{specifier}", "name another build")
+        version = max(fitting, key=numbers)
+    libraries = dict.fromkeys(wanted.libraries, Tree()) | dict(model.libraries)
+    return replace(at_version(model, version), libraries=libraries)
+
+
+def name_in(text: str) -> str:
+    return dependency(text, "", Path.cwd()).name
+
+
+def overridden(packages: Sequence[str], later: Sequence[str]) -> tuple[str, ...]:
+    return tuple({name_in(text): text for text in (*packages, *later)}.values())

@@ -1,0 +1,105 @@
+"""Changes beside those of packages: each goes to a side, or is noted as unseen."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torchmatrix.model.dependencies import Dependencies, Dependency, Target
+from torchmatrix.model.matrix import Matrix
+from torchmatrix.project.checkout import Checkout
+from torchmatrix.project.lines import shown
+from torchmatrix.project.unread import is_dependency_file, unread_changes
+from torchmatrix.runner.sides.builds import overridden
+from torchmatrix.runner.sides.pair import Sides
+from torchmatrix.sources import source_of
+
+
+def with_companions(sides: Sides, target: Target) -> Sides:
+    """What comes with torch moves with it. A change of it alone needs a build that can show it."""
+    if sides.old.torch != sides.new.torch:
+        return sides
+    old, new = (
+        {each.name: each for each in side.with_torch_on(target) if each.specifier or each.is_direct}
+        for side in (sides.old_packages, sides.new_packages)
+    )
+    builds, unseen = [sides.old, sides.new], []
+    is_pip = source_of(sides.new).takes_companions
+    for name in sorted(old.keys() | new.keys()):
+        pair = [side.get(name, Dependency(name)) for side in (old, new)]
+        before, after = (each.url or each.specifier.lstrip("=") or "any" for each in pair)
+        labels = [re.search(r"(?:\+|%2B)cu(\d\d)(\d)", text) for text in (before, after)]
+        if before == after or (
+            name == "torch" and not any("+" in x or "/" in x for x in (before, after))
+        ):
+            continue
+        if name == "torch" and is_pip and sides.new.cuda and all(labels):
+            cudas = [f"{label[1]}.{label[2]}" for label in labels if label]
+            builds = [replace(b, cuda=cuda) for b, cuda in zip(builds, cudas, strict=True)]
+        elif name != "torch" and is_pip and (sides.new.cuda or not _is_for_cuda(name)):
+            texts = [[each.text] * bool(each.specifier) for each in pair]
+            builds = [
+                replace(b, packages=overridden(t, b.packages))
+                for b, t in zip(builds, texts, strict=True)
+            ]
+        else:
+            unseen.append(f"{name} {before} → {after}")
+    if unseen:
+        text = f"{sides.asked.build} has its own torch, so it cannot show {', '.join(unseen)}"
+        sides = replace(
+            sides, asked=replace(sides.asked, unseen=(f"{text}; name a pip build with CUDA",))
+        )
+    return replace(sides, old=builds[0], new=builds[1])
+
+
+def _is_for_cuda(name: str) -> bool:
+    return name.startswith(("nvidia-", "cuda", "triton"))
+
+
+def with_files(
+    sides: Sides, matrix: Matrix, project: Path | None, checkout: Checkout, target: Target
+) -> Sides:
+    """With the code of the ref on the old side, and with what has changed and cannot be checked."""
+    asked, old, new = sides.asked, sides.old_packages, sides.new_packages
+    roots = list(dict.fromkeys(each.root for each in matrix.workloads if each.root))
+    changed = [path for root in roots for path in checkout.changed_in(root)] * (not asked.lock_only)
+    code = [
+        p
+        for p in changed
+        if p not in new.files and not (project and is_dependency_file(p, project))
+    ]
+    has_more = bool(
+        code or asked.changed or replace(sides.old, name="") != replace(sides.new, name="")
+    )
+    unread = list(unread_changes(checkout, project, old, new, target)) if project else []
+    unseen = [each.text for each in unread if each.is_installed or not has_more]
+    notes = tuple(f"{each.text}." for each in unread if each.text not in unseen)
+    if not asked.lock_only:
+        unseen += _beyond_reach(checkout, roots, matrix, code)
+    files = tuple(dict.fromkeys(os.path.relpath(path) for path in code))
+    asked = replace(asked, files=files, unseen=(*asked.unseen, *unseen))
+    sides = replace(sides, asked=asked, new_packages=new + Dependencies(notes=notes[:3]))
+    # A pyproject.toml has settings too, so a change of it that moves no package is still run.
+    if code or (changed and not has_more and not asked.unseen):
+        return replace(sides, old=replace(sides.old, code=checkout.commit), checkout=checkout)
+    return sides
+
+
+def _beyond_reach(
+    checkout: Checkout, roots: Sequence[Path], matrix: Matrix, code: Sequence[Path]
+) -> Iterator[str]:
+    """The changed files that both sides see as they are now."""
+    shared = [
+        path
+        for place in matrix.in_place
+        for path in checkout.changed_in(place)
+        if path in code or not any(path.is_relative_to(root) for root in roots)
+        if place in matrix.writable or not any(root.is_relative_to(place) for root in roots)
+    ]
+    shared += [path for root in roots for path in checkout.changed_in(root, checkout.submodules)]
+    if shared:
+        yield (
+            f"{shown(shared[0])} has changed, and the old side cannot have it as it was, since it "
+            "is mounted, writable or a submodule; --lock-only leaves it out"
+        )
