@@ -158,6 +158,8 @@ def test_a_package_that_runs_in_place_is_not_sought_on_pypi(world):
     write("app/pyproject.toml", HEAD + 'dependencies = ["ours>=1", "other"]')
     write("requirements.txt", "-e ./app\n-e ./ours")
     assert world.versions() == {"other": "2.0"}
+    with pytest.raises(BuildError, match="ours is a package of your own"):
+        world.pins(packages=("ours==9.0",))
 
 
 def test_a_file_with_another_hash_than_the_locks_is_refused(world):

@@ -62,6 +62,7 @@ TABLES = {
                   {name = "own", url = "URL/own", include_packages = ["ours"]}]
         """,
 }
+SOURCES = {"pdm": "pdm[locked]"}  # at the versions that it was released with
 COMMANDS = {
     "uv": ["lock", "sync --frozen --extra cpu --extra plots"],
     "poetry": ["lock", "install --extras cpu --extras plots"],
@@ -96,7 +97,9 @@ def run_tool(tool, *commands, python=sys.executable):
     env = {**os.environ, "VIRTUAL_ENV": str(Path(".venv").absolute())}
     env |= {"POETRY_KEYRING_ENABLED": "false", "PDM_CHECK_UPDATE": "false"}
     for words in commands:
-        command = [UV] if tool == "uv" else [UV, "tool", "run", tool]
+        command = (
+            [UV] if tool == "uv" else [UV, "tool", "run", f"--from={SOURCES.get(tool, tool)}", tool]
+        )
         subprocess.run([*command, *words.split()], env=env, check=True)
 
 
@@ -121,17 +124,17 @@ def test_pixis_lock_gives_the_versions_that_pixi_installs(stand_in, tmp_path):
     manifest = f"""
         [workspace]
         channels = ["conda-forge"]
-        platforms = ["linux-64", "osx-arm64"]
+        platforms = ["linux-64"]
         [dependencies]
         python = "{PYTHON}.*"
         einops = "<0.8.1"
         jinja2 = "*"
-        markupsafe = "<3"
+        markupsafe = "<3.0.3"
         zstd = "*"
         """
     write("pixi.toml", manifest)
     subprocess.run([tmp_path / "tools/bin/pixi", "install"], check=True)
-    write("pixi.toml", manifest.replace('"<3"', '"*"').replace('"<0.8.1"', '"*"'))
+    write("pixi.toml", manifest.replace('"<3.0.3"', '"*"').replace('"<0.8.1"', '"*"'))
     theirs = installed(".pixi/envs/default/bin/python")
     assert {"einops", "jinja2", "markupsafe"} <= theirs.keys()
     assert ours(stand_in) == theirs | {"torch": "2.8.0"}

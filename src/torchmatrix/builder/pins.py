@@ -57,7 +57,8 @@ class Base:
         return cls(target, versions, needs)
 
     def has(self, package: Dependency) -> bool:
-        is_plain = not (package.is_direct or package.extras) and package.index in (None, PUBLIC)
+        is_public = package.index == PUBLIC or not (package.index or package.files)
+        is_plain = is_public and not (package.is_direct or package.extras)
         return is_plain and fits(self.versions.get(package.name), package.specifier)
 
 
@@ -162,8 +163,14 @@ def _with_moved(
     earlier, names = {pin.name: pin for pin in pins}, {each.name for each in moved}
     packages = [each for each in listed if each.role == "override" and each.name not in names]
     for each in moved:
-        index = earlier[each.name].index if each.name in earlier and not each.is_direct else None
-        packages.append(replace(each, index=None if index == PUBLIC else index))
+        was = Dependency("") if each.is_direct else earlier.get(each.name, Dependency(""))
+        is_unplaced = was.files and not (was.index or wanted.indexes)
+        if was.path or was.tree or is_unplaced or each.name in wanted.own:
+            raise BuildError(
+                f"{each.name} is a package of your own, and PyPI may have a stranger's",
+                f'name the new one as "{each.name} @ URL"',
+            )
+        packages.append(replace(each, index=None if was.index == PUBLIC else was.index))
     others = [pin for pin in pins if pin.name not in names]
     private = {pin.name: pin.version for pin in others if pin.index != PUBLIC}
     preferred = {**base.versions, **{pin.name: pin.version for pin in others}}

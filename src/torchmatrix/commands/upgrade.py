@@ -11,7 +11,7 @@ from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
 from torchmatrix.builder.builder import Builder
 from torchmatrix.builder.prepared import FailedBuild
 from torchmatrix.model.comparison import Analysis
-from torchmatrix.model.errors import BuildError, InputError
+from torchmatrix.model.errors import BuildError, InputError, UnreadableError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.run import Run, Upgrade
 from torchmatrix.report.page import Block
@@ -57,6 +57,17 @@ def upgrade(request: UpgradeRequest) -> int:
         raise InputError("--lock-only goes with --base REF")
     else:
         folder = new_folder(request.out)
+    try:
+        return _judge(request, folder)
+    except UnreadableError as error:
+        if request.resume or not request.base:
+            raise
+        asked = Upgrade("", "", "", request.base, unseen=(str(error),))
+        show(answer_without_run(asked)[1], folder / UPGRADE_PAGE)
+        return STATUSES["not shown"]
+
+
+def _judge(request: UpgradeRequest, folder: Path) -> int:
     matrix, model = model_of(request.load_matrix(), request.build)
     builder = request.open_builder(matrix, [model])
     asked = Upgrade(model.name, "", "", request.base, request.to, request.lock_only)

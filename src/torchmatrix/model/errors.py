@@ -24,6 +24,10 @@ class InputError(TorchmatrixError):
     exit_code = 2
 
 
+class UnreadableError(InputError):
+    """A project's dependency file."""
+
+
 class MachineError(TorchmatrixError):
     exit_code = 3
 

@@ -42,9 +42,13 @@ def reach_of(workload: Workload) -> Reach:
         words = shlex.split(workload.arguments["command"])
         values = [word.rpartition("=")[2] for word in words]
         waiting += _existing(values, [workload.start or file.parent])
+    seen = set()
     while waiting:
         path = Path(os.path.normpath(waiting.pop()))
-        if path in reach.paths or not path.is_relative_to(workload.root):
+        if path in seen or not path.is_relative_to(workload.root):
+            continue
+        seen.add(path)
+        if not (_exists(path) and size_of(path, _NAMED).fits(_NAMED)):
             continue
         reach.paths.add(path)
         if path.is_dir():
@@ -106,7 +110,7 @@ def _existing(names: Sequence[str], folders: Sequence[Path]) -> list[Path]:
     inside = [n for n in set(names) if 0 < len(n) < 200 and n.isprintable()]
     inside = [n for n in inside if n.strip("./") and n[0] != "/" and ".." not in n]
     paths = [folder / each for folder in folders for n in inside for each in (n, f"{n}.py")]
-    return [p for p in paths if _exists(p) and size_of(p, _NAMED).fits(_NAMED)]
+    return list(filter(_exists, paths))
 
 
 def _exists(path: Path) -> bool:

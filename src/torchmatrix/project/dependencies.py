@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from torchmatrix.model.case import Workload
 from torchmatrix.model.dependencies import Dependencies, Dependency, Parts, comes_with_torch
-from torchmatrix.model.errors import InputError, unknown
+from torchmatrix.model.errors import InputError, UnreadableError, unknown
 from torchmatrix.model.releases import LIBRARY_REPOS
 from torchmatrix.project.code import reach_of
 from torchmatrix.project.conda import pixi_tables, read_environment, read_pixi
@@ -185,7 +185,9 @@ def _as_written(path: Path) -> Iterator[None]:
         yield
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         cause = f"{shown(path)}: an entry is not as its tool writes it ({error!r})"
-        raise InputError(cause, "write the file again with that tool") from None
+        raise UnreadableError(cause, "write the file again with that tool") from None
+    except InputError as error:
+        raise UnreadableError(error.cause, error.fix) from None
 
 
 def _read(reader: Reader, path: Path, project: Path, choice: Parts) -> Dependencies:

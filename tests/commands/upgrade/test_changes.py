@@ -61,6 +61,7 @@ def follow(printed):
     return " ".join(torchmatrix(*words, "--budget=4").split()).rpartition("Conclusion")[2]
 
 
+@pytest.mark.slow
 def test_only_the_torch_of_this_platform_counts(index):
     text = 'torch==2.0.1; sys_platform == "darwin"\ntorch=={}; sys_platform == "linux"'
     change({"requirements.txt": text.format("2.1.2")}, {"requirements.txt": text.format("2.2.2")})
@@ -85,6 +86,7 @@ def test_a_change_within_an_extra_is_checked(index):
             HEAD + 'dependencies = ["torch==2.2.2"]',
             "pyproject.toml and requirements.txt disagree",
         ),
+        ("requirements.txt", "torch==2.1.2", "torch=2.2", 'requirements.txt:1: "torch=2.2" is not'),
         ("Pipfile.lock", "{}", "{ }", "Pipfile.lock has changed, and torchmatrix cannot read"),
         ("requirements-gpu.txt", "six", "six==", "requirements-gpu.txt has changed, and cannot be"),
         ("requirements-dev.txt", "six", "six==1", "has changed six==1, which is not installed"),
@@ -188,6 +190,7 @@ def test_a_slowdown_is_traced_to_the_package_that_brings_another_along(index, tm
     assert "slower. The cause is lib-a 1.0 → 5.0. It can only move along with lib-f." in conclusion
 
 
+@pytest.mark.slow
 def test_any_package_can_be_moved_to_and_is_an_axis(index):
     write("names", "lib_a")
     write("work.py", WORK.replace("FAULT", "values['lib_a'] >= '3'"))

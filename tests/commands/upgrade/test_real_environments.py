@@ -102,7 +102,16 @@ def test_a_change_in_pdms_lock_alone_is_checked():
         write("limits.txt", f"six=={version}\ntorch==2.8.0")
         write(".pdm-python", sys.executable)
         subprocess.run(
-            [find_uv_bin(), "tool", "run", "pdm", "lock", "--override=limits.txt"], check=True
+            [
+                find_uv_bin(),
+                "tool",
+                "run",
+                "--from=pdm[locked]",
+                "pdm",
+                "lock",
+                "--override=limits.txt",
+            ],
+            check=True,
         )
         Path("limits.txt").unlink()
         if version == "1.16.0":

@@ -6,9 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from torchmatrix.builder.align import PYTHONS as PYTHONS
-from torchmatrix.builder.resolve import offers_of as offers_of
-from torchmatrix.builder.resolve import suits as suits
 from torchmatrix.matrix.builds import package_label
 from torchmatrix.matrix.document import argument
 from torchmatrix.matrix.readers import read_package, read_torch
@@ -19,17 +16,13 @@ from torchmatrix.model.case import Workload
 from torchmatrix.model.dependencies import Dependencies, Dependency, Parts, Target, companions_among
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.releases import numbers as numbers
 from torchmatrix.model.run import Upgrade
 from torchmatrix.project.checkout import Checkout, check_out
 from torchmatrix.project.code import reach_of
 from torchmatrix.project.dependencies import dependencies_of, optional_parts
 from torchmatrix.project.files import files_digest
-from torchmatrix.project.lines import dependency as dependency
-from torchmatrix.project.lines import shown as shown
 from torchmatrix.project.placing import find_project
 from torchmatrix.project.unread import is_dependency_file
-from torchmatrix.project.unread import unread_changes as unread_changes
 from torchmatrix.runner.sides.builds import locked_build, name_in, overridden, pythons_of
 from torchmatrix.runner.sides.pair import Sides
 from torchmatrix.runner.sides.reach import with_companions, with_files
@@ -110,7 +103,7 @@ def _packages(
     try:
         return dependencies_of(list(map(checkout.workload, workloads)), model.cuda), new
     except InputError as error:
-        raise InputError(f"at {checkout.ref}, {error.cause}", error.fix) from None
+        raise type(error)(f"at {checkout.ref}, {error.cause}", error.fix) from None
 
 
 def _with_changed_parts(
@@ -123,8 +116,10 @@ def _with_changed_parts(
     def with_parts(parts: Parts) -> tuple[Dependencies, Dependencies]:
         return _packages([replace(each, choice=parts) for each in workloads], checkout, model)
 
-    chosen = Parts()
-    for part in optional_parts(project):
+    chosen, parts = Parts(), []
+    with suppress(InputError):  # if that file has changed, it is named among the unread
+        parts = optional_parts(project)
+    for part in parts:
         with suppress(InputError):  # the ref lacks it, or it excludes another
             if _changed(*with_parts(part), target) and with_parts(chosen + part):
                 chosen += part
