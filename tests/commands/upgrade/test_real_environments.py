@@ -1,7 +1,6 @@
 """Projects as people lay them out, and bumps of many packages, with real PyTorch."""
 
 import json
-import re
 import shlex
 import subprocess
 import sys
@@ -147,16 +146,17 @@ def bump(package, old, new):
     lock(new, *(f"--upgrade-package={name}" for name in OTHERS.split()))
 
 
-def changes_in(printed):
-    return len(re.findall("→", printed.partition("Changed:")[2].partition("Covered:")[0]))
+def changed_versions():
+    old, new = (build["fingerprint"]["packages"] for build in Result("run").builds.values())
+    return sum(new.get(name, version) != version for name, version in old.items())
 
 
 def test_numpy_is_named_among_twenty_packages():
     script("numpy", scale="float(numpy.full(2, 254, numpy.uint8).max() + 100) / 300")
     bump("numpy", "1.26.4", "2.2.6")
-    printed = upgrade("--base=HEAD", status=4)
+    printed = upgrade("--base=HEAD", "--out=run", status=4)
     conclusion, trials = bisected(printed)
-    assert changes_in(printed) >= 20
+    assert changed_versions() >= 20
     assert "The cause is numpy 1.26.4 → 2.2.6. Its first bad release is numpy 2.0.0" in conclusion
     assert "With numpy==1.26.4, the rest of the upgrade is safe" in conclusion
     assert trials <= 12
@@ -179,9 +179,9 @@ def test_transformers_is_named_among_twenty_packages_with_its_first_bad_release(
     script("os")
     write("embed.py", code)
     bump("transformers", "4.57.3", "5.0.0")
-    printed = upgrade("--base=HEAD", status=4, workload="embed.py")
+    printed = upgrade("--base=HEAD", "--out=run", status=4, workload="embed.py")
     conclusion, trials = bisected(printed)
-    assert changes_in(printed) >= 20
+    assert changed_versions() >= 20
     assert "The cause is transformers 4.57.3 → 5.0.0." in conclusion
     assert "Its first bad release is transformers 5.0.0" in conclusion
     assert "the rest of the upgrade is safe" in conclusion

@@ -173,7 +173,9 @@ class _Hunt:
         run = measure_upgrade(
             search.runner, search.matrix, sides, self.sides.asked, arguments, folder, search.budget
         )
-        pins, analysis = _pins(held, name, pinned), analyse(run)
+        # One that the upgrade removed comes back by itself, with the package that needs it.
+        named = {each for each in held if each in (name, CODE, *mixes.versions(mixes.changes))}
+        pins, analysis = _pins(named, name, pinned), analyse(run)
         if not (check := (found := safety(analysis)).check):
             return f"With {pins}, the rest of the upgrade is safe, as a last run has shown."
         cause = cause_of(run, analysis, check).rstrip(".")

@@ -29,7 +29,9 @@ def smallest(
         low, high, skipped = 0, len(left), set()
         while untried := [count for count in range(low + 1, high) if count not in skipped]:
             middle = min(untried, key=lambda count: abs(2 * count - low - high))
-            count = suspects if suspects in untried else middle
+            # If the suspects show it, the last of them is the likeliest.
+            likely = [suspects, *[suspects - 1] * (high == suspects)]
+            count = next((each for each in likely if each in untried), middle)
             side = side_of([*kept, *left[:count]])
             if side == "changed":
                 high = count
