@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -12,11 +12,13 @@ from .options import tf32_allowed
 from .protocol import GpuReading, misuse
 
 _FIRST_WITH_TF32 = 8  # compute capability
+_SHOWS_THE_CLOCK = 1_000_000  # nanoseconds of spinning, beside which a launch is short
 
 
 class Cpu:
     name = "cpu"
     is_asynchronous = False  # whether it works on after a step has returned
+    backlog = 0  # nanoseconds of work that it had left when the last turn's last step returned
 
     def __init__(self) -> None:
         # Otherwise a workload that takes a GPU where it finds one would be timed there, as "cpu".
@@ -24,6 +26,17 @@ class Cpu:
 
     def synchronise(self) -> None:
         """Waits until the work that steps have started is done."""
+
+    def occupy(self, nanoseconds: int) -> Callable[[], int]:
+        """Queues idle work of about that length. The result tells later how long it took."""
+        return lambda: 0
+
+    def other_in_use(self) -> str | None:
+        """A kind of device that the workload has taken by itself, and that we cannot wait for."""
+        mps, xpu = getattr(torch, "mps", None), getattr(torch, "xpu", None)
+        if mps and torch.backends.mps.is_available() and mps.current_allocated_memory():
+            return "MPS"
+        return "XPU" if xpu and xpu.is_initialized() and xpu.memory_allocated() else None
 
     def reset_peak_memory(self) -> None:
         pass
@@ -63,6 +76,7 @@ class Cuda(Cpu):
         if not torch.cuda.is_available():
             raise misuse("CUDA was asked for and this worker has no GPU")
         self._count: int = torch.cuda.device_count()
+        self._cycles_per_nanosecond = 1.0  # until a spin has shown the card's clock
 
     def _in_use(self) -> list[int]:
         """A workload may use several cards. Touching another one would put a context on it."""
@@ -72,6 +86,21 @@ class Cuda(Cpu):
     def synchronise(self) -> None:
         for card in self._in_use():
             torch.cuda.synchronize(card)
+
+    def occupy(self, nanoseconds: int) -> Callable[[], int]:
+        cycles = round(nanoseconds * self._cycles_per_nanosecond)
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        torch.cuda._sleep(cycles)
+        end.record()
+
+        def taken() -> int:
+            spun: int = round(start.elapsed_time(end) * 1e6)
+            if spun > _SHOWS_THE_CLOCK:
+                self._cycles_per_nanosecond = cycles / spun
+            return spun
+
+        return taken
 
     def reset_peak_memory(self) -> None:
         for card in self._in_use():

@@ -25,7 +25,9 @@ _UNSUPPORTED = re.compile(
 _OUT_OF_GPU_MEMORY = re.compile(
     r"CUDA out of memory|CUDA error: out of memory|_STATUS_(ALLOC_FAILED|NOT_INITIALIZED)"
     r"|CUDNN_STATUS_INTERNAL_ERROR|unable to find an engine|Unable to find a valid cuDNN algorithm"
+    r"|busy or unavailable"  # a card in exclusive mode, which another build holds
 )
+_NO_COMPILER = re.compile(r"No working C\+\+ compiler|InvalidCxxCompiler|Failed to find C compiler")
 _NO_NETWORK = re.compile(
     r"gaierror|name resolution|Name or service not known|Network is unreachable|Could not resolve"
     r"|OfflineMode|offline mode|outgoing traffic has been disabled|couldn't connect to|URLError"
@@ -43,7 +45,8 @@ def failure_of(error: BaseException) -> Failure:
         return error
     text = as_they_know_it(_COLOUR.sub("", str(error)).strip())
     if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(text):
-        return Failure("skipped", text or "not implemented")
+        fix = "system_packages: [g++] gives a build one" if _NO_COMPILER.search(text) else ""
+        return Failure("skipped", text or "not implemented", hint=fix)
     reason = f"{type(error).__name__}: {text}"
     if isinstance(error, SystemExit):
         reason = f"the workload called sys.exit({error.code!r})"

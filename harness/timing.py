@@ -14,15 +14,25 @@ _WHO = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
 
 
 def turn(case: Case, request: Turn) -> Steps[Timed]:
+    device = case.device
     case.reset()
-    case.device.synchronise()
-    case.device.reset_peak_memory()  # or cuDNN's trials in the first call would count
+    device.synchronise()
+    device.reset_peak_memory()  # or cuDNN's trials in the first call would count
     case.figures.clear()
     waits, faults = cores.waits(), _faults()
+    # In a plain run the host prepares a step while the device still works on the one before. A
+    # turn starts with an idle device, so that work is put back, and its time is not counted.
+    overlaps = device.is_asynchronous and not request.synchronise_each
+    occupied = device.occupy(device.backlog) if overlaps and device.backlog else lambda: 0
     *marks, ended = yield from case.timed(request.steps, request.synchronise_each)
     faults, waited = _faults() - faults, cores.longest_wait(waits, cores.waits())
-    if case.device.is_asynchronous and not request.synchronise_each:
-        marks = [marks[0], ended]  # those between show only when each step was launched
+    if overlaps:
+        start = min(marks[0] + occupied(), ended - 1)
+        # A host that never waits runs ever further ahead, but one step hides all that it can.
+        device.backlog = min(ended - marks[-1], (ended - start) // request.steps)
+        marks = [start, ended]  # those between show only when each step was launched
+    if other := device.other_in_use():
+        raise misuse(f"this workload runs on {other}, and only the CPU and CUDA can be timed")
     return Timed(
         nanoseconds=list(map(operator.sub, marks[1:], marks)),
         faults=faults,

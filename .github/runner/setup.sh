@@ -16,7 +16,10 @@ systemctl disable --now apt-daily.timer apt-daily-upgrade.timer
 
 if [ -n "$(lspci -d 10de:)" ]; then
     if ! nvidia-smi >/dev/null 2>&1; then
-        apt-get install -q -y "linux-headers-$(uname -r)" "nvidia-driver-${DRIVER:-580}-server"
+        # The newest cards work only with the open modules, and those before Turing only without.
+        kind=server
+        ! lspci -n -d 10de: | grep -qE ' 030[02]: 10de:(1[ef]|[2-9])' || kind=server-open
+        apt-get install -q -y "linux-headers-$(uname -r)" "nvidia-driver-${DRIVER:-580}-$kind"
         echo "The driver is installed. Reboot, and run this again." >&2
         exit 3
     fi

@@ -65,8 +65,9 @@ def test_latest_is_the_newest_torch_that_has_code_for_the_card(from_tables):
 
 
 def test_cuda_13_means_the_stable_one_unless_another_is_named(from_tables):
-    found = from_tables([Build("a", cuda="13"), Build("b", cuda="13.2")])
-    assert [cuda for _, cuda in found.values()] == ["13.0", "13.2"]
+    found = from_tables([Build("a", cuda="13"), Build("b", cuda="13.4")])
+    assert [cuda for _, cuda in found.values()] == ["13.2", "13.4"]
+    assert from_tables([Build("a", cuda="13", torch="2.13")])["a"][1] == "13.0"
 
 
 def test_compared_builds_share_a_cuda_minor(from_tables):
@@ -86,7 +87,7 @@ def test_sources_that_ended_long_ago_do_not_hold_the_others_back(from_tables):
         name: torch for name, (torch, _) in from_tables([*builds, Build("i", "intel")]).items()
     }
     assert {torch for name, torch in found.items() if name.startswith("11")} == {"2.5.1"}
-    assert {torch for name, torch in found.items() if name[:2] in ("No", "12")} == {"2.13.0"}
+    assert {torch for name, torch in found.items() if name[:2] in ("No", "12")} == {"2.14.1"}
     assert found["i"] == "2.8.0"
 
 

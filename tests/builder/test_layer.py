@@ -1,6 +1,9 @@
 import pytest
 
-from torchmatrix.builder.layer import own_requirements, with_transformers_limit
+from support.cli import write
+from torchmatrix.builder.layer import layer_for, own_requirements, with_transformers_limit
+from torchmatrix.matrix.cases import expand
+from torchmatrix.model.build import Build
 from torchmatrix.model.case import Workload
 
 
@@ -17,3 +20,19 @@ from torchmatrix.model.case import Workload
 def test_transformers_is_one_that_takes_the_oldest_torch_compared(oldest, lines, added):
     wanted = with_transformers_limit(own_requirements([Workload("w", requirements=lines)]), oldest)
     assert {each.text for each in wanted.packages} - set(lines) == added
+
+
+@pytest.mark.parametrize(
+    ("code", "flags", "cuda", "has_compiler"),
+    [
+        ("import re; re.compile('a')", "", None, False),
+        ("import torch; torch.compile(print)", "", None, True),
+        ("", "--torch_compile", None, True),
+        ("", "", "12", True),
+    ],
+)
+def test_a_script_that_may_compile_gets_a_compiler(matrix_of, code, flags, cuda, has_compiler):
+    write("train.py", code)
+    cases = expand(matrix_of(f"workloads: {{loop: train.py {flags}}}").workloads, ["cpu"])
+    layer = layer_for(Build("b", cuda=cuda), cases, None, ())
+    assert bool(layer and layer.compiler) == has_compiler

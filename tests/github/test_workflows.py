@@ -3,7 +3,9 @@ import os
 import shutil
 import subprocess
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -69,6 +71,31 @@ def test_new_compiles_are_spread_over_nights_of_under_a_day(planned, monkeypatch
         built |= names
         nights += 1
     assert nights > 1
+
+
+def test_a_compile_that_keeps_failing_does_not_hold_up_the_others(planned, monkeypatch):
+    monkeypatch.setattr(Builder, "built_already", lambda *_: set())
+    everything, tried = set(planned(H100, "*")[0]["builds"].split()), set()
+    for day in range(sum("source" in name for name in everything)):
+        today = SimpleNamespace(today=lambda day=day: date(2030, 1, 1 + day))
+        monkeypatch.setattr("torchmatrix.commands.fleet.plan.date", today)
+        tried |= set(planned(H100, "*", "--compile-hours=18")[0]["builds"].split())
+    assert tried == everything
+
+
+@pytest.mark.parametrize(
+    ("card", "kind"), [("1db4", "server"), ("1eb8", "server-open"), ("2901", "server-open")]
+)
+def test_a_runner_gets_the_driver_modules_that_its_card_takes(card, kind):
+    programs = {"apt-get": 'echo "$*" >>log', "systemctl": "", "docker": "", "nvidia-smi": "exit 9"}
+    programs["lspci"] = f"echo 01:00.0 0302: 10de:{card}; echo 01:00.1 0403: 10de:22ba"
+    for name, text in programs.items():
+        write(f"bin/{name}", f"#!/bin/sh\n{text}\n")
+        Path("bin", name).chmod(0o755)
+    env = {"PATH": f"{Path.cwd()}/bin:{os.environ['PATH']}"}
+    command = [ROOT / ".github/runner/setup.sh", "https://example.invalid/o/r"]
+    assert subprocess.run(command, env=env).returncode == 3
+    assert Path("log").read_text().split()[-1] == f"nvidia-driver-580-{kind}"
 
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="no jq")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import median_low
 
 from torchmatrix.model.build import Build
-from torchmatrix.model.releases import EXPERIMENTAL_CUDAS, numbers
+from torchmatrix.model.releases import numbers, release_of
 from torchmatrix.sources.offer import Offer
 
 # The versions with the most packages built for them come first.
@@ -20,8 +20,8 @@ def align(builds: Sequence[Build], offers: Mapping[str, Sequence[Offer]]) -> dic
         alike = {name: left[name] for name in names}
         left.update(_narrow(alike, lambda offer: offer.torch or "", numbers))
     for asked in {build.cuda for build in builds}:
-        alike = {build.name: left[build.name] for build in builds if build.cuda == asked}
-        left.update(_narrow(alike, lambda offer: offer.cuda or "", _cuda_preference))
+        alike = {build.name: _stable(left[build.name]) for build in builds if build.cuda == asked}
+        left.update(_narrow(alike, lambda offer: offer.cuda or "", numbers))
     left = _narrow(left, lambda offer: offer.python, _python_preference)
     return {name: found[0] for name, found in left.items()}
 
@@ -44,8 +44,14 @@ def _series(offer: Offer) -> int:
     return 100 * major + minor
 
 
-def _cuda_preference(cuda: str) -> tuple[int, ...]:
-    return (cuda not in EXPERIMENTAL_CUDAS, *numbers(cuda))
+def _stable(offers: list[Offer]) -> list[Offer]:
+    """Without an experimental CUDA, unless there is no other."""
+
+    def is_experimental(offer: Offer) -> bool:
+        release = release_of(offer.torch or "")
+        return bool(release and offer.cuda == release.experimental)
+
+    return [offer for offer in offers if not is_experimental(offer)] or offers
 
 
 def _python_preference(python: str) -> tuple[int, ...]:

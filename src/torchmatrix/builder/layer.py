@@ -11,6 +11,7 @@ from torchmatrix.model.dependencies import Dependencies, Dependency
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.recipe import Layer, Step
 from torchmatrix.model.releases import transformers_for
+from torchmatrix.project.code import speaks_of_compiling
 from torchmatrix.project.lines import dependency
 from torchmatrix.sources import source_of
 from torchmatrix.sources.recipe_key import key_of
@@ -34,8 +35,7 @@ def layer_for(
         {case.workload.arguments["model"] for case in cases if case.workload.torchbench}
     )
     # A build of the user's own is not given a compiler: without one its cells are skipped.
-    compiles = build.options.get("mode") == "compile" or any(case.compiles for case in cases)
-    compiler = compiles and source_of(build).installs
+    compiler = source_of(build).installs and _may_compile(build, cases)
     if not (pins or models or compiler):
         return None
     given = installer_input(pins)
@@ -52,6 +52,14 @@ def layer_for(
         trees=trees | given.trees,
         texts={"requirements.txt": given.text},
     )
+
+
+def _may_compile(build: Build, cases: Sequence[Case]) -> bool:
+    if build.options.get("mode") == "compile" or any(case.compiles for case in cases):
+        return True
+    own = {case.workload.name: case.workload for case in cases if not case.workload.is_built_in}
+    # On a GPU, torch sends even some eager operators to Triton, which needs a C compiler.
+    return any(build.cuda or speaks_of_compiling(workload) for workload in own.values())
 
 
 def own_requirements(workloads: Sequence[Workload]) -> Dependencies:

@@ -33,6 +33,7 @@ from torchmatrix.model.protocol import (
     Turn,
 )
 from torchmatrix.model.run import LATENCY_BIN, Outcome, Sample, TurnRecord, Work
+from torchmatrix.system.gpus import processes_on
 
 _LEAST_FREE = 0.05  # of a GPU's memory. With less, cuDNN settles for slower kernels in some builds.
 
@@ -252,6 +253,9 @@ class Turns:
         is_full = any(r.free_memory < _LEAST_FREE * r.total_memory for r in readings.values())
         if is_full and self._opened.is_shared:
             raise GpuFullError
+        card = next((worker.spec.card for worker in self._opened.workers if worker.spec.card), None)
+        if card and (count := processes_on(card)):
+            return {name: replace(each, processes=count) for name, each in readings.items()}
         return readings
 
     def _sample(self, name: str, closed: Closed, gpu: GpuReading | None) -> Sample:

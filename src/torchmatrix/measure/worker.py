@@ -11,6 +11,7 @@ from typing import Any
 
 from torchmatrix.measure.bundle import snapshot_of
 from torchmatrix.measure.messages import as_shown
+from torchmatrix.model.cards import Card
 from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.engine import Pipe
 from torchmatrix.model.options import Value
@@ -56,6 +57,7 @@ class WorkerSpec:
     frontend: str = "python"
     extension: bool = False
     gpu_problem: str | None = None
+    card: Card | None = None  # where the worker cannot see the other processes on it
     options: Mapping[str, Value] = field(default_factory=dict)  # where a case leaves them open
     precision_env: tuple[str, ...] = ()  # its variables that ask a library for a lower precision
     # By workload, a script's step. All builds share this, so that all are timed by the same one.

@@ -26,6 +26,7 @@ class Release:
     pythons: tuple[int, int]  # oldest and newest 3.x
     cudas: tuple[str, ...]  # on PyTorch's index
     pypi_cuda: str
+    experimental: str = ""  # a CUDA that PyTorch calls so, whose index lacks some domain libraries
 
 
 RELEASES = (
@@ -42,15 +43,15 @@ RELEASES = (
     Release("2.9.1", (10, 14), ("12.6", "12.8", "13.0"), "12.8"),
     Release("2.10.0", (10, 14), ("12.6", "12.8", "13.0"), "12.8"),
     Release("2.11.0", (10, 14), ("12.6", "12.8", "13.0"), "13.0"),
-    Release("2.12.1", (10, 14), ("12.6", "13.0", "13.2"), "13.0"),
-    Release("2.13.0", (10, 14), ("12.6", "12.9", "13.0", "13.2"), "13.0"),
-    Release("2.14.0", (10, 14), ("12.6", "13.0", "13.2"), "13.0"),
+    Release("2.12.1", (10, 14), ("12.6", "13.0", "13.2"), "13.0", "13.2"),
+    Release("2.13.0", (10, 14), ("12.6", "12.9", "13.0", "13.2"), "13.0", "13.2"),
+    Release("2.14.1", (10, 14), ("12.6", "13.0", "13.2"), "13.0"),
+    Release("2.15.0", (11, 15), ("13.0", "13.2"), "13.2"),
+    Release("2.16.0", (11, 15), ("13.0", "13.2", "13.4"), "13.2", "13.4"),
 )
 OLDEST = (1, 13)
 LAST_TORCHTEXT = (2, 3)
 LAST_CUDA11 = (2, 7)
-# PyTorch calls these experimental, and their indexes lack some of the domain libraries.
-EXPERIMENTAL_CUDAS = ("13.2",)
 MINIMUM_DRIVER = {11: 450, 12: 525, 13: 580}
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from torchmatrix.project.files import Size, size_of
 from torchmatrix.project.manifests import declared
 
 _NAMED = Size(bytes=2 << 30, files=20_000)  # a larger file or folder goes along only if listed
+_CODE = (".py", ".yaml", ".yml", ".toml", ".json")
+_COMPILING = re.compile(rb"(?<!\bre\.)compile|dynamo|inductor|cpp_extension")
 _FIXED_TIME = ("blocked_autorange", "adaptive_autorange", "autorange", "do_bench")
 _CLOCKS = ("time", "perf_counter", "monotonic", "time_ns", "perf_counter_ns", "default_timer")
 
@@ -56,6 +59,14 @@ def reach_of(workload: Workload) -> Reach:
         elif path.suffix == ".py":
             waiting += _mentioned(path, folders, reach.modules)
     return reach
+
+
+def speaks_of_compiling(workload: Workload) -> bool:
+    """In its code, its settings or its flags, since a library may call torch.compile for it."""
+    files = [path for path in reach_of(workload).paths if path.suffix in _CODE and path.is_file()]
+    texts = (path.read_bytes() for path in files)
+    flags = workload.arguments.get("command", "").encode()
+    return any(_COMPILING.search(text) for text in (flags, *texts))
 
 
 def fixed_time_timer(file: Path) -> str | None:

@@ -108,6 +108,7 @@ def _axes(found: Fingerprint | None) -> dict[str, str]:
     axes = {"torch": numbers(found.torch), "Python": numbers(found.python)[:2]}
     if found.gpu and found.cuda:
         axes["CUDA"] = numbers(found.cuda)
+        axes |= {"cuDNN": numbers(found.cudnn)} if found.cudnn else {}
     return {axis: ".".join(map(str, version)) for axis, version in axes.items()}
 
 

@@ -40,7 +40,7 @@ WORDS = {
     Kind.LOST_CASE: "{build} cannot run {case}, which {baseline} can: {reason}",
     Kind.RUN_BY_NONE: "No build ran {case}: {reason}.",
     Kind.NO_GPU: "{problem}. Its CUDA cases did not run.",
-    Kind.ONE_AT_A_TIME: "The builds do not fit on the GPU together for {case}, so each round timed "
+    Kind.ONE_AT_A_TIME: "The builds cannot share the GPU for {case}, so each round timed "
     "them one at a time, in a shuffled order.",
     Kind.GPU_SHARED: "{most:processes} on the GPU in {share:.0%} of the readings, and may have "
     "slowed the builds.",

@@ -115,6 +115,9 @@ class Runner:
             spec,
             devices=devices_of(ready),
             gpu_problem=found.gpu_problem,
+            card=self.launcher.card()
+            if found.gpu and self.launcher.engine.name == "docker"
+            else None,
             scouted=self.scouted,
         )
 

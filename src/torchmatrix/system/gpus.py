@@ -24,6 +24,21 @@ def host_cards() -> tuple[Card, ...]:
     )
 
 
+def processes_on(card: Card) -> int | None:
+    """Counted here, since the driver shows a container only its own."""
+    command = [
+        "nvidia-smi",
+        f"--id={card.uuid}",
+        "--query-compute-apps=pid",
+        "--format=csv,noheader",
+    ]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return sum(line.strip().isdigit() for line in done.stdout.splitlines())
+
+
 def visible_gpus(asked: str | None, cards: Sequence[Card]) -> str | None:
     return granted_gpus(asked, os.environ.get("CUDA_VISIBLE_DEVICES"), cards)
 

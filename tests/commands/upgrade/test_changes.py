@@ -1,5 +1,6 @@
 """What `upgrade --base` takes for a change, and what `bisect` finds in it. torch is a stand-in."""
 
+import base64
 import shlex
 from pathlib import Path
 
@@ -216,3 +217,37 @@ def test_packages_cross_with_the_other_axes(matrix_of):
         "cpu-conda-transformers4.57.3": ("transformers==4.57.3",),
         "cpu-conda-transformers5.0.0": ("transformers==5.0.0",),
     }
+
+
+@pytest.mark.slow
+def test_a_pip_build_takes_nvidias_library_over_torchs_pin(index, tmp_path):
+    for version in ("9.1", "9.5"):
+        package(tmp_path / "index", "nvidia-cudnn-cu12", version)
+    wheel(tmp_path / "index/torch", "2.3.1", python="311", requires="nvidia-cudnn-cu12==9.1")
+    write("requirements.txt", "torch==2.3.1")
+    printed = run("upgrade", "--to=nvidia-cudnn-cu12==9.5", status=0)
+    assert "Safe: nvidia-cudnn-cu12 9.1 → 9.5" in printed
+
+
+@pytest.mark.slow
+def test_a_private_package_is_fetched_with_the_hosts_login_and_exported_as_a_file(
+    engine, tmp_path, monkeypatch
+):
+    package(tmp_path / "own", "ours", "1.0", "SAMPLES = 7")
+    write("netrc", "machine 127.0.0.1 login me password hunter22")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    write(
+        "app/w.py", "import ours\ndef setup(device): return {'step': int, 'samples': ours.SAMPLES}"
+    )
+    monkeypatch.chdir("app")
+    write(
+        "matrix.yaml", "builds: {a: {source: conda, blas: openblas}}\nworkloads: w.py\nproject: ."
+    )
+    login = "Basic " + base64.b64encode(b"me:hunter22").decode()
+    with served(tmp_path / "own", authorization=login) as url:
+        write("requirements.txt", f"--extra-index-url {url}\nours")
+        assert bench(f"--engine={engine}").cell("a")["timing"]["work"]["samples"] == 7
+        torchmatrix("export", "a", f"--engine={engine}")
+    assert "./ours-1.0-py3-none-any.whl" in Path("export/a/Dockerfile").read_text()
+    assert Path("export/a/ours-1.0-py3-none-any.whl").exists()
+    assert "ours==" not in Path("export/a/Dockerfile").read_text()

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Annotated
 
 from torchmatrix.arguments import values
@@ -106,16 +107,17 @@ def _within_hours(
     if not any(source_of(build).compiles for build in builds):
         return list(builds)
     built = open_builder(matrix, builds, "auto").built_already(builds)
-    kept, minutes = [], 0
-    for build in builds:
-        if source_of(build).compiles and build.name not in built:
-            is_over = minutes > 0 and minutes + _minutes(build) > 60 * hours
-            if is_over and build.name not in named:
-                console.say(f"{build.name} is left for a later run: this one has enough compiles.")
-                continue
+    waiting = [build for build in builds if source_of(build).compiles and build.name not in built]
+    # Each day another goes first, so that one that keeps failing does not hold up the rest.
+    first = date.today().toordinal() % max(len(waiting), 1)
+    minutes, later = 0, []
+    for build in (*waiting[first:], *waiting[:first]):
+        if minutes > 0 and minutes + _minutes(build) > 60 * hours and build.name not in named:
+            console.say(f"{build.name} is left for a later run: this one has enough compiles.")
+            later.append(build)
+        else:
             minutes += _minutes(build)
-        kept.append(build)
-    return kept
+    return [build for build in builds if build not in later]
 
 
 def _jobs(matrix: Matrix, builds: Sequence[Build], shards: int) -> list[dict[str, str | int]]:

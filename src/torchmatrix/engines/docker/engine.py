@@ -223,7 +223,9 @@ class DockerEngine:
             return self._settings.gpu_runtime
         # Podman accepts the usual request and ignores it.
         podman = "podman" in str(self._client.version().get("Components", "")).lower()
-        return "cdi" if podman or (self._has_cdi and not self._has_nvidia_runtime) else "nvidia"
+        # With NVIDIA's hook, a reload of systemd takes the GPU from running containers.
+        takes_cdi = self._info.get("CDISpecDirs") or not self._has_nvidia_runtime
+        return "cdi" if podman or (self._has_cdi and takes_cdi) else "nvidia"
 
     def _tag(self, recipe: Recipe) -> str:
         return self.images.name("build", recipe.key)

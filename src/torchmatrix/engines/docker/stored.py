@@ -12,27 +12,24 @@ from torchmatrix.model.engine import Stored
 
 def stored(client: docker.APIClient, namespace: str) -> list[Stored]:
     """Images made from ours inherit our label, so the name must be ours as well."""
-    usage = client.df()
+    usage, labelled = client.df(), {"label": f"{LABEL}={namespace}"}
+    # Only sizes come from there, since Docker is dropping its lists.
+    shared = {image["Id"]: image["SharedSize"] for image in usage.get("Images") or []}
+    used = {each["Name"]: each["UsageData"]["Size"] for each in usage.get("Volumes") or []}
     found = []
     # Newest first, so that an image goes before the one that it was built on.
-    for image in sorted(usage.get("Images") or [], key=lambda image: -image["Created"]):
+    for image in sorted(client.images(filters=labelled), key=lambda image: -image["Created"]):
         tags = [tag for tag in image.get("RepoTags") or [] if tag != "<none>:<none>"]
         ours = sorted(tag for tag in tags if tag.startswith(f"{namespace}/"))
-        if not _labelled(image, namespace) or not (ours or _is_leftover(client, image, tags)):
+        if not (ours or _is_leftover(client, image, tags)):
             continue
         name = ", ".join(ours) or f"unfinished layer {image['Id'][7:19]}"
-        size = image["Size"] - max(image["SharedSize"], 0)
+        size = image["Size"] - max(shared.get(image["Id"], 0), 0)
         found.append(Stored("image", name, size, partial(_remove, client, ours or [image["Id"]])))
-    for volume in usage.get("Volumes") or []:
-        if _labelled(volume, namespace):
-            remove = partial(_remove_volume, client, volume["Name"])
-            size = max(volume["UsageData"]["Size"], 0)
-            found.append(Stored("volume", volume["Name"], size, remove, costly=True))
+    for volume in client.volumes(filters=labelled).get("Volumes") or []:
+        remove, size = partial(_remove_volume, client, volume["Name"]), used.get(volume["Name"], 0)
+        found.append(Stored("volume", volume["Name"], max(size, 0), remove, costly=True))
     return found
-
-
-def _labelled(item: dict[str, Any], namespace: str) -> bool:
-    return bool((item.get("Labels") or {}).get(LABEL) == namespace)
 
 
 def _is_leftover(client: docker.APIClient, image: dict[str, Any], tags: list[str]) -> bool:
