@@ -10,6 +10,7 @@ from pathlib import Path
 from torchmatrix.model.case import Workload
 from torchmatrix.model.errors import InputError, MachineError
 from torchmatrix.project.files import copy_tree
+from torchmatrix.project.manifests import is_dependency_file
 from torchmatrix.project.snapshot import own_files, place_in_snapshot
 
 _SUBMODULE = "160000"  # git's mode for one
@@ -43,7 +44,7 @@ class Checkout:
 
         return replace(
             workload,
-            project=workload.project and earlier(workload.project),
+            project=workload.project and self.earlier(workload.project.resolve()),
             root=workload.root and earlier(workload.root),
             requirement_files=tuple(map(earlier, workload.requirement_files)),
         )
@@ -94,7 +95,10 @@ def check_out(ref: str, within: Path, scratch: Path) -> Checkout:
 
     staged = (line.split("\t", 1) for line in _names(top, "ls-files", "--stage"))
     inner = [name for how, name in staged if how.startswith(_SUBMODULE)]
-    for name in (*_names(top, "ls-files", "--others", "--directory"), *inner):
+    # A lock that is not yet added is part of the change, unless git is told to ignore it.
+    fresh = _names(top, "ls-files", "--others", "--directory", "--exclude-standard")
+    fresh = [name for name in fresh if is_dependency_file(Path(name), Path(name).parent)]
+    for name in {*_names(top, "ls-files", "--others", "--directory"), *inner}.difference(fresh):
         _link(top / name, folder / name, folder)
     for sibling in top.parent.iterdir() if os.access(top.parent, os.R_OK) else ():
         _link(sibling, folder.parent / sibling.name, folder.parent)  # for a path such as ../lib

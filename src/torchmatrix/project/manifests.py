@@ -1,10 +1,26 @@
-"""What a pyproject.toml says of the project itself."""
+"""Which files list a project's dependencies, and what its pyproject.toml says of itself."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.model.errors import InputError
 from torchmatrix.project.lines import at, read_toml
+
+UNREADABLE = re.compile(r"Pipfile(\.lock)?|conda-lock\.ya?ml|conda-[\w-]+\.lock")
+_READABLE = re.compile(
+    r"(uv|poetry|pdm)\.lock|(pyproject|pixi|pylock(\..+)?)\.toml|setup\.(py|cfg)"
+    r"|environment[^/]*\.ya?ml|[^/]*(requirements|constraints)[^/]*\.(txt|in)"
+    r"|requirements/[^/]+\.(txt|in)"
+)
+READ_WITH_ANOTHER = ("pixi.lock", ".python-version")
+
+
+def is_dependency_file(path: Path, project: Path) -> bool:
+    name = str(path.relative_to(project)) if path.is_relative_to(project) else ""
+    return name in READ_WITH_ANOTHER or bool(
+        _READABLE.fullmatch(name) or UNREADABLE.fullmatch(name)
+    )
 
 
 @dataclass(frozen=True)

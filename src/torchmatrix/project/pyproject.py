@@ -91,7 +91,7 @@ class Pyproject:
         waiting = [_ALWAYS, *map(_extra, choice.extras), *(Parts((), (g,)) for g in choice.groups)]
         packages: list[Dependency] = []
         for part in waiting:  # it grows where one extra names others of the same project
-            for package in map(self._parsed, parts.get(part, ())):
+            for package in map(self.parsed, parts.get(part, ())):
                 if own_name and package.name == own_name:
                     waiting += [x for x in map(_extra, package.extras) if x not in waiting]
                 else:
@@ -110,12 +110,12 @@ class Pyproject:
             name + "==" * text[:1].isdigit() + text for name, text in overrides if "/" not in text
         ]
         limits = [
-            replace(self._parsed(text), role="override")
+            replace(self.parsed(text), role="override")
             for text in (*uv.get("override-dependencies", ()), *texts)
             if isinstance(text, str)
         ]
         limits += [
-            replace(self._parsed(text), role="constraint")
+            replace(self.parsed(text), role="constraint")
             for text in uv.get("constraint-dependencies", ())
         ]
         python = at(self.content, "project").get("requires-python", "")
@@ -133,7 +133,7 @@ class Pyproject:
             pythons=(python,) if python else (),
         )
 
-    def _parsed(self, text: str) -> Dependency:
+    def parsed(self, text: str) -> Dependency:
         # PDM's spellings, and a local version that Poetry allows in a range.
         text, editable = re.subn(r"^-e +", "", text.replace("file:///${PROJECT_ROOT}/", "file:"))
         text = re.sub(r"(?<=[<>~])(=?[\d.]+)\+[\w.]+", r"\1", text)

@@ -12,14 +12,8 @@ from torchmatrix.model.errors import InputError
 from torchmatrix.project.checkout import Checkout
 from torchmatrix.project.dependencies import read_file
 from torchmatrix.project.lines import shown
-
-_UNREADABLE = re.compile(r"Pipfile(\.lock)?|conda-lock\.ya?ml|conda-[\w-]+\.lock")
-_READABLE = re.compile(
-    r"(uv|poetry|pdm)\.lock|(pyproject|pixi|pylock(\..+)?)\.toml|setup\.(py|cfg)"
-    r"|environment[^/]*\.ya?ml|[^/]*(requirements|constraints)[^/]*\.(txt|in)"
-    r"|requirements/[^/]+\.(txt|in)"
-)
-_SETTINGS = ("pixi.lock", ".python-version")  # that are read along with another file
+from torchmatrix.project.manifests import READ_WITH_ANOTHER, UNREADABLE, is_dependency_file
+from torchmatrix.project.pyproject import Pyproject
 
 
 @dataclass(frozen=True)
@@ -28,23 +22,20 @@ class Unread:
     is_installed: bool = True  # if not, it is about a package that neither side has
 
 
-def is_dependency_file(path: Path, project: Path) -> bool:
-    name = str(path.relative_to(project)) if path.is_relative_to(project) else ""
-    return name in _SETTINGS or bool(_READABLE.fullmatch(name) or _UNREADABLE.fullmatch(name))
-
-
 def unread_changes(
     checkout: Checkout, project: Path, old: Dependencies, new: Dependencies, target: Target
 ) -> Iterator[Unread]:
     for path in checkout.changed_in(project):
-        if not is_dependency_file(path, project) or path.name in _SETTINGS:
+        if not is_dependency_file(path, project) or path.name in READ_WITH_ANOTHER:
             continue
-        if _UNREADABLE.fullmatch(path.name):
+        if UNREADABLE.fullmatch(path.name):
             yield Unread(f"{shown(path)} has changed, and torchmatrix cannot read such a file")
             continue
-        if path in new.files[:1]:
-            continue
         try:
+            if path.name == "pyproject.toml":
+                yield from _in_other_parts(path, checkout.earlier(path), new, target)
+            if path in new.files[:1]:
+                continue
             before = _listed(checkout.earlier(path), checkout.earlier(project.resolve()), target)
             after = _listed(path, project, target)
         except InputError as error:
@@ -57,6 +48,19 @@ def unread_changes(
             if path.exists() and _named(line, old, target) == _named(line, new, target):
                 found = _unmet(line, path, old, target, f" at {checkout.ref}")
                 yield from (each for each in found if each.is_installed)
+
+
+def _in_other_parts(
+    path: Path, earlier: Path, side: Dependencies, target: Target
+) -> Iterator[Unread]:
+    """In extras and groups that were not chosen."""
+    manifest, before = Pyproject(path.parent), Pyproject(earlier.parent).parts(may_build=False)
+    for part, texts in manifest.parts(may_build=False).items():
+        for line in (manifest.parsed(x) for x in texts if part and x not in before.get(part, ())):
+            is_met = any(_meets(each, line) for each in _named(line, side, target))
+            if not (is_met or line.name in side.own):
+                text = f"{shown(path)} has changed {line.text} in {part}, which is not installed"
+                yield Unread(text, False)
 
 
 def _listed(path: Path, project: Path, target: Target) -> list[Dependency]:

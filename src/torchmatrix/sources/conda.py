@@ -63,7 +63,7 @@ class Conda(Source):
         last: tuple[int, ...] = _LAST_FOR_CUDA11
         if not is_cuda11(build):
             variant += f"_{_blas_variant(build)}*"
-            last = numbers(RELEASES[-2].torch)[:2]  # conda-forge trails the newest release
+            last = numbers(RELEASES[-3].torch)[:2]  # conda-forge trails the newest releases
         return [
             Offer(release.torch, python, build.cuda, variant=variant)
             for release in RELEASES

@@ -88,6 +88,12 @@ def test_a_change_within_an_extra_is_checked(index):
             "pyproject.toml and requirements.txt disagree",
         ),
         ("requirements.txt", "torch==2.1.2", "torch=2.2", 'requirements.txt:1: "torch=2.2" is not'),
+        (
+            "pyproject.toml",
+            HEAD + 'optional-dependencies.gpu = ["torch==2.1.2"]',
+            HEAD + 'optional-dependencies.gpu = ["torch==2.2.2"]',
+            'torch==2.2.2 in the extra "gpu", which is not installed',
+        ),
         ("Pipfile.lock", "{}", "{ }", "Pipfile.lock has changed, and torchmatrix cannot read"),
         ("requirements-gpu.txt", "six", "six==", "requirements-gpu.txt has changed, and cannot be"),
         ("requirements-dev.txt", "six", "six==1", "has changed six==1, which is not installed"),
@@ -110,6 +116,13 @@ def test_nor_is_it_safe_beside_a_change_that_was_checked(index):
     printed = upgrade("--out=run", status=5)
     assert "Outputs: identical" in printed
     assert "Pipfile.lock" in torchmatrix("gate", "run", status=4)
+
+
+@pytest.mark.slow
+def test_a_lock_that_is_not_yet_added_is_a_change(index):
+    lock = '[[packages]]\nname = "torch"\nversion = "2.2.2"'
+    change({"requirements.txt": "torch==2.1.2"}, {"pylock.toml": lock})
+    assert "torch 2.1.2 → 2.2.2" in upgrade(status=0)
 
 
 def test_a_conflict_is_named_before_anything_is_installed(index):

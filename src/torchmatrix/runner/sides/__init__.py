@@ -21,8 +21,8 @@ from torchmatrix.project.checkout import Checkout, check_out
 from torchmatrix.project.code import reach_of
 from torchmatrix.project.dependencies import dependencies_of, optional_parts
 from torchmatrix.project.files import files_digest
+from torchmatrix.project.manifests import is_dependency_file
 from torchmatrix.project.placing import find_project
-from torchmatrix.project.unread import is_dependency_file
 from torchmatrix.runner.sides.builds import locked_build, name_in, overridden, pythons_of
 from torchmatrix.runner.sides.pair import Sides
 from torchmatrix.runner.sides.reach import with_companions, with_files

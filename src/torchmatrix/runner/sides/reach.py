@@ -10,7 +10,8 @@ from torchmatrix.model.dependencies import Dependencies, Dependency, Target
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.project.checkout import Checkout
 from torchmatrix.project.lines import shown
-from torchmatrix.project.unread import is_dependency_file, unread_changes
+from torchmatrix.project.manifests import is_dependency_file
+from torchmatrix.project.unread import unread_changes
 from torchmatrix.runner.sides.builds import overridden
 from torchmatrix.runner.sides.pair import Sides
 from torchmatrix.sources import source_of
