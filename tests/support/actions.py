@@ -24,6 +24,7 @@ def evaluate(expression, context):
     python = re.sub(r"!(?!=)", " not ", expression).replace("&&", " and ").replace("||", " or ")
     names = {name: getattr(Context(context), name) for name in ("github", "inputs", "vars")}
     names |= {name: getattr(Context(context), name) for name in ("steps", "matrix", "needs")}
+    python = re.sub(r"\.(\w+(?:-\w+)+)", r'["\1"]', python)  # as in inputs.lock-only
     return eval(f"({python})", {"cancelled": lambda: False, **names})
 
 
