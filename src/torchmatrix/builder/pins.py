@@ -84,6 +84,9 @@ def own_packages(build: Build) -> list[Dependency]:
 def pins_for(wanted: Dependencies, build: Build, base: Base, lookup: Lookup) -> list[Dependency]:
     """Raises BuildError for a conflict. It downloads no package."""
     listed = [each for each in wanted.on(base.target) if _torch_runs_with(each, base)]
+    for each in (p for p in listed if comes_with_torch(p.name)):  # as a workload itself lists them
+        if (version := base.versions.get(each.name)) and not fits(version, each.specifier):
+            raise BuildError(f"{each.origin} needs {each.text}, and this build has {version}")
     locked = [located(each, wanted.indexes, lookup) for each in listed if each.role == "pin"]
     before = _with_asked(locked, [p for p in listed if p.role != "pin"], wanted, base, lookup)
     moved = [each for each in own_packages(build) if not comes_with_torch(each.name)]

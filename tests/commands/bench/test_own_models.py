@@ -50,7 +50,7 @@ def test_a_requirement_that_needs_another_torch_fails_the_build(real):
         "matrix.yaml",
         f"builds: {{a: {{{real}}}}}\nworkloads: {{file: model.py, requirements: torch<2}}",
     )
-    assert "a: FAILED: overlay.sh" in torchmatrix("build", status=1)
+    assert "a: FAILED: model needs torch<2" in torchmatrix("build", status=1)
 
 
 @pytest.mark.slow_in_docker
