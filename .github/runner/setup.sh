@@ -18,7 +18,7 @@ if [ -n "$(lspci -d 10de:)" ]; then
     if ! nvidia-smi >/dev/null 2>&1; then
         # The newest cards work only with the open modules, and those before Turing only without.
         kind=server
-        ! lspci -n -d 10de: | grep -qE ' 030[02]: 10de:(1[ef]|[2-9])' || kind=server-open
+        ! grep -qE ' 030[02]: 10de:(1[ef]|[2-9])' <<<"$(lspci -n -d 10de:)" || kind=server-open
         apt-get install -q -y "linux-headers-$(uname -r)" "nvidia-driver-${DRIVER:-580}-$kind"
         echo "The driver is installed. Reboot, and run this again." >&2
         exit 3

@@ -87,7 +87,7 @@ def test_sources_that_ended_long_ago_do_not_hold_the_others_back(from_tables):
         name: torch for name, (torch, _) in from_tables([*builds, Build("i", "intel")]).items()
     }
     assert {torch for name, torch in found.items() if name.startswith("11")} == {"2.5.1"}
-    assert {torch for name, torch in found.items() if name[:2] in ("No", "12")} == {"2.14.1"}
+    assert {torch for name, torch in found.items() if name[:2] in ("No", "12")} == {"2.13.0"}
     assert found["i"] == "2.8.0"
 
 

@@ -52,6 +52,7 @@ RELEASES = (
 OLDEST = (1, 13)
 LAST_TORCHTEXT = (2, 3)
 LAST_CUDA11 = (2, 7)
+LAST_WHOLE_ON_CONDA = (2, 13)  # conda-forge trails, and adds a release's Pythons one by one
 MINIMUM_DRIVER = {11: 450, 12: 525, 13: 580}
 
 

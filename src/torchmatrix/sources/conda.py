@@ -7,7 +7,7 @@ from dataclasses import replace
 from torchmatrix.model.build import Build, Platform, Resolved
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.recipe import Recipe, Step, cuda_arguments
-from torchmatrix.model.releases import RELEASES, matches, numbers
+from torchmatrix.model.releases import LAST_WHOLE_ON_CONDA, RELEASES, matches, numbers
 from torchmatrix.sources.availability import (
     is_cuda11,
     is_newer,
@@ -63,7 +63,7 @@ class Conda(Source):
         last: tuple[int, ...] = _LAST_FOR_CUDA11
         if not is_cuda11(build):
             variant += f"_{_blas_variant(build)}*"
-            last = numbers(RELEASES[-3].torch)[:2]  # conda-forge trails the newest releases
+            last = LAST_WHOLE_ON_CONDA
         return [
             Offer(release.torch, python, build.cuda, variant=variant)
             for release in RELEASES

@@ -156,9 +156,9 @@ def test_the_old_side_runs_the_old_code_and_the_bisection_names_the_code(index):
 
 
 def test_code_that_is_really_written_to_is_never_taken_back(index):
-    change({"requirements.txt": "torch==2.1.2"}, {"names": "os"})
+    change({"requirements.txt": "torch==2.1.2"}, {"names": "torch"})
     assert "names has changed, and the old side cannot" in upgrade("--writable=.", status=5)
-    assert Path("names").read_text().strip() == "os"
+    assert Path("names").read_text().strip() == "torch"
 
 
 def bump(index, fault):
