@@ -96,6 +96,8 @@ def run_tool(tool, *commands, python=sys.executable):
     subprocess.run([UV, "venv", "--quiet", f"--python={python}"], check=True)
     env = {**os.environ, "VIRTUAL_ENV": str(Path(".venv").absolute())}
     env |= {"POETRY_KEYRING_ENABLED": "false", "PDM_CHECK_UPDATE": "false"}
+    # Poetry would remember the hash of an earlier run's wheel under the same name.
+    env["POETRY_CACHE_DIR"] = str(Path("../poetry-cache").absolute())
     for words in commands:
         command = (
             [UV] if tool == "uv" else [UV, "tool", "run", f"--from={SOURCES.get(tool, tool)}", tool]
