@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from torchmatrix.model.dependencies import Dependency, Target
+from torchmatrix.model.dependencies import Dependency, Target, fits
 from torchmatrix.model.errors import UnreachableError
 from torchmatrix.sources.upstream.files import wheel_of
 from torchmatrix.sources.upstream.lookup import Lookup
@@ -26,7 +25,7 @@ class Need:
         """A package that is there with no known version meets any."""
         if not (version := versions.get(self.name)):
             return self.name in versions
-        return SpecifierSet(self.specifier).contains(version, prereleases=True)
+        return fits(version, self.specifier)
 
     def __str__(self) -> str:
         wanted = Dependency(self.name, self.specifier)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchmatrix.builder.pins import Base, fits
+from torchmatrix.builder.pins import Base
 from torchmatrix.model.build import Build, Tree
-from torchmatrix.model.dependencies import Dependencies, Dependency, Target
-from torchmatrix.model.names import digest
+from torchmatrix.model.dependencies import Dependencies, Dependency, Target, fits
+from torchmatrix.model.names import digest, first_few
 from torchmatrix.project.files import files_digest
 from torchmatrix.sources.upstream.channel import packages_named
 from torchmatrix.sources.upstream.lookup import Lookup
@@ -74,12 +74,13 @@ def package_notes(wanted: Dependencies, target: Target) -> Iterator[str]:
             ordered = [*(name for name in ordered if name not in nvidia), "nvidia-*"]
         yield (
             f"Each build has its own torch and what comes with it, so these pins were let go: "
-            f"{_listed(ordered)}."
+            f"{first_few(ordered, _MOST_NAMED)}."
         )
     if wanted.not_python:
         yield (
             f"These conda packages are not Python's, and were left out: "
-            f'{_listed(wanted.not_python)}. A build\'s "system_packages" can add programs.'
+            f"{first_few(wanted.not_python, _MOST_NAMED)}. "
+            'A build\'s "system_packages" can add programs.'
         )
     yield from wanted.notes
 
@@ -95,9 +96,5 @@ def unmet_note(wanted: Dependencies, build: Build, result: Base) -> str | None:
     ]
     python = result.target.python
     unmet += [f"Python {python} in place of {x}" for x in wanted.pythons[:1] if not fits(python, x)]
-    return f"it has {_listed(unmet)}, since the build needs or has its own" if unmet else None
-
-
-def _listed(items: Sequence[str]) -> str:
-    more = f" and {len(items) - _MOST_NAMED} more" if len(items) > _MOST_NAMED else ""
-    return ", ".join(items[:_MOST_NAMED]) + more
+    listed = first_few(unmet, _MOST_NAMED)
+    return f"it has {listed}, since the build needs or has its own" if unmet else None

@@ -7,22 +7,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from torchmatrix.builder.needs import Need, needs_of
 from torchmatrix.builder.resolver import Problem, UnresolvableError, solve
 from torchmatrix.model.build import Build, Platform, Resolved
-from torchmatrix.model.dependencies import Dependencies, Dependency, Target, comes_with_torch
+from torchmatrix.model.dependencies import Dependencies, Dependency, Target, comes_with_torch, fits
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.protocol import Fingerprint
-from torchmatrix.model.releases import LIBRARY_REPOS
+from torchmatrix.model.releases import TORCH_AND_LIBRARIES
 from torchmatrix.project.lines import dependency, name_pattern, shown
 from torchmatrix.sources.upstream.files import PUBLIC, located, wheel_of
 from torchmatrix.sources.upstream.lookup import FRESH_SECONDS, Lookup
 
-_OF_TORCH = ("torch", *LIBRARY_REPOS)
 _MOST_NAMED = 3
 
 
@@ -62,16 +60,14 @@ class Base:
         return is_plain and fits(self.versions.get(package.name), package.specifier)
 
 
-def fits(version: str | None, specifier: str) -> bool:
-    return bool(version) and SpecifierSet(specifier).contains(version or "", prereleases=True)
-
-
 def _as_released(versions: Mapping[str, str]) -> dict[str, str]:
     """A torch that was compiled here, such as 2.6.0a0+git1234, counts as that release."""
     found = {}
     for name, text in versions.items():
         try:
-            found[name] = Version(text).base_version if name in _OF_TORCH else str(Version(text))
+            found[name] = (
+                Version(text).base_version if name in TORCH_AND_LIBRARIES else str(Version(text))
+            )
         except InvalidVersion:
             found[name] = ""
     return found
@@ -103,15 +99,16 @@ def pins_for(wanted: Dependencies, build: Build, base: Base, lookup: Lookup) -> 
     conflicts = [
         need
         for need in needs
-        if (need.name in _OF_TORCH or need.name in as_locked) and need.name not in overridden
+        if (need.name in TORCH_AND_LIBRARIES or need.name in as_locked)
+        and need.name not in overridden
         if need.name in now and not need.is_met_by(now)
         if need.name not in as_locked or need.is_met_by(as_locked)
-        if need.name in _OF_TORCH or not comes_with_torch(need.name)
+        if need.name in TORCH_AND_LIBRARIES or not comes_with_torch(need.name)
     ]
     if conflicts:
         raise _conflict(conflicts, now)
     # Another package may need triton, say, which a CPU build lacks.
-    lacking = {need.name for need in needs} & own.keys() - now.keys() - set(_OF_TORCH)
+    lacking = {need.name for need in needs} & own.keys() - now.keys() - set(TORCH_AND_LIBRARIES)
     return pins + [located(own[name], wanted.indexes, lookup) for name in sorted(lacking)]
 
 
@@ -197,7 +194,9 @@ def _solved(
 ) -> list[Dependency]:
     of_torch = {name: v for name, v in base.versions.items() if comes_with_torch(name)}
     there = {**dict.fromkeys(filter(None, wanted.own), ""), **of_torch, **held}
-    strict = {name: v for name, v in there.items() if v and (name in held or name in _OF_TORCH)}
+    strict = {
+        name: v for name, v in there.items() if v and (name in held or name in TORCH_AND_LIBRARIES)
+    }
     forced = {name: v or "0" for name, v in there.items() if name not in strict}
     packages = [each for each in packages if each.name not in there or not each.is_direct]
     needs = [Dependency(name, text, role="constraint") for name, text in base.needs.items()]
@@ -216,8 +215,8 @@ def _solved(
         # If torch is the obstacle, the metadata of what is found without it names the package.
         free = replace(
             problem,
-            held={name: v for name, v in strict.items() if name not in _OF_TORCH},
-            forced=forced | {name: v for name, v in strict.items() if name in _OF_TORCH},
+            held={name: v for name, v in strict.items() if name not in TORCH_AND_LIBRARIES},
+            forced=forced | {name: v for name, v in strict.items() if name in TORCH_AND_LIBRARIES},
         )
         try:
             pins = solve(free, lookup, fresh_for=fresh_for)

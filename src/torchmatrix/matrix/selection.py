@@ -52,9 +52,11 @@ def select(matrix: Matrix, selectors: Sequence[str], platform: Platform) -> list
 def chosen_builds(matrix: Matrix, selectors: Sequence[str]) -> list[Build]:
     """The selected builds, each with the domain libraries that the workloads need."""
     needed = {library: Tree() for workload in matrix.workloads for library in workload.libraries}
-    builds = []
-    for build in select(matrix, selectors, local_platform()):
-        own = dict.fromkeys(dependencies_of(matrix.workloads, build.cuda).libraries, Tree())
+    selected, builds = select(matrix, selectors, local_platform()), []
+    cudas = dict.fromkeys(build.cuda for build in selected)
+    libraries = {cuda: dependencies_of(matrix.workloads, cuda).libraries for cuda in cudas}
+    for build in selected:
+        own = dict.fromkeys(libraries[build.cuda], Tree())
         if source_of(build).installs:
             build = replace(build, libraries=needed | own | dict(build.libraries))
         builds.append(build)

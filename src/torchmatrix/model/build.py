@@ -61,6 +61,12 @@ class Platform:
     def named(cls, system: str, machine: str) -> "Platform":
         return cls(system, {"arm64": "aarch64", "amd64": "x86_64"}.get(machine, machine))
 
+    @property
+    def conda_subdir(self) -> str:
+        system = "osx" if self.system == "darwin" else self.system
+        machines = {"x86_64": "64", "aarch64": "arm64" if system == "osx" else "aarch64"}
+        return f"{system}-{machines.get(self.machine, self.machine)}"
+
 
 @dataclass(frozen=True)
 class Resolved:

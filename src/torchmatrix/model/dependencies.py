@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from torchmatrix.model.build import Platform, Tree
@@ -24,6 +25,10 @@ _WITH_TORCH = re.compile(
 def comes_with_torch(name: str) -> bool:
     """True for torch itself too. Each build has its own of these."""
     return bool(_WITH_TORCH.fullmatch(name))
+
+
+def fits(version: str | None, specifier: str) -> bool:
+    return bool(version) and SpecifierSet(specifier).contains(version or "", prereleases=True)
 
 
 def companions_among(requirements: Iterable[str]) -> tuple[str, ...]:
@@ -71,14 +76,14 @@ class Target:
     def series(self) -> str:
         return ".".join(self.python.split(".")[:2])
 
-    def takes(self, marker: str, extra: str = "") -> bool:
+    def takes(self, marker: str) -> bool:
         if not marker:
             return True
         # A build that is not yet installed will get the newest release of its series.
         full = f"{self.python}.99" if self.python == self.series else self.python
         system, machine = self.platform.system, self.platform.machine
         environment = {
-            "extra": extra,
+            "extra": "",
             "implementation_name": "cpython",
             "implementation_version": full,
             "os_name": "posix",

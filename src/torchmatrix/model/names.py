@@ -3,12 +3,19 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 
 
 def digest(*values: object) -> str:
     """A short, stable key for JSON-like values."""
     text = json.dumps(values, sort_keys=True, default=repr)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """Such as "a, b and 3 more"."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def slug(name: str) -> str:

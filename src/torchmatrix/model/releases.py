@@ -101,6 +101,7 @@ def wheel_archs(torch: str, cuda: str) -> str:
 
 
 LIBRARY_REPOS = {"torchvision": "vision", "torchaudio": "audio", "torchtext": "text"}
+TORCH_AND_LIBRARIES = ("torch", *LIBRARY_REPOS)
 
 
 def transformers_for(torch: str) -> str:

@@ -16,6 +16,7 @@ from torchmatrix.project.lines import (
     absolute,
     at,
     dependency,
+    from_git_table,
     from_url,
     git_url,
     index_at,
@@ -127,7 +128,7 @@ def read_pixi(path: Path, project: Path, choice: Parts) -> Dependencies:
     features = given if isinstance(given, list) else given.get("features", [])
     tables = [top] * (not at(given).get("no-default-feature"))
     tables += [at(top, "feature", feature) for feature in features]
-    subdir = _subdir()
+    subdir = local_platform().conda_subdir
     targets = "unix", subdir.partition("-")[0], subdir
     tables += [at(table, "target", target) for table in tables for target in targets]
 
@@ -148,13 +149,6 @@ def read_pixi(path: Path, project: Path, choice: Parts) -> Dependencies:
     return found
 
 
-def _subdir() -> str:
-    platform = local_platform()
-    if platform.system == "darwin":
-        return "osx-arm64" if platform.machine == "aarch64" else "osx-64"
-    return "linux-aarch64" if platform.machine == "aarch64" else "linux-64"
-
-
 def _pixi_indexes(options: dict[str, Any], path: Path) -> Iterator[Index]:
     origin, folder = shown(path), path.parent
     yield from (index_at(url, origin, folder) for url in options.get("extra-index-urls", ()))
@@ -173,8 +167,7 @@ def _pixi_package(name: str, given: Any, path: Path) -> Dependency:
         is_editable = bool(spec.get("editable"))
         return replace(package, path=absolute(folder / spec["path"]), is_editable=is_editable)
     if "git" in spec:
-        ref = spec.get("rev") or spec.get("tag") or spec.get("branch")
-        return from_url(package, git_url(spec["git"], ref, spec.get("subdirectory")), folder)
+        return from_git_table(package, spec, folder)
     if "index" in spec:
         return replace(package, index=index_at(spec["index"], origin, folder))
     return from_url(package, spec["url"], folder) if "url" in spec else package

@@ -146,6 +146,12 @@ def git_url(repo: str, ref: str | None, subdirectory: str | None) -> str:
     )
 
 
+def from_git_table(found: Dependency, table: dict[str, Any], folder: Path) -> Dependency:
+    """As uv and pixi name a repository."""
+    ref = table.get("rev") or table.get("tag") or table.get("branch")
+    return from_url(found, git_url(table["git"], ref, table.get("subdirectory")), folder)
+
+
 def for_choice(marker: str, choice: Parts) -> str:
     """With its tests of extras and groups decided, since only the platform is known later."""
 

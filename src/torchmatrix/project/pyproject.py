@@ -16,8 +16,8 @@ from torchmatrix.project.lines import (
     at,
     dependency,
     for_choice,
+    from_git_table,
     from_url,
-    git_url,
     index_at,
     name_pattern,
     origin_of,
@@ -241,9 +241,8 @@ class Pyproject:
         if path := source.get("path"):
             is_editable = bool(source.get("editable"))
             return replace(package, path=absolute(folder / path), is_editable=is_editable)
-        if repo := source.get("git"):
-            ref = source.get("rev") or source.get("tag") or source.get("branch")
-            return from_url(package, git_url(repo, ref, source.get("subdirectory")), folder)
+        if source.get("git"):
+            return from_git_table(package, source, folder)
         return from_url(package, source["url"], folder)
 
     def _member(self, package: Dependency) -> Path:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.model.case import Workload
+from torchmatrix.model.names import first_few
 from torchmatrix.model.protocol import IMPORT_PATHS
 from torchmatrix.project.code import import_folders, reach_of
 from torchmatrix.project.dependencies import dependencies_of
@@ -41,9 +42,8 @@ def contents_of(root: Path, workloads: Sequence[Workload], mounts: Sequence[Path
     choice = Selection()
     choice.add_from(root, apart=mounts)
     names = [os.path.relpath(path, root) for path in choice.left_out if not _is_under(path, needed)]
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     note = (
-        f"The workload does not see {', '.join(names[:_MOST_NAMED])}{more}: each build gets a copy "
+        f"The workload does not see {first_few(names, _MOST_NAMED)}: each build gets a copy "
         f"of its folder, of up to {ROOM.bytes / 1e6:.0f} MB and {ROOM.files:,} files. "
         '--mount PATH, or "mounts" in the matrix file, gives more without a copy.'
     )

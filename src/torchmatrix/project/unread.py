@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
-
-from torchmatrix.model.dependencies import Dependencies, Dependency, Target
+from torchmatrix.model.dependencies import Dependencies, Dependency, Target, fits
 from torchmatrix.model.errors import InputError
 from torchmatrix.project.checkout import Checkout
 from torchmatrix.project.dependencies import read_file
@@ -92,5 +90,4 @@ def _meets(installed: Dependency, line: Dependency) -> bool:
         return installed.is_direct
     if installed.role == "override" or line.specifier in ("", installed.specifier):
         return True
-    wanted = SpecifierSet(re.sub(r"\+[\w.]+", "", line.specifier))
-    return bool(installed.version) and wanted.contains(installed.version, prereleases=True)
+    return fits(installed.version, re.sub(r"\+[\w.]+", "", line.specifier))

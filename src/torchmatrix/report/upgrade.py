@@ -12,6 +12,7 @@ from torchmatrix.analysis.safety import safety
 from torchmatrix.method.parameters import FULL_SHARE, LEAST_ROUNDS
 from torchmatrix.model.comparison import Analysis, Cell, Check, Comparison, Cost
 from torchmatrix.model.explanation import Difference
+from torchmatrix.model.names import first_few
 from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import Run, Upgrade
 from torchmatrix.report.aspects import differences, extent
@@ -74,7 +75,7 @@ def lines(run: Run, analysis: Analysis) -> list[str]:
     if all(cell.outcome for cell in old):
         return []
     assert run.upgrade
-    changes = _few(list(_changes(run).values()), _MOST_CHANGES)
+    changes = first_few(list(_changes(run).values()), _MOST_CHANGES)
     found = [f"Changed: {changes}."] if changes and changes not in _change(run) else []
     found += [f"Not checked: {text}." for text in run.upgrade.unseen]
     found += [f"Covered: {_some([_covered(run, cell) for cell in new])}."] if new else []
@@ -116,7 +117,7 @@ def _changes(run: Run) -> dict[str, str]:
     (old, new), files = _releases(run), run.upgrade.files
     found = {"torch": f"torch {old} → {new}"} if old != new else {}
     if files:
-        found["the code"] = f"the code ({_few(files, _MOST_CASES)})"
+        found["the code"] = f"the code ({first_few(files, _MOST_CASES)})"
     installed = package_changes(*run.builds)
     others = [name for name, pair in installed.items() if can_matter(Difference(name, *pair))]
     for name in (*run.upgrade.changed, *others):
@@ -136,14 +137,10 @@ def _change(run: Run) -> str:
 
 
 def _framed(asked: Upgrade, parts: Sequence[str]) -> str:
-    listed = _few(parts, _MOST_CASES) or f"torch {asked.new_torch}"
+    listed = first_few(parts, _MOST_CASES) or f"torch {asked.new_torch}"
     if not asked.base:
         return listed
     return f"the change {f'since {asked.base}' if asked.files else 'of the lock'} ({listed})"
-
-
-def _few(parts: Sequence[str], most: int) -> str:
-    return ", ".join(parts[:most]) + f" and {len(parts) - most} more" * (len(parts) > most)
 
 
 def cause_of(run: Run, analysis: Analysis, check: Check) -> str:

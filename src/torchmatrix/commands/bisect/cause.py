@@ -58,8 +58,8 @@ class _Hunt:
     def conclusion(self) -> str:
         mixes = self.mixes
         suspects = self._suspects(load_run(self.search.folder_of(self.sides.new)))
-        units = mixes.units(suspects)
-        first = sum(bool(unit & mixes.closed(suspects)) for unit in units)
+        units, suspected = mixes.units(suspects), mixes.closed(suspects)
+        first = sum(bool(unit & suspected) for unit in units)
         console.say(f"{len(mixes.changes)} changes, of which {len(units)} can be made one by one.")
         found = smallest(units, first, lambda some: self._side_of(self._joined(some))[0])
         leads = [mixes.lead(unit) for unit in found.changes]

@@ -13,7 +13,7 @@ from torchmatrix.model.dependencies import (
     comes_with_torch,
     companions_among,
 )
-from torchmatrix.model.names import digest
+from torchmatrix.model.names import digest, first_few
 from torchmatrix.runner.sides import content_of
 from torchmatrix.sources.upstream.lookup import Lookup
 
@@ -66,11 +66,12 @@ class Mixes:
 
     def _must_move(self, mix: Collection[str]) -> Iterable[str]:
         versions, pins = self.versions(mix), self._pins_of(mix)
+        old, new = self.versions(()), self.versions(self.changes)
         for need in (need for need in self._needs if need.of in pins):
             needy, needed = need.of.name, _change_of(need.name)
             is_moved = needy in mix or needy not in self.changes
             # What a side itself leaves unmet, by an override, binds nothing.
-            is_binding = need.is_met_by(self.versions(self.changes if is_moved else ()))
+            is_binding = need.is_met_by(new if is_moved else old)
             if needed in self.changes and not need.is_met_by(versions) and is_binding:
                 yield needed if is_moved else needy
 
@@ -92,10 +93,9 @@ class Mixes:
     def build(self, mix: Mix) -> tuple[Build, Dependencies]:
         side = self.new if TORCH in mix else self.old
         names = sorted(mix)
-        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
         build = replace(
             side.build,
-            name=f"mix-{digest(names)[:4]} ({', '.join(names[:_MOST_NAMED])}{more})",
+            name=f"mix-{digest(names)[:4]} ({first_few(names, _MOST_NAMED)})",
             python=side.build.python or side.base.target.series,
             # What `--to` moved is among the pins.
             packages=companions_among(side.build.packages),

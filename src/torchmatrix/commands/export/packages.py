@@ -11,17 +11,15 @@ from torchmatrix.model.dependencies import Dependency
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.recipe import Recipe, Step
-from torchmatrix.model.releases import LIBRARY_REPOS
+from torchmatrix.model.releases import TORCH_AND_LIBRARIES
 from torchmatrix.model.secrets import secrets_in, without_secrets
 from torchmatrix.model.settings import Settings
 from torchmatrix.project.files import copy_tree
 
-_OF_THE_BUILD = ("torch", *LIBRARY_REPOS)
-
 
 def from_an_index(found: Fingerprint) -> Fingerprint:
     """An index may well have something else under the name of a package of the user's own."""
-    own = set(found.direct) - set(_OF_THE_BUILD)
+    own = set(found.direct) - set(TORCH_AND_LIBRARIES)
     return replace(found, wheels=tuple(name for name in found.wheels if name not in own))
 
 

@@ -50,7 +50,7 @@ def locked_build(
         return [_torch_in(side, Target(x, lookup.platform)) for x in pythons_of(side, model)]
 
     if any(len(set(by_python(side))) > 1 for side in both):
-        model = replace(model, python=pythons_of(wanted, model)[0], name=model.name)
+        model = replace(model, python=pythons_of(wanted, model)[0])
     specifier = by_python(wanted)[0]
     pinned = re.findall(r"==(\d+\.\d+(?:\.\d+)?)", specifier)
     version = max(pinned, key=len, default=model.torch)

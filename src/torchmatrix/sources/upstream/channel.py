@@ -23,13 +23,11 @@ def solver_conflict(specs: Sequence[str], cuda: str | None, lookup: Lookup) -> s
 
 
 def _ask(lookup: Lookup, verb: str, wanted: list[str], cuda: str | None = None) -> Any:
-    settings, platform = lookup.settings, lookup.platform
-    system = "osx" if platform.system == "darwin" else platform.system
-    machine = {"x86_64": "64", "aarch64": "arm64" if system == "osx" else "aarch64"}
+    settings = lookup.settings
     question = {
         "verb": verb,
         "channel": settings.mirrors.conda or "conda-forge",
-        "subdir": f"{system}-{machine.get(platform.machine, platform.machine)}",
+        "subdir": lookup.platform.conda_subdir,
         "specs": wanted,
         "cuda": cuda,
     }
