@@ -49,9 +49,13 @@ elif [ "${USE_DISTRIBUTED:-}" = 0 ]; then
     # From 2.7 the build clones NCCL unless this folder exists, even when it has no use for it.
     mkdir -p third_party/nccl
 fi
-if [ -f requirements-build.txt ]; then
-    sh "$scripts/wheels.sh" --requirement requirements-build.txt
-fi
+# What the tree needs to be built. A library asks for torch too, and must keep the one above.
+"$python" -c 'import build; print(*build.ProjectBuilder(".").build_system_requires, sep="\n")' \
+    >"$SCRATCH/requirements"
+echo torch >"$SCRATCH/excluded"
+set -- --excludes "$SCRATCH/excluded" --requirement "$SCRATCH/requirements"
+[ ! -f requirements-build.txt ] || set -- "$@" --requirement requirements-build.txt
+sh "$scripts/wheels.sh" "$@"
 if [ -n "$pre_build" ]; then
     sh -ec "$pre_build"
 fi
