@@ -5,7 +5,7 @@
 # The cross product. Combinations that do not exist are listed with their reason.
 matrix:
   cuda: [none, 11, 12, 13]
-  blas: [mkl, openblas]
+  blas: [default, openblas]     # the default is MKL on x86-64
   source: [pip, conda, source, intel]
   torch: [latest]
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import costs
+import overlap
 import prediction
 import trials
 from peers import PEERS
@@ -26,7 +27,7 @@ from torchmatrix.engines.docker.client import connect
 
 Trial = tuple[dict[str, Any], Callable[[Path], dict[str, Any]]]
 OWN_REPEATS = 3  # of 4 steps: 12 runs on identical builds and 12 with 10% of extra work
-PARTS = ("ours", "neighbour", "prediction", "peers", "costs", "cold build")
+PARTS = ("ours", "neighbour", "prediction", "overlap", "peers", "costs", "cold build")
 
 
 def planned(torch: str, plain_runs: int) -> dict[str, list[Trial]]:
@@ -64,6 +65,10 @@ def planned(torch: str, plain_runs: int) -> dict[str, list[Trial]]:
         "prediction": [
             ({"tool": "prediction", "pair": pair}, partial(predict, pair=pair))
             for pair in prediction.PAIRS
+        ],
+        "overlap": [
+            ({"tool": "overlap", "program": name}, partial(overlap.predict, program=name))
+            for name in overlap.PROGRAMS
         ],
         "peers": [*peers, *own(False, ["3×"], 1)],
         "costs": [({"tool": name}, measure) for name, measure in measures.items()],
@@ -114,7 +119,7 @@ def main() -> None:
         entries.append({**key, "torch": args.torch, **found, "took": time.monotonic() - started})
         with args.journal.open("a") as journal:
             journal.write(json.dumps(entries[-1]) + "\n")
-    print(f"\n{summary(entries)}\n\n{prediction.table(entries)}")
+    print(f"\n{summary(entries)}\n\n{prediction.table(entries)}\n\n{overlap.table(entries)}")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from typing import Any, Callable, ContextManager, Iterator
 
 import torch
 
+from .graphs import is_capturing, when_run
+
 _DECORATOR = "__torchmatrix_step__"
 # This module is imported by the case's own process. One that it forks has no main thread.
 _main_threads = {threading.get_ident()}
@@ -28,6 +30,11 @@ Around = Callable[[Any, Any], ContextManager["list[Any]"]]
 
 
 idle_optimizers: weakref.WeakSet[Any] = weakref.WeakSet()  # watched, and yet to step
+_open_calls: list[Any] = []  # of the models that are watched
+
+
+def is_outermost() -> bool:
+    return is_main() and not _open_calls
 
 
 def is_main() -> bool:
@@ -61,7 +68,7 @@ def watch_optimizers(on_made: Callable[[Any], None], on_step: Callable[[], objec
         def after(optimizer: Any) -> None:
             idle_optimizers.discard(optimizer)
             if not inside and is_main() and leader.is_(optimizer):
-                on_step()
+                when_run(on_step)
 
         @functools.wraps(step)
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -111,7 +118,7 @@ def watch_backward(
     @_untraced
     def announce(loss: Any) -> None:
         if is_main():
-            before(*(unscaled.pop() if unscaled else (loss, None)))
+            when_run(before, *(unscaled.pop() if unscaled else (loss, None)))
 
     @functools.wraps(backward)
     def call(tensors: Any, *args: Any, **kwargs: Any) -> Any:
@@ -136,9 +143,18 @@ class OutermostModules:
                 return usual(module, *args, **kwargs)
             if not self._is_on:
                 return module(*args, **kwargs)
+            if is_capturing():
+                with self._lifted():
+                    captured = usual(module, *args, **kwargs)
+                when_run(replayed, module, (args, kwargs), captured)
+                return captured
             with around(module, (args, kwargs)) as result, self._lifted():
                 result.append(usual(module, *args, **kwargs))
             return result[0]
+
+        def replayed(module: Any, arguments: Any, captured: Any) -> None:
+            with around(module, arguments) as result:
+                result.append(captured)
 
         self._watcher = torch.nn.Module.__call__ = call
 
@@ -149,9 +165,11 @@ class OutermostModules:
     @contextmanager
     def _lifted(self) -> Iterator[None]:
         torch.nn.Module.__call__, self._is_inside = self._usual, True
+        _open_calls.append(None)
         try:
             yield
         finally:
+            _open_calls.pop()
             self._is_inside = False
             if self._is_on:
                 torch.nn.Module.__call__ = self._watcher
@@ -177,9 +195,13 @@ def watch_model(name: str, on_step: Callable[[Any], object]) -> None:
 
         def call(module: Any, *args: Any, **kwargs: Any) -> Any:
             is_step = leader.is_(module)
-            result = usual(module, *args, **kwargs)
+            _open_calls.append(None)
+            try:
+                result = usual(module, *args, **kwargs)
+            finally:
+                _open_calls.pop()
             if is_step and is_main():
-                on_step(result)
+                when_run(on_step, result)
             return result
 
         kind.__call__ = call
@@ -195,7 +217,7 @@ def watch_function(name: str, folder: str, on_step: Callable[[Any], object]) -> 
         def call(*args: Any, **kwargs: Any) -> Any:
             result = function(*args, **kwargs)
             if is_main():
-                on_step(result)
+                when_run(on_step, result)
             return result
 
         return call

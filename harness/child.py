@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 from typing import Any, Callable, NoReturn
 
-from . import boundaries, container, cores, draws, libtorch, profiling, protocol, warned
+from . import boundaries, container, cores, draws, graphs, libtorch, profiling, protocol, warned
 from .case import Case, Steps
 from .command_case import CommandCase
 from .failures import failure_of
@@ -81,6 +81,8 @@ def _open(request: protocol.Open, pipe: Pipe, slot: int) -> Steps[tuple[Case, An
     if request.checking:
         warned.show_deprecations()
     case = _case(request, slot)
+    if case.device.has_graphs:
+        graphs.watch(boundaries.is_outermost)
     answer: Answer = functools.partial(_answer, case)
     if request.recording:
         from .replay import Replayer  # it needs more of torch than a timed case may assume
@@ -90,7 +92,7 @@ def _open(request: protocol.Open, pipe: Pipe, slot: int) -> Steps[tuple[Case, An
         answer = Check(case).answer
         if request.is_users and not isinstance(case, LoopCase):  # which watches them itself
             boundaries.watch_optimizers(lambda _: None, lambda: None)
-    with draws.watched(case.device, request.draws, case.setup_draws):
+    with draws.watched(case.device, request.draws, case.setup_draws, []):
         yield from case.open()
     return case, answer
 

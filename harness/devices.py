@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Callable
+import re
+from typing import Any, Callable, Sequence
 
 import torch
 
@@ -12,12 +13,16 @@ from .options import tf32_allowed
 from .protocol import GpuReading, misuse
 
 _FIRST_WITH_TF32 = 8  # compute capability
+# By the names of ATen's operators and of torch's functions alike.
+_OF_CUDNN = re.compile(r"conv(?!ert)|rnn|lstm|gru")
+_PRODUCTS = re.compile(r"mm(\b|_)|matmul|linear|attention|transformer|linalg|einsum|dot")
 _SHOWS_THE_CLOCK = 1_000_000  # nanoseconds of spinning, beside which a launch is short
 
 
 class Cpu:
     name = "cpu"
     is_asynchronous = False  # whether it works on after a step has returned
+    has_graphs = False
     backlog = 0  # nanoseconds of work that it had left when the last turn's last step returned
 
     def __init__(self) -> None:
@@ -33,6 +38,8 @@ class Cpu:
 
     def other_in_use(self) -> str | None:
         """A kind of device that the workload has taken by itself, and that we cannot wait for."""
+        if getattr(torch.version, "hip", None) and torch.cuda.is_initialized():
+            return "ROCm"
         mps, xpu = getattr(torch, "mps", None), getattr(torch, "xpu", None)
         if mps and torch.backends.mps.is_available() and mps.current_allocated_memory():
             return "MPS"
@@ -54,6 +61,9 @@ class Cpu:
     def may_use_tf32(self) -> bool:
         return False
 
+    def uses_tf32(self, operator: str, arguments: Sequence[Any]) -> bool:
+        return False
+
     def random_states(self) -> list[Any]:
         return [torch.get_rng_state()]
 
@@ -70,7 +80,7 @@ class Cpu:
 
 class Cuda(Cpu):
     name = "cuda"
-    is_asynchronous = True
+    is_asynchronous = has_graphs = True
 
     def __init__(self) -> None:
         if not torch.cuda.is_available():
@@ -120,6 +130,15 @@ class Cuda(Cpu):
         has_it = torch.cuda.get_device_capability()[0] >= _FIRST_WITH_TF32
         is_forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
         return has_it and any(tf32_allowed(torch)) and not is_forbidden
+
+    def uses_tf32(self, operator: str, arguments: Sequence[Any]) -> bool:
+        in_products, in_cudnn = tf32_allowed(torch)
+        is_allowed = in_cudnn if _OF_CUDNN.search(operator) else in_products
+        if not (is_allowed and (_OF_CUDNN.search(operator) or _PRODUCTS.search(operator))):
+            return False
+        groups = (each if isinstance(each, (list, tuple)) else [each] for each in arguments)
+        tensors = [each for group in groups for each in group if isinstance(each, torch.Tensor)]
+        return self.may_use_tf32() and any(t.is_cuda and t.dtype == torch.float32 for t in tensors)
 
     def random_states(self) -> list[Any]:
         return [*super().random_states(), torch.cuda.get_rng_state()]

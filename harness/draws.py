@@ -10,6 +10,7 @@ import torch
 
 from .arrays import raw_bytes, sample
 from .devices import Device
+from .graphs import is_capturing
 from .protocol import Draws
 from .results import is_tensor
 
@@ -38,10 +39,11 @@ class Stream:
         return hashlib.sha1(b"".join(map(raw_bytes, parts))).hexdigest()
 
 
-def watched(device: Device, how: Draws, drawn: list[tuple[float, ...]]) -> Any:
+def watched(device: Device, how: Draws, drawn: list[tuple[float, ...]], tf32: list[str]) -> Any:
     """A context in which a sample of each random operator's result is added to `drawn`.
 
     One that is "redrawn" runs twice, and so gives other numbers, whatever its generator.
+    The first operator that may compute in TF32 is added to `tf32`.
     """
     if how == "unwatched":
         return nullcontext()
@@ -54,10 +56,12 @@ def watched(device: Device, how: Draws, drawn: list[tuple[float, ...]]) -> Any:
     class Watcher(TorchDispatchMode):
         def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             kwargs = kwargs or {}
+            if not tf32 and device.uses_tf32(op.__name__, args):
+                tf32.append(op.__name__)
             is_random = torch.Tag.nondeterministic_seeded in op.tags
             if is_random and how == "redrawn":
                 op(*args, **kwargs)
-            if not is_random or len(drawn) >= _MOST_DRAWS:
+            if not is_random or len(drawn) >= _MOST_DRAWS or is_capturing():
                 return op(*args, **kwargs)
             own = [each for each in (*args, *kwargs.values()) if hasattr(each, "get_state")]
             before = states(own)

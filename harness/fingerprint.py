@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import sys
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Callable
@@ -58,6 +59,8 @@ def fingerprint(request: Probe) -> Fingerprint:
         libraries=domain_libraries,
         library_errors=library_errors,
     )
+    if _optional(lambda: torch.version.hip):
+        return replace(found, gpu_problem="it is built for ROCm, and only CUDA can be timed")
     return with_cuda(found) if found.cuda else found
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Iterator
 
 _OPENMP = {"libgomp": "gnu", "libiomp5": "intel", "libomp": "llvm"}
-_BLAS = ("mkl", "openblas", "blis", "nvpl", "accelerate", "flexiblas")
+_BLAS = ("mkl", "openblas", "blis", "nvpl", "flexiblas")
 
 
 class _SymbolInfo(ctypes.Structure):
@@ -76,6 +76,8 @@ def blas_of(extension: str) -> str | None:
     """Whose sgemm an extension module gets. numpy loads a BLAS too, so names alone mislead."""
     for handle in (ctypes.CDLL(None), ctypes.CDLL(extension)):
         if path := _provider(handle, "sgemm_"):
+            if "Accelerate.framework" in path.parts:
+                return "accelerate"
             # Debian tells its libblas.so.3 apart by their folder.
             name = (path.parent.name if path.name.startswith("libblas.") else path.name).lower()
             return next((kind for kind in _BLAS if kind in name), None)

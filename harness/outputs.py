@@ -12,6 +12,7 @@ import torch
 from . import boundaries, draws, warned
 from .arrays import dtype_name, sample
 from .case import Case, Roots, Steps
+from .graphs import when_run
 from .held import Held
 from .nudging import nudge
 from .protocol import CheckedStep, CheckStep, ReadPieces, Request
@@ -57,7 +58,8 @@ class Check:
             self._read.clear()
         self._gradients, self._scales = {}, []
         stream, drawn = draws.Stream(case.device), case.setup_draws if is_first else []
-        with draws.watched(case.device, case.request.draws, drawn):
+        tf32: list[str] = []
+        with draws.watched(case.device, case.request.draws, drawn, tf32):
             result = yield from case.one_step()
         self._drop_overflow()
         position = stream.position_if_moved()
@@ -79,6 +81,7 @@ class Check:
             warnings=tuple(warned.seen),
             idle_optimizers=len(boundaries.idle_optimizers),
             loss_scales=tuple(self._scales),
+            ran_tf32=bool(tf32),
         )
 
     def _adopt(self, roots: Roots) -> None:
@@ -90,7 +93,7 @@ class Check:
         for name, tensor in tensors.items():
             if tensor.requires_grad and tensor.is_leaf:
                 self._trainable[name] = tensor
-                tensor.register_hook(functools.partial(self._on_gradient, name))
+                tensor.register_hook(functools.partial(when_run, self._on_gradient, name))
                 if tensor.grad is not None:  # from setup, so the step may be an update alone
                     self._initial[name] = _copy(tensor)
 

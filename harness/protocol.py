@@ -334,12 +334,13 @@ class CheckedStep:
     unread: tuple[str, ...] = ()
     inner: tuple[str, ...] = ()  # the objects of libraries, which each release lays out anew
     inputs: dict[str, tuple[float, ...]] = field(default_factory=dict)  # samples, before step 1
-    precisions: tuple[str, ...] = ()  # below float32, that the weights or the device compute in
+    precisions: tuple[str, ...] = ()  # below float32, that the weights have or the device allows
     stream: str | None = None  # where torch's generators stand, if the step moved them
     draws: tuple[tuple[float, ...], ...] = ()  # a sample of each random operator's result
     warnings: tuple[str, ...] = ()  # all so far
     idle_optimizers: int = 0  # that have not stepped yet
     loss_scales: tuple[float, ...] = ()  # of a GradScaler, in each backward pass
+    ran_tf32: bool = False  # known only where the draws are watched
 
 
 @dataclass(frozen=True)
@@ -449,6 +450,7 @@ class Event:
     module: str
     place: str  # file:line
     code: str  # that line
+    is_tf32: bool = False
 
 
 @dataclass(frozen=True)

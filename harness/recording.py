@@ -21,6 +21,8 @@ from typing import Any, Callable, Iterator
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
+from .devices import Device
+
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _HARNESS = str(Path(__file__).parent)
 _LIBRARIES = (sysconfig.get_path("stdlib"), "site-packages")
@@ -46,6 +48,7 @@ class Call:
     module: str
     place: str
     code: str
+    is_tf32: bool
     outputs: list[Any] = field(default_factory=list)
     gradients: dict[int, Any] = field(default_factory=dict)  # that reached each of its outputs
 
@@ -79,8 +82,9 @@ def results_of(name: str, args: Any, result: Any) -> list[Any]:
 class Recorder(TorchFunctionMode):
     """Make it before the workload is loaded, which may keep a reference to a Function's apply."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: Device) -> None:
         super().__init__()
+        self._device = device
         self.events: list[tuple[Call, bool]] = []  # True for its backward pass
         self.module_names: dict[int, str] = {}  # by id
         self._is_listening = False
@@ -118,7 +122,8 @@ class Recorder(TorchFunctionMode):
             arguments = mapped((args, kwargs), torch.Tensor, self._save)
             result = function(*args, **kwargs)
             if outputs := results_of(name, args, result):
-                call = Call(function, name, arguments, _autocast(), *self._caller())
+                is_tf32 = self._device.uses_tf32(name.rpartition(".")[2], args)
+                call = Call(function, name, arguments, _autocast(), *self._caller(), is_tf32)
                 self._add(call, outputs)
             return result
         finally:

@@ -23,7 +23,7 @@ class Replayer:
     """Make it before the case is opened, as its recorder needs."""
 
     def __init__(self, case: Case) -> None:
-        self._recorder = Recorder()
+        self._recorder = Recorder(case.device)
         self.case = case
         self._held: Held | None = None
         self._reader = Reader()
@@ -58,7 +58,7 @@ class Replayer:
         with self._recorder.recording():
             yield from self.case.one_step()
         events = [
-            protocol.Event(call.name, is_backward, call.module, call.place, call.code)
+            protocol.Event(call.name, is_backward, call.module, call.place, call.code, call.is_tf32)
             for call, is_backward in self._recorder.events
         ]
         return protocol.Recorded(tuple(events))

@@ -26,7 +26,7 @@ def test_a_build_that_is_as_asked_passes():
         (resolved(), {"torch": "2.9.0"}, "asked for torch 2.8.0, but it is 2.9.0"),
         (resolved(), {"python": "3.11.1"}, "asked for Python 3.12"),
         (resolved(source="conda", blas="openblas"), {}, "asked for openblas, but it runs on mkl"),
-        (resolved(source="source"), {"blas": None}, "no BLAS that we know"),
+        (resolved(source="source", blas="mkl"), {"blas": None}, "no BLAS that we know"),
         (resolved("12.8"), {}, "asked for CUDA 12.8, but it is a CPU build"),
         (resolved(), {"cuda": "12.8"}, "asked for a CPU build"),
         (resolved(source="source", ref="b" * 40), {}, "asked for commit bbb"),

@@ -2,6 +2,7 @@
 
 import subprocess
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from uv import find_uv_bin
 
 from support.cli import write
 from support.servers import package, served
+from torchmatrix.builder.packages import for_an_existing_build
 from torchmatrix.builder.pins import Base, pins_for
 from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.case import Workload
@@ -66,6 +68,19 @@ def world(tmp_path, own_cache, monkeypatch):
     monkeypatch.chdir("app")
     with ExitStack() as stack:
         yield World(tmp_path, stack)
+
+
+def test_an_existing_build_may_replace_a_locked_package_that_is_public(world):
+    write("pyproject.toml", HEAD + 'dependencies = ["other"]')
+    world.lock()
+    world.pins()
+    base = Base(world.target, {"torch": "2.8.0", "other": "2.0"})
+    wanted = replace(
+        world.wanted, packages=tuple(replace(p, index=PUBLIC) for p in world.wanted.packages)
+    )
+    build = Build("b", packages=("other==1.0",))
+    [pin] = pins_for(for_an_existing_build(wanted, base), build, base, world.lookup)
+    assert pin.version == "1.0"
 
 
 def test_what_is_not_pinned_fits_the_builds_torch_and_prefers_what_the_build_has(world):

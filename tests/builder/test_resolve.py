@@ -26,11 +26,13 @@ def indexes(tmp_path):
         "cu118": ["2.7.1+cu118"],
         "cu126": ["2.8.0+cu126", "2.9.1+cu126"],
         "cu128": ["2.9.1+cu128"],
-        "pypi": ["2.0.1", "2.8.0", "2.10.0", "2.30.0"],
+        "cu147": ["2.30.0+cu147"],
+        "pypi": ["2.0.1", "2.8.0", "2.10.0"],
     }
     for index, versions in listed.items():
         for version in versions:
             wheel(tmp_path / "www" / index / "torch", version)
+    wheel(tmp_path / "www/pypi/torch", "2.30.0", requires="cuda-toolkit[cudart]==14.7.1")
     extension = tmp_path / "www/pypi/intel-extension-for-pytorch"
     wheel(extension, "2.8.0", name="intel_extension_for_pytorch")
     with served(tmp_path / "www") as url:
@@ -52,12 +54,18 @@ def test_latest_is_the_newest_torch_that_every_build_has(indexes, other, shared)
 
 
 @pytest.mark.parametrize(
-    ("cuda", "torch"), [(None, "2.30.0"), ("11", "2.0.1"), ("12", "2.10.0"), ("13", "2.30.0")]
+    ("cuda", "torch"), [(None, "2.30.0"), ("11", "2.0.1"), ("12", "2.10.0"), ("14", "2.30.0")]
 )
 def test_pypi_stands_in_for_an_unreachable_index_and_says_so(indexes, cuda, torch):
     [found] = resolve([Build("a", cuda=cuda)], lookup(pypi=f"{indexes}/pypi")).values()
     assert (found.torch, found.index) == (torch, None)
     assert "could not be reached" in found.substitution
+
+
+def test_a_cuda_that_no_table_has_is_found_on_the_index_and_in_the_metadata(indexes):
+    for mirrors in ({"pytorch": indexes}, {"pypi": f"{indexes}/pypi"}):
+        [found] = resolve([Build("a", cuda="14")], lookup(**mirrors)).values()
+        assert (found.torch, found.cuda) == ("2.30.0", "14.7")
 
 
 def test_a_missing_version_fails_its_own_build_and_lists_the_others(indexes):

@@ -2,13 +2,15 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 WORKLOADS = Path(__file__).with_name("workloads")
+STAND_IN = Path(__file__).with_name("stand_in")
 
 
 class OutOfTimeError(Exception):
@@ -22,14 +24,25 @@ class Box:
     folder: Path
     deadline: float
     writable: tuple = ()
+    env: tuple = ()  # of every build, as pairs
 
     @property
     def on_gpu(self):
         return self.device == "cuda"
 
+    def with_a_gpu(self, **env):
+        """For a check that has no meaning on a CPU. Its rehearsal gets the stand-in."""
+        if self.on_gpu:
+            return self
+        shutil.copytree(STAND_IN, self.folder / "stand_in", dirs_exist_ok=True)
+        env["PYTHONPATH"] = str(self.folder / "stand_in")
+        return replace(self, device="cuda", env=tuple(env.items()))
+
     def write_matrix(self, name, builds, workloads):
         """`builds` are the keys that each one adds to the build under test."""
         builds = {build: {**self.keys, **more} for build, more in builds.items()}
+        for keys in builds.values():
+            keys["env"] = {**dict(self.env), **keys.get("env", {})}
         matrix = {"builds": builds, "workloads": workloads, "device": self.device}
         matrix["writable"] = self.writable
         (self.folder / f"{name}.yaml").write_text(json.dumps(matrix))

@@ -3,9 +3,11 @@
 In place of True or False, NOT_RUN says that the machine could not decide it.
 """
 
+import os
 import shutil
 import subprocess
 from contextlib import contextmanager
+from dataclasses import replace
 
 from box import WORKLOADS
 
@@ -163,11 +165,66 @@ def scripts(box):
     yield "its writes go to the throwaway layer", is_kept, report.findings
 
 
+def programs(box):
+    """Scripts as GPU users write them. One build gets other data from step 100 on."""
+    shutil.copy(WORKLOADS / "programs.py", box.folder)
+    builds = {"a": {}, "twin": {}, "wrong": {"env": {"WRONG": 1}}}
+    labels = {"graph": "a CUDA graph", "nondeterministic": "nondeterministic kernels"}
+    for how, label in {**labels, "compile": "its own torch.compile"}.items():
+        on = box.with_a_gpu() if how == "graph" else box
+        report = on.bench(how, builds, f"loop:programs.py {on.device} {how}", full=True)
+        twin, wrong = (report.cell(build) for build in ("twin", "wrong"))
+        if twin["outcome"] and twin["outcome"]["kind"] == "skipped":  # such as with no C compiler
+            yield f"a script with {label} runs", NOT_RUN, twin["outcome"]["reason"]
+            continue
+        ends = [(c["ending"], c["steps"]) for c in twin["coverage"] if c["stage"] == "full run"]
+        steps = 200 if how == "graph" else 197
+        yield f"a script with {label} has every step seen", ends == [("end", steps)], ends
+        found = [cell["agreement"] or cell["outcome"] for cell in (twin, wrong)]
+        is_told = [each["kind"] for each in found] == ["agree", "differs"]
+        yield f"a script with {label} is blamed only for a fault", is_told, found
+
+
+def exclusive(box):
+    name = "builds take turns on a card in exclusive mode"
+    if box.on_gpu:
+        query = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]
+        mode = subprocess.check_output(query, text=True).split()[0]
+        if mode != "Exclusive_Process":
+            yield name, NOT_RUN, f"its compute mode is {mode}; `nvidia-smi -c 3` sets that one"
+            return
+    (lock := box.folder / "lock").touch()
+    workload, _ = products(box)
+    on = replace(box.with_a_gpu(EXCLUSIVE=str(lock)), writable=(*box.writable, str(lock)))
+    env = {} if box.on_gpu else _with_nvidia_smi(box.folder / "programs")
+    report = on.bench("exclusive", {"a": {}, "b": {}}, workload, env=env)
+    kind = (report.cell("b")["agreement"] or report.cell("b")["outcome"])["kind"]
+    yield name, kind == "agree" and "one at a time" in report.findings, (kind, report.findings)
+
+
+def _with_nvidia_smi(folder):
+    """The variables with which a rehearsal finds one."""
+    folder.mkdir()
+    (folder / "nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-0, Stand-in, 580.0, 16000, 8.0'\n")
+    (folder / "nvidia-smi").chmod(0o755)
+    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+
+
+def tf32_tolerance(box):
+    """torch allows TF32 in convolutions alone. Here one build's results are off by 0.5%."""
+    workload = {"file": str(WORKLOADS / "off.py"), "params": {"layer": ["Linear", "Conv1d"]}}
+    report = box.with_a_gpu().bench("off", {"a": {}, "b": {"env": {"OFF": 1.005}}}, workload)
+    products, convolution = (report.cell("b", x)["agreement"] for x in ("Linear", "Conv1d"))
+    yield "products do not get TF32's tolerance", products["kind"] != "agree", products
+    has_tf32 = float(report.run["builds"][0]["fingerprint"]["gpu"]["capability"]) >= 8
+    agrees = convolution["kind"] == "agree"
+    yield "convolutions get it", agrees if has_tf32 else NOT_RUN, convolution
+
+
 def lost_gpu(box):
-    if not box.on_gpu:
-        return
+    box, hidden = box.with_a_gpu(CUDA_VISIBLE_DEVICES=""), {"CUDA_VISIBLE_DEVICES": ""}
     workload = {"name": "matmul", "device": ["cpu", "cuda"]}
-    box.bench("lost", {"a": {}, "b": {}}, workload, env={"CUDA_VISIBLE_DEVICES": ""})
+    box.bench("lost", {"a": {}, "b": {}}, workload, env=hidden)
     status, printed = box.torchmatrix("gate", "lost", "lost")
     yield "a lost GPU trips the gate", status == 4 and "cannot use the GPU" in printed, printed
 
@@ -184,4 +241,7 @@ def default_suite(box):
 
 
 # The most telling first, in case the time runs out.
-GROUPS = (verdicts, rules, scripts, tf32, large_model, compiled, default_suite, cudnn, lost_gpu)
+GROUPS = (
+    *(verdicts, rules, scripts, programs, tf32_tolerance, tf32, large_model, compiled),
+    *(exclusive, default_suite, cudnn, lost_gpu),
+)

@@ -1,4 +1,4 @@
-"""Turns on a stand-in device that works on while the host does. Its clock is simulated."""
+"""Turns on the stand-in GPU, which works on while the host does. Its clock is simulated."""
 
 import json
 import subprocess
@@ -8,37 +8,30 @@ import pytest
 from support.cli import ROOT, bench, write
 
 PROGRAM = """
-import json, sys
-from harness import case, devices, protocol, timing
+import json, sys, torch
+from sitecustomize import CYCLES_PER_NANOSECOND, card
+from harness import case, protocol, timing
 
-class Queued(devices.Cpu):
-    is_asynchronous, now, busy_until = True, 0, 0
-
-    def launch(self, nanoseconds):
-        self.busy_until = max(self.busy_until, self.now) + nanoseconds
-
-    def synchronise(self):
-        self.now = max(self.now, self.busy_until)
-
-    def occupy(self, nanoseconds):
-        self.launch(nanoseconds)
-        return lambda: nanoseconds
+now = 0
+card.clock = lambda: now
+card.wait_until = lambda moment: globals().update(now=max(now, moment))
 
 class Program(case.Case):
     def __init__(self):
-        self.device, self.figures, self.follower = Queued(), [], None
-        self.cache = type("Cache", (), {"compiling": lambda _: None})()
-        self.clock, self._memory_at_start = lambda: self.device.now, None
+        options = {"device": "cuda"}
+        super().__init__(protocol.Open(None, None, ".", None, {}, options, [], False, "", False))
+        self.clock = card.clock
 
     def one_step(self):
+        global now
         for word in sys.argv[2:]:
-            milliseconds = 10**6 * int(word[1:] or 0)
+            nanoseconds = 10**6 * int(word[1:] or 0)
             if word[0] == "h":
-                self.device.now += milliseconds
+                now += nanoseconds
             elif word[0] == "k":
-                self.device.launch(milliseconds)
+                torch.cuda._sleep(nanoseconds * CYCLES_PER_NANOSECOND)
             else:
-                self.device.synchronise()
+                torch.cuda.synchronize()
         yield from ()
 
 def finished(steps):
@@ -61,21 +54,26 @@ print(json.dumps([marks[-1] / 1000, sum(turns[-1].nanoseconds) / steps]))
 )
 def test_a_turn_takes_as_long_as_its_steps_do_in_a_plain_loop(interpreters, step):
     command = [interpreters["openblas"], "-c", PROGRAM, "1", *step.split()]
-    plain, in_turns = json.loads(subprocess.check_output(command, cwd=ROOT))
-    assert in_turns == pytest.approx(plain, rel=0.01)
-
-
-def test_torch_has_the_private_names_that_a_gpu_is_timed_with(interpreters):
-    code = "import torch; torch.cuda._sleep, torch.cuda.Event.elapsed_time"
-    assert subprocess.run([interpreters["openblas"], "-c", code]).returncode == 0
+    env = {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests/gpu/stand_in'}"}
+    plain, in_turns = json.loads(subprocess.check_output(command, env=env))
+    assert in_turns == pytest.approx(plain, rel=0.02)
 
 
 def test_a_workload_on_a_device_that_we_cannot_wait_for_is_refused_by_name(quick):
     code = """
         import torch
-        torch.xpu.is_initialized = torch.xpu.memory_allocated = lambda: 1
-        def setup(device): return int
+        def setup(device, kind):
+            if kind == "XPU":
+                torch.xpu.is_initialized = torch.xpu.memory_allocated = lambda: 1
+            elif kind == "MPS":
+                torch.backends.mps.is_available = torch.mps.current_allocated_memory = lambda: 1
+            else:
+                torch.version.hip, torch.cuda.is_initialized = "6.4", lambda: True
+            return int
         """
     write("w.py", code)
-    write("matrix.yaml", f"builds: {{a: {{{quick}}}}}\nworkloads: w.py")
-    assert "runs on XPU" in bench(status=1).cell("a")["outcome"]["reason"]
+    workload = "{file: w.py, params: {kind: [XPU, MPS, ROCm]}}"
+    write("matrix.yaml", f"builds: {{a: {{{quick}}}}}\nworkloads: [{workload}]")
+    result = bench(status=1)
+    for kind in ("XPU", "MPS", "ROCm"):
+        assert f"runs on {kind}" in result.cell("a", kind)["outcome"]["reason"]

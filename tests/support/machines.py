@@ -54,7 +54,7 @@ def gpu_workers(monkeypatch, *cards, model_gibibytes=0.1, seconds=None):
     class GpuPipe(ScriptedPipe):
         def on_probe(self, request):
             launches.append(self.launch)
-            found = replace(super().on_probe(request), cuda="12.8")
+            found = replace(super().on_probe(request), cuda="12.8", cudnn=self.env.get("CUDNN"))
             problem = self.env.get("PROBLEM") if cards and self.launch.gpus else "no GPU is visible"
             if problem:
                 return replace(found, gpu_problem=problem)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from torchmatrix.analysis.costs import LEAST_OWN_MEMORY
 from torchmatrix.analysis.coverage import unseen_in
 from torchmatrix.model.comparison import Cell, Check, Comparison, Cost, State
+from torchmatrix.model.devices import GPU, is_on_gpu
 from torchmatrix.model.run import BuildRecord, CaseRecord, Gate, Run
 
 WHOLE_RUN = "the run"
@@ -76,7 +77,7 @@ def _of_the_run(
     for reason in run.upgrade.unseen if run.upgrade else ():
         yield unseen("the change", reason)
     if run.gpu_problems:
-        baseline = [build for build in run.builds if build.name == run.baselines.get("cuda")]
+        baseline = [build for build in run.builds if build.name == run.baselines.get(GPU)]
         has_gpu = baseline and not baseline[0].gpu_problem
         check = unseen("GPU", "; ".join(run.gpu_problems))
         yield replace(check, cause="fault") if has_gpu else check
@@ -102,7 +103,7 @@ def is_lost(cell: Cell, baseline: Cell, build: BuildRecord, case: CaseRecord) ->
 
 def _lacks_gpu(build: BuildRecord, case: CaseRecord) -> bool:
     """That has a check of its own."""
-    return case.device == "cuda" and bool(build.gpu_problem)
+    return is_on_gpu(case) and bool(build.gpu_problem)
 
 
 def _worst(found: Sequence[Check]) -> Check:

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 from torchmatrix.analysis.kernels import kernel_changes
 from torchmatrix.model.comparison import Comparison
+from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.explanation import OUTSIDE, Gap, Part
 from torchmatrix.model.protocol import Fingerprint, Operator
+from torchmatrix.model.releases import BLAS_NAMES
 from torchmatrix.model.run import Profile, Run
 
 _BLAS = re.compile(r"aten::(add|badd)?b?m[mv]_?|aten::v?dot")
 _ON_BLAS = re.compile(r"slow_conv|thnn_conv|flash_attention_for_cpu")
-_NAMES = {"mkl": "MKL", "openblas": "OpenBLAS", "blis": "BLIS"}
 _KEPT = 8
 _FAR_SLOWER = 1.25  # more than one operator varies between processes
 
@@ -21,7 +22,7 @@ _FAR_SLOWER = 1.25  # more than one operator varies between processes
 def gaps(run: Run, comparisons: Sequence[Comparison]) -> Iterator[Gap]:
     profiles = {(profile.build, profile.case): profile for profile in run.profiles}
     builds = {build.name: build.fingerprint for build in run.builds}
-    on_gpu = {case.name for case in run.cases if case.device == "cuda"}
+    on_gpu = {case.name for case in run.cases if is_on_gpu(case)}
     for found in comparisons:
         pair = profiles.get((found.build, found.case)), profiles.get((found.baseline, found.case))
         if found.verdict not in ("faster", "slower") or not (pair[0] and pair[1]):
@@ -94,7 +95,8 @@ def _library(found: Fingerprint | None, profile: Profile, inner: str, on_gpu: bo
     if on_gpu:
         cublas = f"cuBLAS of CUDA {found.cuda}" if _BLAS.fullmatch(inner) else own
         return f"cuDNN {found.cudnn}" if "cudnn" in inner else cublas
-    onednn, blas = f"oneDNN {found.onednn}", _NAMES.get(found.blas or "", found.blas or "its BLAS")
+    onednn = f"oneDNN {found.onednn}"
+    blas = BLAS_NAMES.get(found.blas or "", found.blas or "its BLAS")
     reported = " ".join(profile.kernels)
     if (
         "mkldnn" in inner

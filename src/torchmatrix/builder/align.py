@@ -45,7 +45,7 @@ def _series(offer: Offer) -> int:
 
 
 def _stable(offers: list[Offer]) -> list[Offer]:
-    """Without an experimental CUDA, unless there is no other."""
+    """Without an experimental CUDA, unless there is no other. For a new release we cannot tell."""
 
     def is_experimental(offer: Offer) -> bool:
         release = release_of(offer.torch or "")

@@ -35,6 +35,7 @@ from torchmatrix.model.build import Build, Resolved
 from torchmatrix.model.cards import driver_problem
 from torchmatrix.model.case import Workload
 from torchmatrix.model.dependencies import Dependencies, Dependency, companions_among
+from torchmatrix.model.devices import CPU
 from torchmatrix.model.engine import Engine, Install
 from torchmatrix.model.errors import BuildError, TorchmatrixError, UnreachableError
 from torchmatrix.model.matrix import Matrix
@@ -73,7 +74,7 @@ class Builder:
 
     def prepare(self, builds: Sequence[Build], *, fresh_probe: bool = False) -> list[Prepared]:
         """Without `fresh_probe`, a build that has been probed before starts no worker."""
-        cases = expand(self.workloads, ["cpu"])
+        cases = expand(self.workloads, [CPU])
         torchbench = torchbench_tree(self.workloads, self.lookup)
         with locks.building():
             resolved = self._resolve(builds)

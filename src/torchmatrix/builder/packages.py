@@ -11,6 +11,7 @@ from torchmatrix.model.dependencies import Dependencies, Dependency, Target, fit
 from torchmatrix.model.names import digest, first_few
 from torchmatrix.project.files import files_digest
 from torchmatrix.sources.upstream.channel import packages_named
+from torchmatrix.sources.upstream.files import PUBLIC
 from torchmatrix.sources.upstream.lookup import Lookup
 from torchmatrix.sources.upstream.trees import pinned_tree
 
@@ -46,7 +47,8 @@ def for_an_existing_build(wanted: Dependencies, base: Base) -> Dependencies:
     libraries = [Dependency(name, is_the_projects=True) for name in wanted.libraries]
     packages = (*wanted.packages, *libraries)
     kept = [p for p in packages if not (p.is_the_projects and p.name in base.versions)]
-    had = [p.name for p in packages if p not in kept and (p.is_direct or p.index)]
+    private = [p for p in packages if p.is_direct or p.index not in (None, PUBLIC)]
+    had = [p.name for p in private if p not in kept]
     return replace(wanted, packages=tuple(kept), own=(*wanted.own, *had))
 
 

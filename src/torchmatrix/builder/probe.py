@@ -2,7 +2,7 @@
 
 import json
 import os
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cache as memoised
 
@@ -16,6 +16,7 @@ from torchmatrix.model.names import digest
 from torchmatrix.model.preloads import worker_env
 from torchmatrix.model.protocol import Failure, Fingerprint, Machine, Probe, from_json
 from torchmatrix.sources import may_have_cuda
+from torchmatrix.system import locks
 from torchmatrix.system.paths import asset, cache, file_digest, write_atomically
 from torchmatrix.system.scratch import scratch
 from torchmatrix.system.secrets import start_of
@@ -40,7 +41,9 @@ def probe(launcher: Launcher, build: Build, install: Install, *, fresh: bool) ->
     if install.identity and not fresh and path.exists():
         probed: Probed = from_json(Probed, json.loads(path.read_text()))
     else:
-        probed = _probe_now(launcher, build, install)
+        # A card in exclusive mode refuses a second process, and builds are prepared side by side.
+        with locks.exclusive(f"probe-{card.uuid}") if card else nullcontext():
+            probed = _probe_now(launcher, build, install)
         write_atomically(path, launcher.settings.redact(json.dumps(asdict(probed))))
     return probed
 

@@ -11,7 +11,7 @@ from torchmatrix.model.build import LATEST, Build, Resolved
 from torchmatrix.model.cards import Card
 from torchmatrix.model.errors import BuildError, TorchmatrixError, UnreachableError
 from torchmatrix.model.releases import numbers
-from torchmatrix.sources import source_of
+from torchmatrix.sources import source_of, with_blas
 from torchmatrix.sources.offer import Offer, fits
 from torchmatrix.sources.upstream.lookup import Lookup
 from torchmatrix.sources.upstream.trees import pinned_tree
@@ -31,6 +31,7 @@ def resolve(
 
     `pythons` has the project's specifiers for each build, which are followed where it can.
     """
+    builds = [with_blas(build, lookup.platform) for build in builds]
     results: Resolutions = {}
     offers: dict[str, list[Offer]] = {}
     for build in builds:
@@ -72,7 +73,9 @@ def suits(series: str, specifier: str) -> bool:
 
 def offers_of(build: Build, lookup: Lookup, *, offline_ok: bool = False) -> list[Offer]:
     """Those that fit the build. Raises BuildError if there is none."""
-    source = source_of(build)
+    source, build = source_of(build), with_blas(build, lookup.platform)
+    if not source.is_custom(build) and (problem := source.platform_problem(build, lookup.platform)):
+        raise BuildError(problem)
     try:
         found = source.offers(build, lookup)
     except UnreachableError:

@@ -9,7 +9,8 @@ from torchmatrix.arguments.shared import BaseRequest, Selectors
 from torchmatrix.matrix.cases import expand
 from torchmatrix.matrix.selection import listed
 from torchmatrix.model.build import Build
-from torchmatrix.sources import source_of, why_not
+from torchmatrix.model.devices import CPU
+from torchmatrix.sources import source_of, why_not, with_blas
 from torchmatrix.system.platform import local_platform
 
 
@@ -26,7 +27,7 @@ class ListRequest(BaseRequest):
 def list_builds(request: ListRequest) -> int:
     """Show every build, or why it cannot exist."""
     matrix = request.load_matrix()
-    expand(matrix.workloads, matrix.devices or ["cpu"])  # for its limit on cases
+    expand(matrix.workloads, matrix.devices or [CPU])  # for its limit on cases
     defaults = {build.name for build in listed(matrix, matrix.default)}
     rows = [_row(build, build.name in defaults) for build in listed(matrix, request.selectors)]
     if request.json:
@@ -43,6 +44,7 @@ def list_builds(request: ListRequest) -> int:
 
 def _row(build: Build, is_default: bool) -> dict[str, Any]:
     reason = why_not(build, local_platform())
+    build = with_blas(build, local_platform())
     return {
         "name": build.name,
         "available": reason is None,

@@ -90,7 +90,11 @@ def _without(builds: list[Build], rule: Fields) -> list[Build]:
 
     def is_excluded(build: Build) -> bool:
         has_packages = all(set(build.packages) & set(versions) for versions in packages)
-        return has_packages and all(getattr(build, axis) in values for axis, values in axes.items())
+        named = replace(build, blas=build.blas or "mkl")  # as in its name
+        return has_packages and all(
+            getattr(build, axis) in values or getattr(named, axis) in values
+            for axis, values in axes.items()
+        )
 
     return [build for build in builds if not is_excluded(build)]
 
@@ -109,8 +113,6 @@ def _named(name: str, fields: Fields) -> Build:
     values = {key: value for key, value in fields.values().items() if key not in TREE_KEYS}
     switches = {key: values.pop(key) for key in SWITCHES if key in values}
     build = Build(name, **values, switches=switches, tree=read_tree(fields))
-    if source.is_custom(build) and "blas" not in fields:
-        build = replace(build, blas=None)
     try:
         source_of(build).check_keys(build, fields.nodes.keys())
     except KeyConflictError as conflict:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case, Workload
+from torchmatrix.model.devices import GPU, devices_with
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.options import OPTIONS, Value
@@ -36,10 +37,10 @@ def _cases_of(workload: Workload, sweeps: Mapping[str, Sequence[Value]]) -> Iter
     for row in itertools.product(*sweeps.values()):
         options = dict(zip(sweeps, row, strict=True))
         params = {key: options.pop(key) for key in workload.params}
-        if options["device"] != "cuda":
+        if options["device"] != GPU:
             options = {key: value for key, value in options.items() if not OPTIONS[key].cuda_only}
         yield Case(workload, params, options)
-        if options["device"] == "cuda" and workload.cuda_params:
+        if options["device"] == GPU and workload.cuda_params:
             yield Case(workload, {**params, **workload.cuda_params}, options)
 
 
@@ -56,7 +57,7 @@ def cases_on(matrix: Matrix, devices: Collection[str]) -> list[Case]:
 
 def planned_cases(matrix: Matrix, builds: Sequence[Build]) -> list[Case]:
     """From the file alone, so that every machine of a fleet counts the same ones."""
-    return cases_on(matrix, ["cpu", "cuda"] if any(build.cuda for build in builds) else ["cpu"])
+    return cases_on(matrix, devices_with(gpu=any(build.cuda for build in builds)))
 
 
 def selected_cases(cases: Sequence[Case], selectors: Sequence[str]) -> list[Case]:

@@ -22,9 +22,10 @@ from torchmatrix.matrix.kinds import (
     switch,
 )
 from torchmatrix.model.build import Tree
+from torchmatrix.model.devices import DEVICES
 from torchmatrix.model.options import OPTIONS, SWITCH, Option
 from torchmatrix.model.preloads import ALLOCATORS, RUNTIMES
-from torchmatrix.model.releases import LIBRARY_REPOS
+from torchmatrix.model.releases import BLAS_NAMES, LIBRARY_REPOS
 from torchmatrix.model.run import Gate
 from torchmatrix.sources import SOURCES
 from torchmatrix.sources.compile_recipe import SWITCHES
@@ -82,7 +83,10 @@ TREE_KEYS = {
 AXES = {
     "cuda": scalar("A CUDA version.", readers.read_cuda, ["none", 11, 12, 13, "12.8"]),
     "source": choice("How PyTorch is installed.", "source", SOURCES),
-    "blas": choice("The BLAS.", "BLAS", ("mkl", "openblas", "blis")),
+    "blas": converted(
+        choice("The BLAS. On x86-64 the default is MKL.", "BLAS", ("default", *BLAS_NAMES)),
+        lambda name: None if name == "default" else name,
+    ),
     "torch": scalar("A torch version.", readers.read_torch, ["latest", "2.8.0"]),
     "python": scalar(
         "A Python version; for an existing build, its path.",
@@ -202,9 +206,7 @@ TOP_KEYS = {
     ),
     "builds": named("Further builds, by name.", as_node, mapping("A build.", BUILD_KEYS)),
     "default": several(scalar("The selectors to use when none is given.", as_node)),
-    "baseline": either(
-        _BUILD_NAME, mapping("By device.", {"cpu": _BUILD_NAME, "cuda": _BUILD_NAME})
-    ),
+    "baseline": either(_BUILD_NAME, mapping("By device.", dict.fromkeys(DEVICES, _BUILD_NAME))),
     "workloads": several(either(_WORKLOAD_NAME, mapping("With its settings.", WORKLOAD_KEYS))),
     "project": scalar("The project's folder, or none.", readers.read_project, [".", "none"]),
     "extras": several(scalar("The project's extras to install."), may_be_empty=True),

@@ -18,6 +18,7 @@ from torchmatrix.matrix.selection import matching
 from torchmatrix.matrix.workloads import read_workloads, with_sweeps
 from torchmatrix.model.build import Build, Tree
 from torchmatrix.model.dependencies import Parts
+from torchmatrix.model.devices import DEVICES, GPU
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.project.placing import placed
@@ -132,12 +133,12 @@ def with_tree(matrix: Matrix, repo: str | None, ref: str) -> tuple[Matrix, Tree]
 
 
 def _baselines(given: Node | Fields, builds: Sequence[Build]) -> dict[str, str]:
-    names = given.nodes if isinstance(given, Fields) else {"cpu": given, "cuda": given}
+    names = given.nodes if isinstance(given, Fields) else dict.fromkeys(DEVICES, given)
     by_name = {build.name: build for build in builds}
     for device, name in names.items():
         build = by_name.get(name.text())
         if build is None:
             raise name.error(unknown("build", name.text(), by_name))
-        if isinstance(given, Fields) and device == "cuda" and not may_have_cuda(build):
+        if isinstance(given, Fields) and device == GPU and not may_have_cuda(build):
             raise name.error(f"{build.name} has no CUDA, so it cannot be the baseline for cuda")
     return {device: name.text() for device, name in names.items()}

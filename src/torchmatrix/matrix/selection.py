@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from torchmatrix.matrix.builds import name_of
 from torchmatrix.model.build import Build, Platform, Tree
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.project.dependencies import dependencies_of
-from torchmatrix.sources import source_of, why_not
+from torchmatrix.sources import source_of, why_not, with_blas
 from torchmatrix.system.platform import local_platform
 
 
@@ -38,10 +39,16 @@ def listed(matrix: Matrix, selectors: Sequence[str]) -> list[Build]:
 
 def select(matrix: Matrix, selectors: Sequence[str], platform: Platform) -> list[Build]:
     """The builds to work on. A glob passes over those that cannot exist; a name does not."""
-    selectors = selectors or matrix.default
+    is_default, selectors = not selectors, selectors or matrix.default
     builds = listed(matrix, selectors)
-    reasons = {build.name: why_not(build, platform) for build in builds}
+    # On a Mac, Docker's builds are for Linux. Which engine it will be is not known yet.
+    in_docker = replace(platform, system="linux")
+    reasons = {b.name: why_not(b, in_docker) and why_not(b, platform) for b in builds}
     chosen = [build for build in builds if not reasons[build.name]]
+    if is_default and matrix.default:  # on Arm, conda's usual build is its OpenBLAS one
+        plain = [b for b in chosen if not b.blas and b.name == name_of(b)]
+        usual = {name_of(with_blas(b, platform)): b for b in plain}
+        chosen = [b for b in chosen if usual.get(b.name, b) is b]
     for build in builds:
         is_asked_for = {build.name, *build.aliases} & set(selectors)
         if reasons[build.name] and (is_asked_for or not chosen):

@@ -23,6 +23,7 @@ from torchmatrix.measure.worker import Worker, WorkerSpec, close_cases, outcome_
 from torchmatrix.method.schedule import Schedule
 from torchmatrix.method.task import Task
 from torchmatrix.model.case import Case
+from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.protocol import Failure, Turn
 from torchmatrix.model.run import Agreement, Coverage, Outcome, Profile, Round, Run, Sample
 from torchmatrix.model.sweeps import Place
@@ -300,7 +301,7 @@ class Rounds:
         for worker in self._workers:
             problem = worker.spec.gpu_problem
             for case in cases:
-                if problem and case.device == "cuda" and self._runs(worker, case):
+                if problem and is_on_gpu(case) and self._runs(worker, case):
                     self._history.add_outcomes(
                         [Outcome(worker.name, case.name, "skipped", problem)]
                     )

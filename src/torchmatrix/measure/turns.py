@@ -19,6 +19,7 @@ from torchmatrix.method.parameters import MOST_BATCHES
 from torchmatrix.method.task import NextLap, RunOn, Task, must_end, next_laps
 from torchmatrix.method.turns import Lap, crowded, has_waited
 from torchmatrix.model.case import Case
+from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.protocol import (
     Closed,
     CountNeighbours,
@@ -110,11 +111,7 @@ class Turns:
             self._read_results()
         latencies, readings = self._timed_replies(), {}
         # Those turns saw no single step end.
-        if (
-            self._case.device == "cuda"
-            and self._laps
-            and not (task.run_on or self._case.workload.steps)
-        ):
+        if is_on_gpu(self._case) and self._laps and not (task.run_on or self._case.workload.steps):
             steps = self._laps[-1][0].steps
             replies = {} if self._life else opened.lap(Turn(steps, synchronise_each=True))
             latencies = {name: [reply] for name, reply in replies.items()}

@@ -13,6 +13,7 @@ from torchmatrix.measure.bundle import snapshot_of
 from torchmatrix.measure.messages import as_shown
 from torchmatrix.model.cards import Card
 from torchmatrix.model.case import Case, Workload
+from torchmatrix.model.devices import CPU, GPU
 from torchmatrix.model.engine import Pipe
 from torchmatrix.model.options import Value
 from torchmatrix.model.protocol import (
@@ -53,7 +54,7 @@ class WorkerSpec:
 
     name: str
     start: Callable[[], Pipe]
-    devices: tuple[str, ...] = ("cpu",)
+    devices: tuple[str, ...] = (CPU,)
     frontend: str = "python"
     extension: bool = False
     gpu_problem: str | None = None
@@ -107,7 +108,7 @@ class Worker:
         """Starts a fresh child on setting a case up. Gives a function that waits for that."""
         workload, spec = case.workload, self.spec
         # Importing in the supervisor may start CUDA, which no child could then use.
-        can_share = "cuda" not in spec.devices or spec.gpu_problem
+        can_share = GPU not in spec.devices or spec.gpu_problem
         folder, file = _places(workload)
         scouted = spec.scouted.get(workload.name)
         shared = scouted.shareable if scouted else self.shareable.get(workload.name, [])

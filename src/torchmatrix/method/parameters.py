@@ -2,11 +2,13 @@
 
 import math
 
+from torchmatrix.model.devices import CPU, GPU
+
 # Turns
 
 # Shorter turns spend too much on turn-taking, and longer ones let the machine's drift in.
 # A GPU starts each turn idle, which a longer one dilutes.
-TURN_SECONDS = {"cpu": 0.03, "cuda": 0.1}
+TURN_SECONDS = {CPU: 0.03, GPU: 0.1}
 LONGEST_TURN = 10  # times that, in the slowest build
 MOST_TURN_STEPS = 20_000  # since the time of each is sent to the host
 TURN_GROWTH = 8  # from one turn to the next, while a step's time is not known

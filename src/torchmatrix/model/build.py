@@ -28,7 +28,7 @@ class Build:
     name: str
     source: str = "pip"
     cuda: str | None = None
-    blas: str | None = "mkl"  # None: whatever the user's own wheel or image has
+    blas: str | None = None  # None: what its source has on the platform
     torch: str = LATEST
     python: str | None = None
     frontend: str = "python"

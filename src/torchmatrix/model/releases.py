@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from torchmatrix.model.build import Platform
+
 
 def numbers(version: str) -> tuple[int, ...]:
     """The leading numbers of a version: 2.6.0a0+git1 gives (2, 6, 0)."""
@@ -53,6 +55,7 @@ OLDEST = (1, 13)
 LAST_TORCHTEXT = (2, 3)
 LAST_CUDA11 = (2, 7)
 LAST_WHOLE_ON_CONDA = (2, 13)  # conda-forge trails, and adds a release's Pythons one by one
+FIRST_ARM_CUDA_ON_PYPI = (2, 11)
 MINIMUM_DRIVER = {11: 450, 12: 525, 13: 580}
 
 
@@ -98,6 +101,19 @@ def wheel_archs(torch: str, cuda: str) -> str:
     """The architectures that PyTorch's own wheels have code for."""
     has_volta = (12, 8) <= numbers(cuda) < (13,) and (2, 8) <= numbers(torch)[:2] <= (2, 10)
     return f"7.0;{_TO_BLACKWELL}" if has_volta else toolkit_of(cuda).archs
+
+
+BLAS_NAMES = {"mkl": "MKL", "openblas": "OpenBLAS", "blis": "BLIS"}
+BLAS_NAMES |= {"accelerate": "Accelerate", "nvpl": "NVPL"}
+
+
+def wheel_blas(platform: Platform, *, has_cuda: bool) -> str:
+    """What PyTorch's own wheels are linked against."""
+    if platform.machine == "x86_64":
+        return "mkl"
+    if platform.system == "darwin":
+        return "accelerate"
+    return "nvpl" if has_cuda else "openblas"
 
 
 LIBRARY_REPOS = {"torchvision": "vision", "torchaudio": "audio", "torchtext": "text"}

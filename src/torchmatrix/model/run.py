@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from torchmatrix.model.devices import CPU, GPU, is_on_gpu
 from torchmatrix.model.options import Value
 from torchmatrix.model.protocol import (
     Compiling,
@@ -47,7 +48,7 @@ class Host:
 class BuildRecord:
     name: str
     source: str
-    devices: tuple[str, ...] = ("cpu",)
+    devices: tuple[str, ...] = (CPU,)
     frontend: str = "python"
     twin: str | None = None  # for a C++ build, the same build driven from Python
     env: dict[str, str] = field(default_factory=dict)
@@ -65,7 +66,7 @@ class BuildRecord:
     @property
     def gpu_problem(self) -> str | None:
         """Why a build that has CUDA cases cannot run them."""
-        return self.fingerprint.gpu_problem if self.fingerprint and "cuda" in self.devices else None
+        return self.fingerprint.gpu_problem if self.fingerprint and GPU in self.devices else None
 
     @property
     def may_gain_by_steady(self) -> bool:
@@ -454,7 +455,7 @@ class Run:
         if self.arguments.get("gpus", "all") is None:
             return []
         found = [self.gpu_missing] if self.gpu_missing else []
-        if any(case.device == "cuda" for case in self.cases):
+        if any(is_on_gpu(case) for case in self.cases):
             stuck = [build for build in self.builds if build.gpu_problem]
             found += [f"{build.name} cannot use the GPU: {build.gpu_problem}" for build in stuck]
         return found

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchmatrix.model.case import Workload
-from torchmatrix.project.files import Size, size_of
+from torchmatrix.project.files import Size, is_generated, size_of
 from torchmatrix.project.manifests import declared
 
 _NAMED = Size(bytes=2 << 30, files=20_000)  # a larger file or folder goes along only if listed
@@ -121,7 +121,7 @@ def _existing(names: Sequence[str], folders: Sequence[Path]) -> list[Path]:
     inside = [n for n in set(names) if 0 < len(n) < 200 and n.isprintable()]
     inside = [n for n in inside if n.strip("./") and n[0] != "/" and ".." not in n]
     paths = [folder / each for folder in folders for n in inside for each in (n, f"{n}.py")]
-    return list(filter(_exists, paths))
+    return [path for path in paths if _exists(path) and not is_generated(path)]
 
 
 def _exists(path: Path) -> bool:

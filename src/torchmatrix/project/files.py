@@ -32,6 +32,10 @@ class Size:
 ROOM = Size(bytes=500_000_000, files=20_000)  # every build gets a copy of its own
 
 
+def is_generated(path: Path) -> bool:
+    return any(os.access(path / mark, os.F_OK) for mark in _MARKS)
+
+
 def entries_of(folder: Path) -> list[Path]:
     """Without links that lead nowhere or in a circle, and without sockets and their like."""
 
@@ -42,8 +46,7 @@ def entries_of(folder: Path) -> list[Path]:
             return path.is_file()
         real = path.resolve()
         is_circle = any(above.resolve().is_relative_to(real) for above in path.parents)
-        is_marked = any(os.access(path / mark, os.F_OK) for mark in _MARKS)
-        return not (is_circle or is_marked or real == cache())
+        return not (is_circle or is_generated(path) or real == cache())
 
     return sorted(filter(is_part, folder.iterdir())) if os.access(folder, os.X_OK) else []
 

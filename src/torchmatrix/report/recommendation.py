@@ -9,6 +9,7 @@ from typing import Any
 from torchmatrix.analysis.advice import Advice, Avoid, MoreTime, advice
 from torchmatrix.method.parameters import LEAST_ROUNDS
 from torchmatrix.model.comparison import Analysis, Cell, Whole
+from torchmatrix.model.devices import GPU
 from torchmatrix.model.options import Value
 from torchmatrix.model.run import Run
 from torchmatrix.report import aspects, sweeps
@@ -53,7 +54,7 @@ def blocks(found: list[Recommendation]) -> list[Block]:
 
 
 def headline(found: Recommendation) -> str:
-    return f"On the GPU: {found.text}" if found.device == "cuda" else found.text
+    return f"On the GPU: {found.text}" if found.device == GPU else found.text
 
 
 def answer(run: Run, analysis: Analysis) -> str:

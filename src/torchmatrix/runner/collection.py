@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from torchmatrix.measure.worker import Worker, WorkerSpec
 from torchmatrix.model.case import Case, Workload
+from torchmatrix.model.devices import CPU
 from torchmatrix.model.errors import InputError, TorchmatrixError, unknown
 from torchmatrix.model.protocol import Failure
 
@@ -19,7 +20,7 @@ def with_tests(workload: Workload, specs: Sequence[WorkerSpec]) -> Workload:
         with closing(Worker(spec)) as worker:
             try:
                 worker.restart()()
-                tests = worker.open(Case(workload, {}, {"device": "cpu"}), checking=False)().tests
+                tests = worker.open(Case(workload, {}, {"device": CPU}), checking=False)().tests
             except Failure as failure:
                 failures.append(f"{failure.reason}\n{failure.detail}".strip())
                 continue

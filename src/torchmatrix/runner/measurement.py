@@ -12,6 +12,7 @@ from torchmatrix.method.rounds import Wanted, rounds_lacking, with_rounds
 from torchmatrix.method.schedule import Schedule, known_task
 from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import decided
+from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.run import Plan, Round, Run
 from torchmatrix.report.figures import plural
 from torchmatrix.report.progress import line_so_far, table_so_far
@@ -103,11 +104,11 @@ class Measurement:
         for gap in (gap for gap in decided(analysis.comparisons) if gap.case not in wholes):
             builds.setdefault(gap.case, set()).update((gap.build, gap.baseline))
         for cell in analysis.cells:
-            if cell.timing and cases[cell.case].device == "cuda":
+            if cell.timing and is_on_gpu(cases[cell.case]):
                 builds.setdefault(cell.case, set()).add(cell.build)
         for number, (case, names) in enumerate(builds.items()):
             allowed = seconds
-            if cases[case].device == "cuda":
+            if is_on_gpu(cases[case]):
                 allowed = max(_GPU_FACTOR * seconds, _LEAST_GPU_SECONDS)
             if number > 0 and time.monotonic() - started > allowed:
                 continue

@@ -8,6 +8,7 @@ from pathlib import Path
 from torchmatrix.builder.prepared import FailedBuild, Prepared, ReadyBuild
 from torchmatrix.model.build import Build, Resolved
 from torchmatrix.model.case import Case
+from torchmatrix.model.devices import DEVICES, GPU, devices_with
 from torchmatrix.model.engine import Engine
 from torchmatrix.model.names import digest
 from torchmatrix.model.run import BuildRecord, CaseRecord, Host
@@ -19,7 +20,7 @@ from torchmatrix.system.paths import asset, file_digest
 def devices_of(prepared: Prepared) -> tuple[str, ...]:
     """An existing build that does not say `cuda` is a CUDA build only where it finds a GPU."""
     has_gpu = isinstance(prepared, ReadyBuild) and prepared.fingerprint.gpu
-    return ("cpu", "cuda") if prepared.build.cuda or has_gpu else ("cpu",)
+    return devices_with(gpu=prepared.build.cuda or has_gpu)
 
 
 def host_record(ready: ReadyBuild, engine: Engine) -> Host:
@@ -99,9 +100,9 @@ def _origin(resolved: Resolved) -> str:
 def baselines(builds: Sequence[BuildRecord], configured: Mapping[str, str]) -> dict[str, str]:
     """For each device, the configured build if it runs there, else the first one that does."""
     chosen = {}
-    for device in ("cpu", "cuda"):
+    for device in DEVICES:
         able = [build for build in builds if device in build.devices]
-        if device == "cuda":
+        if device == GPU:
             able = [build for build in able if not build.gpu_problem] or able
         names = [build.name for build in able]
         if names:

@@ -20,6 +20,7 @@ from torchmatrix.measure.rounds import Rounds
 from torchmatrix.measure.worker import WorkerSpec
 from torchmatrix.method.parameters import FULL_SHARE
 from torchmatrix.model.case import Case
+from torchmatrix.model.devices import CPU, GPU
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.protocol import Opened
@@ -184,8 +185,8 @@ def _make_writable_folder(path: Path) -> None:
 def budget_for(ready: Sequence[ReadyBuild], cases: Sequence[Case]) -> float:
     """The default."""
     devices = Counter(case.device for case in cases)
-    on_gpu = devices["cuda"] * sum(build.fingerprint.gpu is not None for build in ready)
-    return default_budget(devices["cpu"] * len(ready) + on_gpu, on_gpu)
+    on_gpu = devices[GPU] * sum(build.fingerprint.gpu is not None for build in ready)
+    return default_budget(devices[CPU] * len(ready) + on_gpu, on_gpu)
 
 
 def _now() -> str:

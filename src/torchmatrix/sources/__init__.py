@@ -1,5 +1,7 @@
 """Where builds come from: one module for each source. source.py says what one must do."""
 
+from dataclasses import replace
+
 from torchmatrix.model.build import Build, Platform, Resolved
 from torchmatrix.model.recipe import Recipe
 from torchmatrix.model.settings import Settings
@@ -28,9 +30,17 @@ def may_have_cuda(build: Build) -> bool:
     return bool(build.cuda) or not source_of(build).installs
 
 
+def with_blas(build: Build, platform: Platform) -> Build:
+    """Where it names none, the one that its source has there."""
+    source = source_of(build)
+    if build.blas or source.is_custom(build):
+        return build
+    return replace(build, blas=source.usual_blas(platform))
+
+
 def why_not(build: Build, platform: Platform) -> str | None:
     source = source_of(build)
-    return None if source.is_custom(build) else source.why_not(build, platform)
+    return None if source.is_custom(build) else source.why_not(with_blas(build, platform), platform)
 
 
 def recipe_for(resolved: Resolved, settings: Settings) -> Recipe:

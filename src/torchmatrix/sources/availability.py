@@ -7,7 +7,11 @@ from torchmatrix.model.releases import matches, numbers, release_of
 
 def platform_problem(build: Build, platform: Platform) -> str | None:
     if platform.machine != "x86_64" and build.blas == "mkl":
-        return f"MKL exists only for x86-64 and this is {platform.machine}; use blas: openblas"
+        return f"MKL exists only for x86-64 and this is {platform.machine}; leave blas out"
+    if build.blas == "accelerate" and platform.system != "darwin":
+        return "Accelerate exists only on macOS, with the local engine"
+    if build.blas == "nvpl" and platform != Platform("linux", "aarch64"):
+        return "NVPL exists only for Linux on aarch64"
     if build.cuda and platform.system != "linux":
         return "CUDA builds need Linux"
     return None

@@ -10,7 +10,7 @@ from torchmatrix.model.secrets import FromHost, affects_speed, may_be_secret
 from torchmatrix.sources.recipe_key import key_of
 
 # Only the chosen BLAS is installed: PyTorch links MKL wherever it finds it.
-_BLAS = {
+BLAS = {
     "mkl": ("MKL", "mkl", ("mkl-devel", "mkl-include")),
     "openblas": ("OpenBLAS", "open", ("openblas * openmp*",)),
     "blis": ("BLIS", "blis", ("blis", "libblas * *blis", "liblapack")),
@@ -125,7 +125,7 @@ def _cuda(resolved: Resolved) -> _Cuda:
 def _toolchain(resolved: Resolved, cuda: _Cuda, python: tuple[str, ...], base: str) -> Toolchain:
     build = resolved.build
     images = ("libjpeg-turbo", "libpng", "zlib") if "torchvision" in build.libraries else ()
-    specs = dict.fromkeys(("ccache", *_BLAS[build.blas or "mkl"][2], *cuda.specs, *images))
+    specs = dict.fromkeys(("ccache", *BLAS[build.blas or "mkl"][2], *cuda.specs, *images))
     steps = (
         Step(
             "Python, the compiler cache and the libraries to link.", "conda.py", (*python, *specs)
@@ -155,7 +155,7 @@ def _variables(package: str, resolved: Resolved) -> dict[str, str]:
         if tagged and package in resolved.libraries:
             found["BUILD_VERSION"] = resolved.libraries[package]
         return found
-    blas, probe, _ = _BLAS[build.blas or "mkl"]
+    blas, probe, _ = BLAS[build.blas or "mkl"]
     found |= {"BLAS": blas, "WITH_BLAS": probe, "BUILD_TEST": "0"}
     found |= {"USE_DISTRIBUTED": "0", "USE_ROCM": "0", "USE_XPU": "0"}
     found |= {SWITCHES[name]: str(int(on)) for name, on in build.switches.items()}

@@ -16,7 +16,7 @@ from torchmatrix.sources.availability import (
     release_problem,
     system_python_problem,
 )
-from torchmatrix.sources.compile_recipe import SWITCHES, archs_of, compile_recipe
+from torchmatrix.sources.compile_recipe import BLAS, SWITCHES, archs_of, compile_recipe
 from torchmatrix.sources.offer import Offer, pythons_for
 from torchmatrix.sources.pins import conda_pins, pinned_conda_steps, pinned_wheel_steps
 from torchmatrix.sources.source import INSTALL_KEYS, KeyConflictError, Mismatch, Source
@@ -39,6 +39,8 @@ class Compiled(Source):
     def why_not(self, build: Build, platform: Platform) -> str | None:
         if problem := platform_problem(build, platform) or system_python_problem(build):
             return problem
+        if build.blas not in BLAS:
+            return f"a compile can link {', '.join(BLAS)}"
         if build.tree.ref or build.tree.archive:
             return None
         if problem := release_problem(build):

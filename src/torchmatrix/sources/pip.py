@@ -14,14 +14,16 @@ from torchmatrix.model.errors import BuildError, UnreachableError
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.recipe import Recipe, Step, index_arguments
 from torchmatrix.model.releases import (
+    BLAS_NAMES,
     RELEASES,
     matches,
     numbers,
     numpy_for,
     release_of,
     wheel_archs,
+    wheel_blas,
 )
-from torchmatrix.sources.availability import platform_problem, release_problem
+from torchmatrix.sources.availability import platform_problem
 from torchmatrix.sources.offer import Offer, pythons_for
 from torchmatrix.sources.pins import pinned_conda_steps, pinned_wheel_steps, wheel_pins
 from torchmatrix.sources.recipe_key import key_of
@@ -29,6 +31,7 @@ from torchmatrix.sources.source import INSTALL_KEYS, KeyConflictError, Source
 from torchmatrix.sources.upstream.indexes import wheel_versions, wheels_on
 from torchmatrix.sources.upstream.libraries import library_release
 from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.sources.upstream.pypi import cuda_on_pypi
 from torchmatrix.system.paths import file_digest
 
 _KNOWN_CUDAS = sorted({cuda for release in RELEASES for cuda in release.cudas}, key=numbers)
@@ -46,13 +49,19 @@ class Pip(Source):
             raise KeyConflictError("index", 'give "wheel" or "index", not both')
         super().check_keys(build, given)
 
+    def usual_blas(self, platform: Platform) -> str | None:
+        """On Arm it depends on whether PyPI's wheel has to stand in."""
+        return "mkl" if platform.machine == "x86_64" else None
+
+    def platform_problem(self, build: Build, platform: Platform) -> str | None:
+        linked = wheel_blas(platform, has_cuda=bool(build.cuda))
+        if build.blas not in (None, linked):
+            cause = f"the wheels for {platform.conda_subdir} have {BLAS_NAMES[linked]} built in"
+            return platform_problem(build, platform) or f"{cause}; use conda or source"
+        return platform_problem(build, platform)
+
     def why_not(self, build: Build, platform: Platform) -> str | None:
-        return (
-            platform_problem(build, platform)
-            or _blas_problem(build, platform)
-            or release_problem(build)
-            or _cuda_problem(build)
-        )
+        return super().why_not(build, platform) or _cuda_problem(build)
 
     def offers(self, build: Build, lookup: Lookup) -> list[Offer]:
         if build.wheel:
@@ -177,13 +186,6 @@ def _torch_requirement(resolved: Resolved) -> str:
     return resolved.build.wheel or f"torch=={resolved.torch}"
 
 
-def _blas_problem(build: Build, platform: Platform) -> str | None:
-    linked, name = ("mkl", "MKL") if platform.machine == "x86_64" else ("openblas", "OpenBLAS")
-    if build.blas != linked:
-        return f"{platform.machine} wheels have {name} built in; use conda or source"
-    return None
-
-
 def _cuda_problem(build: Build) -> str | None:
     if not build.cuda:
         return None
@@ -210,8 +212,9 @@ def _of_pytorch(build: Build, lookup: Lookup) -> list[Offer]:
         raise UnreachableError("PyTorch's index lists nothing")
     cudas: list[str | None] = [None]
     if build.cuda:
-        cudas = [cuda for cuda in _KNOWN_CUDAS if matches(build.cuda, cuda)]
-        cudas = cudas or [build.cuda if "." in build.cuda else f"{build.cuda}.0"]
+        # Each CUDA version has an index, and one that does not exist lists nothing.
+        minors: list[str | None] = [f"{build.cuda}.{minor}" for minor in range(10)]
+        cudas = [build.cuda] if "." in build.cuda else minors
     return [
         Offer(torch, python, cuda, _index(cuda, lookup))
         for cuda in cudas
@@ -222,15 +225,14 @@ def _of_pytorch(build: Build, lookup: Lookup) -> list[Offer]:
 def _of_pypi(build: Build, lookup: Lookup) -> list[Offer]:
     found = []
     for torch, python in wheels_on(lookup.settings.mirrors.pypi, "torch", lookup):
-        release = release_of(torch)
-        cuda = release.pypi_cuda if release else str(numbers(RELEASES[-1].pypi_cuda)[0])
+        cuda = cuda_on_pypi(torch, lookup)
         note = f"PyTorch's index could not be reached, so this is PyPI's wheel of torch {torch}"
-        if lookup.platform == Platform("linux", "x86_64"):
-            note += f", which is built for CUDA {cuda}"
+        note += f", which is built for CUDA {cuda}" if cuda else ""
         offer = Offer(torch, python, substitution=note)
         if not build.cuda:
-            found.append(offer)
-        elif numbers(cuda)[0] == numbers(build.cuda)[0]:
+            if build.blas in (None, wheel_blas(lookup.platform, has_cuda=bool(cuda))):
+                found.append(offer)
+        elif cuda and numbers(cuda)[0] == numbers(build.cuda)[0]:
             found.append(replace(offer, cuda=cuda))
     # An exact CUDA version is kept where PyPI has it.
     return [o for o in found if build.cuda and matches(build.cuda, o.cuda or "")] or found

@@ -45,9 +45,17 @@ class Source(Protocol):
             cause = "only a compiled build can compile its libraries"
             raise KeyConflictError("libraries", cause, "list names")
 
+    def usual_blas(self, platform: Platform) -> str | None:
+        """None where only the installed build can tell."""
+        return "mkl" if platform.machine == "x86_64" else "openblas"
+
     def why_not(self, build: Build, platform: Platform) -> str | None:
         """Why the build cannot exist, from the release tables alone."""
-        return platform_problem(build, platform) or release_problem(build)
+        return self.platform_problem(build, platform) or release_problem(build)
+
+    def platform_problem(self, build: Build, platform: Platform) -> str | None:
+        """It is asked again once the engine is chosen, whose platform need not be this host's."""
+        return platform_problem(build, platform)
 
     def remark(self) -> str | None:
         """What a user should know before choosing one of these builds."""

@@ -143,7 +143,11 @@ def test_a_step_that_does_not_repeat_itself_is_not_blamed():
 
 def test_tolerance_follows_the_lowest_precision_in_use():
     assert kinds(RIGHT, take([1, 2.02])) == {"other": "differs"}
-    assert kinds(RIGHT, take([1, 2.02], precisions=["tf32"])) == {"other": "agree"}
+    assert kinds(RIGHT, take([1, 2.02], precisions=["tf32"], ran_tf32=True)) == {"other": "agree"}
+
+
+def test_tf32_that_is_allowed_and_does_not_run_excuses_nothing():
+    assert kinds(RIGHT, take([1, 2.02], precisions=["tf32"])) == {"other": "differs"}
 
 
 def test_a_lossy_build_gets_its_error_and_still_cannot_be_anything():

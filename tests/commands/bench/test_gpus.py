@@ -41,6 +41,12 @@ def test_a_gap_on_a_gpu_has_its_kernels_and_the_cards_state(run, monkeypatch, ca
     assert result.comparison["findings"] == []
 
 
+def test_a_differing_cudnn_is_named_beside_the_verdict(run, monkeypatch):
+    gpu_workers(monkeypatch, H100)
+    printed = run(a="CUDNN: 9.5.1", b="CUDNN: 9.10.2, SECONDS: 0.02").printed
+    assert "cuDNN 9.10.2 against 9.5.1" in printed
+
+
 def test_a_busy_hot_card_is_warned_of(run, monkeypatch):
     gpu_workers(monkeypatch, replace(RTX_3060, taken=3, throttled_by=("heat",)))
     printed = run(a="", b="CLOCK: 1200, SECONDS: 0.02").printed

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from torchmatrix.analysis.checks import is_lost
 from torchmatrix.model.comparison import Analysis
+from torchmatrix.model.devices import CPU
 from torchmatrix.model.finding import Finding, Kind, finding
 from torchmatrix.model.run import Run
 
@@ -68,5 +69,5 @@ def lost_cases(run: Run, analysis: Analysis) -> Iterator[Finding]:
     for case in run.cases:
         outcomes = [cell.outcome for cell in analysis.cells if cell.case == case.name]
         skips = [outcome for outcome in outcomes if outcome and outcome.kind == "skipped"]
-        if skips and len(skips) == len(outcomes) and case.device == "cpu":
+        if skips and len(skips) == len(outcomes) and case.device == CPU:
             yield finding(Kind.RUN_BY_NONE, case=case.name, reason=skips[0].reason)

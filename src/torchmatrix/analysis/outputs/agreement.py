@@ -66,6 +66,8 @@ def agreements(
     if baseline not in takes or len(takes) == 1:
         return list(_without_a_pair(case, takes, baseline))
 
+    takes = _with_tf32_where_it_ran(takes, rerun)
+
     def paired(build: str) -> _Pair:
         ours, theirs = takes[build], takes[baseline]
         found, is_lossy = deviations(ours, theirs, read), is_lossy_pair(ours, theirs)
@@ -77,6 +79,23 @@ def agreements(
     disputed = {key_of(each) for pair in pairs for each in pair.disputes}
     judge = _Judge(case, takes, cache(lambda build, how: rerun(build, how, disputed)), read)
     return list({each.build: each for pair in pairs for each in judge.settle(pair)}.values())
+
+
+def _with_tf32_where_it_ran(takes: Mapping[str, Take], rerun: Rerun) -> Mapping[str, Take]:
+    """torch allows it in cuDNN by default, which says nothing of a model with no convolution."""
+
+    ran: dict[object, bool] = {}  # builds with the same results share the answer
+
+    def checked(build: str, take: Take) -> Take:
+        if "tf32" not in take.precisions:
+            return take
+        results = tuple(leaf.pieces for leaf in take.leaves.values())
+        if results not in ran:
+            again = rerun(build, Retake(draws="watched"), ())
+            ran[results] = again is None or any(step.ran_tf32 for step in again.steps)
+        return take if ran[results] else replace(take, precisions=take.precisions - {"tf32"})
+
+    return {build: checked(build, take) for build, take in takes.items()}
 
 
 def _without_a_pair(case: str, takes: Mapping[str, Take], baseline: str) -> Iterator[Agreement]:

@@ -15,6 +15,7 @@ from torchmatrix.matrix.cases import planned_cases, shard_of
 from torchmatrix.matrix.selection import chosen_builds
 from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case
+from torchmatrix.model.devices import DEVICES
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.run import Plan, Run, Shards
@@ -73,7 +74,7 @@ def _with_baseline(matrix: Matrix, selected: Sequence[Build], name: str) -> Matr
         raise InputError(f"--baseline: {unknown('build', name, names)}")
     if name not in [build.name for build in selected]:
         raise InputError(f"--baseline: {name} is not selected", "name it among the builds too")
-    return replace(matrix, baselines={"cpu": name, "cuda": name})
+    return replace(matrix, baselines=dict.fromkeys(DEVICES, name))
 
 
 def _new_run(

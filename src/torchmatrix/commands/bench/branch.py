@@ -6,6 +6,7 @@ from dataclasses import replace
 from torchmatrix.matrix.load import with_tree
 from torchmatrix.matrix.selection import select
 from torchmatrix.model.build import Build, Tree
+from torchmatrix.model.devices import DEVICES
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.sources import source_of
@@ -20,7 +21,7 @@ def branch_matrix(
     matrix: Matrix, selectors: Sequence[str], repo: str | None, ref: str, base: str | None
 ) -> Matrix:
     """Two builds in place of the file's. A selected source build lends them its settings."""
-    model = Build("", "source", blas="mkl" if local_platform().machine == "x86_64" else "openblas")
+    model = Build("", "source")
     if selectors:
         model, *more = select(matrix, selectors, local_platform())
         if more or not source_of(model).compiles:
@@ -32,4 +33,4 @@ def branch_matrix(
         replace(model, name=_BASE, tree=Tree(place, start)),
         replace(model, name=ref if ref != _BASE else "branch", tree=Tree(place, tip)),
     )
-    return replace(matrix, builds=builds, default=(), baselines={"cpu": _BASE, "cuda": _BASE})
+    return replace(matrix, builds=builds, default=(), baselines=dict.fromkeys(DEVICES, _BASE))

@@ -15,6 +15,7 @@ from torchmatrix.matrix.cases import planned_cases, shard_of
 from torchmatrix.matrix.load import find_matrix
 from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case
+from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.errors import InputError, MachineError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.project.files import files_in
@@ -94,7 +95,7 @@ def _submit(ray: Any, files: Files, request: BenchRequest, cases: list[Case]) ->
     # More shards than nodes, so that a lost node costs little and a fast one takes more.
     count, shipped, tasks = min(len(cases), 2 * len(nodes)), ray.put(files), {}
     for index in range(1, count + 1):
-        on_gpu = has_gpu and any(case.device == "cuda" for case in shard_of(cases, index, count))
+        on_gpu = has_gpu and any(is_on_gpu(case) for case in shard_of(cases, index, count))
         shard = f"{index}/{count}"
         tasks[task.options(num_gpus=int(on_gpu)).remote(shipped, replace(request, shard=shard))] = (
             shard

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.matrix.cases import expand, is_selected
+from torchmatrix.model.devices import CPU, GPU, is_on_gpu
 from torchmatrix.model.errors import MachineError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.runner.records import devices_of
@@ -11,7 +12,7 @@ from torchmatrix.sources import may_have_cuda
 
 
 def require_gpu(ready: Sequence[ReadyBuild]) -> None:
-    on_gpu = [build for build in ready if "cuda" in devices_of(build)]
+    on_gpu = [build for build in ready if GPU in devices_of(build)]
     if not on_gpu:
         raise MachineError("--require-gpu: no selected build can use a GPU", "select a CUDA build")
     for build in on_gpu:
@@ -24,11 +25,11 @@ def require_gpu(ready: Sequence[ReadyBuild]) -> None:
 
 def gpu_missing(matrix: Matrix, ready: Sequence[ReadyBuild]) -> str | None:
     """The user's own CUDA install gets CUDA cases only while it finds a GPU."""
-    named = expand(matrix.workloads, matrix.devices or ["cpu"])
-    if not any(case.device == "cuda" and is_selected(case.name, matrix.cases) for case in named):
+    named = expand(matrix.workloads, matrix.devices or [CPU])
+    if not any(is_on_gpu(case) and is_selected(case.name, matrix.cases) for case in named):
         return None
     for each in ready:
         problem = each.fingerprint.gpu_problem
-        if problem and may_have_cuda(each.build) and "cuda" not in devices_of(each):
+        if problem and may_have_cuda(each.build) and GPU not in devices_of(each):
             return f"{each.build.name} cannot use the GPU: {problem}"
     return None

@@ -201,4 +201,4 @@ def _from_source(model: Build, ends: Sequence[str]) -> Build:
     shared = [python for python in pythons_for(ends[0]) if python in pythons_for(ends[1])]
     python = model.python or ("3.11" if "3.11" in shared and "3.12" not in shared else None)
     source = replace(model, source="source", index=None, tree=Tree(), torch=LATEST)
-    return replace(source, blas=model.blas or "mkl", python=python)
+    return replace(source, python=python)

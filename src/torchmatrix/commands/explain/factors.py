@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from torchmatrix.model.case import Case, spelled
+from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.options import OPTIONS, Option, Value
 from torchmatrix.model.preloads import ALLOCATORS
 from torchmatrix.model.protocol import Fingerprint
@@ -62,7 +63,7 @@ class Side:
 
 def factors(slow: Side, fast: Side, case: Case) -> list[Factor]:
     """Where it can be done, the slow build takes the fast one's setting."""
-    on_gpu = case.device == "cuda"
+    on_gpu = is_on_gpu(case)
     makers = [_threads, _onednn, _allocator, _openmp, _instruction_set, _denormals]
     if on_gpu:
         makers.append(_cuda_variables)

@@ -12,6 +12,7 @@ from torchmatrix.measure.checking import check_outputs
 from torchmatrix.measure.spool import open_spool
 from torchmatrix.measure.worker import Worker, close_cases
 from torchmatrix.model.case import Case
+from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.errors import TorchmatrixError
 from torchmatrix.model.protocol import Failure
 from torchmatrix.model.run import Agreement
@@ -51,7 +52,7 @@ def explain_outputs(
 
 def _shared(cases: Sequence[Case], workers: Sequence[Worker]) -> list[Case]:
     def runs(worker: Worker, case: Case) -> bool:
-        lacks_gpu = case.device == "cuda" and worker.spec.gpu_problem
+        lacks_gpu = is_on_gpu(case) and worker.spec.gpu_problem
         return case.device in worker.spec.devices and not lacks_gpu
 
     has_outputs = [case for case in cases if case.workload.module != "command"]

@@ -62,9 +62,7 @@ class Search:
         self._limit = max(SETUP_LIMIT, _SLOWED_BY_RECORDING * case.time_limit)
         chosen = [{**worker.spec.options, **case.options} for worker in workers]
         names = {str(options.get(key)) for options in chosen for key in ("dtype", "autocast")}
-        self._precisions = names & TOLERANCES.keys() | (
-            {"tf32"} if case.device == "cuda" else set()
-        )
+        self._precisions = names & TOLERANCES.keys()
         self.compared = self.passed_on = 0  # operators
         self.parting: Parting | None = None
 
@@ -89,13 +87,12 @@ class Search:
                 extra = (1, second[other]) if other is not None else (0, first[one or 0])
                 continue
             self.compared += 1
-            own = self._replay((one, other), fetch_all=False)
-            if own is None or self._worst(*own) is None:
+            own, events = self._replay((one, other), fetch_all=False), (first[one], second[other])
+            if own is None or self._worst(own, events) is None:
                 continue
-            if self.passed_on < _MOST_REPLAYS:
-                events = first[one], second[other]
-                if culprit := self._on_identical_inputs(step, (one, other), events):
-                    return culprit
+            may_replay = self.passed_on < _MOST_REPLAYS
+            if may_replay and (culprit := self._on_identical_inputs(step, (one, other), events)):
+                return culprit
             self.passed_on += 1
             self.parting = self.parting or Parting(step, first[one], extra)
         if extra and not self.parting:
@@ -117,7 +114,7 @@ class Search:
                 data = base64.b64encode(self._spool.read(digest) or b"").decode()
                 worker.ask(PutPiece(digest, data), self._limit)
         results = self._replay(numbers, digests)
-        found = self._worst(*results) if results else None
+        found = self._worst(results, events) if results else None
         if results is None or found is None:
             return None
         culprit = Culprit(step, events, (call, other), results, found)
@@ -167,11 +164,13 @@ class Search:
                 self._spool.fetch_leaves(worker, reply.leaves)
         return replies[0], replies[1]
 
-    def _worst(self, first: Replayed, second: Replayed) -> Deviation | None:
+    def _worst(self, results: Results, events: tuple[Event, Event]) -> Deviation | None:
         """None if they differ by no more than rounding."""
+        first, second = results
+        precisions = self._precisions | {"tf32" for event in events if event.is_tf32}
         names = dict.fromkeys(leaf.name for leaf in (*first.leaves, *second.leaves))
         found = [
-            deviation(_named(first, name), _named(second, name), self._spool.read, self._precisions)
+            deviation(_named(first, name), _named(second, name), self._spool.read, precisions)
             for name in names
         ]
         parted = [each for each in found if each.off or each.has_many_tiny]

@@ -19,6 +19,7 @@ from torchmatrix.engines.wheels import wheel_folder
 from torchmatrix.matrix.cases import expand
 from torchmatrix.matrix.selection import named_builds
 from torchmatrix.model.build import Build, Resolved
+from torchmatrix.model.devices import CPU, GPU
 from torchmatrix.model.errors import BuildError, InputError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.names import slug
@@ -94,7 +95,7 @@ def _needs(
     if stored and not (request.workload or request.sweep):
         folder, run = stored
         return needs_of(run.cases, request.case or fastest_case(build.name, run, folder))
-    cases = expand(matrix.workloads, matrix.devices or ["cuda" if build.cuda else "cpu"])
+    cases = expand(matrix.workloads, matrix.devices or [GPU if build.cuda else CPU])
     return needs_of([case_record(case, None) for case in cases], request.case)
 
 

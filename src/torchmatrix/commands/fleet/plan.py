@@ -16,6 +16,7 @@ from torchmatrix.matrix.cases import planned_cases
 from torchmatrix.matrix.selection import chosen_builds
 from torchmatrix.model.build import Build
 from torchmatrix.model.cards import Card, driver_problem, first_card
+from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.errors import MachineError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.releases import driver_for
@@ -124,7 +125,7 @@ def _jobs(matrix: Matrix, builds: Sequence[Build], shards: int) -> list[dict[str
     cases = planned_cases(matrix, builds)
     count = min(shards, len(cases), MOST_JOBS)
     cells = len(builds) * math.ceil(len(cases) / count)
-    on_gpu = cells if any(case.device == "cuda" for case in cases) else 0
+    on_gpu = cells if any(is_on_gpu(case) for case in cases) else 0
     timing = 3 * default_budget(cells, on_gpu) / 60
     minutes = min(math.ceil(30 + timing + sum(map(_minutes, builds))), _MOST_MINUTES)
     names = "\n".join(build.name for build in builds)

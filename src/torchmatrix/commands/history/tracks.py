@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from torchmatrix.analysis.differences import differences
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.model.comparison import Comparison
+from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.run import Run
 
 
@@ -37,7 +38,7 @@ def tracks(runs: Iterable[tuple[str, Run]]) -> list[Track]:
     """`runs` may be a generator: the rounds of only one are held at a time."""
     found: dict[tuple[str, str, str, str], dict[float | str, _Entry]] = defaultdict(dict)
     for name, run in runs:
-        on_gpu = {case.name for case in run.cases if case.device == "cuda"}
+        on_gpu = {case.name for case in run.cases if is_on_gpu(case)}
         header = replace(run, rounds=(), profiles=())
         for each in analyse(run).comparisons:
             machine = run.machine if each.case in on_gpu else run.host.kind

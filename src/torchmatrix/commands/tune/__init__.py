@@ -16,6 +16,7 @@ from torchmatrix.commands.tune.search import Search
 from torchmatrix.matrix.selection import named_builds
 from torchmatrix.model.case import Case
 from torchmatrix.model.comparison import Analysis, Comparison
+from torchmatrix.model.devices import CPU, is_on_gpu
 from torchmatrix.model.variation import Variation, combined
 from torchmatrix.report.page import Block
 from torchmatrix.report.write import show
@@ -70,8 +71,8 @@ def tune(request: TuneRequest) -> int:
 
 def _on_one_device(cases: list[Case], build: ReadyBuild) -> list[Case]:
     """What helps on one device can harm on the other, so one search cannot serve both."""
-    on_cpu = [case for case in cases if case.device == "cpu"]
-    on_gpu = [case for case in cases if case.device == "cuda"]
+    on_cpu = [case for case in cases if case.device == CPU]
+    on_gpu = [case for case in cases if is_on_gpu(case)]
     if not (on_cpu and on_gpu):
         return cases
     if problem := build.fingerprint.gpu_problem:

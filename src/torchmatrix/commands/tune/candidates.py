@@ -8,6 +8,7 @@ from torchmatrix.analysis.cells import cells_of
 from torchmatrix.method.estimate import estimate
 from torchmatrix.method.times import Times
 from torchmatrix.model.case import Case
+from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.options import OPTIONS
 from torchmatrix.model.preloads import ALLOCATORS, RUNTIMES
 from torchmatrix.model.protocol import Fingerprint, Machine
@@ -46,7 +47,7 @@ def waves(
 ) -> list[list[Candidate]]:
     """The likeliest large gains are first, since the budget may not reach the rest."""
     fixed = {key for case in cases for key in case.options}
-    on_gpu = any(case.device == "cuda" for case in cases)
+    on_gpu = any(is_on_gpu(case) for case in cases)
     options = [c for c in _options(found, machine, on_gpu, lossy) if c.group not in fixed]
     steady = Candidate("the steady allocator", "allocator", Variation(allocator="steady"))
     preloaded = [Candidate(name, "allocator", Variation(allocator=name)) for name in ALLOCATORS]

@@ -14,6 +14,7 @@ from torchmatrix.matrix.versions import at_version, has_versions
 from torchmatrix.model.build import LATEST, Build, Tree
 from torchmatrix.model.case import Workload
 from torchmatrix.model.dependencies import Dependencies, Dependency, Parts, Target, companions_among
+from torchmatrix.model.devices import CPU
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.run import Upgrade
@@ -34,7 +35,7 @@ def model_of(matrix: Matrix, name: str | None) -> tuple[Matrix, Build]:
     """The build that both sides are made from, and the matrix as an upgrade runs it."""
     workloads = tuple(replace(each, needs_project=True) for each in matrix.workloads)
     matrix = replace(matrix, workloads=workloads)
-    name = name or matrix.baselines.get("cpu") or chosen_builds(matrix, ())[0].name
+    name = name or matrix.baselines.get(CPU) or chosen_builds(matrix, ())[0].name
     [model] = named_builds(matrix, name)
     if not has_versions(model):
         raise InputError(f"{model.name} is one fixed install", "name a build such as cpu-conda")
