@@ -98,8 +98,9 @@ class Shelf:
         )
 
     def read(self, request: ReadPieces) -> Pieces:
-        places = [self._pieces[digest] for digest in request.digests]
-        return Pieces(tuple(array.read(start, stop) for array, start, stop in places))
+        """A piece that only another rank has is empty."""
+        places = (self._pieces.get(digest) for digest in request.digests)
+        return Pieces(tuple(place[0].read(*place[1:]) if place else b"" for place in places))
 
 
 def dtype_name(tensor: Any) -> str:

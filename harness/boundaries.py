@@ -18,6 +18,7 @@ from typing import Any, Callable, ContextManager, Iterator
 
 import torch
 
+from . import generation, pools, stopwatch
 from .graphs import is_capturing, when_run
 
 _DECORATOR = "__torchmatrix_step__"
@@ -31,6 +32,23 @@ Around = Callable[[Any, Any], ContextManager["list[Any]"]]
 
 idle_optimizers: weakref.WeakSet[Any] = weakref.WeakSet()  # watched, and yet to step
 _open_calls: list[Any] = []  # of the models that are watched
+_threads_step: list[bool] = []  # not empty where other threads' calls are steps too
+os.register_at_fork(after_in_child=_threads_step.clear)
+_thread = threading.local()
+OnStep = Callable[[Any, int], object]  # given the call's result, and its start by the stopwatch
+
+
+def claim_process() -> None:
+    """For a fork that is a case of its own."""
+    _main_threads.add(threading.get_ident())
+
+
+def let_threads_step() -> None:
+    _threads_step.append(True)
+
+
+def may_step() -> bool:
+    return bool(_threads_step) or is_main()
 
 
 def is_outermost() -> bool:
@@ -139,8 +157,10 @@ class OutermostModules:
 
         # A script can bind this, as in `forward = model.__call__`, and call it at any later time.
         def call(module: Any, *args: Any, **kwargs: Any) -> Any:
-            if _is_compiling() or not is_main() or self._is_inside:
+            if _is_compiling() or not may_step() or self._is_inside:
                 return usual(module, *args, **kwargs)
+            if not is_main():
+                return in_a_thread(module, args, kwargs)
             if not self._is_on:
                 return module(*args, **kwargs)
             if is_capturing():
@@ -151,6 +171,21 @@ class OutermostModules:
             with around(module, (args, kwargs)) as result, self._lifted():
                 result.append(usual(module, *args, **kwargs))
             return result[0]
+
+        def in_a_thread(module: Any, args: Any, kwargs: Any) -> Any:
+            """One at a time. The watcher cannot be lifted, since it serves the other threads."""
+            if self in vars(_thread).setdefault("inside", set()):
+                return usual(module, *args, **kwargs)
+            with pools.lock:
+                if self._is_on:
+                    _thread.inside.add(self)
+                    try:
+                        with around(module, (args, kwargs)) as result:
+                            result.append(usual(module, *args, **kwargs))
+                    finally:
+                        _thread.inside.remove(self)
+                    return result[0]
+            return module(*args, **kwargs)
 
         def replayed(module: Any, arguments: Any, captured: Any) -> None:
             with around(module, arguments) as result:
@@ -175,7 +210,7 @@ class OutermostModules:
                 torch.nn.Module.__call__ = self._watcher
 
 
-def watch_model(name: str, on_step: Callable[[Any], object]) -> None:
+def watch_model(name: str, on_step: OnStep) -> None:
     """Once an outermost module of that class is called, only its class is watched."""
     leader = Leader()
 
@@ -186,22 +221,23 @@ def watch_model(name: str, on_step: Callable[[Any], object]) -> None:
             search.stop()
             watch_class(type(module))
         result: list[Any] = []
+        started = stopwatch.now()
         yield result
         if is_found:
-            on_step(result[0])
+            on_step(result[0], started)
 
     def watch_class(kind: Any) -> None:
         usual = kind.__call__
 
         def call(module: Any, *args: Any, **kwargs: Any) -> Any:
-            is_step = leader.is_(module)
+            is_step, started = leader.is_(module), stopwatch.now() if _threads_step else 0
             _open_calls.append(None)
             try:
                 result = usual(module, *args, **kwargs)
             finally:
                 _open_calls.pop()
-            if is_step and is_main():
-                when_run(on_step, result)
+            if is_step and may_step():
+                when_run(on_step, result, started)
             return result
 
         kind.__call__ = call
@@ -209,15 +245,24 @@ def watch_model(name: str, on_step: Callable[[Any], object]) -> None:
     search = OutermostModules(around)
 
 
-def watch_function(name: str, folder: str, on_step: Callable[[Any], object]) -> None:
+def watch_generate(on_step: OnStep) -> None:
+    def on_tokens(tokens: Any, request: generation.Request) -> None:
+        if may_step():
+            on_step(tokens, request.started)
+
+    generation.listeners.append(on_tokens)
+
+
+def watch_function(name: str, folder: str, on_step: OnStep) -> None:
     """Decorates each `def` of that name, such as Trainer.step, as the folder's code is loaded."""
 
     def decorator(function: Any) -> Any:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            started = stopwatch.now() if _threads_step else 0
             result = function(*args, **kwargs)
-            if is_main():
-                when_run(on_step, result)
+            if may_step():
+                when_run(on_step, result, started)
             return result
 
         return call

@@ -34,6 +34,8 @@ class Case:
         self.work: dict[str, Any] = {"optimised": False if request.extension else None}
         self.roots: Roots = []
         self.figures: list[float] = []  # that the steps have printed
+        self.has_threads = False  # whether its steps come from several
+        self.latencies: list[int] = []  # of those steps, in this turn
         self.setup_draws: list[tuple[float, ...]] = []  # if they were watched
         self.follower: Follower | None = None
         self.clock: Callable[[], int] = perf_counter_ns

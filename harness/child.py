@@ -8,13 +8,30 @@ import sys
 from dataclasses import replace
 from typing import Any, Callable, NoReturn
 
-from . import boundaries, container, cores, draws, graphs, libtorch, profiling, protocol, warned
+from . import (
+    boundaries,
+    container,
+    cores,
+    draws,
+    generation,
+    graphs,
+    libtorch,
+    pools,
+    profiling,
+    protocol,
+    rendezvous,
+    replicas,
+    warned,
+)
 from .case import Case, Steps
 from .command_case import CommandCase
 from .failures import failure_of
 from .fingerprint import fingerprint
 from .following import Follower
 from .function_case import FunctionCase
+from .group import member_pipe
+from .launching import Rank
+from .link import Link
 from .loop_case import LoopCase
 from .outputs import Check
 from .pipe import Pipe
@@ -25,38 +42,51 @@ from .timing import read_gpu, turn
 
 Answer = Callable[[protocol.Request[Any]], Steps[object]]
 
-_KINDS: dict[str | None, type[Case]] = {"loop": LoopCase, "pytest": PytestCase, "tests": SuiteCase}
+_KINDS: dict[str | None, type[Case]] = {"pytest": PytestCase, "tests": SuiteCase}
 # torch.optim imports this, which takes as long as torch itself and is safe to fork after.
 _SHAREABLE = ("torch._dynamo",)
 
 
-def serve(pipe: Pipe, slot: int) -> NoReturn:
-    answers = _answers(pipe, slot)
+def serve(pipe: Pipe, slot: int, rank: Rank | None = None) -> NoReturn:
+    answers = _answers(Link(pipe), slot, rank)
+
+    def resume() -> None:
+        with pools.lock:
+            next(answers)
+
     program = next(answers)  # only a script or a test gets past this line; see case.py
     try:
-        program(functools.partial(next, answers))
+        program(resume)
     except BaseException as error:
         ending = error
-    while True:
-        answers.throw(ending)
+    with pools.lock:
+        while True:
+            answers.throw(ending)
 
 
-def _answers(pipe: Pipe, slot: int) -> Steps[NoReturn]:
+def serve_rank() -> NoReturn:
+    """In a process that a script has started. launching.py gives it its arguments."""
+    number, reading, writing = map(int, sys.argv[1:4])
+    cores.position = number
+    warned.record()
+    serve(member_pipe(reading, writing), 0, Rank(number, sys.argv[4:]))
+
+
+def _answers(link: Link, slot: int, rank: Rank | None) -> Steps[NoReturn]:
     """The first request opens a case, or asks for the fingerprint. Later ones use that case."""
     case: Case | None = None
     answer: Answer | None = None
-    line = pipe.receive()
+    request = link.receive()
     while True:
-        request, _ = protocol.decode_request(line)
         reply: object
         try:
             if isinstance(request, protocol.Probe):
                 reply = fingerprint(request)
             elif isinstance(request, protocol.Open):
-                case, answer = yield from _open(request, pipe, slot)
+                case, answer = yield from _open(request, link, slot, rank)
                 shareable = tuple(module for module in _SHAREABLE if module in sys.modules)
                 tests = tuple(case.tests) if isinstance(case, PytestCase) else ()
-                reply = protocol.Opened(case.work, shareable, tests)
+                reply = protocol.Opened(case.work, () if rank else shareable, tests)
             else:
                 assert answer
                 reply = yield from answer(request)
@@ -67,20 +97,33 @@ def _answers(pipe: Pipe, slot: int) -> Steps[NoReturn]:
                 stream.flush()
         try:
             with cores.parked():
-                pipe.send(protocol.encode_reply(reply))
-                line = pipe.receive()
+                link.pipe.send(protocol.encode_reply(reply))
+                request = link.receive()
         except (EOFError, BrokenPipeError):
             os._exit(0)  # an exception would go to the user's script
 
 
-def _open(request: protocol.Open, pipe: Pipe, slot: int) -> Steps[tuple[Case, Answer]]:
+def _open(
+    request: protocol.Open, link: Link, slot: int, rank: Rank | None
+) -> Steps[tuple[Case, Answer]]:
     if not request.is_users:
         container.give_up_rights()
+    count = int(request.options.get("replicas", 1))
+    if count > 1 and (request.frontend == "cpp" or request.module in ("command", "tests")):
+        raise protocol.skipped("replicas need a step in Python, as a setup file or loop: has")
     if request.frontend == "cpp":
-        libtorch.become(request, pipe)
+        libtorch.become(request, link.pipe)
     if request.checking:
         warned.show_deprecations()
-    case = _case(request, slot)
+    case: Case
+    if rank:  # it is in the layer and the folder of the process that has started it
+        case = LoopCase(replace(request, snapshot=None, cold=False), link, rank)
+    else:
+        is_scouting = request.module == "loop" and not request.found_step
+        case = _case(request, link, slot, 1 if request.checking or is_scouting else count)
+    if request.is_users and request.module not in ("command", "tests"):
+        rendezvous.prepare(is_new_launch=not rank)
+        generation.watch()
     if case.device.has_graphs:
         graphs.watch(boundaries.is_outermost)
     answer: Answer = functools.partial(_answer, case)
@@ -97,13 +140,17 @@ def _open(request: protocol.Open, pipe: Pipe, slot: int) -> Steps[tuple[Case, An
     return case, answer
 
 
-def _case(request: protocol.Open, slot: int) -> Case:
+def _case(request: protocol.Open, link: Link, slot: int, copies: int) -> Case:
     if request.is_users:
         layer = Throwaway(request, slot)
         if request.module == "command":  # each of its steps is a launch
             return CommandCase(request, layer)
         request = replace(request, snapshot=str(layer.renew()))
         layer.enter()
+    if copies > 1:
+        replicas.multiply(link, copies)
+    if request.module == "loop":
+        return LoopCase(request, link)
     return _KINDS.get(request.module, FunctionCase)(request)
 
 

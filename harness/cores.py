@@ -10,6 +10,7 @@ from typing import Iterator
 from . import machine
 
 _TASKS = Path("/proc/self/task")
+position = 0  # among the ranks or replicas of a case, each of which waits on another core
 
 
 @contextmanager
@@ -21,7 +22,8 @@ def parked() -> Iterator[None]:
     """
     usual = {}
     if machine.AFFINITY:
-        first = {min(os.sched_getaffinity(0))}
+        allowed = sorted(os.sched_getaffinity(0))
+        first = {allowed[position % len(allowed)]}
         for thread in _threads():
             with suppress(OSError):  # it has ended
                 cores = usual[thread] = os.sched_getaffinity(thread)

@@ -89,9 +89,8 @@ class Cuda(Cpu):
         self._cycles_per_nanosecond = 1.0  # until a spin has shown the card's clock
 
     def _in_use(self) -> list[int]:
-        """A workload may use several cards. Touching another one would put a context on it."""
-        others = range(1, self._count)
-        return [0, *(card for card in others if torch._C._cuda_hasPrimaryContext(card))]
+        """Each rank has its own card, and touching another one would put a context on it."""
+        return [card for card in range(self._count) if torch._C._cuda_hasPrimaryContext(card)]
 
     def synchronise(self) -> None:
         for card in self._in_use():
@@ -120,10 +119,10 @@ class Cuda(Cpu):
         return sum(int(torch.cuda.max_memory_allocated(card)) for card in self._in_use())
 
     def reserved_memory(self) -> int | None:
-        return max(int(torch.cuda.max_memory_reserved(card)) for card in self._in_use())
+        return max((int(torch.cuda.max_memory_reserved(x)) for x in self._in_use()), default=0)
 
     def reading(self) -> GpuReading:
-        card = max(self._in_use(), key=torch.cuda.memory_reserved)
+        card = max(self._in_use(), key=torch.cuda.memory_reserved, default=0)
         return nvml.with_health(GpuReading(*torch.cuda.mem_get_info(card)), card)
 
     def may_use_tf32(self) -> bool:

@@ -6,7 +6,6 @@ It reads a value with the clock stopped, and never waits for the device during a
 from __future__ import annotations
 
 import array
-import functools
 import gc
 import hashlib
 import io
@@ -18,16 +17,15 @@ from collections.abc import Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter_ns
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import torch
 
-from . import boundaries, draws, dropout, fast_clock, seeding, warned
+from . import boundaries, draws, dropout, fast_clock, generation, pools, seeding, warned
 from .arrays import is_plain, raw_bytes
-from .case import Roots
+from .case import Roots, T
 from .devices import Device
 from .held import Held
-from .imports import after_import
 from .nudging import nudge
 from .origins import users_code
 from .printing import MOST_BYTES, Printed
@@ -55,7 +53,7 @@ class Follower:
         self._nudged = Held()
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
         boundaries.watch_backward(self._on_backward)
-        after_import("transformers.generation.utils", self._watch_generate)
+        generation.listeners.append(self._on_tokens)
         if request.has_fast_clock:
             fast_clock.start()
         if request.is_reseeded:
@@ -78,7 +76,7 @@ class Follower:
         return lambda: self.end_step(step())
 
     def end_step(self, result: Any) -> Any:
-        if not (self.steps % self._request.every or self._backward_passes):
+        if not ((self._step() - 1) % self._request.every or self._backward_passes):
             self._read(result)
         self.steps += 1
         return result
@@ -100,10 +98,10 @@ class Follower:
         listed = [(name, Path(path)) for name, path in files.items()][:_MOST_FILES]
         return Results(
             steps=self.steps,
-            curve=list(zip(*self._curve)),
+            curve=_in_order(zip(*self._curve)),
             is_loss=bool(self._backward_passes),
             has_scaler=self._has_scaler,
-            generated=self._generated,
+            generated=_in_order(self._generated),
             printed=self._printed.own_lines(),
             printed_by_libraries=self._printed.of_libraries(),
             stream=draws.Stream(self._device).position(),
@@ -142,21 +140,17 @@ class Follower:
         elif is_tensor(value):
             value = value.clone()
         if value is not None:
-            self._pending.append((self.steps + 1, value))
-        if not self._device.is_asynchronous:  # a GPU works on meanwhile
+            self._pending.append((self._step(), value))
+        if boundaries.is_main() and not self._device.is_asynchronous:  # else work goes on meanwhile
             self._paused += perf_counter_ns() - started
 
-    def _watch_generate(self, module: Any) -> None:
-        usual = module.GenerationMixin.generate
+    def _on_tokens(self, tokens: Any, _request: object) -> None:
+        with pools.lock:
+            self._pending.append((self._step(), tokens.clone()))
 
-        @functools.wraps(usual)
-        def generate(*args: Any, **kwargs: Any) -> Any:
-            result = usual(*args, **kwargs)
-            if is_tensor(tokens := getattr(result, "sequences", result)):
-                self._pending.append((self.steps + 1, tokens.clone()))
-            return result
-
-        module.GenerationMixin.generate = generate
+    def _step(self) -> int:
+        """That is under way. In a pool it is the task's number, which is the same in each run."""
+        return pools.task_number() or self.steps + 1
 
     @contextmanager
     def _around_model(self, module: Any, _arguments: Any) -> Iterator[list[Any]]:
@@ -169,6 +163,12 @@ class Follower:
         yield result
         if self._request.output_nudge and not (module.training and torch.is_grad_enabled()):
             nudge(Held().add([("", result)]).values(), self._request.output_nudge)
+
+
+def _in_order(found: Iterable[tuple[int, T]]) -> list[tuple[int, T]]:
+    """As far as a pool has left no gap."""
+    last = pools.first_unfinished() or math.inf
+    return sorted((each for each in found if each[0] <= last), key=lambda each: each[0])
 
 
 def _first_value(result: Any, depth: int) -> Any:

@@ -5,19 +5,23 @@ Its first step is everything from its first line to its first boundary.
 
 from __future__ import annotations
 
+import builtins
 import re
 import runpy
 import shlex
 import sys
+from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable
 
-from . import boundaries, settings
+from . import boundaries, launching, pools, settings, stopwatch
 from .case import Case, Roots, Steps
+from .launching import Rank
+from .link import Link
 from .loading import enter
-from .protocol import OPTIMIZER, Failure, skipped
+from .protocol import GENERATE, IN_THREADS, OPTIMIZER, Failure, Open, skipped
 from .scouting import Scout
 from .script_results import ScriptResults
 from .seeding import seed
@@ -34,11 +38,17 @@ _TRAINING = re.compile(rb"optim|\.backward\(|\.fit\(|\.train\(")
 
 
 class LoopCase(Case):
+    def __init__(self, request: Open, link: Link, rank: Rank | None = None) -> None:
+        super().__init__(request)
+        self._link, self._rank = link, rank
+
     def open(self) -> Steps[None]:
         request = self.request
         for name, neutral in _NOT_FOR_SCRIPTS.items():
             if request.options.get(name, neutral) != neutral:
                 raise skipped(f"a script sets {name} itself, so give it its own flag for that")
+        script = request.params.get("notebook")
+        self._notebook = Path(request.snapshot or "", script).absolute() if script else None
         enter(request)
         self._folder = str(Path(__file__).parents[1] / "workloads")
         self._steps = 0
@@ -96,19 +106,26 @@ class LoopCase(Case):
             if step := self._scout.found(has_ended=has_ended):
                 return step
         assert self._scout
-        raise self._scout.nothing_found()
+        # The script that has started a rank may have the steps itself.
+        raise replace(self._scout.nothing_found(), ended_after=0 if self._rank else None)
 
     def _program(self, resume: Callable[[], object]) -> None:
         if self._step:
             self._watch(self._step, resume)
         else:
-            file = self.request.file
+            file = None if self._rank else self.request.file  # a rank may start in another folder
             may_train = not file or bool(_TRAINING.search(Path(file).read_bytes()))
             self._scout = Scout(self.request.params.get("step"), self._folder, may_train, resume)
-        seed()
+        rank, params = self._rank, self.request.params
+        launcher = [] if rank else shlex.split(params.get("launcher", ""))
+        launching.Launches(self._link, bool(launcher), lambda: self._steps > 0)
+        seed(rank.number if rank else 0)
         try:
-            _run_as_main(shlex.split(self.request.params["command"]))
+            words = rank.words if rank else [*launcher, *shlex.split(params["command"])]
+            _run_as_main(words, self._notebook)
         except SystemExit as ending:
+            if launching.errors:
+                raise launching.errors[0] from None
             if ending.code and isinstance(ending.__context__, Exception):  # as Hydra ends on one
                 raise ending.__context__ from None
             if isinstance(ending.code, int) and ending.code:  # it has printed why
@@ -119,15 +136,25 @@ class LoopCase(Case):
         raise Failure("error", reason, ended_after=self._steps)
 
     def _watch(self, step: str, resume: Callable[[], object]) -> None:
+        has_threads, step = step.endswith(IN_THREADS), step.partition(IN_THREADS)[0]
         kind, _, name = step.partition(" ")
+        if has_threads:
+            self.has_threads = True
+            boundaries.let_threads_step()
+            if self.follower or self.request.checking:
+                pools.number_tasks(in_order=self.request.checking)
         leader = boundaries.Leader()
 
-        def end_step(result: Any = None) -> None:
-            if self._results:
-                self._results.add(name, result)
-            if self.follower:
-                self.follower.end_step(result)
-            resume()
+        def end_step(result: Any = None, started: int = 0) -> None:
+            ended = stopwatch.now() if has_threads else 0
+            with pools.lock:
+                if has_threads:
+                    self.latencies.append(ended - started)
+                if self._results:
+                    self._results.add(name or kind, result)
+                if self.follower:
+                    self.follower.end_step(None if kind == GENERATE else result)
+                resume()
 
         def on_call(module: Any) -> None:
             if kind == "module" and type(module).__name__ == name and leader.is_(module):
@@ -149,12 +176,18 @@ class LoopCase(Case):
             boundaries.watch_optimizers(on_optimizer, end_step)
         elif self.request.checking:
             boundaries.watch_optimizers(on_optimizer, lambda: None)
+        if kind == GENERATE:
+            boundaries.watch_generate(end_step)
         if kind == "function":
             boundaries.watch_function(name, self._folder, end_step)
 
 
-def _run_as_main(words: list[str]) -> None:
-    """As `python` does with these arguments."""
+def _run_as_main(words: list[str], notebook: Path | None) -> None:
+    """As `python` does with these arguments. The host has made a script of a notebook."""
+    if words[0] == "-c":
+        sys.argv = ["-c", *words[2:]]
+        exec(words[1], {})
+        return
     if words[0] == "-m":
         sys.argv = words[1:]
         sys.path.insert(0, str(Path.cwd()))
@@ -163,6 +196,8 @@ def _run_as_main(words: list[str]) -> None:
     path = Path(words[0]).resolve()
     sys.argv = words
     sys.path.insert(0, str(path.parent))
+    if notebook and path.suffix == ".ipynb":
+        path, vars(builtins)["display"] = notebook, print
     loader = SourceFileLoader("__main__", str(path))
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__, main.__loader__ = str(path), loader

@@ -101,6 +101,14 @@ _ROWS = (
         takes_count=True,
     ),
     Option(
+        "replicas",
+        "How many copies of a case run at once. Its time is then 1 ÷ their joint throughput.",
+        (),
+        code="# Run {} copies of the program at once.",
+        neutral=1,
+        takes_count=True,
+    ),
+    Option(
         "onednn",
         "Whether oneDNN's kernels are used.",
         SWITCH,

@@ -17,13 +17,15 @@ from .case import Case, Steps
 from .held import Held
 from .libraries import captured_stdout, onednn_kernels
 from .options import OPTIONS
-from .protocol import Conditions, Operator, Profiled, ProfileTurn, ReadConditions
+from .protocol import Conditions, Operator, Profiled, ProfileTurn, ReadConditions, skipped
 
 _MKL_LEVEL = re.compile(r"MKL_VERBOSE .* architecture .*?(AMX|AVX[-\w]*|SSE[\d.]*)")
 
 
 def profile_turn(case: Case, request: ProfileTurn) -> Steps[Profiled]:
     """Seconds per step in each outermost operator: builds differ in what that one calls."""
+    if case.has_threads:
+        raise skipped("torch's profiler sees only one thread")
     steps = request.steps
     case.reset()
     yield from _run(case, request.warm)
@@ -43,19 +45,28 @@ def profile_turn(case: Case, request: ProfileTurn) -> Steps[Profiled]:
         for (name, shapes), parts in spent.items()
     )
     on_gpu = kernels.gpu_events(events)
+    # gloo works in threads of its own, under no operator. NCCL's work is that of its kernels.
+    of_gloo = [event for event in events if event.name.startswith("gloo:")]
+    for name in sorted({event.name for event in of_gloo}):
+        busy = kernels.busy_seconds([event for event in of_gloo if event.name == name])
+        operators += (Operator(name, "", name, busy / steps),)
+    collectives = of_gloo + [event for event in on_gpu if "nccl" in event.name]
     return Profiled(
         seconds=seconds / steps,
         operators=operators,
         gpu_kernels=kernels.by_name(on_gpu, steps),
         gpu_seconds=kernels.busy_seconds(on_gpu) / steps if on_gpu else None,
+        communication=(kernels.busy_seconds(collectives) / steps,),
     )
 
 
 def conditions(case: Case, request: ReadConditions) -> Steps[Conditions]:
     steps, deadline = request.steps, perf_counter() + 1
     for _ in range(4):  # a heap takes a few steps to stop growing
-        if perf_counter() < deadline:
-            yield from _run(case, steps)
+        yield from _run(case, steps)
+        # Ranks must all take the same steps, and their clocks would not agree.
+        if perf_counter() > deadline or _is_distributed():
+            break
     before = resource.getrusage(resource.RUSAGE_SELF)
     yield from _run(case, steps)
     after = resource.getrusage(resource.RUSAGE_SELF)
@@ -70,6 +81,10 @@ def conditions(case: Case, request: ReadConditions) -> Steps[Conditions]:
         kernels=tuple(cpu_kernels),
         options=_options(case),
     )
+
+
+def _is_distributed() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
 def _options(case: Case) -> dict[str, Any]:

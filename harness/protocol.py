@@ -2,6 +2,7 @@
 
 A message is one line of JSON. A request is {"op": name, "limit": seconds, …its fields}. It gets one
 reply: {"ok": the fields of its reply type}, or {"failed": the fields of a Failure}.
+A case of several processes replies {"group": a Noun, "members": their replies by number}.
 Only Pieces, which can add up to gigabytes, is no JSON. It is a line of "pieces:" and their sizes,
 then their bytes, and then a newline.
 harness/cpp/nets.cpp answers Turn, CheckStep and ReadPieces in the same way.
@@ -24,13 +25,17 @@ Role = Literal["output", "gradient", "weight"]
 Draws = Literal["unwatched", "watched", "redrawn"]
 # Loaders give a few batches a pass. Later passes give one, or none if they feed the training.
 Shortening = Literal["few epochs", "all epochs"]
+Noun = Literal["rank", "replica"]
 _PIECE = 1 << 20  # values
 _PIECES_HEADER = re.compile(rb"pieces:((?: \d+)*)\n")
 IMPORT_PATHS = "imports.json"  # in a snapshot: its folders from which the project is imported
 ACCESS = "TORCHMATRIX_ACCESS"  # a variable with an Access as JSON
 LAYERS = "layers"  # in the bundle: the folder for what workloads write
 HOME_FOLDERS = "/torchmatrix-home"  # where a container has the folders of the user's home
-OPTIMIZER = "optimizer"  # a script's step is this, "module NAME" or "function NAME"
+# A script's step is one of these two, "module NAME" or "function NAME".
+OPTIMIZER, GENERATE = "optimizer", "generate"
+IN_THREADS = " in threads"  # ends a step whose calls come from several
+STARTER = -1  # in a group's results, the script that has started the ranks
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,14 @@ def misuse(reason: str, detail: str = "") -> Failure:
 
 class Request(Generic[Reply]):
     """The type in brackets is that of the reply."""
+
+
+@dataclass(frozen=True)
+class Replies:
+    """Of a case's processes, by number. The host makes one of them."""
+
+    noun: Noun
+    members: dict[int, Any]
 
 
 @dataclass(frozen=True)
@@ -277,6 +290,11 @@ class Timed:
     figure: float | None = None  # the mean of what a script has printed, inverted if more is better
     compiling: Compiling | None = None
     is_nan: bool = False  # the latest loss or output, in a case that is followed
+    latencies: list[int] = field(default_factory=list)  # of each step, where steps overlap
+    tokens: int = 0  # that `generate` has made
+    first_tokens: list[int] = field(default_factory=list)  # nanoseconds, for each of its calls
+    ranks: int = 1
+    replicas: int = 1  # each of which has taken the steps
 
 
 @dataclass(frozen=True)
@@ -403,6 +421,7 @@ class Results:
     steps: int  # that it has finished
     # By step, the loss of each backward pass. Without any, the norm of what each step returned.
     curve: list[tuple[int, float]] = field(default_factory=list)
+    curve_ranks: list[int] = field(default_factory=list)  # of each point, if there are several
     is_loss: bool = False
     has_scaler: bool = False
     generated: list[tuple[int, str]] = field(default_factory=list)  # tokens or texts, by step
@@ -526,6 +545,7 @@ class Profiled:
     operators: tuple[Operator, ...]
     gpu_kernels: tuple[Kernel, ...] = ()
     gpu_seconds: float | None = None  # per step, in which at least one of them ran
+    communication: tuple[float, ...] = ()  # by rank, seconds per step with a collective under way
 
 
 @dataclass(frozen=True)
@@ -582,7 +602,7 @@ def message_end(received: Any, size: int) -> int | None:
     return None if end < 0 else end
 
 
-def decode_reply(line: bytes, request: Request[Reply]) -> Reply | None:
+def decode_reply(line: bytes, request: Request[Reply]) -> Reply | Replies | None:
     """Raises a Failure. Gives None for a line that is no reply, such as an image's banner."""
     if header := _PIECES_HEADER.match(line):
         edges = list(itertools.accumulate([header.end(), *map(int, header[1].split())]))
@@ -592,8 +612,15 @@ def decode_reply(line: bytes, request: Request[Reply]) -> Reply | None:
         message = json.loads(line)
     except ValueError:
         return None
-    if not isinstance(message, dict) or not message.keys() & {"ok", "failed"}:
+    if not isinstance(message, dict) or not message.keys() & {"ok", "failed", "group"}:
         return None
+    return _decoded(message, request)
+
+
+def _decoded(message: dict[str, Any], request: Request[Reply]) -> Reply | Replies:
+    if "group" in message:
+        members = {int(n): _decoded(each, request) for n, each in message["members"].items()}
+        return Replies(message["group"], members)
     if "failed" in message:
         raise Failure(**message["failed"])
     [kind] = typing.get_args(vars(type(request))["__orig_bases__"][0])

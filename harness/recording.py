@@ -26,8 +26,8 @@ from .devices import Device
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _HARNESS = str(Path(__file__).parent)
 _LIBRARIES = (sysconfig.get_path("stdlib"), "site-packages")
-# They compute nothing, or their result is whatever was in memory.
-_IGNORED = ("__get__", "__set__", "empty", "detach", "requires_grad_", "autograd.grad")
+# They compute nothing, their result is whatever was in memory, or they need the other ranks.
+_IGNORED = ("__get__", "__set__", "empty", "detach", "requires_grad_", "autograd.grad", "c10d")
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,8 @@ class Replayer:
         self._recorder.module_names = {id(module): name for name, module in modules}
 
     def _record(self) -> Steps[protocol.Recorded]:
+        if (self.case.request.found_step or "").endswith(protocol.IN_THREADS):
+            raise protocol.misuse("calls in a pool of threads cannot be recorded")
         self._received = {}
         if not self._held:
             self._held = Held()

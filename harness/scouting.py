@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Any, Callable, Iterator
 
-from . import boundaries
-from .protocol import OPTIMIZER, Failure, misuse
+from . import boundaries, generation, pools
+from .protocol import GENERATE, IN_THREADS, OPTIMIZER, Failure, misuse
 
 _LEAST_CALLS = 3
 # Seconds of a model's calls to sit through, since a script may evaluate before it trains.
@@ -25,18 +25,29 @@ class Scout:
         self._models: set[str] = set()  # the modules that have parameters
         self._first_call = self._backward_passes = 0.0
         self._has_optimizer = False
+        self._in_threads: set[str] = set()
+        boundaries.let_threads_step()
+        boundaries.watch_generate(lambda *_: self._count(GENERATE))
         boundaries.watch_optimizers(self._on_optimizer, lambda: self._count(OPTIMIZER))
         boundaries.watch_backward(self._on_backward)
         boundaries.OutermostModules(self._around)
         if named:
-            boundaries.watch_function(named, folder, lambda _: self._count(f"function {named}"))
+            boundaries.watch_function(named, folder, lambda *_: self._count(f"function {named}"))
 
     def found(self, *, has_ended: bool) -> str | None:
+        step = self._step(has_ended)
+        return f"{step}{IN_THREADS}" if step in self._in_threads else step
+
+    def _step(self, has_ended: bool) -> str | None:
         if self._named:
-            spellings = self._named, f"function {self._named}", f"module {self._named}"
+            spellings = f"function {self._named}", f"module {self._named}", self._named
             return next((step for step in spellings if step in self._calls), None)
         if OPTIMIZER in self._calls:
             return OPTIMIZER
+        if self._calls[GENERATE] >= _LEAST_CALLS and (has_ended or self._has_waited_enough()):
+            return GENERATE
+        if not has_ended and (GENERATE in self._calls or generation.is_under_way()):
+            return None
         repeated = [step for step in self._seconds if self._calls[step] > 1]
         models = [step for step in repeated if step in self._models]
         if has_ended:
@@ -53,8 +64,8 @@ class Scout:
                 f"or an outermost module or optimizer (seen: {seen})"
             )
         return misuse(
-            "the script ended with no optimizer's step and no repeated call of a module in its "
-            'main thread; name a function with "step", or time it whole with script:'
+            "the script ended with no optimizer's step and no repeated call of a module; "
+            'name a function with "step", or time it whole with script:'
         )
 
     def _has_waited_enough(self) -> bool:
@@ -72,8 +83,11 @@ class Scout:
         self._backward_passes += 1
 
     def _count(self, step: str) -> None:
-        self._calls[step] += 1
-        self._resume()
+        with pools.lock:
+            self._calls[step] += 1
+            if not boundaries.is_main():
+                self._in_threads.add(step)
+            self._resume()
 
     @contextmanager
     def _around(self, module: Any, _arguments: Any) -> Iterator[list[Any]]:

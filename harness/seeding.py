@@ -9,13 +9,14 @@ import torch
 from .imports import after_import
 
 
-def seed() -> None:
-    random.seed(0)
+def seed(number: int = 0) -> None:
+    """Each rank has another number, as it has other draws in a plain run."""
+    random.seed(number)
     if hasattr(torch, "manual_seed"):
-        torch.manual_seed(0)
+        torch.manual_seed(number)
     # numpy 2 imports it on first use. Importing it here would spare every DataLoader worker an
     # import that it pays for in the user's own program.
-    after_import("numpy.random", lambda module: module.seed(0))
+    after_import("numpy.random", lambda module: module.seed(number))
 
 
 def reseed() -> None:

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from . import compiling, container, machine, orphans, protection, protocol, warned
+from .endings import death, return_code
 from .import_times import import_times
 from .pipe import Pipe
 from .protocol import Failure, encode_reply
@@ -29,7 +30,6 @@ from .throwaway import Throwaway
 
 _PR_SET_PDEATHSIG = 1
 _END_THE_CHILD = (protocol.Open, protocol.Probe, protocol.Close)
-_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
 class Child:
@@ -82,7 +82,7 @@ class Child:
             except EOFError:
                 hung_up = True
         if reply is None:
-            return encode_reply(self._death())
+            return encode_reply(death(return_code(self._status or 0)))
         self._signal(signal.SIGSTOP)
         self._ended(os.WUNTRACED)
         return reply
@@ -103,16 +103,6 @@ class Child:
             if pid and not os.WIFSTOPPED(status):
                 self._status = status
         return self._status is not None
-
-    def _death(self) -> Failure:
-        status = self._status or 0
-        if not os.WIFSIGNALED(status):
-            return Failure("crashed", f"exited with status {os.WEXITSTATUS(status)}")
-        cause = signal.Signals(os.WTERMSIG(status))
-        guess = ", probably out of memory" if cause == signal.SIGKILL else ""
-        return Failure(
-            "crashed", f"killed by {cause.name}{guess}", was_killed=cause in _FROM_OUTSIDE
-        )
 
 
 def _take_standard_streams() -> Pipe:

@@ -6,7 +6,7 @@ import operator
 import resource
 import statistics
 
-from . import cores, memory
+from . import cores, generation, memory, stopwatch
 from .case import Case, Steps
 from .protocol import GpuReading, ReadGpu, Timed, Turn, misuse
 
@@ -18,13 +18,16 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
     case.reset()
     device.synchronise()
     device.reset_peak_memory()  # or cuDNN's trials in the first call would count
-    case.figures.clear()
+    for found in (case.figures, case.latencies, generation.finished):
+        found.clear()
     waits, faults = cores.waits(), _faults()
     # In a plain run the host prepares a step while the device still works on the one before. A
     # turn starts with an idle device, so that work is put back, and its time is not counted.
     overlaps = device.is_asynchronous and not request.synchronise_each
     occupied = device.occupy(device.backlog) if overlaps and device.backlog else lambda: 0
+    stopwatch.go_on()
     *marks, ended = yield from case.timed(request.steps, request.synchronise_each)
+    stopwatch.stop()
     faults, waited = _faults() - faults, cores.longest_wait(waits, cores.waits())
     if overlaps:
         start = min(marks[0] + occupied(), ended - 1)
@@ -44,6 +47,9 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
         figure=statistics.fmean(case.figures) if case.figures else None,
         compiling=case.cache.compiling(),
         is_nan=bool(case.follower and case.follower.is_nan()),
+        latencies=case.latencies,
+        tokens=sum(each.tokens for each in generation.finished),
+        first_tokens=[each.first_token for each in generation.finished],
     )
 
 

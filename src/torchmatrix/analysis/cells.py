@@ -7,14 +7,14 @@ from itertools import pairwise
 from statistics import fmean, median, pstdev
 
 from torchmatrix.analysis.kernels import with_kernel_share
+from torchmatrix.analysis.latency import percentile
 from torchmatrix.method.full_run import growth
 from torchmatrix.method.parameters import NOTABLE_GROWTH
 from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import Cell, Series, Timing, Whole
-from torchmatrix.model.run import LATENCY_BIN, Sample
+from torchmatrix.model.run import Sample
 from torchmatrix.model.sweeps import Place
 
-_P99_STEPS = 100
 _STEADY = 0.85  # a leak's least rise in any part ÷ its mean one
 _MODES_APART = math.log(1.15)
 
@@ -67,12 +67,14 @@ def _timing(times: Times, place: Place) -> Timing:
     gains = [sample.steady_gain for sample in samples if sample.steady_gain]
     is_command = next(case.kind for case in times.run.cases if case.name == place[1]) == "command"
     longest = max(samples, key=lambda sample: sample.life or sample.all_turns[-1].last)
+    tokens = [sample.tokens for sample in counted if sample.tokens]
+    first_tokens = [sample.first_token for sample in counted if sample.first_token]
     leak, is_growing = _growth(longest)
     return Timing(
         seconds=seconds,
         first_call=median(s.first_call for s in [s for s in samples if not s.is_cached] or samples),
-        p50=_percentile(latencies, 0.5),
-        p99=_percentile(latencies, 0.99) if latencies.total() >= _P99_STEPS else None,
+        p50=percentile(latencies, "p50"),
+        p99=percentile(latencies, "p99"),
         faults=sum(turn.faults for turn in turns) / steps,
         peak_memory=max(sample.peak_memory for sample in samples),
         peak_gpu_memory=max(sample.peak_gpu_memory or 0 for sample in samples) or None,
@@ -85,6 +87,9 @@ def _timing(times: Times, place: Place) -> Timing:
         course=times.course(place),
         steady_gain=median(gains) if gains else None,
         figure=figure,
+        ranks=max(sample.ranks for sample in samples),
+        tokens_per_second=fmean(tokens) / seconds if tokens else None,
+        first_token=median(first_tokens) if first_tokens else None,
     )
 
 
@@ -103,15 +108,6 @@ def _growth(sample: Sample) -> tuple[float | None, bool]:
         return None, False
     is_steady = min(rises) >= max(NOTABLE_GROWTH / 2, _STEADY * fmean(rises))
     return 2 * sum(rises) / sample.all_turns[-1].last if is_steady else None, True
-
-
-def _percentile(latencies: Counter[int], share: float) -> float | None:
-    left = share * latencies.total()
-    for index, count in sorted(latencies.items()):
-        left -= count
-        if left <= 0:
-            return float(LATENCY_BIN**index / 1e9)
-    return None
 
 
 def _has_two_modes(times: Times, place: Place) -> bool:

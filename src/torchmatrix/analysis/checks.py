@@ -25,6 +25,7 @@ def checks(
     for cost in costs:
         if cost.what in ("memory", "GPU memory"):
             memory[cost.build, cost.case].append(cost)
+    tails = {(cost.build, cost.case): cost for cost in costs if cost.what == "p99"}
     for build in run.builds:
         if build.failure:
             reason, is_baseline = (
@@ -48,6 +49,8 @@ def checks(
             if found:
                 parts += _peak_memory(cell, baseline, gate)
                 parts.append(_speed(found, gate.threshold_of(case.workload), gate))
+                if gate.p99 and case.kind != "command":
+                    parts.append(_p99(found, tails.get(key), gate.p99, gate))
             is_compared = found or (case.kind == "tests" and cell.agreement)
             if unseen := unseen_in(run, case, cell, baseline) if is_compared else "it was not run":
                 parts.append(Check(*key, "tripped", f"not shown: {unseen}", "unseen"))
@@ -126,6 +129,16 @@ def _speed(found: Comparison, threshold: float, gate: Gate) -> Check:
     if found.low < limit <= found.high:
         return Check(*key, doubt, f"unsure: {reason}")
     return Check(*key, "tripped" if found.high < limit else "passed", reason)
+
+
+def _p99(found: Comparison, tail: Cost | None, threshold: float, gate: Gate) -> Check:
+    """By the rule for the mean."""
+    if tail is None:
+        reason = "not shown: p99 needs 100 timed steps; add some with `bench --resume`"
+        return Check(found.build, found.case, "tripped", reason, "unseen")
+    low, high = (1 / end if end else None for end in (tail.high, tail.low))
+    check = _speed(replace(found, speedup=1 / tail.ratio, low=low, high=high), threshold, gate)
+    return replace(check, reason=check.reason.replace(" time against", " at p99 against", 1))
 
 
 def _own_memory(cost: Cost, gate: Gate) -> Check | None:

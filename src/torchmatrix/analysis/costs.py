@@ -1,20 +1,25 @@
-"""Memory, first call and import time against the baseline, each with an interval and a verdict."""
+"""Latency, memory and start-up against the baseline, each with an interval and a verdict."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 from typing import Literal
 
+from torchmatrix.analysis.latency import percentiles_by_round
 from torchmatrix.method.estimate import Alpha, Figures, compare, estimate, log_ratios
 from torchmatrix.method.stopping import spent_on_costs
 from torchmatrix.method.times import Times
-from torchmatrix.model.comparison import Comparison, Cost
+from torchmatrix.model.comparison import Comparison, Cost, CostKind
 from torchmatrix.model.run import Sample
 from torchmatrix.model.sweeps import Place
 
-What = Literal["memory", "GPU memory", "first call", "import"]
-
-MARGINS: dict[What, float] = {"memory": 0.1, "GPU memory": 0.1, "first call": 0.25, "import": 0.25}
+MARGINS: dict[CostKind, float] = {
+    "memory": 0.1,
+    "GPU memory": 0.1,
+    "first call": 0.25,
+    "import": 0.25,
+}
+MARGINS |= {"p50": 0.05, "p99": 0.1}
 LEAST_OWN_MEMORY = 20e6  # by which two builds must differ for it to matter
 _NOTABLE_MEMORY = 1.25
 _LEAST_MEMORY = 10e6  # less counts as this much: the harness's own heap varies by megabytes
@@ -28,7 +33,14 @@ _VERDICTS: dict[str, Literal["lower", "higher", "same", "unsure"]] = {
 
 def costs(times: Times, comparisons: Sequence[Comparison]) -> tuple[Cost, ...]:
     pairs = [pair for pair in _pairs(times, comparisons) if pair[-1].keys() & pair[-2].keys()]
-    return tuple(_cost(*pair, spent_on_costs(times.run, len(pairs))) for pair in pairs)
+    gate = times.run.plan.gate
+
+    def alpha(what: CostKind, case: str | None) -> Alpha:
+        is_guarded = what == "p99" and case and gate and gate.p99
+        last_round = times.last_round(case) if case and is_guarded else None
+        return spent_on_costs(times.run, len(pairs), last_round)
+
+    return tuple(_cost(*pair, alpha(pair[0], pair[3])) for pair in pairs)
 
 
 def is_notable_memory(cost: Cost) -> bool:
@@ -38,7 +50,7 @@ def is_notable_memory(cost: Cost) -> bool:
     return cost.what in ("memory", "GPU memory") and is_decided and is_large
 
 
-def figures_of(times: Times, place: Place, what: What) -> Figures:
+def figures_of(times: Times, place: Place, what: CostKind) -> Figures:
     found = defaultdict(list)
     for process in times.processes(place):
         if figure := _figure(what, process.sample):
@@ -48,12 +60,19 @@ def figures_of(times: Times, place: Place, what: What) -> Figures:
 
 def _pairs(
     times: Times, comparisons: Sequence[Comparison]
-) -> Iterator[tuple[What, str, str, str | None, Figures, Figures]]:
+) -> Iterator[tuple[CostKind, str, str, str | None, Figures, Figures]]:
+    gate = times.run.plan.gate
+    kinds = ("own", "built-in") if gate and gate.p99 else ("own",)
+    with_latency = {case.name for case in times.run.cases if case.kind in kinds}
     for found in comparisons:
         pair = found.build, found.baseline
-        what: What
+        what: CostKind
         for what in ("memory", "GPU memory", "first call"):
             ours, theirs = (figures_of(times, (build, found.case), what) for build in pair)
+            yield what, *pair, found.case, ours, theirs
+        for what in ("p50", "p99") if found.case in with_latency else ():
+            places = (found.build, found.case), (found.baseline, found.case)
+            ours, theirs = percentiles_by_round(times, places, what)
             yield what, *pair, found.case, ours, theirs
     for pair in dict.fromkeys((found.build, found.baseline) for found in comparisons):
         ours, theirs = (
@@ -63,7 +82,7 @@ def _pairs(
         yield "import", *pair, None, ours, theirs
 
 
-def _figure(what: What, sample: Sample) -> float | None:
+def _figure(what: CostKind, sample: Sample) -> float | None:
     if what == "first call":
         return None if sample.is_cached else sample.first_call
     used = sample.own_memory if what == "memory" else sample.peak_gpu_memory
@@ -71,7 +90,7 @@ def _figure(what: What, sample: Sample) -> float | None:
 
 
 def _cost(
-    what: What,
+    what: CostKind,
     build: str,
     baseline: str,
     case: str | None,

@@ -91,6 +91,8 @@ def _grouped(profile: Profile, by_shape: bool) -> dict[tuple[str, str], list[Ope
 def _library(found: Fingerprint | None, profile: Profile, inner: str, on_gpu: bool) -> str:
     if not (found and inner):
         return ""
+    if inner.startswith(("gloo:", "nccl:", "c10d::")):
+        return "the collectives of " + ("NCCL" if on_gpu else f"torch {found.torch}'s gloo")
     own = f"torch {found.torch}'s own kernel"
     if on_gpu:
         cublas = f"cuBLAS of CUDA {found.cuda}" if _BLAS.fullmatch(inner) else own

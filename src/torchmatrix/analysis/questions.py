@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torchmatrix.analysis.comparer import Comparer
+from torchmatrix.analysis.costs import costs
 from torchmatrix.analysis.sweeps import Sweeps
 from torchmatrix.method.parameters import MOST_ROUNDS
 from torchmatrix.method.schedule import full_run_due, long_steps_due
@@ -46,6 +47,8 @@ def _questions(comparer: Comparer) -> _Asked:
             yield from _of_the_gate(run, case, found)
             if run.plan.question == "cells" or run.plan.precision:
                 yield [case.name], Question(found, tolerance=margin)
+    if run.plan.gate and run.plan.gate.p99:
+        yield from _of_the_p99(comparer, limit=1 / (1 + run.plan.gate.p99))
     if run.plan.question != "choice":
         return
     for device in run.baselines:
@@ -62,6 +65,21 @@ def _questions(comparer: Comparer) -> _Asked:
     for sweep in Sweeps(comparer).judged:
         for lead in sweep.leads:
             yield [sweep.entries[0].case], Question(lead, tolerance=margin, is_choice=True)
+
+
+def _of_the_p99(comparer: Comparer, limit: float) -> _Asked:
+    run = comparer.run
+    own = [(case, each) for case in run.cases for each in comparer.comparisons(case)]
+    compared = [each for case, each in own if each.baseline == run.baselines[case.device]]
+    tails = {(x.build, x.case): x for x in costs(comparer.times, compared) if x.what == "p99"}
+    commands = {case.name for case in run.cases if case.kind == "command"}
+    for found in (each for each in compared if each.case not in commands):
+        tail = tails.get((found.build, found.case))
+        found = replace(found, low=None, high=None)
+        if tail and tail.low and tail.high:
+            low, high = 1 / tail.high, 1 / tail.low
+            found = replace(found, speedup=1 / tail.ratio, low=low, high=high, rounds=tail.rounds)
+        yield [found.case], Question(found, boundary=limit)
 
 
 def _of_the_gate(run: Run, case: CaseRecord, found: Comparison) -> _Asked:

@@ -30,6 +30,9 @@ class GateRequest(BaseRequest):
     memory: Annotated[
         float | None, Flag("the extra memory that trips it; default 25%", "PERCENT", values.percent)
     ] = None
+    p99: Annotated[
+        float | None, Flag("the extra time at p99 that trips it", "PERCENT", values.percent)
+    ] = None
     unsure: Annotated[
         Literal["pass", "fail"] | None,
         Flag(
@@ -64,6 +67,7 @@ def _with_flags(rules: Gate, request: GateRequest) -> Gate:
         rules,
         threshold=request.threshold or rules.threshold,
         memory=request.memory or rules.memory,
+        p99=request.p99 or rules.p99,
         unsure=request.unsure or rules.unsure,
     )
 

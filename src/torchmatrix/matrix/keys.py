@@ -51,7 +51,7 @@ def _option(option: Option) -> Key:
     read = partial(readers.read_option, option)
     # An editor takes `off` for a boolean, so such a list cannot be its enum.
     if option.values == SWITCH or option.takes_count or "off" in option.values:
-        return scalar(option.description, read, option.values)
+        return scalar(option.description, read, option.values or [1, 2])
     spellings = [*map(str, option.values), *(["gpu"] if "cuda" in option.values else [])]
     return replace(choice(option.description, option.name, spellings), read=read)
 
@@ -155,7 +155,9 @@ WORKLOAD_KEYS = {
     "file": scalar("A Python file with a setup function.", as_node),
     "script": replace(several(scalar("A script and its arguments, timed whole.")), read=as_node),
     "command": replace(several(scalar("A command, timed whole.")), read=as_node),
-    "loop": replace(several(scalar("A script or -m MODULE, timed by its steps.")), read=as_node),
+    "loop": replace(
+        several(scalar("A script, notebook or launcher, timed by its steps.")), read=as_node
+    ),
     "step": scalar("With loop: optimizer, a module's class, or a function.", readers.read_step),
     "pytest": scalar("A file or folder of pytest-benchmark tests.", as_node),
     "tests": replace(several(scalar("A pytest suite and its flags, run once.")), read=as_node),
@@ -174,6 +176,7 @@ WORKLOAD_KEYS = {
 _GATE_KEYS = {
     "threshold": _percentage("The extra time that trips it."),
     "memory": _percentage("The extra peak memory that trips it."),
+    "p99": _percentage("The extra time at the 99th percentile that trips it. Default: none."),
     "unsure": choice("What an unsure comparison does.", "action", ("pass", "fail")),
     "workloads": converted(named("Thresholds by workload.", Node.text, _percentage("")), dict),
 }

@@ -205,8 +205,8 @@ def read_option(option: Option, node: Node) -> Value:
         return node.flag()
     words, text = [str(value) for value in option.values], node.text().lower()
     if option.takes_count and text not in words:
-        quoted = " or ".join(f'"{word}"' for word in words)
-        expected = f"a number of {option.name}; write a number or {quoted}"
+        quoted = "".join(f' or "{word}"' for word in words)
+        expected = f"a number of {option.name}; write a number{quoted}"
         return int(node.matching(r"[1-9]\d{0,3}", expected))
     if "cuda" in words and text == "gpu":
         return "cuda"

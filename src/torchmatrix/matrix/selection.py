@@ -8,6 +8,7 @@ from torchmatrix.matrix.builds import name_of
 from torchmatrix.model.build import Build, Platform, Tree
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
+from torchmatrix.project.code import speaks_of_ranks
 from torchmatrix.project.dependencies import dependencies_of
 from torchmatrix.sources import source_of, why_not, with_blas
 from torchmatrix.system.platform import local_platform
@@ -66,6 +67,8 @@ def chosen_builds(matrix: Matrix, selectors: Sequence[str]) -> list[Build]:
         own = dict.fromkeys(libraries[build.cuda], Tree())
         if source_of(build).installs:
             build = replace(build, libraries=needed | own | dict(build.libraries))
+        if source_of(build).compiles and any(map(speaks_of_ranks, matrix.workloads)):
+            build = replace(build, build_env={"USE_DISTRIBUTED": "1", **build.build_env})
         builds.append(build)
     return builds
 

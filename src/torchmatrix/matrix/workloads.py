@@ -12,6 +12,7 @@ from torchmatrix.matrix.catalog import CHOICES, SUITES, WORKLOADS
 from torchmatrix.matrix.document import Node, argument
 from torchmatrix.matrix.keys import OPTION_KEYS
 from torchmatrix.matrix.kinds import Fields
+from torchmatrix.matrix.launchers import split_launcher
 from torchmatrix.matrix.readers import read_tree
 from torchmatrix.model.build import Tree
 from torchmatrix.model.case import Workload
@@ -19,6 +20,7 @@ from torchmatrix.model.errors import unknown
 from torchmatrix.model.options import OPTIONS, Value
 from torchmatrix.model.secrets import has_password, secrets_in, shown_param
 from torchmatrix.project.code import fixed_time_timer
+from torchmatrix.project.notebooks import is_notebook
 from torchmatrix.system.secrets import remember
 
 TORCHBENCH_COMMIT = "0e83c440a51cd63464fee34724d01b7c814ce39b"
@@ -67,6 +69,8 @@ def _by_name(node: Node) -> list[Workload]:
         if not rest.strip():
             raise node.error(f'"{text}" needs something after the colon')
         return [_PREFIXES[kind](node.with_text(rest))]
+    if is_notebook(Path(text)):
+        raise node.error("a notebook has no setup(device) function", f"run it with loop:{text}")
     if text.endswith(".py"):
         return [_file(node)]
     if text.lower() in SUITES:
@@ -95,14 +99,18 @@ def _loop(node: Node) -> Workload:
     words, here = _words(node), _folder(node)
     if re.fullmatch(r"python[\d.]*", words[0]) and words[1:]:
         words = words[1:]
+    launcher, words = split_launcher(words, node)
+    values = {"launcher": shlex.join(launcher)} if launcher else {}
     if words[0] == "-m":
         module = node.with_text("".join(words[1:2])).matching(r"\w+(\.\w+)*", "a module's name")
-        values = {"command": shlex.join(words)}
+        values["command"] = shlex.join(words)
         return Workload(module, "loop", arguments=values, folder=here, named_from=here)
     path = node.with_text(words[0]).path()
     if not path.is_file():
         raise node.error(f'"{words[0]}" is a folder', "name a script, or a package with -m")
-    values = {"command": shlex.join([f"./{path.name}", *words[1:]])}
+    values["command"] = shlex.join([f"./{path.name}", *words[1:]])
+    if is_notebook(path):
+        values["notebook"] = f"{words[0].replace('/', '_')}.py"  # its script, in the snapshot
     return Workload(path.stem, "loop", path, values, folder=path.parent, named_from=here)
 
 

@@ -12,7 +12,7 @@ from torchmatrix.model.case import Workload
 from torchmatrix.model.names import digest
 from torchmatrix.project.checkout import Checkout
 from torchmatrix.project.files import files_digest
-from torchmatrix.project.snapshot import own_files, write_snapshot
+from torchmatrix.project.snapshot import own_files, write_notebook, write_snapshot
 from torchmatrix.system.paths import asset
 
 _IGNORED = shutil.ignore_patterns("__pycache__", ".git")
@@ -48,6 +48,7 @@ def write_bundle(
                 notes.append(
                     write_snapshot(folder / name, workload.root, sharing, mounts, writable)
                 )
+            write_notebook(folder / name, workload)
             codes[workload.name] = files_digest(own_files(workload), workload.folder)
     return Bundle(folder, codes, tuple(filter(None, notes)))
 
@@ -59,7 +60,10 @@ def write_earlier_bundle(
     shutil.copytree(bundle.folder, folder, symlinks=True, dirs_exist_ok=True)
     for root, name in {(each.root, snapshot_of(each)) for each in workloads}:
         if root and name:
-            checkout.revert(folder / name, root, [each for each in workloads if each.root == root])
+            sharing = [each for each in workloads if each.root == root]
+            checkout.revert(folder / name, root, sharing)
+            for workload in sharing:
+                write_notebook(folder / name, workload)
 
 
 def _model_digest(model: Path) -> str:

@@ -78,6 +78,10 @@ def _profile(build: str, case: str, conditions: Conditions, turns: list[Profiled
         operators=tuple(operators),
         gpu_kernels=_mean_kernels(kept),
         gpu_seconds=_short(statistics.fmean(busy)) if busy else None,
+        communication=tuple(
+            _short(statistics.fmean(rank))
+            for rank in zip(*(turn.communication for turn in kept), strict=False)
+        ),
         **vars(conditions),
     )
 

@@ -7,10 +7,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from statistics import median
 
 import numpy as np
 
 from torchmatrix.measure.followed import Followed, followed
+from torchmatrix.measure.members import latencies_of
 from torchmatrix.measure.messages import shown_paths
 from torchmatrix.measure.open_case import GpuFullError, OpenCase
 from torchmatrix.measure.worker import SETUP_LIMIT, Worker
@@ -261,6 +263,8 @@ class Turns:
             turns = [replace(turn, is_warm_up=False) for turn in turns]
         latest, ending = self._latest.get(name, replies[-1]), self._opened.ended.get(name)
         tail = ending.nanoseconds / 1e9 if ending else None
+        timed = self._timed_replies()[name] or replies
+        requests = [time for reply in timed for time in reply.first_tokens]
         on_gpu = (gpu.processes or 0) if gpu else 0
         return Sample(
             build=name,
@@ -277,8 +281,11 @@ class Turns:
             life=ending.ended_after if ending else self._life,
             failure=self._failures.get(name),
             gpu=gpu,
-            other_gpu_processes=max(on_gpu - len(self._opened.workers), 0),
+            other_gpu_processes=max(on_gpu - len(self._opened.workers) * latest.replicas, 0),
             compiling=replies[-1].compiling,
+            ranks=latest.ranks,
+            tokens=_tokens_a_step(replies, turns) if requests else None,
+            first_token=median(requests) / 1e9 if requests else None,
             written=shown_paths(closed.written, workload),
             deleted=shown_paths(closed.deleted, workload),
         )
@@ -292,7 +299,7 @@ def _record(reply: Timed, first: int, last: int, planned: NextLap) -> TurnRecord
     return TurnRecord(
         first=first,
         steps=last - first + 1,
-        nanoseconds=tuple(max(each, 1) for each in times),
+        nanoseconds=tuple(max(each // reply.replicas, 1) for each in times),
         is_warm_up=planned.is_warm_up,
         waited=round(reply.waited, 6),
         faults=reply.faults,
@@ -301,8 +308,13 @@ def _record(reply: Timed, first: int, last: int, planned: NextLap) -> TurnRecord
     )
 
 
+def _tokens_a_step(replies: Sequence[Timed], turns: Sequence[TurnRecord]) -> float:
+    timed = [pair for pair in zip(replies, turns, strict=True) if not pair[1].is_warm_up]
+    return sum(x.tokens / x.replicas for x, _ in timed) / sum(turn.steps for _, turn in timed)
+
+
 def _binned(replies: Sequence[Timed]) -> dict[int, int]:
-    times = np.maximum([each for reply in replies for each in reply.nanoseconds], 1)
+    times = np.maximum([each for reply in replies for each in latencies_of(reply)], 1)
     bins = (np.log(times) / math.log(LATENCY_BIN)).round().astype(int).tolist()
     return dict(sorted(Counter(bins).items()))
 

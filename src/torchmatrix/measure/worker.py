@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from torchmatrix.measure.bundle import snapshot_of
+from torchmatrix.measure.members import as_one
 from torchmatrix.measure.messages import as_shown
 from torchmatrix.model.cards import Card
 from torchmatrix.model.case import Case, Workload
@@ -220,9 +221,9 @@ class Worker:
         pipe = self._pipe
         assert pipe
         try:
-            reply = None
+            reply: Reply | None = None
             while reply is None:
-                reply = decode_reply(pipe.receive(deadline - time.monotonic()), request)
+                reply = as_one(decode_reply(pipe.receive(deadline - time.monotonic()), request))
             return reply
         except Failure as failure:
             if failure.kind == "crashed":

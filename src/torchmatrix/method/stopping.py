@@ -40,9 +40,14 @@ def spent(run: Run, error: float, last_round: int | None = None) -> Alpha:
     return Alpha(error * share, error * p.CLOSING_SHARE * _closing(run.resumed + 1))
 
 
-def spent_on_costs(run: Run, count: int) -> Alpha:
-    """They never decide when a run stops, so they are analysed once at each of its ends."""
+def spent_on_costs(run: Run, count: int, last_round: int | None = None) -> Alpha:
+    """Most never decide when a run stops, so they are analysed once at each of its ends.
+
+    One that does is given its `last_round`.
+    """
     error = run.plan.error * p.COST_SHARE / max(count, 1)
+    if last_round:
+        return spent(run, error, last_round)
     return Alpha(error * _closing(run.resumed), error * _closing(run.resumed + 1))
 
 

@@ -10,6 +10,7 @@ from torchmatrix.model.options import Value
 from torchmatrix.model.run import Agreement, Coverage, Outcome, Stage, Work
 
 Verdict = Literal["faster", "slower", "same", "unsure"]
+CostKind = Literal["p50", "p99", "memory", "GPU memory", "first call", "import"]
 State = Literal["passed", "tripped", "unsure", "skipped"]
 
 
@@ -51,9 +52,9 @@ class Course:
 
 @dataclass(frozen=True)
 class Cost:
-    """Something other than a step's time, in a build and in its baseline."""
+    """Something other than a step's mean time, in a build and in its baseline."""
 
-    what: Literal["memory", "GPU memory", "first call", "import"]
+    what: CostKind
     build: str
     baseline: str
     case: str | None  # None for the import
@@ -86,6 +87,9 @@ class Timing:
     steady_gain: float | None = None  # by the steady allocator, which only format 2 has tried
     figure: float | None = None  # that a script prints. Speedups compare it, and not `seconds`.
     is_growing: bool = False  # its memory, at the last step seen
+    ranks: int = 1
+    tokens_per_second: float | None = None
+    first_token: float | None = None  # seconds
 
 
 @dataclass(frozen=True)

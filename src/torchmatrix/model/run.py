@@ -94,6 +94,7 @@ class Gate:
     memory: float = 0.25
     unsure: Literal["pass", "fail"] = "pass"
     workloads: dict[str, float] = field(default_factory=dict)  # their own thresholds
+    p99: float | None = None  # of extra time in the slowest steps, if those are guarded
 
     def threshold_of(self, workload: str) -> float:
         return self.workloads.get(workload, self.threshold)
@@ -194,6 +195,9 @@ class Sample:
     steady_gain: float | None = None  # under the steady allocator, which only format 2 has tried
     written: tuple[str, ...] = ()  # files, in its throwaway layer
     deleted: tuple[str, ...] = ()
+    ranks: int = 1
+    tokens: float | None = None  # that `generate` makes in a step
+    first_token: float | None = None  # the median seconds to it
 
     @property
     def is_cached(self) -> bool:
@@ -372,6 +376,7 @@ class Profile:
     options: dict[str, Value | None] = field(default_factory=dict)  # as read back from torch
     gpu_kernels: tuple[Kernel, ...] = ()
     gpu_seconds: float | None = None  # in which at least one of them ran
+    communication: tuple[float, ...] = ()  # by rank, the seconds with a collective under way
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,12 @@ from pathlib import Path
 from torchmatrix.model.case import Workload
 from torchmatrix.project.files import Size, is_generated, size_of
 from torchmatrix.project.manifests import declared
+from torchmatrix.project.notebooks import is_notebook, script_of
 
 _NAMED = Size(bytes=2 << 30, files=20_000)  # a larger file or folder goes along only if listed
-_CODE = (".py", ".yaml", ".yml", ".toml", ".json")
+_CODE = (".py", ".ipynb", ".yaml", ".yml", ".toml", ".json")
 _COMPILING = re.compile(rb"(?<!\bre\.)compile|dynamo|inductor|cpp_extension")
+_DISTRIBUTED = re.compile(rb"distributed|ddp|fsdp", re.I)
 _FIXED_TIME = ("blocked_autorange", "adaptive_autorange", "autorange", "do_bench")
 _CLOCKS = ("time", "perf_counter", "monotonic", "time_ns", "perf_counter_ns", "default_timer")
 
@@ -42,7 +44,7 @@ def reach_of(workload: Workload) -> Reach:
     ]
     waiting = list(file.rglob("*.py")) if file.is_dir() else [file]
     if workload.module == "loop":
-        words = shlex.split(workload.arguments["command"])
+        words = shlex.split(_command_line(workload))
         values = [word.rpartition("=")[2] for word in words]
         waiting += _existing(values, [workload.start or file.parent])
     seen = set()
@@ -56,17 +58,28 @@ def reach_of(workload: Workload) -> Reach:
         reach.paths.add(path)
         if path.is_dir():
             waiting += path.rglob("*.py")
-        elif path.suffix == ".py":
+        elif path.suffix == ".py" or (is_notebook(path) and path == file):
             waiting += _mentioned(path, folders, reach.modules)
     return reach
 
 
 def speaks_of_compiling(workload: Workload) -> bool:
-    """In its code, its settings or its flags, since a library may call torch.compile for it."""
+    return _speaks_of(_COMPILING, workload)
+
+
+def speaks_of_ranks(workload: Workload) -> bool:
+    return "launcher" in workload.arguments or _speaks_of(_DISTRIBUTED, workload)
+
+
+def _command_line(workload: Workload) -> str:
+    return " ".join(workload.arguments.get(part, "") for part in ("launcher", "command"))
+
+
+def _speaks_of(pattern: re.Pattern[bytes], workload: Workload) -> bool:
+    """In its code, its settings or its flags, since a library may do it for the workload."""
     files = [path for path in reach_of(workload).paths if path.suffix in _CODE and path.is_file()]
     texts = (path.read_bytes() for path in files)
-    flags = workload.arguments.get("command", "").encode()
-    return any(_COMPILING.search(text) for text in (flags, *texts))
+    return any(map(pattern.search, (_command_line(workload).encode(), *texts)))
 
 
 def fixed_time_timer(file: Path) -> str | None:
@@ -88,7 +101,7 @@ def _called(node: ast.AST) -> str | None:
 
 def _parsed(file: Path) -> ast.AST | None:
     try:
-        return ast.parse(file.read_bytes())
+        return ast.parse(script_of(file) if is_notebook(file) else file.read_bytes())
     except (OSError, SyntaxError, ValueError):  # the build's Python may be newer than ours
         return None
 

@@ -13,6 +13,7 @@ from torchmatrix.project.code import import_folders, reach_of
 from torchmatrix.project.dependencies import dependencies_of
 from torchmatrix.project.files import ROOM, Selection, copy_tree
 from torchmatrix.project.manifests import declared
+from torchmatrix.project.notebooks import script_of
 
 _MOST_NAMED = 5
 
@@ -76,6 +77,13 @@ def write_snapshot(
     ]
     _make_importable(snapshot, root, list(dict.fromkeys(projects)))
     return note
+
+
+def write_notebook(snapshot: Path, workload: Workload) -> None:
+    """As a script, from the snapshot's own copy, which may be that of a git ref."""
+    if (name := workload.arguments.get("notebook")) and workload.file and workload.root:
+        script = script_of(snapshot / place_in_snapshot(workload.file, workload.root))
+        (snapshot / name).write_text(script, encoding="utf-8")
 
 
 def _link_mounts(snapshot: Path, root: Path, mounts: Sequence[Path]) -> None:

@@ -48,6 +48,8 @@ def throughput(timing: Timing) -> str:
     work = timing.work
     if timing.figure is not None:
         return MISSING
+    if timing.tokens_per_second:
+        return f"{_three_digits(timing.tokens_per_second)} tokens/s"
     if work.flops:
         return f"{_three_digits(work.flops / timing.seconds / 1e9)} GFLOP/s"
     unit = work.unit if work.samples else "steps"

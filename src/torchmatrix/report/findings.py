@@ -8,7 +8,7 @@ from torchmatrix.analysis.findings import findings_of
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.finding import Kind
 from torchmatrix.model.preloads import STEADY_ALLOCATOR
-from torchmatrix.model.protocol import OPTIMIZER
+from torchmatrix.model.protocol import IN_THREADS, OPTIMIZER
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import duration, factor, plural, size
 
@@ -47,6 +47,12 @@ WORDS = {
     Kind.GPU_THROTTLED: "The GPU was slowed by {reason} in {share:.0%} of the readings.",
     Kind.UNEQUAL_CLOCKS: "On {case} the GPU ran at {low:,.0f} MHz for {build} and at {high:,.0f} "
     "MHz for {other}, which is part of their difference.",
+    Kind.RANK_LAGS: "Rank {rank} lags in {build} on {case}: the others wait for it for "
+    "{share:.0%} of a step.",
+    Kind.COMMUNICATION: "{case} has {ranks} ranks. Apart from waiting for each other, their "
+    "share of a step in communication is {shares:shares}.",
+    Kind.LATENCY: "The slowest steps of {case} are slower in {build}: p99 is {cost.value:duration} "
+    "against {cost.baseline_value:duration} in {cost.baseline}.",
     Kind.MEMORY: _MEMORY,
     Kind.MEMORY_SO_FAR: _MEMORY + " There are too few rounds to rule out chance.",
     Kind.KEEPS_SLOWING: "{build} keeps slowing on {case}: after {steps:,} steps, one takes "
@@ -106,6 +112,7 @@ WORDS = {
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "duration": duration,
     "durations": lambda of: ", ".join(f"{duration(each)} in {name}" for name, each in of.items()),
+    "shares": lambda of: ", ".join(f"{share:.0%} in {name}" for name, share in of.items()),
     "factor": factor,
     "size": lambda count: size(round(count)),
     "all": lambda items: ", ".join(map(str, items)),
@@ -113,10 +120,15 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "rounds": lambda count: plural(count, "round"),
     "times": lambda count: plural(count, "time"),
     "processes": lambda n: "Another process was" if n == 1 else f"Up to {n} other processes were",
-    "step": lambda s: "its optimizer's step" if s == OPTIMIZER else f"a call of {s.split()[-1]}",
+    "step": lambda step: _step(*step.partition(IN_THREADS)[:2]),
     "span": lambda x: "to its end" if x.is_to_the_end else f"over {x.steps:,} steps",
     "dropout": lambda is_checked: " Its first steps were compared with dropout off." * is_checked,
 }
+
+
+def _step(step: str, in_threads: str) -> str:
+    ending = "its optimizer's step" if step == OPTIMIZER else f"a call of {step.split()[-1]}"
+    return ending + ", in any thread" * bool(in_threads)
 
 
 class _Wording(Formatter):

@@ -35,7 +35,7 @@ def markdown(run: Run, analysis: Analysis, *, with_charts: bool = True) -> str:
             *section("Outputs", *outputs.details(analysis)),
             *why(run, analysis),
             *section("Cold and warm", tables.cold_and_warm(analysis)),
-            *section("Memory and start-up against the baseline", tables.costs(analysis)),
+            *section("Latency, memory and start-up against the baseline", tables.costs(analysis)),
             *section("Builds", tables.builds(run, analysis)),
             *section("Machine", Bullets(list(machine(run, analysis)))),
             *section("Method", method(run)),

@@ -1,7 +1,9 @@
 """The report's tables, as rows of plain text."""
 
+from typing import get_args
+
 from torchmatrix.model.case import spelled
-from torchmatrix.model.comparison import Analysis, Comparison, Cost
+from torchmatrix.model.comparison import Analysis, Comparison, Cost, CostKind
 from torchmatrix.model.run import BuildRecord, Run
 from torchmatrix.report.aspects import differences
 from torchmatrix.report.figures import (
@@ -76,7 +78,7 @@ def cold_and_warm(analysis: Analysis) -> Table:
     rows = [
         (
             *(cell.case, cell.build),
-            *map(duration, (timing.first_call, timing.p50, timing.p99)),
+            *map(duration, (timing.first_call, timing.first_token, timing.p50, timing.p99)),
             *map(size, (timing.peak_memory, timing.own_memory, timing.peak_gpu_memory)),
             f"{timing.faults:,.0f}",
             f"{timing.steps_seen:,}" if timing.steps_seen else MISSING,
@@ -86,7 +88,7 @@ def cold_and_warm(analysis: Analysis) -> Table:
         if (timing := cell.timing)
     ]
     figures = (
-        *("First call", "p50", "p99", "Peak memory", "Own memory", "GPU memory"),
+        *("First call", "First token", "p50", "p99", "Peak memory", "Own memory", "GPU memory"),
         *("Page faults/step", "Steps seen", "Extra work every"),
     )
     return Table(("Case", "Build", *figures), rows, figures).filled()
@@ -96,7 +98,7 @@ def costs(analysis: Analysis) -> Table:
     def shown(cost: Cost, value: float) -> str:
         return size(round(value)) if "memory" in cost.what else duration(value)
 
-    order = ("memory", "GPU memory", "first call", "import")
+    order = get_args(CostKind)
     rows = [
         (
             "own memory" if cost.what == "memory" else cost.what,

@@ -96,7 +96,7 @@ class Measurement:
         self._rounds.drop(builds)
 
     def profile(self, seconds: float, turns: int) -> None:
-        """The cases with a decided gap, largest first, and then the other cases on a GPU."""
+        """The cases with a decided gap, largest first, and then those on a GPU or with ranks."""
         started, analysis, times = time.monotonic(), analyse(self.run), Times(self.run)
         cases = {case.name: case for case in self.run.cases}
         builds: dict[str, set[str]] = {}  # by case
@@ -104,7 +104,7 @@ class Measurement:
         for gap in (gap for gap in decided(analysis.comparisons) if gap.case not in wholes):
             builds.setdefault(gap.case, set()).update((gap.build, gap.baseline))
         for cell in analysis.cells:
-            if cell.timing and is_on_gpu(cases[cell.case]):
+            if cell.timing and (is_on_gpu(cases[cell.case]) or cell.timing.ranks > 1):
                 builds.setdefault(cell.case, set()).add(cell.build)
         for number, (case, names) in enumerate(builds.items()):
             allowed = seconds

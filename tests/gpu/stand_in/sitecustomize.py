@@ -166,6 +166,7 @@ vars(torch.cuda).update(
     get_rng_state=lambda: torch.zeros(16, dtype=torch.uint8),
     set_rng_state=lambda _state: None,
 )
+torch._C._cuda_hasPrimaryContext = lambda _card: bool(card.context)
 torch.version.cuda = "12.8"
 torch.Tensor.is_cuda = property(lambda _: bool(card.context))
 torch.autograd.profiler.profile = profile

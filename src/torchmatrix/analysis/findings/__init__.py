@@ -1,6 +1,6 @@
 """What went wrong or surprised."""
 
-from torchmatrix.analysis.findings import faults, machine, steps
+from torchmatrix.analysis.findings import faults, machine, ranks, steps
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.finding import Finding
 from torchmatrix.model.run import Run
@@ -10,6 +10,7 @@ def findings_of(run: Run, analysis: Analysis) -> list[Finding]:
     """Worst first."""
     searches = (
         *(faults.shards, faults.failures, faults.outputs, faults.lost_cases, machine.gpu),
+        *(ranks.communication, steps.tails),
         *(steps.memory, steps.courses, steps.first_calls, steps.page_faults, steps.scripts),
         *(machine.cpu, machine.the_run, steps.oddities, steps.changed_files),
     )

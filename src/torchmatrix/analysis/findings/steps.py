@@ -11,6 +11,7 @@ from torchmatrix.model.run import Run
 
 _FEW_STEPS = 25
 _SLOW_FIRST_CALL = 3  # times the other build's
+_LONG_TAIL = 1.25
 _MANY_FAULTS = 20_000  # a second, which take some percent of the time
 _WHOLE_PROCESS = "runs"  # the unit of a command's work
 
@@ -19,6 +20,15 @@ def memory(_run: Run, analysis: Analysis) -> Iterator[Finding]:
     for cost in filter(is_notable_memory, analysis.costs):
         kind = Kind.MEMORY if cost.low else Kind.MEMORY_SO_FAR
         yield finding(kind, cost.build, cost.case, cost=cost)
+
+
+def tails(_run: Run, analysis: Analysis) -> Iterator[Finding]:
+    """Where the slowest steps tell another story than the mean."""
+    speedups = {(found.build, found.case): found.speedup for found in analysis.comparisons}
+    for cost in analysis.costs:
+        mean = 1 / speedups.get((cost.build, cost.case or ""), 1)
+        if cost.what == "p99" and (cost.low or 0) > _LONG_TAIL * max(mean, 1):
+            yield finding(Kind.LATENCY, cost.build, cost.case, cost=cost)
 
 
 def courses(_run: Run, analysis: Analysis) -> Iterator[Finding]:

@@ -49,12 +49,18 @@ def judge_programs(
 
 def _nan(results: Results) -> str | None:
     is_bad = (lambda value: not math.isfinite(value)) if results.is_loss else math.isnan
-    bad = [(step, value) for step, value in results.curve if is_bad(value)]
-    if not bad:
+    point = next((n for n, (_, value) in enumerate(results.curve) if is_bad(value)), None)
+    if point is None:
         return None
-    what = "NaN" if math.isnan(bad[0][1]) else "infinite"
+    step, value = results.curve[point]
+    what = "NaN" if math.isnan(value) else "infinite"
     when = "from" if is_bad(results.curve[-1][1]) else "at"
-    return f"{'the loss' if results.is_loss else 'the output'} is {what} {when} step {bad[0][0]:,}"
+    subject = "the loss" if results.is_loss else "the output"
+    return f"{subject}{_on_rank(results, point)} is {what} {when} step {step:,}"
+
+
+def _on_rank(results: Results, point: int) -> str:
+    return f" on rank {results.curve_ranks[point]}" if results.curve_ranks else ""
 
 
 def _first_lone_skip(ours: Results, theirs: Results) -> int | None:
@@ -179,6 +185,7 @@ class _Pair:
     def _curve_at(self, point: int) -> str:
         (step, ours), (_, theirs) = (x.results.curve[point] for x in (self._ours, self._theirs))
         what = "the loss" if self._ours.results.is_loss else "the norm of the output"
+        what += _on_rank(self._ours.results, point)
         build, baseline = self._names
         return f"{what} at step {step:,} is {ours:.5g} in {build} and {theirs:.5g} in {baseline}"
 

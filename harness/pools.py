@@ -1,0 +1,58 @@
+"""Steps in a pool of threads. They end in any order, and builds are compared request by request."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Callable
+
+_WAIT = 1.0  # seconds, for a task that may itself be waiting for a later one
+
+lock = threading.RLock()  # held by the thread that ends a step
+_unfinished: dict[int, threading.Event] = {}  # by task, in the order in which they were submitted
+_own = threading.local()
+
+
+def task_number() -> int | None:
+    """Of the task that this thread is running."""
+    return getattr(_own, "number", None)
+
+
+def first_unfinished() -> int | None:
+    return min(_unfinished.copy(), default=None)
+
+
+def number_tasks(*, in_order: bool) -> None:
+    """With `in_order`, each starts once the one before it has ended. That is not for timing."""
+    usual, numbers = ThreadPoolExecutor.submit, itertools.count(1)
+
+    def submit(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if str(getattr(function, "__module__", "")).startswith(f"{__package__}.arrays"):
+            return usual(pool, function, *args, **kwargs)
+        number = next(numbers)
+        ended = _unfinished[number] = threading.Event()
+
+        def run() -> Any:
+            earlier = _unfinished.get(number - 1) if in_order else None
+            # The lock is held for as long as the process is frozen, which is no waiting.
+            while earlier and not earlier.wait(_WAIT) and _was_held_up():
+                pass
+            _own.number = number
+            try:
+                return function(*args, **kwargs)
+            finally:
+                del _own.number, _unfinished[number]
+                ended.set()
+
+        return usual(pool, run)
+
+    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign]
+
+
+def _was_held_up() -> bool:
+    if lock.acquire(blocking=False):
+        lock.release()
+        return False
+    with lock:
+        return True

@@ -1,0 +1,78 @@
+"""Keeps a launch's ranks apart from those of other builds, and patient while they are frozen."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import socket
+import sys
+import tempfile
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+_PORTS = "TORCHMATRIX_PORTS"  # a folder of links, each from a port that was asked for to its own
+_LOOPBACK = "127.0.0.1"
+_PATIENCE = timedelta(days=1)  # the case's time limit finds a rank that hangs
+
+
+def prepare(*, is_new_launch: bool) -> None:
+    distributed: Any = sys.modules.get("torch.distributed")
+    if not (distributed and distributed.is_available()):
+        return
+    if is_new_launch:
+        os.environ[_PORTS] = str(Path(tempfile.gettempdir(), f"tmp{os.urandom(4).hex()}"))
+    if sys.platform == "linux":  # a container without a network cannot look its own name up
+        for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(name, "lo")
+    os.environ.setdefault("TORCH_NCCL_ENABLE_MONITORING", "0")  # it takes a freeze for a hang
+    _give_own_ports(distributed.TCPStore)
+    for name in ("init_process_group", "new_group"):
+        patient = _patient(getattr(distributed, name))
+        for module in (distributed, distributed.distributed_c10d):
+            setattr(module, name, patient)
+
+
+def _give_own_ports(kind: Any) -> None:
+    usual = kind.__init__
+
+    def initialise(store: Any, host_name: str, port: int, *args: Any, **kwargs: Any) -> None:
+        if not _is_here(host_name) or kwargs.get("master_listen_fd") is not None:
+            usual(store, host_name, port, *args, **kwargs)
+            return
+        usual(store, _LOOPBACK, port and _own_port(port), *args, **kwargs)
+        _link(store.port, store.port)  # which it may tell the others
+
+    kind.__init__ = initialise
+
+
+def _is_here(host: str) -> bool:
+    names = ("localhost", "::1", "0.0.0.0", socket.gethostname())
+    return host in names or host.startswith("127.") or host == socket.getfqdn()
+
+
+def _own_port(asked: int) -> int:
+    """The same in all processes of this launch, whichever asks first."""
+    with socket.socket() as probe:
+        probe.bind((_LOOPBACK, 0))
+        return _link(asked, probe.getsockname()[1])
+
+
+def _link(asked: int, given: int) -> int:
+    link = Path(os.environ[_PORTS], str(asked))
+    link.parent.mkdir(exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(str(given))
+    return int(os.readlink(link))
+
+
+def _patient(function: Any) -> Any:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(function).bind(*args, **kwargs)
+        given.arguments["timeout"] = _PATIENCE
+        return function(*given.args, **given.kwargs)
+
+    return call

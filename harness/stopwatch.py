@@ -1,0 +1,22 @@
+"""A clock that stands still between turns, for a request that is under way when one ends."""
+
+from __future__ import annotations
+
+from time import perf_counter_ns
+
+_state: tuple[int, int | None] = 0, None  # the time that it has stood, and since when it does
+
+
+def now() -> int:
+    stood, since = _state
+    return (since or perf_counter_ns()) - stood
+
+
+def stop() -> None:
+    global _state
+    _state = _state[0], _state[1] or perf_counter_ns()
+
+
+def go_on() -> None:
+    global _state
+    _state = perf_counter_ns() - now(), None
