@@ -9,6 +9,19 @@ import nox
 nox.needs_version = ">=2024.4.15"
 nox.options.reuse_venv = "yes"
 
+_BENCH, _UPGRADE = "tests/commands/bench/test_{}.py", "tests/commands/upgrade/test_{}.py"
+SLOW_PARTS = {
+    "builds": ["tests/builder", "tests/sources"],
+    "scripts": [_BENCH.format(name) for name in ("scripts", "whole_program", "projects")],
+    "verdicts": [_BENCH.format(name) for name in ("bench", "speed_cases", "no_false_alarms")],
+    "models": [_BENCH.format("output_cases"), _BENCH.format("own_models"), "tests/gpu"],
+    "processes": [_BENCH.format("ranks"), _BENCH.format("serving")],
+    "upgrades": [_UPGRADE.format("real_upgrades"), _UPGRADE.format("upgrade")],
+    "environments": [_UPGRADE.format("real_environments"), _UPGRADE.format("changes")],
+    "causes": ["tests/commands/explain", "tests/commands/bisect", "tests/commands/tune"],
+    "rest": [],
+}
+
 
 def install(session: nox.Session, extras: str = "") -> None:
     """Installs only when pyproject.toml has changed, so a warm run is quick and works offline."""
@@ -65,10 +78,13 @@ def unit(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
-def slow(session: nox.Session) -> None:
-    """Run the checks that need large images or long measurements."""
+@nox.parametrize("part", list(SLOW_PARTS), ids=list(SLOW_PARTS))
+def slow(session: nox.Session, part: str) -> None:
+    """Run the checks that need large images or long measurements. Each part can run alone."""
     install(session, "[test,ray]")
-    session.run("pytest", "-m", "slow", *session.posargs)
+    others = [path for name, paths in SLOW_PARTS.items() if name != part for path in paths]
+    chosen = SLOW_PARTS[part] or [f"--ignore={path}" for path in others]
+    session.run("pytest", "-m", "slow", *chosen, *session.posargs)
 
 
 @nox.session(default=False)

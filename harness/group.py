@@ -214,9 +214,10 @@ class Group:
         return line
 
     def _raise_any_death(self) -> None:
-        for member in self._members:
-            if (status := member.status()) is not None:
-                raise self._of(member, death(status))
+        """A launcher ends the others with SIGTERM once one has died."""
+        dead = {each: code for each in self._members if (code := each.status()) is not None}
+        if first := min(dead, key=lambda each: dead[each] == -signal.SIGTERM, default=None):
+            raise self._of(first, death(dead[first]))
 
     def _of(self, member: Member, failure: Failure) -> Failure:
         is_alone = len(self._members) == 1

@@ -14,7 +14,11 @@ concurrency:
 jobs:
   slow:
     runs-on: ubuntu-24.04
-    timeout-minutes: 360
+    timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [builds, scripts, verdicts, models, processes, upgrades, environments, causes, rest]
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -26,6 +30,7 @@ jobs:
         run: |
           sudo apt-get update -q
           sudo apt-get install -q -y --no-install-recommends debian-archive-keyring docker-registry
-      - run: pipx run nox -s slow
+      - run: pipx run nox -s "slow($PART)"
         env:
+          PART: ${{ matrix.part }}
           TORCHMATRIX_TESTS_NEED_DOCKER: "1"

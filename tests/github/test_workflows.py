@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -202,3 +203,11 @@ def test_the_workflows_jobs_run_in_order_and_the_action_runs_from_another_folder
         assert list(statuses.values()) == [0] * 4
         assert Result(steps["bench"]["outputs"]["folder"]).compared("candidate")
         assert len(hub.comments) == 2
+
+
+def test_the_weekly_workflow_runs_every_part_of_the_slow_tests():
+    workflow = yaml.safe_load((ROOT / ".github/workflows/slow.yml").read_text())
+    listing = [sys.executable, "-m", "nox", "--list", "--json"]
+    sessions = json.loads(subprocess.check_output(listing, cwd=ROOT))
+    parts = [each["call_spec"]["part"] for each in sessions if each["name"] == "slow"]
+    assert workflow["jobs"]["slow"]["strategy"]["matrix"]["part"] == parts

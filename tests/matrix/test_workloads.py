@@ -4,6 +4,7 @@ from support.cli import write
 from torchmatrix.matrix.cases import expand
 from torchmatrix.matrix.catalog import SUITES, WORKLOADS
 from torchmatrix.matrix.load import with_workloads
+from torchmatrix.matrix.selection import chosen_builds
 from torchmatrix.model.errors import InputError
 from torchmatrix.system.paths import asset
 
@@ -92,3 +93,45 @@ def test_two_files_with_one_name_are_refused(matrix_of):
     write("other/model.py", "def setup(device): ...")
     with pytest.raises(InputError, match='both called "model"'):
         case_names(matrix_of("workloads: [model.py, other/model.py]"))
+
+
+@pytest.mark.parametrize(
+    ("command", "launcher", "script"),
+    [
+        (
+            "torchrun --nnodes 1 t.py --nnodes 2",
+            "-m torch.distributed.run --nnodes 1",
+            "./t.py --nnodes 2",
+        ),
+        ("python -m torch.distributed.run -m t", "-m torch.distributed.run", "-m t"),
+        ("accelerate launch --cpu t.py", "-m accelerate.commands.launch --cpu", "./t.py"),
+    ],
+)
+def test_a_launcher_is_told_from_its_script(matrix_of, command, launcher, script):
+    write("t.py", "")
+    [workload] = matrix_of(f"workloads: [{{loop: {command}}}]").workloads
+    assert workload.arguments == {"launcher": launcher, "command": script}
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("torchrun --nnodes 2 t.py", "several machines"),
+        ("torchrun --nnodes=1:4 t.py", "several machines"),
+        ("accelerate launch --num_machines 2 t.py", "several machines"),
+        ("torchrun --nproc-per-node 2", "names no script"),
+    ],
+)
+def test_a_launch_that_cannot_be_timed_is_refused(matrix_of, command, message):
+    write("t.py", "")
+    with pytest.raises(InputError, match=message):
+        matrix_of(f"workloads: [{{loop: {command}}}]")
+
+
+def test_a_source_build_is_distributed_only_for_a_workload_that_needs_it(matrix_of):
+    write("plain.py", "import torch")
+    write("spawns.py", "import torch.distributed")
+    for script, expected in (("plain.py", None), ("spawns.py", "1"), ("torchrun plain.py", "1")):
+        matrix = matrix_of(f"matrix: {{source: source}}\nworkloads: [{{loop: {script}}}]")
+        [build] = chosen_builds(matrix, [])
+        assert build.build_env.get("USE_DISTRIBUTED") == expected

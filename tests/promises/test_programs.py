@@ -170,7 +170,7 @@ def test_those_lines_have_every_command_and_flag_of_the_release(release):
 def test_every_nox_session_of_the_release_is_there(release):
     def sessions(folder):
         listing = subprocess.check_output([sys.executable, "-m", "nox", "--list"], cwd=folder)
-        return set(re.findall(r"^[-*] (\S+)", listing.decode(), re.M))
+        return set(re.findall(r"^[-*] ([\w-]+)", listing.decode(), re.M))
 
     assert len(sessions(release.folder)) >= 7
     assert sessions(release.folder) <= sessions(ROOT)

@@ -36,6 +36,7 @@ class TuneRequest(VersionsRequest):
     budget: Annotated[float, budget_flag("600")] = _DEFAULT_BUDGET
     out: Annotated[Path | None, out_flag("results/tune-DATE-TIME")] = None
     lossy: Annotated[bool, Flag("also try bfloat16, int8 and TF32, which change results")] = False
+    replicas: Annotated[bool, Flag("also try several copies at once, for a server")] = False
     skip: Annotated[
         tuple[str, ...],
         Flag(f"leave out one of {', '.join(GROUPS)}", "SETTING", values.one_of("setting", GROUPS)),
@@ -55,7 +56,8 @@ def tune(request: TuneRequest) -> int:
         cases = _on_one_device(runner.cases_for(matrix, [shipped]), shipped)
         deadline = time.monotonic() + request.budget
         search = Search(builder, runner, cases, folder, deadline, best=shipped)
-        for wave in waves(shipped.fingerprint, shipped.probed.machine, cases, lossy=request.lossy):
+        found, machine = shipped.fingerprint, shipped.probed.machine
+        for wave in waves(found, machine, cases, lossy=request.lossy, replicas=request.replicas):
             search.improve([candidate for candidate in wave if candidate.group not in request.skip])
         blocks = page.search(list(search.trials.values()), search.chosen)
         left, needed = deadline - time.monotonic(), search.confirmation_seconds()

@@ -43,12 +43,18 @@ class Trial:
 
 
 def waves(
-    found: Fingerprint, machine: Machine, cases: Sequence[Case], *, lossy: bool
+    found: Fingerprint,
+    machine: Machine,
+    cases: Sequence[Case],
+    *,
+    lossy: bool,
+    replicas: bool = False,
 ) -> list[list[Candidate]]:
     """The likeliest large gains are first, since the budget may not reach the rest."""
     fixed = {key for case in cases for key in case.options}
     on_gpu = any(is_on_gpu(case) for case in cases)
-    options = [c for c in _options(found, machine, on_gpu, lossy) if c.group not in fixed]
+    options = [*_options(found, machine, on_gpu, lossy), *(_copies(machine) if replicas else ())]
+    options = [each for each in options if fixed.isdisjoint(each.variation.options)]
     steady = Candidate("the steady allocator", "allocator", Variation(allocator="steady"))
     preloaded = [Candidate(name, "allocator", Variation(allocator=name)) for name in ALLOCATORS]
     return [
@@ -59,10 +65,23 @@ def waves(
     ]
 
 
+def _cores(machine: Machine) -> int:
+    return min(machine.cores, math.ceil(machine.quota or machine.cores))
+
+
+def _copies(machine: Machine) -> Iterator[Candidate]:
+    """They share the cores out. Each needs memory of its own, so there are at most eight."""
+    cores = _cores(machine)
+    for copies in (count for count in (2, 4, 8) if count <= cores):
+        options = {"replicas": copies, "threads": cores // copies}
+        name = f"replicas={copies}, threads={cores // copies}"
+        yield Candidate(name, "threads", Variation(options=options))
+
+
 def _options(
     found: Fingerprint, machine: Machine, on_gpu: bool, lossy: bool
 ) -> Iterator[Candidate]:
-    cores = min(machine.cores, math.ceil(machine.quota or machine.cores))
+    cores = _cores(machine)
     for threads in sorted({1, cores // 4, cores // 2, cores} - {0, found.threads or 0}):
         yield Candidate(f"threads={threads}", "threads", Variation(options={"threads": threads}))
     for name, option in OPTIONS.items():
