@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Callable, NoReturn
 
@@ -96,7 +97,8 @@ def _answers(link: Link, slot: int, rank: Rank | None) -> Steps[NoReturn]:
             if stream and not stream.closed:
                 stream.flush()
         try:
-            with cores.parked():
+            # A thread that a pool starts meanwhile would keep the cores of a parked one.
+            with nullcontext() if case and case.has_threads else cores.parked():
                 link.pipe.send(protocol.encode_reply(reply))
                 request = link.receive()
         except (EOFError, BrokenPipeError):

@@ -29,9 +29,10 @@ from .protocol import Failure, encode_reply
 # What the process that starts them does: it is one of them, or it only waits as torchrun does, or
 # it is the user's script and goes on when they have ended.
 Role = Literal["member", "waits", "goes on"]
+_WITH_STEPS = (protocol.Turn, protocol.CheckStep, protocol.RecordStep)
 _POLL = 0.1  # seconds
 _TO_DIE = 0.3  # a rank's neighbours notice its end before its parent does
-_TO_REPORT = 2.0  # before the supervisor's own limit
+_TO_REPORT = 2.0  # before the supervisor's own limit, and at most a tenth of that
 _SHOW_STACK = signal.SIGRTMIN + 1 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
 _IN_A_COLLECTIVE = re.compile(r"torch/(autograd|distributed|nn/parallel|cuda)/")
 
@@ -73,6 +74,7 @@ class Group:
         self._is_followed = any(map(_is_follow, self._history))
         self._results: dict[int, bytes] = {}  # of members that have been let go
         self._ending: Failure | None = None  # theirs
+        self._failure: Failure | None = None
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
     @property
@@ -107,6 +109,8 @@ class Group:
 
     def _answer(self, *, is_sent: bool) -> bytes:
         request, _ = protocol.decode_request(self._line)
+        if self._failure:  # the others are in the middle of a step, and cannot answer
+            return encode_reply(self._failure)
         try:
             if isinstance(request, protocol.ReadResults):
                 return self._together(self._read_results(request))
@@ -116,6 +120,8 @@ class Group:
             if not replies:
                 raise self._last_ending()
         except Failure as failure:
+            if failure.ended_after is None and isinstance(request, _WITH_STEPS):
+                self._failure = failure
             return encode_reply(failure)
         if isinstance(request, protocol.ReadPieces):  # each has sent those that it has
             each: list[Any] = [protocol.decode_reply(line, request) for line in replies.values()]
@@ -170,9 +176,10 @@ class Group:
             with suppress(BrokenPipeError):
                 member.pipe.send(line or b"")
         replies: dict[Member, bytes | None] = {}
+        limit = protocol.decode_request(self._line)[1]
         while waiting := [each for each in wanted() if each not in replies]:
-            if monotonic() > self._deadline - _TO_REPORT:
-                raise self._hanging(waiting)
+            if monotonic() > self._deadline - min(_TO_REPORT, limit / 10):
+                raise self._hanging(waiting, limit)
             watched = {each.pipe.reading: each for each in (*waiting, starter)}
             ready = select.select(list(watched), [], [], _POLL)[0]
             if not ready:
@@ -183,7 +190,7 @@ class Group:
             if self._is_scouting() and any(replies.values()):
                 break  # each gives up waiting for an optimizer by its own clock
         if starter in replies and not self._members and not self._ending:
-            self._members, self._role = [starter], "member"
+            self._members, self._role = [starter], "member"  # it has the steps itself
         return {member.number: reply for member, reply in replies.items() if reply}
 
     def _is_scouting(self) -> bool:
@@ -224,7 +231,7 @@ class Group:
         prefix = "" if is_alone else f"{self._noun} {member.number}: "
         return replace(failure, reason=prefix + failure.reason)
 
-    def _hanging(self, waiting: Sequence[Member]) -> Failure:
+    def _hanging(self, waiting: Sequence[Member], limit: float) -> Failure:
         """The others wait for the one that hangs, so it is known by where it is."""
         for member in waiting:
             with suppress(ProcessLookupError):
@@ -232,7 +239,6 @@ class Group:
         sleep(_TO_DIE)
         stacks = {member.number: _main_stack(member.pipe) for member in waiting}
         stuck = [n for n, text in stacks.items() if not _IN_A_COLLECTIVE.search(_innermost(text))]
-        limit = protocol.decode_request(self._line)[1]
         cause = f"the {self._noun}s wait for each other"
         if stuck:
             cause = f"{self._noun} {stuck[0]} hangs{_place(stacks[stuck[0]])}"

@@ -69,7 +69,8 @@ class Launches:
         @functools.wraps(usual)
         def start(process: Any, args: Any, *more: Any, **keys: Any) -> None:
             rank, own = ((keys.get("env") or os.environ).get("LOCAL_RANK"), os.getenv("LOCAL_RANK"))
-            if not (_is_python(args) and (self._is_launcher or rank != own) and self._may_join()):
+            is_rank = self._is_launcher or rank not in (None, own)
+            if not (is_rank and _is_python(args) and self._may_join()):
                 return usual(process, args, *more, **keys)
 
             def run(words: list[str], fds: tuple[int, int]) -> int:

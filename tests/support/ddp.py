@@ -31,7 +31,7 @@ def run(rank):
     optimizer, x = torch.optim.SGD(model.parameters(), 0.01), torch.randn(32, 64) + rank
     for step in range(STEPS):
         output = model(x * (3 if fault == "late" and step >= 30 else 1))
-        loss = (Doubled.apply(output) if fault == "gradient" else output).square().mean()
+        loss = (Doubled.apply(output) if fault == "doubled" else output).square().mean()
         time.sleep(0.05 if fault == "slow" else 0.005)
         if step == 2 and fault == "killed":
             os.kill(os.getpid(), signal.SIGKILL)

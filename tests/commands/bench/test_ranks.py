@@ -25,9 +25,9 @@ def to_the_full_run(status=0):
 
 @pytest.mark.slow_in_docker
 def test_builds_share_a_fixed_port_and_a_wrong_gradient_is_found_on_its_rank(real):
-    matrix(real, TORCHRUN, "gradient")
+    matrix(real, TORCHRUN, "doubled")
     result = bench()
-    found = result.cell("gradient")["agreement"]
+    found = result.cell("doubled")["agreement"]
     assert found["kind"] == "differs"
     assert found["reason"].startswith("the gradient of") and "on rank 1" in found["reason"]
     assert result.cell("a")["timing"]["ranks"] == 2

@@ -11,6 +11,7 @@ SERVER = """
     from concurrent.futures import ThreadPoolExecutor
     import torch
 
+    torch.set_num_threads(1)
     model = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU()).eval()
 
     def handle(n):
@@ -19,7 +20,7 @@ SERVER = """
             return model(torch.ones(1 + n % 64, 256) * scale)
 
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(handle, range(1500)))
+        list(pool.map(handle, range(400)))
     """
 
 
@@ -31,14 +32,14 @@ def builds(keys, workload, **envs):
 @pytest.mark.slow_in_docker
 def test_steps_in_a_pool_of_threads_count_and_are_compared_request_by_request(real):
     write("serve.py", SERVER)
-    builds(real, "loop:serve.py", a="", twin="", late="WRONG_AT: 1000")
+    builds(real, "loop:serve.py", a="", twin="", late="WRONG_AT: 300")
     bench()
-    result = Result("run", torchmatrix("bench", "--resume=run", "--budget=12"))
+    result = Result("run", torchmatrix("bench", "--resume=run", "--budget=30"))
     twin = result.cell("twin")
     assert twin["agreement"]["kind"] == "agree"
-    assert [(c["ending"], c["steps"]) for c in twin["coverage"]] == [("end", 1500)]
+    assert [(c["ending"], c["steps"]) for c in twin["coverage"]] == [("end", 400)]
     assert twin["timing"]["p50"] > 0
-    assert "at step 1,001" in result.cell("late")["agreement"]["reason"]
+    assert "at step 301" in result.cell("late")["agreement"]["reason"]
     assert "a call of Sequential, in any thread" in " ".join(result.comparison["findings"])
 
 

@@ -106,6 +106,16 @@ def test_slow_rounds_end_within_the_budget(tune, monkeypatch, budget, expected):
     assert now[0] <= budget
 
 
+def test_replicas_that_share_the_cores_are_tried_when_asked_for():
+    machine, cases = (
+        SimpleNamespace(cores=4, quota=None),
+        [Case(Workload("w"), {}, {"device": "cpu"})],
+    )
+    first, *_ = waves(Fingerprint("2.8.0", "3.12.1"), machine, cases, lossy=False, replicas=True)
+    tried = [c.variation.options for c in first if "replicas" in c.variation.options]
+    assert tried == [{"replicas": 2, "threads": 2}, {"replicas": 4, "threads": 1}]
+
+
 def test_candidates_fit_the_build_the_machine_and_the_cases():
     def names(cases, quota=None, **found):
         machine = SimpleNamespace(cores=8, quota=quota)
