@@ -4,6 +4,7 @@ import subprocess
 
 from support.cli import COMMAND, Result, torchmatrix, write
 from torchmatrix.engines.docker.client import LABEL
+from torchmatrix.engines.docker.stored import stored
 from torchmatrix.system import locks
 from torchmatrix.system.paths import cache
 
@@ -31,6 +32,12 @@ def test_clean_shows_then_frees_what_is_ours_and_nothing_else(client, own_cache,
     try:
         assert ours in torchmatrix("clean")
         assert ours in tags()
+        with monkeypatch.context() as newer:
+            newer.setattr(client, "df", dict)  # from API 1.53 on it may list nothing
+            assert {each.name for each in stored(client, namespace)} == {
+                ours,
+                f"{namespace}-ccache",
+            }
         torchmatrix("clean", "--yes")
         assert ours not in tags()
         assert not cache("prefixes/abc").exists()

@@ -3,6 +3,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+import iniconfig  # noqa: F401 (no toolchain has it, so it must come from pyproject.toml)
 from setuptools import Distribution, setup
 
 
