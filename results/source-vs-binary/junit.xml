@@ -1,11 +1,11 @@
 <?xml version="1.0" encoding="utf-8"?>
-<testsuites tests="2" failures="0" errors="0" skipped="0" time="82.792">
-  <testsuite tests="2" failures="0" errors="0" skipped="0" time="82.792" name="torchmatrix">
+<testsuites tests="2" failures="0" errors="0" skipped="0" time="193.934">
+  <testsuite tests="2" failures="0" errors="0" skipped="0" time="193.934" name="torchmatrix">
     <testcase classname="source" name="alexnet[batch=8,device=cpu]">
-      <system-out>-37.9% time against conda (-46.2% to -28.3%); the threshold is +10%</system-out>
+      <system-out>-41.1% time against conda (-44.2% to -38.0%); the threshold is +10%</system-out>
     </testcase>
     <testcase classname="source" name="crnn[batch=1,device=cpu,grad=off]">
-      <system-out>-49.2% time against conda (-62.2% to -31.6%); the threshold is +10%</system-out>
+      <system-out>-70.6% time against conda (-73.4% to -67.7%); the threshold is +10%</system-out>
     </testcase>
   </testsuite>
 </testsuites>
