@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from support.cli import bench, torchmatrix, write
+from support.cli import ROOT, bench, torchmatrix, write
 from torchmatrix.matrix.load import load_matrix
 from torchmatrix.measure.bundle import write_bundle
 from torchmatrix.project import files
+from torchmatrix.project.placing import find_project
 
 PROJECT = {
     "pyproject.toml": '[project]\nname = "my-app"\nversion = "0.3"',
@@ -61,6 +62,12 @@ def test_a_project_is_importable_with_its_layout_version_and_config(pair):
     assert result.cell("b", "timing")["timing"]["work"]["samples"] == 7
     write("src/app/config.py", "WIDTH = 8")
     assert "has changed" in torchmatrix("bench", "--resume", "run", status=2)
+
+
+@pytest.mark.parametrize(("folder", "project"), [("classifier", "classifier"), (".", None)])
+def test_an_example_in_our_own_checkout_has_its_own_project_or_none(folder, project):
+    here = ROOT / "examples" / folder
+    assert find_project(here, here) == (project and here)
 
 
 def test_the_whole_folder_goes_along_but_not_environments_and_results(work):

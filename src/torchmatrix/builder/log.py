@@ -34,10 +34,10 @@ class BuildLog:
         self._count = ""
 
     def say(self, message: str) -> None:
-        self.write(f"{message}\n")
+        self.write(f"{message}\n", is_shown=False)
         console.say(message)
 
-    def write(self, text: str) -> None:
+    def write(self, text: str, *, is_shown: bool = True) -> None:
         # Whole lines only, or a credential could be split across two writes.
         *lines, self._partial = (self._partial + text).split("\n")
         if not lines:
@@ -47,7 +47,7 @@ class BuildLog:
         with self.path.open("w" if self._is_new else "a", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in lines)
         self._is_new = False
-        for line in lines:
+        for line in lines if is_shown else ():
             if line.strip() and not _BUILDER_NOISE.match(line):
                 self._follow(line[:300])
 

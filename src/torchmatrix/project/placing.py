@@ -26,12 +26,15 @@ _LESSER_MARKS = (
 def find_project(folder: Path, named_from: Path) -> Path | None:
     """The nearest pyproject.toml. Lesser marks count up to the repository, or where we were run."""
     upwards = [folder, *folder.parents]
-    for each in upwards:
-        if (manifest := each / "pyproject.toml").is_file():
-            # A file that is tried out in our own checkout needs nothing of it.
-            return None if b'name = "torchmatrix"' in manifest.read_bytes() else each
     tops = [each for each in upwards if each == named_from or (each / ".git").exists()]
-    for each in upwards[: upwards.index(tops[-1]) + 1] if tops else [folder]:
+    nearby = upwards[: upwards.index(tops[-1]) + 1] if tops else [folder]
+    for number, each in enumerate(upwards):
+        if (manifest := each / "pyproject.toml").is_file():
+            if b'name = "torchmatrix"' not in manifest.read_bytes():
+                return each
+            nearby = nearby[:number]  # what is tried out in our own checkout needs nothing of it
+            break
+    for each in nearby:
         if any((each / name).is_file() for name in _LESSER_MARKS):
             return each
     return None

@@ -44,8 +44,9 @@ def changed_lock(before, after):
     write("requirements.txt", after)
 
 
-def test_the_readmes_checkpoint_no_longer_loads(upgrade):
-    shutil.copytree(ROOT / "examples/classifier", ".", dirs_exist_ok=True)
+def test_the_readmes_checkpoint_no_longer_loads(upgrade, monkeypatch):
+    shutil.copy(ROOT / "pyproject.toml", ".")  # as in a clone
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples/classifier", "examples/classifier"))
     printed = upgrade("loop:train.py", "--to=2.13.0", status=4, budget=150)
     assert "Not safe: torch 2.5.1 → 2.13.0. The cause: UnpicklingError" in line(printed)
     assert 'torch.load("best.pt")' in printed
