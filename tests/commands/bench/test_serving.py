@@ -65,8 +65,9 @@ def test_a_build_that_is_slow_on_one_request_in_fifty_trips_the_p99_gate_alone(q
     with open("matrix.yaml", "a") as file:  # noqa: PTH123
         file.write("\ngate: {threshold: 50%, p99: 20%}")
     bench(budget=120)
-    assert "at p99 against a" in " ".join(torchmatrix("gate", "run", status=4).split())
-    torchmatrix("gate", "run", "--p99=2000%")
+    printed = " ".join(torchmatrix("gate", "run", status=4).split())
+    assert "at p99 against a" in printed
+    assert " time against" not in printed
 
 
 GENERATE = """
