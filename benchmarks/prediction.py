@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import statistics
 import subprocess
 from collections.abc import Sequence
@@ -29,6 +30,13 @@ PAIRS = {
     "loader": ("A DataLoader with 0 → 2 workers", NEWEST, NEWEST),
     "torchscript": ("Eager → TorchScript", NEWEST, NEWEST),
     "identical": ("A conv net against itself", NEWEST, NEWEST),
+    "ranks": ("Two gloo ranks → extra work on rank 1", NEWEST, NEWEST),
+    "pool": ("A pool of one thread → two", NEWEST, NEWEST),
+}
+# These pairs are scripts in timed/, which Python runs with these arguments.
+SCRIPTS = {
+    "ranks": "-m torch.distributed.run --standalone --nproc-per-node 2 ranks.py",
+    "pool": "pool.py",
 }
 WORKLOAD = ROOT / "benchmarks/pairs.py"
 BUDGETS = (45, 30, 75)  # for a run, and for resuming it until it has an interval
@@ -38,7 +46,11 @@ LEAST_RUNS, TRUTH_WITHIN = 6, 1.1
 def predict(folder: Path, pair: str, most_runs: int) -> Entry:
     sides = dict(zip("ab", PAIRS[pair][1:], strict=True))
     builds = {s: {"source": "conda", **keys, "env": {"SIDE": s}} for s, keys in sides.items()}
-    workload = {"file": str(WORKLOAD), "params": {"pair": pair}}
+    workload: Entry = {"file": str(WORKLOAD), "params": {"pair": pair}}
+    plain = [str(WORKLOAD), pair]
+    if pair in SCRIPTS:
+        shutil.copy(ROOT / f"benchmarks/timed/{pair}.py", folder)
+        workload, plain = {"loop": SCRIPTS[pair]}, SCRIPTS[pair].split()
     matrix = write_matrix(folder, builds=builds, workloads=[workload])
     pythons = {ready.build.name: ready.install.python for ready in built(matrix, "local")[1]}
     flags = ["--out", str(folder / "run")]
@@ -50,19 +62,21 @@ def predict(folder: Path, pair: str, most_runs: int) -> Entry:
         if found.low:
             break
     ours = {key: getattr(found, key) for key in ("speedup", "low", "high", "verdict")}
-    return {"ours": ours, "truth": _truth(pythons, pair, most_runs), "host": run.host.kind}
+    truth = _truth({side: [pythons[side], *plain] for side in "ab"}, folder, most_runs)
+    return {"ours": ours, "truth": truth, "host": run.host.kind}
 
 
-def _truth(pythons: dict[str, str], pair: str, most_runs: int) -> Entry:
+def _truth(commands: dict[str, list[str]], folder: Path, most_runs: int) -> Entry:
     """The ratio of total times, with a 95% interval by the delta method."""
     times: dict[str, list[float]] = {"a": [], "b": []}
     with locks.timing():
         for runs in range(2, most_runs + 1, 2):
             for side in "abba":
                 env = {"PATH": os.defpath, "SIDE": side}
-                command = [pythons[side], WORKLOAD, pair]
-                done = subprocess.run(command, env=env, capture_output=True, check=True)
-                times[side].append(float(done.stdout))
+                printed = subprocess.check_output(
+                    commands[side], env=env, cwd=folder, stderr=subprocess.DEVNULL
+                )
+                times[side].append(float(printed.split()[0]))
             mean_a, mean_b = map(statistics.fmean, times.values())
             gaps = [a / mean_a - b / mean_b for a, b in zip(*times.values(), strict=True)]
             spread = math.exp(stdtrit(runs - 1, 0.975) * statistics.stdev(gaps) / math.sqrt(runs))

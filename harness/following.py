@@ -49,7 +49,7 @@ class Follower:
         self._curve = array.array("q"), array.array("d")  # steps and values
         self._generated: list[tuple[int, str]] = []
         self._printed = Printed(lambda: self.steps + 1)
-        self._has_scaler = False
+        self._has_scaler = self._has_loader = False
         self._nudged = Held()
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
         boundaries.watch_backward(self._on_backward)
@@ -58,6 +58,8 @@ class Follower:
             fast_clock.start()
         if request.is_reseeded:
             seeding.reseed()
+        if data := sys.modules.get("torch.utils.data"):
+            self._watch_loaders(data.DataLoader)
         if request.shortening:
             shorten_loaders(request.shortening, lambda: self._backward_passes)
             dropout.turn_functions_off()
@@ -88,7 +90,7 @@ class Follower:
 
     def results(self, files: dict[str, str], keeps_nothing: bool) -> Results:
         self._collect()
-        has_loader = _flush_files_and_find_loader()
+        _flush_files()
         code = users_code() if files else ""
         left_out = {
             f"what it prints beyond {MOST_BYTES >> 20} MB": self._printed.is_cut(),
@@ -110,7 +112,7 @@ class Follower:
                 read_saved(name, path, code) for name, path in listed if os.access(path, os.R_OK)
             ),
             left_out=tuple(text for text, is_left_out in left_out.items() if is_left_out),
-            has_loader=has_loader,
+            has_loader=self._has_loader,
             progress=progress(),
         )
 
@@ -122,6 +124,15 @@ class Follower:
             else:
                 self._generated.append((step, _as_text(value)))
         self._pending.clear()
+
+    def _watch_loaders(self, kind: Any) -> None:
+        usual = kind.__iter__
+
+        def start_pass(loader: Any) -> Any:
+            self._has_loader = True
+            return usual(loader)
+
+        kind.__iter__ = start_pass
 
     def _on_backward(self, loss: Any, scaler: Any) -> None:
         self._has_scaler = scaler is not None
@@ -202,13 +213,9 @@ def _as_text(value: Any) -> str:
     return sys.intern(f"…{text} (sha1 {hashlib.sha1(data).hexdigest()[:12]})" if is_long else text)
 
 
-def _flush_files_and_find_loader() -> bool:
-    """Python would flush them on its way out."""
-    loader = getattr(sys.modules.get("torch.utils.data"), "DataLoader", ())
-    has_loader = False
+def _flush_files() -> None:
+    """As Python would on its way out."""
     for value in gc.get_objects():
-        has_loader |= issubclass(type(value), loader)
         if issubclass(type(value), (io.TextIOWrapper, io.BufferedWriter)):
             with suppress(OSError, ValueError, RuntimeError):
                 value.flush()
-    return has_loader

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 FAULT, STEPS = os.environ.get("FAULT"), 40
+BALLAST = torch.zeros(10_000_000 if FAULT == "chatty" else 0)
 
 
 class Doubled(torch.autograd.Function):
@@ -39,6 +40,8 @@ def run(rank):
             time.sleep(1000)
         if step == 2 and fault == "raises":
             raise ValueError("planted")
+        if FAULT == "chatty":  # on both ranks
+            dist.all_reduce(BALLAST)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -5,7 +5,15 @@ from collections.abc import Iterator
 from torchmatrix.method.parameters import LEAST_ROUNDS
 from torchmatrix.model.comparison import Analysis, Choice, Compiled, Entry, Sweep
 from torchmatrix.model.run import Run
-from torchmatrix.report.figures import MISSING, duration, factor, interval, listing, plural
+from torchmatrix.report.figures import (
+    MISSING,
+    duration,
+    factor,
+    interval,
+    listing,
+    plural,
+    throughput,
+)
 from torchmatrix.report.outputs import in_brief
 from torchmatrix.report.page import Table
 
@@ -58,16 +66,17 @@ def _percent(share: float) -> str:
 
 def table(analysis: Analysis) -> Table:
     rows = []
+    rates = {(x.build, x.case): throughput(x.timing) for x in analysis.cells if x.timing}
     for sweep in analysis.sweeps:
         for entry in sweep.entries:
+            speed = duration(entry.seconds), rates[entry.build, entry.case]
             judged = "", "", "reference"
             if found := entry.against:
                 judged = f"{factor(found.speedup)}×", interval(found), found.verdict
-            rows.append(
-                (sweep.subject, entry.label, duration(entry.seconds), *judged, _outputs(entry))
-            )
-    headers = "Case", "Build and settings", "Time", "Speedup", "Interval", "Verdict", "Outputs"
-    return Table(headers, rows, ("Time", "Speedup")).filled()
+            rows.append((sweep.subject, entry.label, *speed, *judged, _outputs(entry)))
+    figures = "Time", "Throughput", "Speedup"
+    headers = "Case", "Build and settings", *figures, "Interval", "Verdict", "Outputs"
+    return Table(headers, rows, figures).filled()
 
 
 def _outputs(entry: Entry) -> str:

@@ -1,10 +1,20 @@
 """Training on several ranks of real PyTorch, over gloo."""
 
+import shlex
 import shutil
 
 import pytest
 
-from support.cli import ROOT, Result, bench, decided, marked_processes, torchmatrix, write
+from support.cli import (
+    ROOT,
+    Result,
+    bench,
+    conclusion,
+    decided,
+    marked_processes,
+    torchmatrix,
+    write,
+)
 
 TORCHRUN = "torchrun --nproc-per-node 2 ddp.py"
 
@@ -37,7 +47,7 @@ def test_builds_share_a_fixed_port_and_a_wrong_gradient_is_found_on_its_rank(rea
 @pytest.mark.slow
 def test_a_slow_rank_is_named_and_a_twin_is_not_called_different(quick):
     matrix(quick, TORCHRUN, "twin", "slow")
-    result = decided(bench(budget=300), "slow")
+    result = decided(bench(budget=100), "slow")
     assert result.compared("slow")["verdict"] == "slower"
     assert result.compared("twin")["verdict"] in ("same", "unsure")
     [lag] = [text for text in result.comparison["findings"] if " lags " in text]
@@ -67,6 +77,40 @@ def test_a_rank_that_fails_fails_its_cell_and_leaves_no_process(quick, workload)
     assert reasons["raises"].startswith("rank 1: ValueError: planted")
     assert result.cell("a")["timing"]  # it was frozen for longer than its collectives' time-out
     assert not marked_processes("FAULT=")
+
+
+@pytest.mark.slow
+def test_explain_blames_a_collective(quick):
+    matrix(quick, TORCHRUN, "chatty")
+    assert "gloo:all_reduce" in torchmatrix("explain", "a", "chatty", "--budget=60")
+
+
+ENDLESS = """
+    import torch, torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
+    optimizer, data = torch.optim.SGD(model.parameters(), 0.01), torch.randn(400_000, 8)
+    sampler = torch.utils.data.DistributedSampler(data)
+    for epoch in range(20):
+        for batch in torch.utils.data.DataLoader(data, 4, sampler=sampler):
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+    assert dist.get_rank() == 0 or torch.__version__ < "2.10", "no checkpoint"
+    """
+
+
+@pytest.mark.slow
+def test_an_upgrade_fails_on_one_rank_after_a_long_training_and_bisect_finds_the_release():
+    write("train.py", ENDLESS)
+    write("requirements.txt", "torch==2.8.0")
+    flags = "--workload=loop:torchrun --nproc-per-node 2 train.py", "--engine=local", "--budget=20"
+    printed = torchmatrix("upgrade", "cpu-conda", "--to=2.13.0", *flags, status=4)
+    assert "rank 1: AssertionError: no checkpoint" in " ".join(printed.split())
+    [offered] = [line for line in printed.splitlines() if "torchmatrix bisect" in line]
+    found = torchmatrix(*shlex.split(offered.partition("torchmatrix ")[2]))
+    assert "began to fail in 2.10.0" in conclusion(found)
 
 
 LIGHTNING = """

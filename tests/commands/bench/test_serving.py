@@ -1,10 +1,11 @@
 """Steps in threads, replicas, `generate` and notebooks, on real PyTorch."""
 
 import json
+import shutil
 
 import pytest
 
-from support.cli import Result, bench, torchmatrix, write
+from support.cli import ROOT, Result, bench, torchmatrix, write
 
 SERVER = """
     import os
@@ -64,7 +65,7 @@ def test_a_build_that_is_slow_on_one_request_in_fifty_trips_the_p99_gate_alone(q
     builds(quick, "w.py", a="SLOW: 0.002", b="SLOW: 0.02")
     with open("matrix.yaml", "a") as file:  # noqa: PTH123
         file.write("\ngate: {threshold: 50%, p99: 20%}")
-    bench(budget=120)
+    bench(budget=60)
     printed = " ".join(torchmatrix("gate", "run", status=4).split())
     assert "at p99 against a" in printed
     assert " time against" not in printed
@@ -117,15 +118,14 @@ def test_a_call_of_generate_is_one_step_with_its_tokens(quick):
 def test_one_command_ranks_replicas_and_threads(quick):
     workload = "{file: serve.py, requirements: transformers, replicas: [1, 2], threads: [1, 2]}"
     builds(quick, workload, a="")
-    result = bench(budget=200)
+    result = bench(budget=100)
     [sweep] = result.comparison["sweeps"]
     assert len(sweep["entries"]) == 4
     assert "tokens/s" in result.printed
     assert "replicas=" in result.comparison["answer"]
 
 
-@pytest.mark.slow_in_docker
-def test_a_notebook_runs_its_code_cells(real):
+def write_notebook():
     cells = [
         ("markdown", "# Training"),
         ("code", "%matplotlib inline\n!nvidia-smi\nimport torch\nfrom helper import WIDTH"),
@@ -140,5 +140,25 @@ def test_a_notebook_runs_its_code_cells(real):
         "my.ipynb",
         json.dumps({"cells": listed, "metadata": {}, "nbformat": 4, "nbformat_minor": 4}),
     )
-    builds(real, "loop:my.ipynb", a="")
+
+
+def test_a_notebook_runs_its_code_cells(quick):
+    write_notebook()
+    builds(quick, "loop:my.ipynb", a="")
     assert bench().cell("a")["timing"]["work"]["step"] == "module Linear"
+
+
+@pytest.mark.slow
+def test_two_releases_are_timed_and_compared_on_ranks_a_pool_and_a_notebook(engine):
+    shutil.copy(ROOT / "tests/support/ddp.py", ".")
+    shutil.copy("ddp.py", "spawned.py")
+    write("serve.py", SERVER)
+    write_notebook()
+    commands = "spawned.py", "torchrun --nproc-per-node 2 ddp.py", "serve.py", "my.ipynb"
+    workloads = [f"--workload=loop:{command}" for command in commands]
+    result = bench("cpu-conda", "--torch=2.8.0,2.13.0", f"--engine={engine}", *workloads, budget=90)
+    cells = [cell for cell in result.comparison["cells"] if "2.13.0" in cell["build"]]
+    assert [cell["timing"]["ranks"] for cell in cells] == [2, 2, 1, 1]
+    assert [cell["agreement"]["kind"] for cell in cells] == ["agree"] * 4
+    assert [cell["coverage"][0]["ending"] for cell in cells] == ["end"] * 4
+    assert len(result.comparison["comparisons"]) == 4
