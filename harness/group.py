@@ -29,7 +29,6 @@ from .protocol import Failure, encode_reply
 # What the process that starts them does: it is one of them, or it only waits as torchrun does, or
 # it is the user's script and goes on when they have ended.
 Role = Literal["member", "waits", "goes on"]
-_WITH_STEPS = (protocol.Turn, protocol.CheckStep, protocol.RecordStep)
 _POLL = 0.1  # seconds
 _TO_DIE = 0.3  # a rank's neighbours notice its end before its parent does
 _TO_REPORT = 2.0  # before the supervisor's own limit, and at most a tenth of that
@@ -109,9 +108,13 @@ class Group:
 
     def _answer(self, *, is_sent: bool) -> bytes:
         request, _ = protocol.decode_request(self._line)
-        if self._failure:  # the others are in the middle of a step, and cannot answer
+        if self._failure:  # the others are in the middle of a step, or their replies are unread
             return encode_reply(self._failure)
+        is_for_one = isinstance(request, (protocol.ReadCall, protocol.Replay))
         try:
+            if is_for_one:
+                rank = vars(request)["rank"] or 0
+                return self._together(self._ask([self._members[rank]], self._line))
             if isinstance(request, protocol.ReadResults):
                 return self._together(self._read_results(request))
             replies = self._ask(None, None if is_sent else self._line)
@@ -120,7 +123,7 @@ class Group:
             if not replies:
                 raise self._last_ending()
         except Failure as failure:
-            if failure.ended_after is None and isinstance(request, _WITH_STEPS):
+            if failure.ended_after is None and not is_for_one:
                 self._failure = failure
             return encode_reply(failure)
         if isinstance(request, protocol.ReadPieces):  # each has sent those that it has

@@ -470,6 +470,7 @@ class Event:
     place: str  # file:line
     code: str  # that line
     is_tf32: bool = False
+    rank: int | None = None  # where there are several
 
 
 @dataclass(frozen=True)
@@ -496,7 +497,8 @@ class CallDetails:
 
 @dataclass(frozen=True)
 class ReadCall(Request[CallDetails]):
-    event: int
+    event: int  # counted within its rank
+    rank: int | None = None
 
 
 @dataclass(frozen=True)
@@ -517,6 +519,7 @@ class Replay(Request[Replayed]):
     event: int
     inputs: list[list[str]] | None  # the pieces of each, which were put before; None for its own
     in_float64: bool
+    rank: int | None = None
 
 
 # For profiles.

@@ -12,14 +12,14 @@ FAULT, STEPS = os.environ.get("FAULT"), 40
 BALLAST = torch.zeros(10_000_000 if FAULT == "chatty" else 0)
 
 
-class Doubled(torch.autograd.Function):
+class Identity(torch.autograd.Function):
     @staticmethod
     def forward(_context, x):
         return x.clone()
 
     @staticmethod
     def backward(_context, gradient):
-        return 2 * gradient
+        return gradient * (2 if FAULT == "doubled" and dist.get_rank() == 1 else 1)
 
 
 def run(rank):
@@ -32,7 +32,7 @@ def run(rank):
     optimizer, x = torch.optim.SGD(model.parameters(), 0.01), torch.randn(32, 64) + rank
     for step in range(STEPS):
         output = model(x * (3 if fault == "late" and step >= 30 else 1))
-        loss = (Doubled.apply(output) if fault == "doubled" else output).square().mean()
+        loss = Identity.apply(output).square().mean()
         time.sleep(0.05 if fault == "slow" else 0.005)
         if step == 2 and fault == "killed":
             os.kill(os.getpid(), signal.SIGKILL)

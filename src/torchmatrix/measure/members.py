@@ -5,7 +5,15 @@ from dataclasses import replace
 from itertools import accumulate, pairwise, zip_longest
 from typing import Any
 
-from torchmatrix.model.protocol import STARTER, CheckedStep, Profiled, Replies, Results, Timed
+from torchmatrix.model.protocol import (
+    STARTER,
+    CheckedStep,
+    Profiled,
+    Recorded,
+    Replies,
+    Results,
+    Timed,
+)
 
 
 def as_one(reply: Any) -> Any:
@@ -19,7 +27,12 @@ def as_one(reply: Any) -> Any:
     if isinstance(first, Timed):
         times = _of_ranks if reply.noun == "rank" else _of_replicas
         return times(list(members.values()))
-    joins: dict[type, Any] = {CheckedStep: _checked, Results: _results, Profiled: _profiled}
+    joins: dict[type, Any] = {
+        CheckedStep: _checked,
+        Results: _results,
+        Profiled: _profiled,
+        Recorded: _recorded,
+    }
     return joins[type(first)](members) if reply.noun == "rank" and type(first) in joins else first
 
 
@@ -126,3 +139,8 @@ def _profiled(ranks: Mapping[int, Profiled]) -> Profiled:
     communication = tuple(sum(each.communication) for each in ranks.values())
     lagging = min(ranks.values(), key=lambda each: sum(each.communication))
     return replace(lagging, communication=communication)
+
+
+def _recorded(ranks: Mapping[int, Recorded]) -> Recorded:
+    events = (replace(event, rank=rank) for rank, each in ranks.items() for event in each.events)
+    return Recorded(tuple(events))

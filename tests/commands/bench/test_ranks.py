@@ -85,6 +85,15 @@ def test_explain_blames_a_collective(quick):
     assert "gloo:all_reduce" in torchmatrix("explain", "a", "chatty", "--budget=60")
 
 
+@pytest.mark.slow
+def test_explain_finds_the_operator_that_is_wrong_on_one_rank(quick):
+    matrix(quick, TORCHRUN, "doubled")
+    found = conclusion(torchmatrix("explain", "a", "doubled", "--outputs"))
+    assert "the backward pass of Identity.apply, at ddp.py:" in found
+    assert "on rank 1" in found
+    assert "bears out a." in found
+
+
 ENDLESS = """
     import torch, torch.distributed as dist
 

@@ -92,6 +92,8 @@ def _located(event: Event, step: int) -> str:
         parts.append(f"in the module {event.module}")
     if event.place:
         parts.append(f"at {event.place}")
+    if event.rank is not None:
+        parts.append(f"on rank {event.rank}")
     if step > 1:
         parts.append(f"in step {step}")
     return ", ".join(parts)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
+from itertools import zip_longest
 
 from torchmatrix.analysis.outputs.values import TOLERANCES, Deviation, deviation
 from torchmatrix.measure.spool import Spool
@@ -80,14 +81,15 @@ class Search:
         return None
 
     def _search_step(self, step: int) -> Culprit | None:
-        first, second = (w.ask(RecordStep(), self._limit).events for w in self._workers)
+        recorded = [worker.ask(RecordStep(), self._limit).events for worker in self._workers]
         extra: tuple[int, Event] | None = None
-        for one, other in lined_up(first, second):
+        for (one, other), (first, second) in _of_all_ranks(*recorded):
             if one is None or other is None:
                 extra = (1, second[other]) if other is not None else (0, first[one or 0])
                 continue
             self.compared += 1
-            own, events = self._replay((one, other), fetch_all=False), (first[one], second[other])
+            events = first[one], second[other]
+            own = self._replay((one, other), events[0].rank, fetch_all=False)
             if own is None or self._worst(own, events) is None:
                 continue
             may_replay = self.passed_on < _MOST_REPLAYS
@@ -102,10 +104,10 @@ class Search:
     def _on_identical_inputs(
         self, step: int, numbers: tuple[int, int], events: tuple[Event, Event]
     ) -> Culprit | None:
-        first, second = self._workers
-        call = first.ask(ReadCall(numbers[0]), self._limit)
+        (first, second), rank = self._workers, events[0].rank
+        call = first.ask(ReadCall(numbers[0], rank), self._limit)
         self._spool.fetch_leaves(first, call.inputs or ())
-        other = second.ask(ReadCall(numbers[1]), self._limit)
+        other = second.ask(ReadCall(numbers[1], rank), self._limit)
         if call.inputs is None or other.inputs is None or _forms(call) != _forms(other):
             return None
         digests = [list(leaf.pieces) for leaf in call.inputs]
@@ -113,12 +115,12 @@ class Search:
             for digest in dict.fromkeys(digest for leaf in digests for digest in leaf):
                 data = base64.b64encode(self._spool.read(digest) or b"").decode()
                 worker.ask(PutPiece(digest, data), self._limit)
-        results = self._replay(numbers, digests)
+        results = self._replay(numbers, rank, digests)
         found = self._worst(results, events) if results else None
         if results is None or found is None:
             return None
         culprit = Culprit(step, events, (call, other), results, found)
-        references = self._replay(numbers, digests, in_float64=True)
+        references = self._replay(numbers, rank, digests, in_float64=True)
         if culprit.is_random or references is None:
             return culprit
         return self._judged(culprit, references)
@@ -145,6 +147,7 @@ class Search:
     def _replay(
         self,
         numbers: tuple[int, int],
+        rank: int | None,
         inputs: list[list[str]] | None = None,
         *,
         in_float64: bool = False,
@@ -154,7 +157,7 @@ class Search:
         replies = []
         for worker, number in zip(self._workers, numbers, strict=True):
             try:
-                replies.append(worker.ask(Replay(number, inputs, in_float64), self._limit))
+                replies.append(worker.ask(Replay(number, inputs, in_float64, rank), self._limit))
             except Failure as failure:
                 if failure.kind in ("crashed", "timeout"):
                     raise
@@ -175,6 +178,17 @@ class Search:
         ]
         parted = [each for each in found if each.off or each.has_many_tiny]
         return max(parted, key=lambda each: each.distance, default=None)
+
+
+def _of_all_ranks(
+    first: Sequence[Event], second: Sequence[Event]
+) -> Iterator[tuple[tuple[int | None, int | None], list[list[Event]]]]:
+    """Each pair with its rank's events. Ranks take turns, since one's fault soon reaches all."""
+    by_rank = []
+    for rank in dict.fromkeys(event.rank for event in (*first, *second)):
+        own = [[event for event in events if event.rank == rank] for events in (first, second)]
+        by_rank.append([(pair, own) for pair in lined_up(*own)])
+    return (each for row in zip_longest(*by_rank) for each in row if each)
 
 
 def lined_up(
