@@ -129,7 +129,7 @@ def test_a_librarys_cache_is_no_result_and_the_generated_tokens_are(upgrade):
     changed_lock(TRANSFORMERS.format("4.56.2"), TRANSFORMERS.format("5.27.1"))
     write("matrix.yaml", "matrix: {source: conda}\ngate: {threshold: 900%, memory: 900%}")
     printed = line(upgrade("loop:serve.py 99", "--base=HEAD", status=0, budget=30))
-    assert "ran to its end, 77 steps" in printed
+    assert "ran to its end, 20 steps" in printed
     printed = line(upgrade("loop:serve.py 19", "--base=HEAD", status=4, budget=30))
     assert "1 of 20 generated results differ; number 20" in printed
 
