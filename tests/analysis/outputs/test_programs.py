@@ -14,7 +14,7 @@ FALLING = [1 / math.sqrt(step) for step in range(1, 1001)]
 
 def program(losses=(1.0, 0.5), lines=(), has_ended=True, **more):
     curve, printed = list(enumerate(losses, 1)), [(len(losses), line) for line in lines]
-    return Program(Results(len(losses), curve, True, printed=printed, **more), has_ended)
+    return Program(Results(len(losses), curve, is_loss=True, printed=printed, **more), has_ended)
 
 
 def judged(base, other, *, repeat=None, nudged=None, reseeded=None):
