@@ -207,7 +207,7 @@ def test_the_workflows_jobs_run_in_order_and_the_action_runs_from_another_folder
 
 def test_the_weekly_workflow_runs_every_part_of_the_slow_tests():
     workflow = yaml.safe_load((ROOT / ".github/workflows/slow.yml").read_text())
-    listing = [sys.executable, "-m", "nox", "--list", "--json"]
+    listing = [sys.executable, "-m", "nox", "--list", "--json", "--session=slow"]
     sessions = json.loads(subprocess.check_output(listing, cwd=ROOT))
     parts = [each["call_spec"]["part"] for each in sessions if each["name"] == "slow"]
     assert workflow["jobs"]["slow"]["strategy"]["matrix"]["part"] == parts
