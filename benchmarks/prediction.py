@@ -73,9 +73,7 @@ def _truth(commands: dict[str, list[str]], folder: Path, most_runs: int) -> Entr
         for runs in range(2, most_runs + 1, 2):
             for side in "abba":
                 env = {"PATH": os.defpath, "SIDE": side}
-                printed = subprocess.check_output(
-                    commands[side], env=env, cwd=folder, stderr=subprocess.DEVNULL
-                )
+                printed = subprocess.check_output(commands[side], env=env, cwd=folder)
                 times[side].append(float(printed.split()[0]))
             mean_a, mean_b = map(statistics.fmean, times.values())
             gaps = [a / mean_a - b / mean_b for a, b in zip(*times.values(), strict=True)]

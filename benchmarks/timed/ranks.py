@@ -23,4 +23,6 @@ for step in range(WARM_UP + STEPS):
     optimizer.step()
 if dist.get_rank() == 0:
     print(f"{(time.perf_counter() - started) / STEPS:.7f} seconds a step")
+dist.barrier()
+del model, optimizer  # so that gloo's threads end before Python does
 dist.destroy_process_group()

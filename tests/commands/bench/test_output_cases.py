@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.changes import ATTENTION, ELU, old_and_new
-from support.cli import bench, write
+from support.cli import bench, decided, write
 
 PLANTED = """
     import collections, dataclasses, itertools, os, threading, numpy, torch
@@ -137,7 +137,7 @@ def test_another_random_stream_is_nobodys_fault_and_the_speed_is_still_told(engi
             return lambda: torch.multinomial(weights, 1, generator=generator())
         """
     old_and_new("2.6.0", "2.8.0", code, "{own_seed: [false, true]}")
-    result = bench("--engine", engine)
+    result = decided(bench("--engine", engine, budget=30), "new", "own_seed=true")
     assert "neither is wrong" in result.cell("new", "own_seed=true")["agreement"]["reason"]
     assert not result.comparison["standings"][0]["disqualified"]
     assert result.compared("new", "own_seed=true")["speedup"] < 0.5
