@@ -34,7 +34,7 @@ from .protection import GIVEN
 from .protocol import Follow, Results
 from .results import is_tensor
 from .saved import read_saved
-from .shortening import shorten_loaders
+from .shortening import shorten_loaders, watch_loaders
 
 _MOST_FILES = 200
 _MOST_TOKENS, _MOST_CHARACTERS = 40, 1000  # of a generated result; more are sent as a digest
@@ -58,11 +58,11 @@ class Follower:
             fast_clock.start()
         if request.is_reseeded:
             seeding.reseed()
-        if data := sys.modules.get("torch.utils.data"):
-            self._watch_loaders(data.DataLoader)
         if request.shortening:
             shorten_loaders(request.shortening, lambda: self._backward_passes)
             dropout.turn_functions_off()
+        elif "torch.utils.data" in sys.modules:
+            watch_loaders(self._on_loader)
         if request.shortening or request.weight_nudge or request.output_nudge:  # it is not timed
             boundaries.OutermostModules(self._around_model)
 
@@ -125,14 +125,8 @@ class Follower:
                 self._generated.append((step, _as_text(value)))
         self._pending.clear()
 
-    def _watch_loaders(self, kind: Any) -> None:
-        usual = kind.__iter__
-
-        def start_pass(loader: Any) -> Any:
-            self._has_loader = True
-            return usual(loader)
-
-        kind.__iter__ = start_pass
+    def _on_loader(self) -> None:
+        self._has_loader = True
 
     def _on_backward(self, loss: Any, scaler: Any) -> None:
         self._has_scaler = scaler is not None

@@ -110,11 +110,9 @@ class Group:
         request, _ = protocol.decode_request(self._line)
         if self._failure:  # the others are in the middle of a step, or their replies are unread
             return encode_reply(self._failure)
-        is_for_one = isinstance(request, (protocol.ReadCall, protocol.Replay))
+        if isinstance(request, (protocol.ReadCall, protocol.Replay)):
+            return self._answer_by(self._members[request.rank or 0])
         try:
-            if is_for_one:
-                rank = vars(request)["rank"] or 0
-                return self._together(self._ask([self._members[rank]], self._line))
             if isinstance(request, protocol.ReadResults):
                 return self._together(self._read_results(request))
             replies = self._ask(None, None if is_sent else self._line)
@@ -123,7 +121,7 @@ class Group:
             if not replies:
                 raise self._last_ending()
         except Failure as failure:
-            if failure.ended_after is None and not is_for_one:
+            if failure.ended_after is None:
                 self._failure = failure
             return encode_reply(failure)
         if isinstance(request, protocol.ReadPieces):  # each has sent those that it has
@@ -131,6 +129,13 @@ class Group:
             columns = zip(*(pieces.data for pieces in each))
             return encode_reply(protocol.Pieces(tuple(max(c, key=len) for c in columns)))
         return self._together(replies)
+
+    def _answer_by(self, member: Member) -> bytes:
+        """The others take no part, so the group outlives its failure."""
+        try:
+            return self._together(self._ask([member], self._line))
+        except Failure as failure:
+            return encode_reply(failure)
 
     def _together(self, replies: dict[int, bytes]) -> bytes:
         members = {number: json.loads(line) for number, line in sorted(replies.items())}

@@ -464,6 +464,7 @@ class RunTests(Request[Tested]):
 class Event:
     """A call of a torch function, or its backward pass."""
 
+    number: int  # within its step and rank
     name: str
     is_backward: bool
     module: str
@@ -497,7 +498,7 @@ class CallDetails:
 
 @dataclass(frozen=True)
 class ReadCall(Request[CallDetails]):
-    event: int  # counted within its rank
+    event: int
     rank: int | None = None
 
 

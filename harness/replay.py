@@ -60,8 +60,10 @@ class Replayer:
         with self._recorder.recording():
             yield from self.case.one_step()
         events = [
-            protocol.Event(call.name, is_backward, call.module, call.place, call.code, call.is_tf32)
-            for call, is_backward in self._recorder.events
+            protocol.Event(
+                number, call.name, is_backward, call.module, call.place, call.code, call.is_tf32
+            )
+            for number, (call, is_backward) in enumerate(self._recorder.events)
         ]
         return protocol.Recorded(tuple(events))
 

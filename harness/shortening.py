@@ -16,6 +16,18 @@ _SMALL_BATCH = 8
 _MOST_EMPTY_PASSES = 100_000
 
 
+def watch_loaders(on_pass: Callable[[], None]) -> None:
+    """Tells whether a script has anything to shorten."""
+    kind = torch.utils.data.DataLoader
+    usual_iter = kind.__iter__
+
+    def start_pass(loader: Any) -> Any:
+        on_pass()
+        return usual_iter(loader)
+
+    kind.__iter__ = start_pass
+
+
 def shorten_loaders(how: Shortening, backward_passes: Callable[[], int]) -> None:
     kind = torch.utils.data.DataLoader
     usual_iter, usual_len = kind.__iter__, kind.__len__

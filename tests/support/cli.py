@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -81,6 +82,12 @@ def called(capsys, *args, status=0, stderr=False):
 
 def conclusion(printed):
     return " ".join(printed.rstrip().rpartition("\n\n")[2].split())
+
+
+def offered(printed, part):
+    """The arguments of the last command that it offers with `part` in it."""
+    commands = [text.partition("\n")[0] for text in printed.split("torchmatrix ")[1:]]
+    return shlex.split([command for command in commands if part in command][-1])
 
 
 def wait_until(condition, seconds):

@@ -34,22 +34,27 @@ class BuildLog:
         self._count = ""
 
     def say(self, message: str) -> None:
-        self.write(f"{message}\n", is_shown=False)
+        """Our own words, which are neither a tool's progress nor part of its error."""
+        self._append(f"{message}\n")
         console.say(message)
 
-    def write(self, text: str, *, is_shown: bool = True) -> None:
+    def write(self, text: str) -> None:
+        for line in self._append(text):
+            if line.strip() and not _BUILDER_NOISE.match(line):
+                self._follow(line[:300])
+
+    def _append(self, text: str) -> list[str]:
+        """Gives the lines as they were stored."""
         # Whole lines only, or a credential could be split across two writes.
         *lines, self._partial = (self._partial + text).split("\n")
         if not lines:
-            return
+            return []
         lines = [self._clean(line.rstrip().rpartition("\r")[2]) for line in lines]
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("w" if self._is_new else "a", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in lines)
         self._is_new = False
-        for line in lines if is_shown else ():
-            if line.strip() and not _BUILDER_NOISE.match(line):
-                self._follow(line[:300])
+        return lines
 
     def report_failure(self, error: TorchmatrixError | OSError) -> TorchmatrixError:
         """Prints the error with the log's part in it, and gives the two as one error."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchmatrix.builder.pins import Base
 from torchmatrix.model.build import Build, Tree
-from torchmatrix.model.dependencies import Dependencies, Dependency, Target, fits
+from torchmatrix.model.dependencies import Dependencies, Dependency, fits
 from torchmatrix.model.names import digest, first_few
 from torchmatrix.project.files import files_digest
 from torchmatrix.sources.upstream.channel import packages_named
@@ -68,9 +68,14 @@ def installer_input(pins: Sequence[Dependency]) -> InstallerInput:
     return InstallerInput("".join(lines), files, trees, key)
 
 
-def package_notes(wanted: Dependencies, target: Target) -> Iterator[str]:
-    pinned = [p for p in wanted.with_torch_on(target) if p.specifier or p.is_direct]
-    if let_go := list(dict.fromkeys(each.name + each.specifier for each in pinned)):
+def package_notes(wanted: Dependencies, bases: Sequence[Base]) -> Iterator[str]:
+    unmet = [
+        pin
+        for base in bases
+        for pin in wanted.with_torch_on(base.target)
+        if pin.is_direct or (pin.specifier and not fits(base.versions.get(pin.name), pin.specifier))
+    ]
+    if let_go := list(dict.fromkeys(each.name + each.specifier for each in unmet)):
         ordered = sorted(let_go, key=lambda name: not name.startswith("torch"))
         if len(nvidia := [name for name in ordered if name.startswith("nvidia-")]) > 1:
             ordered = [*(name for name in ordered if name not in nvidia), "nvidia-*"]

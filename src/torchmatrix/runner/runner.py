@@ -69,14 +69,14 @@ class Runner:
     ) -> Run:
         """A run with no rounds yet. Unless one is preferred, the first build is the baseline."""
         builds = build_records(prepared, plan.allocator)
-        codes, last = self.bundle.codes, ready_among(prepared)[-1]
-        notes = [*self.bundle.notes, *package_notes(last.wanted, last.base.target)]
+        codes, ready = self.bundle.codes, ready_among(prepared)
+        notes = [*self.bundle.notes, *package_notes(ready[-1].wanted, [x.base for x in ready])]
         devices = {case.device for case in cases}
         chosen = baselines(builds, preferred_baselines or {})
         return Run(
             started=_now(),
             version=version("torchmatrix"),
-            host=host_record(ready_among(prepared)[0], self.launcher.engine),
+            host=host_record(ready[0], self.launcher.engine),
             plan=plan,
             builds=builds,
             cases=tuple(case_record(case, codes[case.workload.name]) for case in cases),

@@ -1,6 +1,5 @@
 """Training on several ranks of real PyTorch, over gloo."""
 
-import shlex
 import shutil
 
 import pytest
@@ -12,6 +11,7 @@ from support.cli import (
     conclusion,
     decided,
     marked_processes,
+    offered,
     torchmatrix,
     write,
 )
@@ -117,8 +117,7 @@ def test_an_upgrade_fails_on_one_rank_after_a_long_training_and_bisect_finds_the
     flags = "--workload=loop:torchrun --nproc-per-node 2 train.py", "--engine=local", "--budget=20"
     printed = torchmatrix("upgrade", "cpu-conda", "--to=2.13.0", *flags, status=4)
     assert "rank 1: AssertionError: no checkpoint" in " ".join(printed.split())
-    [offered] = [line for line in printed.splitlines() if "torchmatrix bisect" in line]
-    found = torchmatrix(*shlex.split(offered.partition("torchmatrix ")[2]))
+    found = torchmatrix(*offered(printed, "bisect"), "--budget=20")
     assert "began to fail in 2.10.0" in conclusion(found)
 
 

@@ -1,12 +1,11 @@
 """What `upgrade --base` takes for a change, and what `bisect` finds in it. torch is a stand-in."""
 
 import base64
-import shlex
 from pathlib import Path
 
 import pytest
 
-from support.cli import bench, torchmatrix, write
+from support.cli import bench, offered, torchmatrix, write
 from support.repos import commit, git
 from support.servers import package, served, wheel
 
@@ -57,8 +56,7 @@ def upgrade(*flags, status):
 
 def follow(printed):
     """Gives the conclusion of the bisection that it offers."""
-    words = shlex.split(printed.rpartition("torchmatrix ")[2])
-    assert words[0] == "bisect"
+    words = offered(printed, "bisect")
     return " ".join(torchmatrix(*words, "--budget=4").split()).rpartition("Conclusion")[2]
 
 
@@ -152,6 +150,7 @@ def test_the_old_side_runs_the_old_code_and_the_bisection_names_the_code(index):
         "The cause is the code. With the code as it was, the rest of the upgrade is safe"
         in conclusion
     )
+    assert "let go" not in printed  # both sides have the torch that is pinned
     assert "fails already" in upgrade("--lock-only", status=5)
 
 

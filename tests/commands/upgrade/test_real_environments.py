@@ -1,7 +1,6 @@
 """Projects as people lay them out, and bumps of many packages, with real PyTorch."""
 
 import json
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from support.cli import Result, bench, torchmatrix, write
+from support.cli import Result, bench, offered, torchmatrix, write
 from support.repos import commit, git
 
 pytestmark = pytest.mark.slow
@@ -44,7 +43,7 @@ def upgrade(*flags, status, engine="local", workload="loop:train.py"):
 
 def bisected(printed):
     """The conclusion of the bisection that it offers, and how many trials that took."""
-    words = shlex.split(printed.rpartition("torchmatrix ")[2])
+    words = offered(printed, "bisect")
     conclusion = torchmatrix(*words, "--budget=20", "--out=cause").rpartition("Conclusion")[2]
     print(conclusion, trials := len(list(Path("cause").glob("*/run.json"))))
     assert trials >= len(json.loads(Path("cause/bisection.json").read_text())["steps"])

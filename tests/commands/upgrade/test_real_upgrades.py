@@ -1,12 +1,11 @@
 """Real releases of torch and of other packages, whose changes show late in a program."""
 
-import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 
-from support.cli import ROOT, Result, torchmatrix, write
+from support.cli import ROOT, Result, offered, torchmatrix, write
 from support.repos import commit, git
 
 pytestmark = pytest.mark.slow
@@ -81,9 +80,8 @@ def test_the_command_that_is_to_find_the_operator_runs(interpreters, fault, foun
     write("w.py", code)
     write("requirements.txt", "torch==2.8.0")
     flags = "cpu-conda", "--to=2.13.0", "--workload=w.py", "--engine=local"
-    command = torchmatrix("upgrade", *flags, status=4).rpartition("torchmatrix ")[2]
-    printed = line(torchmatrix(*shlex.split(command), "--budget=30"))
-    assert command.startswith("explain")
+    command = offered(torchmatrix("upgrade", *flags, status=4), "explain")
+    printed = line(torchmatrix(*command, "--budget=30"))
     assert found in printed
 
 
@@ -197,5 +195,5 @@ def test_a_lightning_script_gets_an_answer_within_a_small_budget_and_can_be_resu
     printed = upgrade("loop:train.py", "--to=2.13.0", "--out=run", status=0, budget=8)
     assert "ran to its end, 128 steps" in line(printed)
     rounds = len(list(Path("run/rounds").iterdir()))
-    assert "Safe" in torchmatrix(*shlex.split("upgrade --resume run --budget 1"))
+    assert "Safe" in torchmatrix("upgrade", "--resume", "run", "--budget", 1)
     assert len(list(Path("run/rounds").iterdir())) == rounds + 1

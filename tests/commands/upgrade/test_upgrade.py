@@ -1,6 +1,5 @@
 """Wheels of a torch that is only a version number show the command; slow tests use real ones."""
 
-import shlex
 import subprocess
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import yaml
 from packaging.version import Version
 
 from support.actions import run_steps
-from support.cli import COMMAND, ROOT, Result, bench, torchmatrix, write
+from support.cli import COMMAND, ROOT, Result, bench, offered, torchmatrix, write
 from support.repos import commit, git
 from support.servers import served, wheel
 
@@ -58,7 +57,7 @@ def test_a_safe_upgrade_gives_its_gain_and_only_the_warnings_that_are_new(projec
 def test_a_new_error_is_not_safe_and_its_command_finds_the_release(project):
     printed = upgrade("fails", "--to=2.2.2", status=4)
     assert "Not safe: torch 2.1.2 → 2.2.2. The cause: ValueError: no longer taken" in printed
-    command = printed.rpartition("torchmatrix ")[2].split()
+    command = offered(printed, "bisect")
     assert "began to fail in 2.2.2" in " ".join(torchmatrix(*command).split())
 
 
@@ -71,11 +70,6 @@ def test_a_changed_lock_is_compared_with_the_one_at_a_ref(project):
     printed = upgrade("differs", "--base=HEAD", status=4)
     assert "Not safe: the change of the lock (torch 2.1.2 → 2.2.2)" in printed
     assert "explain --outputs own-torch2.1.2 own-torch2.2.2" in printed
-
-
-def advised(printed, part):
-    [command] = [line for line in printed.splitlines() if "torchmatrix " in line and part in line]
-    return shlex.split(command)[1:]
 
 
 def loop(body, *flags, steps=600, status):
@@ -102,9 +96,9 @@ def test_a_script_that_does_not_end_is_not_shown_until_its_advice_is_followed(pr
     seconds = float(printed.partition("The whole would take about ")[2].split()[0])
     assert 2.5 < seconds < 9
     assert "not shown" in torchmatrix("gate", "run", status=4)
-    words = [*advised(printed, "--steps"), "--budget=1"]
+    words = [*offered(printed, "--steps"), "--budget=1"]
     assert "steps that --steps asks for" in " ".join(torchmatrix(*words).split())
-    printed = " ".join(torchmatrix(*advised(printed, "--resume")).split())
+    printed = " ".join(torchmatrix(*offered(printed, "--resume")).split())
     assert "Safe: torch 2.1.2 → 2.2.2" in printed
     assert "Covered: ran to its end, 600 steps." in printed
 
@@ -113,7 +107,7 @@ def test_a_script_that_does_not_end_is_not_shown_until_its_advice_is_followed(pr
 def test_a_failure_on_both_sides_is_not_shown_and_the_steps_before_it_are_safe(project):
     printed = loop("assert number < 300", "--budget=20", status=5)
     assert "AssertionError: (after 300 steps)" in " ".join(printed.split())
-    assert "Safe" in torchmatrix(*advised(printed, "--steps=300"), "--budget=1")
+    assert "Safe" in torchmatrix(*offered(printed, "--steps=300"), "--budget=1")
 
 
 def test_a_late_error_ends_the_run_and_its_command_finds_the_release(project):
@@ -121,7 +115,7 @@ def test_a_late_error_ends_the_run_and_its_command_finds_the_release(project):
     assert "(after 299 steps)" in " ".join(printed.split())
     assert 'File "s.py", line 6, in step' in printed
     assert len(list(Path("run/rounds").iterdir())) == 2
-    assert "began to fail in 2.2.2" in " ".join(torchmatrix(*advised(printed, "bisect")).split())
+    assert "began to fail in 2.2.2" in " ".join(torchmatrix(*offered(printed, "bisect")).split())
 
 
 def test_a_suite_names_the_tests_that_newly_fail_and_not_the_flaky_ones(project):
@@ -154,7 +148,7 @@ def test_a_suite_names_the_tests_that_newly_fail_and_not_the_flaky_ones(project)
     text = " ".join(printed.split())
     assert "test_it.py::test_new, tests/test_it.py::test_after_another newly fails" in text
     assert "test_flaky fails only now and then" in text
-    assert "2.2.2" in torchmatrix(*advised(printed, "bisect"))
+    assert "2.2.2" in torchmatrix(*offered(printed, "bisect"))
     assert "test_always fails in own-torch2.1.2 too" in " ".join(
         run("-k 'fine or always'", 5).split()
     )

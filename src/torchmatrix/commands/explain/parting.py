@@ -29,6 +29,7 @@ _RIGHT_SLOPE = 1e-3  # what a finite difference in float64 can confirm
 _SLOWED_BY_RECORDING = 10
 
 Results = tuple[Replayed, Replayed]  # of the first build and the second
+Pair = tuple[Event | None, Event | None]  # None beside a call that the other build does not make
 
 
 @dataclass(frozen=True)
@@ -83,31 +84,29 @@ class Search:
     def _search_step(self, step: int) -> Culprit | None:
         recorded = [worker.ask(RecordStep(), self._limit).events for worker in self._workers]
         extra: tuple[int, Event] | None = None
-        for (one, other), (first, second) in _of_all_ranks(*recorded):
-            if one is None or other is None:
-                extra = (1, second[other]) if other is not None else (0, first[one or 0])
+        for one, other in _of_all_ranks(*recorded):
+            if not (one and other):
+                [extra] = [(side, event) for side, event in enumerate((one, other)) if event]
                 continue
             self.compared += 1
-            events = first[one], second[other]
-            own = self._replay((one, other), events[0].rank, fetch_all=False)
+            events = one, other
+            own = self._replay(events, fetch_all=False)
             if own is None or self._worst(own, events) is None:
                 continue
             may_replay = self.passed_on < _MOST_REPLAYS
-            if may_replay and (culprit := self._on_identical_inputs(step, (one, other), events)):
+            if may_replay and (culprit := self._on_identical_inputs(step, events)):
                 return culprit
             self.passed_on += 1
-            self.parting = self.parting or Parting(step, first[one], extra)
+            self.parting = self.parting or Parting(step, one, extra)
         if extra and not self.parting:
             self.parting = Parting(step, None, extra)
         return None
 
-    def _on_identical_inputs(
-        self, step: int, numbers: tuple[int, int], events: tuple[Event, Event]
-    ) -> Culprit | None:
-        (first, second), rank = self._workers, events[0].rank
-        call = first.ask(ReadCall(numbers[0], rank), self._limit)
+    def _on_identical_inputs(self, step: int, events: tuple[Event, Event]) -> Culprit | None:
+        first, second = self._workers
+        call = first.ask(ReadCall(events[0].number, events[0].rank), self._limit)
         self._spool.fetch_leaves(first, call.inputs or ())
-        other = second.ask(ReadCall(numbers[1], rank), self._limit)
+        other = second.ask(ReadCall(events[1].number, events[1].rank), self._limit)
         if call.inputs is None or other.inputs is None or _forms(call) != _forms(other):
             return None
         digests = [list(leaf.pieces) for leaf in call.inputs]
@@ -115,12 +114,12 @@ class Search:
             for digest in dict.fromkeys(digest for leaf in digests for digest in leaf):
                 data = base64.b64encode(self._spool.read(digest) or b"").decode()
                 worker.ask(PutPiece(digest, data), self._limit)
-        results = self._replay(numbers, rank, digests)
+        results = self._replay(events, digests)
         found = self._worst(results, events) if results else None
         if results is None or found is None:
             return None
         culprit = Culprit(step, events, (call, other), results, found)
-        references = self._replay(numbers, rank, digests, in_float64=True)
+        references = self._replay(events, digests, in_float64=True)
         if culprit.is_random or references is None:
             return culprit
         return self._judged(culprit, references)
@@ -146,8 +145,7 @@ class Search:
 
     def _replay(
         self,
-        numbers: tuple[int, int],
-        rank: int | None,
+        events: tuple[Event, Event],
         inputs: list[list[str]] | None = None,
         *,
         in_float64: bool = False,
@@ -155,9 +153,10 @@ class Search:
     ) -> Results | None:
         """None if either build cannot, as for an operator that has no float64 form."""
         replies = []
-        for worker, number in zip(self._workers, numbers, strict=True):
+        for worker, event in zip(self._workers, events, strict=True):
+            request = Replay(event.number, inputs, in_float64, event.rank)
             try:
-                replies.append(worker.ask(Replay(number, inputs, in_float64, rank), self._limit))
+                replies.append(worker.ask(request, self._limit))
             except Failure as failure:
                 if failure.kind in ("crashed", "timeout"):
                     raise
@@ -180,26 +179,21 @@ class Search:
         return max(parted, key=lambda each: each.distance, default=None)
 
 
-def _of_all_ranks(
-    first: Sequence[Event], second: Sequence[Event]
-) -> Iterator[tuple[tuple[int | None, int | None], list[list[Event]]]]:
-    """Each pair with its rank's events. Ranks take turns, since one's fault soon reaches all."""
+def _of_all_ranks(first: Sequence[Event], second: Sequence[Event]) -> Iterator[Pair]:
+    """Ranks take turns, since one's fault soon reaches all."""
     by_rank = []
     for rank in dict.fromkeys(event.rank for event in (*first, *second)):
         own = [[event for event in events if event.rank == rank] for events in (first, second)]
-        by_rank.append([(pair, own) for pair in lined_up(*own)])
+        by_rank.append(_lined_up(*own))
     return (each for row in zip_longest(*by_rank) for each in row if each)
 
 
-def lined_up(
-    first: Sequence[Event], second: Sequence[Event]
-) -> Iterator[tuple[int | None, int | None]]:
-    """Pairs of indices, with None beside a call that the other build does not make."""
+def _lined_up(first: Sequence[Event], second: Sequence[Event]) -> Iterator[Pair]:
     keys = [[(e.name, e.is_backward, e.module) for e in events] for events in (first, second)]
     matcher = SequenceMatcher(None, keys[0], keys[1], autojunk=False)
     blocks = [("equal", 0, len(first), 0, len(second))] if keys[0] == keys[1] else None
     for _, start, stop, other_start, other_stop in blocks or matcher.get_opcodes():
-        ones, others = range(start, stop), range(other_start, other_stop)
+        ones, others = first[start:stop], second[other_start:other_stop]
         if len(ones) == len(others):  # the same calls, or others in their place
             yield from zip(ones, others, strict=True)
         else:
