@@ -11,9 +11,11 @@ nox.options.reuse_venv = "yes"
 
 _BENCH, _UPGRADE = "tests/commands/bench/test_{}.py", "tests/commands/upgrade/test_{}.py"
 SLOW_PARTS = {
-    "builds": ["tests/builder", "tests/sources"],
+    "builds": ["tests/builder", "tests/sources/test_compiled.py", "tests/sources/test_newest.py"],
+    "binaries": ["tests/sources/test_real_builds.py"],
     "scripts": [_BENCH.format(name) for name in ("scripts", "whole_program", "projects")],
-    "verdicts": [_BENCH.format(name) for name in ("bench", "speed_cases", "no_false_alarms")],
+    "verdicts": [_BENCH.format("bench"), _BENCH.format("speed_cases")],
+    "agreement": [_BENCH.format("no_false_alarms")],
     "models": [_BENCH.format("output_cases"), _BENCH.format("own_models"), "tests/gpu"],
     "processes": [_BENCH.format("ranks"), _BENCH.format("serving")],
     "upgrades": [_UPGRADE.format("real_upgrades"), _UPGRADE.format("upgrade")],

@@ -18,7 +18,18 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [builds, scripts, verdicts, models, processes, upgrades, environments, causes, rest]
+        part:
+          - builds
+          - binaries
+          - scripts
+          - verdicts
+          - agreement
+          - models
+          - processes
+          - upgrades
+          - environments
+          - causes
+          - rest
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

@@ -1,8 +1,8 @@
-"""Real models agree across BLAS libraries and releases, which only round differently."""
+"""Real builds that only round differently agree, and identical ones are not told apart."""
 
 import pytest
 
-from support.cli import bench, write
+from support.cli import bench, decided, write
 
 pytestmark = pytest.mark.slow
 
@@ -37,3 +37,18 @@ def test_every_workload_of_the_full_suite_runs_and_agrees():
 def test_a_hub_model_runs_and_agrees(engine, name):
     write("matrix.yaml", MATRIX)
     assert_all_agree(bench("--engine", engine, "--workload", name))
+
+
+def test_one_build_under_two_names_is_the_same_on_matmul_and_differs_on_nothing(real):
+    write("matrix.yaml", f"builds: {{a: {{{real}}}, b: {{{real}}}}}")
+    result = decided(bench(budget=150), "b", "matmul")
+    assert result.compared("b", "matmul")["verdict"] == "same"
+    assert {found["verdict"] for found in result.comparison["comparisons"]} <= {"same", "unsure"}
+
+
+def test_torch_compile_runs_and_agrees(engine):
+    write("matrix.yaml", "matrix: {source: conda, blas: [mkl, openblas]}")
+    result = bench(
+        "--engine", engine, "--workload", "ops", "--sweep", "op=exp", "--sweep", "mode=compile"
+    )
+    assert result.cell("cpu-conda-openblas")["agreement"]["kind"] == "agree"
