@@ -25,7 +25,8 @@ jobs:
           - verdicts
           - agreement
           - models
-          - processes
+          - ranks
+          - serving
           - upgrades
           - environments
           - causes

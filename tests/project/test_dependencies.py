@@ -6,6 +6,7 @@ import pytest
 
 from support.cli import write
 from torchmatrix.builder.packages import installer_input, package_notes
+from torchmatrix.builder.pins import Base
 from torchmatrix.model.build import Platform, Tree
 from torchmatrix.model.dependencies import Target
 from torchmatrix.model.errors import InputError
@@ -76,7 +77,10 @@ def test_every_pin_is_kept_but_those_that_come_with_torch_and_these_are_named(re
     found = read({"requirements.txt": "\n".join(pins.split())})
     assert lines(found) == ["numpy==2.1.0", "torchmetrics==1.4", "nvidia-cutlass-dsl==4.0"]
     assert (torch_of(found), found.libraries) == (["==2.8.0+cpu"], ("torchvision",))
-    [note] = package_notes(found, LINUX)
+    pinned, other = Base(LINUX, {"torch": "2.8.0+cpu"}), Base(LINUX, {"torch": "2.13.0"})
+    [note] = package_notes(found, [pinned])
+    assert "let go: torchvision==0.23.0" in note
+    [note] = package_notes(found, [pinned, other])
     assert "torch==2.8.0+cpu, torchvision==0.23.0, nvidia-cublas-cu12==12.8.4.1, triton" in note
 
 
