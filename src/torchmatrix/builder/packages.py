@@ -69,12 +69,7 @@ def installer_input(pins: Sequence[Dependency]) -> InstallerInput:
 
 
 def package_notes(wanted: Dependencies, bases: Sequence[Base]) -> Iterator[str]:
-    unmet = [
-        pin
-        for base in bases
-        for pin in wanted.with_torch_on(base.target)
-        if pin.is_direct or (pin.specifier and not fits(base.versions.get(pin.name), pin.specifier))
-    ]
+    unmet = [pin for pin in wanted.with_torch if any(_departs_from(pin, base) for base in bases)]
     if let_go := list(dict.fromkeys(each.name + each.specifier for each in unmet)):
         ordered = sorted(let_go, key=lambda name: not name.startswith("torch"))
         if len(nvidia := [name for name in ordered if name.startswith("nvidia-")]) > 1:
@@ -90,6 +85,11 @@ def package_notes(wanted: Dependencies, bases: Sequence[Base]) -> Iterator[str]:
             'A build\'s "system_packages" can add programs.'
         )
     yield from wanted.notes
+
+
+def _departs_from(pin: Dependency, base: Base) -> bool:
+    is_met = not pin.specifier or fits(base.versions.get(pin.name), pin.specifier)
+    return base.target.takes(pin.marker) and (pin.is_direct or not is_met)
 
 
 def unmet_note(wanted: Dependencies, build: Build, result: Base) -> str | None:
