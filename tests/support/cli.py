@@ -85,9 +85,16 @@ def conclusion(printed):
 
 
 def offered(printed, part):
-    """The arguments of the last command that it offers with `part` in it."""
-    commands = [text.partition("\n")[0] for text in printed.split("torchmatrix ")[1:]]
-    return shlex.split([command for command in commands if part in command][-1])
+    """The arguments of the only command that it offers with `part` in it."""
+    [command] = [line for line in printed.splitlines() if "torchmatrix " in line and part in line]
+    return shlex.split(command)[1:]
+
+
+def offered_last(printed, name):
+    """The arguments of the command that it ends with, which must be `name`."""
+    words = shlex.split(printed.rpartition("torchmatrix ")[2])
+    assert words[0] == name
+    return words
 
 
 def wait_until(condition, seconds):

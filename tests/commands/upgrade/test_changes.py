@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.cli import bench, offered, torchmatrix, write
+from support.cli import bench, offered_last, torchmatrix, write
 from support.repos import commit, git
 from support.servers import package, served, wheel
 
@@ -56,7 +56,7 @@ def upgrade(*flags, status):
 
 def follow(printed):
     """Gives the conclusion of the bisection that it offers."""
-    words = offered(printed, "bisect")
+    words = offered_last(printed, "bisect")
     return " ".join(torchmatrix(*words, "--budget=4").split()).rpartition("Conclusion")[2]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from support.cli import Result, bench, offered, torchmatrix, write
+from support.cli import Result, bench, offered_last, torchmatrix, write
 from support.repos import commit, git
 
 pytestmark = pytest.mark.slow
@@ -43,7 +43,7 @@ def upgrade(*flags, status, engine="local", workload="loop:train.py"):
 
 def bisected(printed):
     """The conclusion of the bisection that it offers, and how many trials that took."""
-    words = offered(printed, "bisect")
+    words = offered_last(printed, "bisect")
     conclusion = torchmatrix(*words, "--budget=20", "--out=cause").rpartition("Conclusion")[2]
     print(conclusion, trials := len(list(Path("cause").glob("*/run.json"))))
     assert trials >= len(json.loads(Path("cause/bisection.json").read_text())["steps"])

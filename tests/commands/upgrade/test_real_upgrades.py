@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.cli import ROOT, Result, offered, torchmatrix, write
+from support.cli import ROOT, Result, offered_last, torchmatrix, write
 from support.repos import commit, git
 
 pytestmark = pytest.mark.slow
@@ -80,7 +80,7 @@ def test_the_command_that_is_to_find_the_operator_runs(interpreters, fault, foun
     write("w.py", code)
     write("requirements.txt", "torch==2.8.0")
     flags = "cpu-conda", "--to=2.13.0", "--workload=w.py", "--engine=local"
-    command = offered(torchmatrix("upgrade", *flags, status=4), "explain")
+    command = offered_last(torchmatrix("upgrade", *flags, status=4), "explain")
     printed = line(torchmatrix(*command, "--budget=30"))
     assert found in printed
 

@@ -8,7 +8,7 @@ import yaml
 from packaging.version import Version
 
 from support.actions import run_steps
-from support.cli import COMMAND, ROOT, Result, bench, offered, torchmatrix, write
+from support.cli import COMMAND, ROOT, Result, bench, offered, offered_last, torchmatrix, write
 from support.repos import commit, git
 from support.servers import served, wheel
 
@@ -57,7 +57,7 @@ def test_a_safe_upgrade_gives_its_gain_and_only_the_warnings_that_are_new(projec
 def test_a_new_error_is_not_safe_and_its_command_finds_the_release(project):
     printed = upgrade("fails", "--to=2.2.2", status=4)
     assert "Not safe: torch 2.1.2 → 2.2.2. The cause: ValueError: no longer taken" in printed
-    command = offered(printed, "bisect")
+    command = offered_last(printed, "bisect")
     assert "began to fail in 2.2.2" in " ".join(torchmatrix(*command).split())
 
 
