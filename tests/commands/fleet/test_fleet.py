@@ -72,7 +72,7 @@ def test_an_image_is_pulled_by_its_recipe_and_not_built_again(client, tmp_path, 
         try:
             wait_until(lambda: answers(url), 30)
             first = torchmatrix("build", "--push")
-            assert "building" in first and "Pushed" in first and "cannot be pulled" not in first
+            assert "building" in first and "Pushed" in first and "so it is built here" not in first
             image = client.inspect_image("torchmatrix/pushed")["Id"]
             client.remove_image(image, force=True)
             second = torchmatrix("build")
