@@ -12,6 +12,7 @@ from dataclasses import replace
 from box import WORKLOADS
 
 NOT_RUN = None
+NEIGHBOUR = "on the GPU in"  # of the warning of other processes
 HOLD_THE_GPU = (
     "import sys, torch; torch.ones(1, device='cuda'); print(flush=True); sys.stdin.read()"
 )
@@ -134,7 +135,7 @@ def rules(box):
     yield "a turn waits for the GPU", seconds > 0.004, seconds
     reason = (report.cell("a", "stays-on-cpu")["outcome"] or {}).get("reason", "")
     yield "a CUDA case cannot stay on the CPU", "put nothing on the GPU" in reason, reason
-    is_seen = "on the GPU in 100% of the readings" in report.findings
+    is_seen = f"{NEIGHBOUR} 100% of the readings" in report.findings
     yield "another process is warned of", is_seen if has_neighbour else NOT_RUN, report.findings
 
 
@@ -188,11 +189,43 @@ def programs(box):
         yield f"a script with {label} is blamed only for a fault", is_told, found
 
 
+def ranks(box):
+    """NCCL gets a rank on each of up to two cards. gloo's two ranks share one."""
+    shutil.copy(WORKLOADS / "ranks.py", box.folder)
+    counts = {"nccl": min(len(_of_each_card("name")), 2)} if box.on_gpu else {}
+    builds = {"a": {}, "twin": {}, "wrong": {"env": {"WRONG": 1}}}
+    for backend, count in {**counts, "gloo": 2}.items():
+        workload = f"loop:torchrun --nproc-per-node {count} ranks.py {box.device} {backend}"
+        report = box.bench(backend, builds, workload, full=True)
+        label = f"a training on {backend} (ranks: {count})"
+        ends = [(c["ending"], c["steps"]) for c in report.cell("twin")["coverage"]]
+        yield f"{label} has every step seen", ends == [("end", 60)], ends
+        twin, wrong = (report.cell(build) for build in ("twin", "wrong"))
+        found = [cell["agreement"] or cell["outcome"] for cell in (twin, wrong)]
+        place = "on rank 1 at step 31" if count > 1 else "at step 31"
+        is_told = found[0]["kind"] == "agree" and place in found[1]["reason"]
+        yield f"{label} is blamed only for a fault", is_told, found
+        yield f"{label} has no neighbour", NEIGHBOUR not in report.findings, report.findings
+
+
+def replicas(box):
+    workload, _ = products(box)
+    report = box.bench("replicas", {"a": {}}, {**workload, "replicas": [1, 2]})
+    one, two = (report.timing("a", f"replicas={count}")["seconds"] for count in (1, 2))
+    yield "replicas are not each other's neighbours", NEIGHBOUR not in report.findings, (one, two)
+    if box.on_gpu:
+        yield "a second replica gains nothing on a full card", two > 0.9 * one, (one, two)
+
+
+def _of_each_card(field):
+    query = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
+    return subprocess.check_output(query, text=True).splitlines()
+
+
 def exclusive(box):
     name = "builds take turns on a card in exclusive mode"
     if box.on_gpu:
-        query = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]
-        mode = subprocess.check_output(query, text=True).split()[0]
+        mode = _of_each_card("compute_mode")[0]
         if mode != "Exclusive_Process":
             yield name, NOT_RUN, f"its compute mode is {mode}; `nvidia-smi -c 3` sets that one"
             return
@@ -246,5 +279,5 @@ def default_suite(box):
 # The most telling first, in case the time runs out.
 GROUPS = (
     *(verdicts, rules, scripts, programs, tf32_tolerance, tf32, large_model, compiled),
-    *(exclusive, default_suite, cudnn, lost_gpu),
+    *(ranks, replicas, exclusive, default_suite, cudnn, lost_gpu),
 )
