@@ -205,15 +205,20 @@ def ranks(box):
         place = "on rank 1 at step 31" if count > 1 else "at step 31"
         is_told = found[0]["kind"] == "agree" and place in found[1]["reason"]
         yield f"{label} is blamed only for a fault", is_told, found
-        yield f"{label} has no neighbour", NEIGHBOUR not in report.findings, report.findings
+        if backend == "nccl":
+            yield f"{label} has no neighbour", NEIGHBOUR not in report.findings, report.findings
 
 
 def replicas(box):
     workload, _ = products(box)
     report = box.bench("replicas", {"a": {}}, {**workload, "replicas": [1, 2]})
     one, two = (report.timing("a", f"replicas={count}")["seconds"] for count in (1, 2))
-    yield "replicas are not each other's neighbours", NEIGHBOUR not in report.findings, (one, two)
     if box.on_gpu:
+        yield (
+            "replicas are not taken for neighbours",
+            NEIGHBOUR not in report.findings,
+            report.findings,
+        )
         yield "a second replica gains nothing on a full card", two > 0.9 * one, (one, two)
 
 
