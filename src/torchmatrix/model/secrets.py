@@ -3,10 +3,10 @@
 import hashlib
 import re
 
-MASK = "***"
-LEAST_LENGTH = 6  # of a value that is looked for in texts; a shorter one is too often a word
-_SHORTEST = 4  # of a password in a .env file
-_PLAIN = re.compile(r"[A-Za-z][a-z]{,6}|[A-Z]{,7}|[\d.e+-]{,7}|(b?float|fp|bf|cuda:)\d+")
+from torchmatrix.model.masking import LEAST_LENGTH, mask_secrets
+from torchmatrix.model.secret_keys import is_plain_value, is_secret, is_switch
+from torchmatrix.model.secret_syntax import MASK as MASK
+from torchmatrix.model.secret_syntax import USER_IN_URL, secret_spans
 
 _AFFECTS_SPEED = re.compile(
     r"(G?OMP|KMP|MKL|OPENBLAS|BLIS|ONEDNN|DNNL|ATEN|(TC|MI)?MALLOC|THP_MEM|CUDA|CUBLAS|CUDNN)_\w+"
@@ -17,21 +17,9 @@ _AFFECTS_SPEED = re.compile(
     r"|(USE|BUILD|CMAKE|TORCH_CUDA)_\w+|\w*FLAGS|CC|CXX|CUDAHOSTCXX|CUDACXX|(WITH_)?BLAS|MAX_JOBS"
     r"|DEBUG|REL_WITH_DEB_INFO"
 )
-_WORDS = r"token|secret|passw(?:or)?d|credentials?|apikey"
 _SHORT_WORDS = r"pass|pwd|pat|key|auth|sig|signature"
 _SECRET_NAME = re.compile(
     rf"TOKEN(?!IZER|S)|SECRET|PASSW|CREDENTIAL|APIKEY|(^|_)({_SHORT_WORDS})($|_)", re.I
-)
-# A password may hold a slash, but a port is followed by one.
-_USER_IN_URL = re.compile(r"(?<=://)(?:[^\s/@:]+:(?!\d+/)\S+|[^\s/@]+)(?=@)")
-_VALUE = rf"(?![/.*])[^\s&\"',\]]{{{LEAST_LENGTH},}}"
-_NAME = rf"(?:{_WORDS}|(?<![a-z])(?:{_SHORT_WORDS}))"
-_IN_A_TEXT = (
-    _USER_IN_URL,
-    re.compile(rf"(?:{_NAME}=[\"']?|--[\w-]*{_NAME} [\"']?|Bearer )(?P<secret>{_VALUE})", re.I),
-    re.compile(
-        r"\b(?:gh[opsu]_|github_pat_|glpat-|pypi-|xox[abp]-|sk-|hf_)(?=[\w-]*[A-Z\d])[\w-]{20,}"
-    ),
 )
 
 
@@ -43,33 +31,24 @@ class FromHost(str):
 
 
 def secrets_in(text: str) -> list[str]:
-    """What has the form of one: a URL's password, `token=…`, or a well-known kind of token."""
-    found = [_secret(match) for pattern in _IN_A_TEXT for match in pattern.finditer(text)]
-    return [*found, *(each.partition(":")[2] for each in found if ":" in each)]
+    """Return the values that their key or their form shows to be secrets."""
+    values = [text[start:end] for start, end in secret_spans(text)]
+    # A program may print the password of `user:password` alone.
+    return [*values, *(value.partition(":")[2] for value in values if ":" in value)]
 
 
 def without_secrets(text: str) -> str:
-    for pattern in _IN_A_TEXT:
-        text = pattern.sub(lambda match: match[0].removesuffix(_secret(match)) + MASK, text)
-    return text
+    """Mask the values that their key or their form shows to be secrets."""
+    return mask_secrets(text)
 
 
 def has_password(url: str) -> bool:
-    return bool(_USER_IN_URL.search(url))
-
-
-def _secret(match: re.Match[str]) -> str:
-    return match.groupdict().get("secret") or match[0]
+    return bool(USER_IN_URL.search(url))
 
 
 def has_secret_name(name: str) -> bool:
+    """Return whether a variable's name suggests a credential, whatever its value is."""
     return bool(_SECRET_NAME.search(name))
-
-
-def is_shown(name: str, value: str) -> bool:
-    """A variable's value is in results only if that variable is known to affect speed."""
-    is_suspect = isinstance(value, FromHost) or has_secret_name(name) or secrets_in(value)
-    return bool(_AFFECTS_SPEED.fullmatch(name)) and not is_suspect
 
 
 def affects_speed(name: str) -> bool:
@@ -77,7 +56,8 @@ def affects_speed(name: str) -> bool:
 
 
 def shown_value(name: str, value: str) -> str:
-    return value if is_shown(name, value) or value.startswith(MASK) else masked(value)
+    """Return the value of a build's variable as results show it: masked, unless it is plain."""
+    return value if is_plain_setting(name, value) or value.startswith(MASK) else masked(value)
 
 
 def masked(value: str) -> str:
@@ -96,14 +76,21 @@ def may_be_secret(name: str, value: str) -> bool:
 
 
 def is_plain_setting(name: str, value: str) -> bool:
-    """Of a .env file, where all else is a secret. To mask `1` or `cuda` would garble messages."""
-    if len(value) < _SHORTEST or value.lower() in ("true", "false", "none", "null"):
-        return True
-    return bool(_PLAIN.fullmatch(value)) and not has_secret_name(name)
+    """Return whether a variable is an ordinary setting. Any other is treated as a secret.
+
+    Such a setting is a switch, a small number or a short word, or is known to affect speed. To
+    mask `1` or `cuda` would garble messages and hide how two builds differ.
+    """
+    if isinstance(value, FromHost) or is_secret(name, value) or secrets_in(value):
+        return False
+    if has_secret_name(name):  # `TOKEN_LIMIT=4096` is plain, but `SHOP_PASS=4096` may not be.
+        is_count = value.isdigit() and not has_secret_name(name.rpartition("_")[2])
+        return is_switch(value) or (is_count and is_plain_value(value))
+    return is_plain_value(value) or affects_speed(name)
 
 
 def shown_param(name: str, value: str) -> str:
     """Params are in a case's name, so they are shown unless something speaks against it."""
-    is_named = has_secret_name(name) and len(value) >= LEAST_LENGTH
-    is_secret = isinstance(value, FromHost) or is_named or secrets_in(value)
-    return masked(value) if is_secret else value
+    is_named = is_secret(name, value) or (has_secret_name(name) and len(value) >= LEAST_LENGTH)
+    is_hidden = isinstance(value, FromHost) or is_named or secrets_in(value)
+    return masked(value) if is_hidden else value

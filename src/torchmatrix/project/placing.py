@@ -64,7 +64,7 @@ def placed(workload: Workload, chosen: Chosen) -> Workload:
         start=start,
         beside=beside if beside != start else None,
     )
-    remember_env_files(each for each in (folder, *folder.parents) if each.is_relative_to(root))
+    remember_env_files(root)
     return _from_start(workload, start)
 
 

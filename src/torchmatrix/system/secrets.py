@@ -1,107 +1,69 @@
 """The secret values that this process has met, to be taken out of whatever a program prints."""
 
-import json
-import logging
 import os
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from urllib.parse import quote, quote_plus
 
-from torchmatrix.model.secrets import (
-    LEAST_LENGTH,
-    MASK,
-    has_secret_name,
-    is_plain_setting,
-    secrets_in,
-    without_secrets,
-)
+from torchmatrix.model.masking import LEAST_LENGTH, mask_secrets, spellings, strip_control_codes
+from torchmatrix.model.secrets import has_secret_name, is_plain_setting, secrets_in
+from torchmatrix.system.env_files import find_env_files, read_env_file
 
 SEARCHED = 1 << 16  # characters at one end of a text, where it is longer
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SHORTEST_VARIABLE = 4  # To mask a shorter value wherever it occurs would garble every message.
 _known: set[str] = set()
 
 
 def remember(values: Iterable[str]) -> None:
+    """Mask these values from now on, unless they are so short that they could be words."""
     _known.update(value for value in values if len(value) >= LEAST_LENGTH)
 
 
-def remember_env_files(folders: Iterable[Path]) -> None:
-    """The values in each folder's .env, .env.local and so on."""
-    for path in (path for folder in folders for path in folder.glob(".env*")):
-        from dotenv import dotenv_values
+def remember_variables(variables: Mapping[str, str]) -> None:
+    """Mask the values of these environment variables from now on, except plain settings."""
+    for name, value in variables.items():
+        if len(value) >= _SHORTEST_VARIABLE and not is_plain_setting(name, value):
+            _known.add(value)
+            remember(secrets_in(value))  # A program may print only the password of a URL.
 
-        logging.getLogger("dotenv").setLevel(logging.ERROR)  # its odd lines are not our business
-        with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
-            for name, value in dotenv_values(stream=file).items():
-                if value and not is_plain_setting(name, value):
-                    _known.add(value)
-                    remember(secrets_in(value))
+
+def remember_env_files(root: Path) -> None:
+    """Mask the values of every .env file in this folder and its subfolders from now on."""
+    for path in find_env_files(root.absolute()):
+        remember_variables(read_env_file(path))
 
 
 def scrubbed(text: str) -> str:
-    """Also without colour codes and control characters."""
-    return _masked(_CONTROL.sub("", text))
+    """Return the text with its secrets masked, and without colour codes or control characters."""
+    return mask_secrets(strip_control_codes(text), _spellings())
 
 
 def masked_bytes(data: bytes) -> bytes:
-    """Whatever is no secret stays as it is."""
-    return _masked(str(data, "utf-8", "surrogateescape")).encode(errors="surrogateescape")
-
-
-def _masked(text: str) -> str:
-    spans = sorted(span for spelling in _spellings() for span in _spans(spelling, text))
-    parts, done = [], 0
-    for start, end in spans:  # secrets may overlap
-        if start >= done:
-            parts += [text[done:start], MASK]
-        done = max(done, end)
-    return without_secrets("".join(parts) + text[done:])
+    """Mask the secrets in encoded text, and leave every other byte as it is."""
+    text = str(data, "utf-8", "surrogateescape")
+    return mask_secrets(text, _spellings()).encode(errors="surrogateescape")
 
 
 def start_of(text: str, length: int) -> str:
-    """Masked before it is cut, since a part of a secret would not be recognised."""
+    """Mask the text and then cut it, since a part of a secret would not be recognised."""
     masked = scrubbed(text[:SEARCHED])
     return masked[: min(length, max(len(masked) - _doubtful(text), 0))]
 
 
 def end_of(text: str, length: int) -> str:
-    """As `start_of`, from the other end."""
+    """Mask the text as `start_of` does, and return its end."""
     return scrubbed(text[-SEARCHED:])[_doubtful(text) :][-length:]
 
 
 def _doubtful(text: str) -> int:
-    """The characters that may be the rest of a secret, where the search of a long text ends."""
+    """Count the characters that may be the rest of a secret, where a long text's search ends."""
     return max(map(len, _spellings()), default=0) if len(text) > SEARCHED else 0
 
 
 def _spellings() -> set[str]:
-    """As programs print them. A key of several lines may also appear line by line."""
-    secrets = {*_known, *_of_the_host()}
-    lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-    secrets |= {line for line in lines if len(line) >= LEAST_LENGTH}
-    return {
-        spelling
-        for secret in secrets
-        for spelling in (
-            _CONTROL.sub("", secret),
-            *(encode(secret, safe="", errors="replace") for encode in (quote, quote_plus)),
-            *(encode(secret)[1:-1] for encode in (repr, json.dumps)),
-            repr(f'"{secret}')[2:-1],  # with its single quotes escaped
-        )
-        if spelling
-    }
-
-
-def _spans(secret: str, text: str) -> Iterator[tuple[int, int]]:
-    start = text.find(secret)
-    while start >= 0:
-        yield start, start + len(secret)
-        start = text.find(secret, start + 1)
+    return spellings([*_known, *_of_the_host()])
 
 
 def _of_the_host() -> list[str]:
-    """A path, as in PWD or SSH_AUTH_SOCK, only says where something is."""
+    """Return the host's own secrets. A path, as in PWD or SSH_AUTH_SOCK, is not one."""
     values = (value for name, value in os.environ.items() if has_secret_name(name))
     return [value for value in values if len(value) >= LEAST_LENGTH and not value.startswith("/")]

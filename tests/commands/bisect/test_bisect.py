@@ -8,7 +8,6 @@ import pytest
 from support.cli import COMMAND, ROOT, bench, conclusion, torchmatrix, wait_until, write
 from support.repos import commit, git, toy_torch
 from support.servers import served, wheel
-from torchmatrix.model.secrets import masked
 
 FLAGS = ("--engine", "local", "--out", "out", "--budget", 60)
 
@@ -122,5 +121,4 @@ def test_the_gate_and_the_history_see_a_real_slowdown_of_a_fifth(quick):
     print(printed)
     said = " ".join(printed.split())
     assert "In 2, new is 1." in said and "× slower on steps" in said
-    # UNITS is not known to affect speed, so its values are masked.
-    assert f"new: UNITS {masked('10')} → {masked('12')}" in said
+    assert "new: UNITS 10 → 12" in said
