@@ -1,6 +1,7 @@
 """Made-up secrets, looked for in all that is printed and written."""
 
 import json
+import os
 import random
 import string
 from pathlib import Path
@@ -11,8 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cli import bench, called, torchmatrix, write
+from support.cli import Result, bench, called, torchmatrix, write
 from support.repos import toy_torch
+from torchmatrix.commands.explain.reproducer import mask_literals
 from torchmatrix.measure.messages import as_shown, new_warnings
 from torchmatrix.model.protocol import Failure
 from torchmatrix.model.secrets import shown_value, without_secrets
@@ -22,16 +24,49 @@ from torchmatrix.system import secrets
 TOKEN = "Zx81made-up-Qq7"
 
 
+@pytest.fixture(autouse=True)
+def nothing_remembered(monkeypatch):
+    monkeypatch.setattr(secrets, "_known", set())
+
+
 def written(folder):
     files = (path for path in Path(folder).rglob("*") if path.is_file())
     return "\n".join(f"{path}\n{path.read_text(errors='replace')}" for path in files)
 
 
 @pytest.mark.parametrize("name", ["GITHUB_PAT", "DB_PASS", "MYSQL_PWD", "HARMLESS", "MKL_API_KEY"])
-def test_only_a_variable_that_affects_speed_shows_its_value(name):
+def test_a_builds_variable_that_may_be_a_secret_is_masked(name):
     assert TOKEN not in shown_value(name, TOKEN)
     assert shown_value(name, TOKEN) != shown_value(name, "another")
-    assert shown_value("OMP_NUM_THREADS", "4") == "4"
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "HF_HUB_OFFLINE=1",
+        "DEVICE=cuda",
+        "WANDB_MODE=disabled",
+        "MAX_TOKENS=4096",
+        "TOKEN_LIMIT=4096",
+        "USE_AUTH=true",
+        "LR=0.000125",
+        "KMP_AFFINITY=granularity=fine,compact",
+    ],
+)
+def test_a_plain_setting_stays_readable(setting):
+    name, _, value = setting.partition("=")
+    secrets.remember_variables({name: value})
+    assert shown_value(name, value) == value
+    assert secrets.scrubbed(f"it has {value}") == f"it has {value}"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("LOGIN", TOKEN), ("DB_PASSWORD", "horse"), ("SHOP_PASS", "4711")]
+)
+def test_any_other_variable_is_masked_wherever_it_appears(name, value):
+    secrets.remember_variables({name: value})
+    assert value not in shown_value(name, value)
+    assert secrets.scrubbed(f"it has {value}") == "it has ***"
 
 
 @pytest.mark.parametrize(
@@ -179,11 +214,91 @@ def test_no_part_of_a_long_secret_or_of_one_in_a_dotenv_file_reaches_a_result(st
         "not a setting\nURL=postgres://me:{}@db/shop",
     ],
 )
-def test_a_dotenv_file_is_read_as_people_write_it(monkeypatch, line):
-    monkeypatch.setattr(secrets, "_known", set())
+def test_a_dotenv_file_is_read_as_people_write_it(line):
     Path(".env").write_bytes(f"{line.format(TOKEN)}\nWORKERS=1\nDEBUG=true\nMODE=train".encode())
-    secrets.remember_env_files([Path()])
+    secrets.remember_env_files(Path())
     assert secrets.scrubbed(f"1 true train {TOKEN}") == "1 true train ***"
+
+
+@pytest.mark.parametrize(
+    "name", ["prod.env", ".env.local", ".envrc", "deploy/eu/.env", ".ci/a.env"]
+)
+def test_a_dotenv_file_is_found_under_any_usual_name_in_any_subfolder(name):
+    write(name, f"LOGIN={TOKEN}")
+    secrets.remember_env_files(Path())
+    assert secrets.scrubbed(f"as {TOKEN}") == "as ***"
+
+
+def test_the_search_for_dotenv_files_passes_over_environments_pipes_and_circles():
+    write(".env/pyvenv.cfg", "")
+    write(".env/lib/sample.env", "NAME=of-a-library")
+    write("env.py", "NAME='of-the-code'")
+    write("config/.env", f"LOGIN={TOKEN}")
+    os.mkfifo("pipe.env")
+    Path("config/up").symlink_to("..")
+    Path("itself").symlink_to("itself")
+    secrets.remember_env_files(Path())
+    assert secrets.scrubbed(f"of-a-library of-the-code {TOKEN}") == "of-a-library of-the-code ***"
+
+
+def test_warnings_are_compared_before_they_are_masked():
+    old, new = "UserWarning: login=first-name", "UserWarning: login=other-name"
+    secrets.remember(["first-name", "other-name"])
+    assert new_warnings([new], [old]) == ("UserWarning: login=***",)
+    assert new_warnings([new], [new]) == ()
+
+
+def test_a_reproducer_keeps_its_code_and_loses_its_secrets():
+    secrets.remember([TOKEN])
+    source = f"API_KEY = 'horse'\nsecret = f(x, 'mean', \"{TOKEN}\")  # as {TOKEN}\nf(x, 'mean')"
+    masked = mask_literals(source)
+    assert masked.startswith("API_KEY = '***'\nsecret = f(x, ")
+    assert masked.endswith("\"***\")  # as ***\nf(x, 'mean')")
+
+
+QUOTING = """
+    import json, os, sys, warnings, torch
+
+    def value_in(path):
+        return open(path).read().strip().partition("=")[2]
+
+    is_b, how = os.environ["SIDE"] == "b", sys.argv[1]
+    weight = torch.ones(4, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], 0.1)
+    for step in range(40):
+        optimizer.zero_grad(); weight.square().sum().backward(); optimizer.step()
+    accuracy, config = 0.25 if is_b else 0.75, json.load(open("config.json"))
+    logins = [value_in(path) for path in (".env", "config/.env", "prod.env")]
+    if how == "prints":
+        print({**config, "logins": logins, "accuracy": accuracy})
+    if how == "saves":
+        json.dump({logins[1]: accuracy}, open(f"m-{logins[2]}.json", "w"))
+    if how == "fails" and is_b:
+        warnings.warn(f"old logins {logins}")
+        raise ValueError(config, logins)
+    """
+
+
+def test_no_secret_that_a_script_prints_saves_or_raises_is_quoted(quick):
+    write("s.py", QUOTING)
+    write(".env", "API_TOKEN=madeUpRoot81xT55aa")
+    write("config/.env", "TRACKER_LOGIN=madeUpSubdir73kkQ1")
+    write("prod.env", "TRACKER_LOGIN=madeUpProdenv55zz9")
+    write("config.json", '{"api_key": "madeUpConfig19pp4R", "max_tokens": 4096}')
+    builds = ", ".join(f"{side}: {{{quick}, env: {{SIDE: {side}}}}}" for side in "ab")
+    loops = ", ".join(f"{{loop: s.py {how}, name: {how}}}" for how in ("prints", "saves", "fails"))
+    write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: [{loops}]")
+    # The full run is in the second round, which a resumed run gets however slow the machine is.
+    printed = bench().printed + torchmatrix("bench", "--resume=run", "--budget=8", status=1)
+    result = Result("run", printed)
+    assert "madeUp" not in printed + written("run")
+    reasons = [result.cell("b", how)["agreement"]["reason"] for how in ("prints", "saves")]
+    assert reasons == [
+        """it prints "…'accuracy': 0.25…" in b and "…'accuracy': 0.75…" in a""",
+        'm-***.json[***] is "0.25" in b and "0.75" in a',
+    ]
+    assert "{'api_key': '***', 'max_tokens': 4096}, ['***', '***', '***']" in written("run")
+    assert result.builds["b"]["env"]["SIDE"] == "b"
 
 
 # The words around a secret have other letters than it has, so that any piece of it shows.

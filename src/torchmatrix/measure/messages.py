@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchmatrix.model.case import Workload
+from torchmatrix.model.masking import strip_control_codes
 from torchmatrix.model.protocol import Failure
 from torchmatrix.system.secrets import end_of, scrubbed, start_of
 
@@ -21,18 +22,20 @@ def as_shown(failure: Failure) -> Failure:
 
 
 def new_warnings(ours: Iterable[str], theirs: Iterable[str]) -> tuple[str, ...]:
+    """Return the warnings that only we give. They are compared first, and masked afterwards."""
+
     def gist(warning: str) -> str:
         """Releases change a warning's class, numbers and later advice, and mean the same."""
-        return re.sub(r"\d+", "", warning.partition(": ")[2])[:100]
+        message = _one_line(strip_control_codes(warning[:_DETAIL])).partition(": ")[2]
+        return re.sub(r"\d+", "", message)[:100]
 
-    known = {gist(_shown_warning(text)) for text in theirs}
-    found = {gist(text): text for text in map(_shown_warning, ours)}
-    return tuple(text for key, text in found.items() if key not in known)
+    known = set(map(gist, theirs))
+    new = [text for key, text in {gist(text): text for text in ours}.items() if key not in known]
+    return tuple(dict.fromkeys(_one_line(start_of(text, _DETAIL)) for text in new))
 
 
-def _shown_warning(text: str) -> str:
-    line = " ".join(start_of(text, _DETAIL).split())
-    return line.partition(" (Triggered internally")[0][:_WARNING]
+def _one_line(warning: str) -> str:
+    return " ".join(warning.split()).partition(" (Triggered internally")[0][:_WARNING]
 
 
 def shown_paths(paths: tuple[str, ...], workload: Workload) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import pytest
 
 from torchmatrix.analysis.outputs.differences import Program
 from torchmatrix.analysis.outputs.programs import judge_programs
+from torchmatrix.model.masking import mask_secrets
 from torchmatrix.model.protocol import Results, SavedFile, Sketch
 
 FALLING = [1 / math.sqrt(step) for step in range(1, 1001)]
@@ -23,7 +24,7 @@ def judged(base, other, *, repeat=None, nudged=None, reseeded=None):
             return reseeded or base
         return (nudged if how.weight_nudge or how.output_nudge else repeat) or base
 
-    found = judge_programs("w", {"a": base, "b": other}, "a", {}, control, lambda text: text)
+    found = judge_programs("w", {"a": base, "b": other}, "a", {}, control, mask_secrets)
     return found[-1]
 
 
@@ -55,22 +56,24 @@ def test_what_is_no_result_is_no_difference(theirs, ours):
 
 
 @pytest.mark.parametrize(
-    ("theirs", "ours"),
+    ("theirs", "ours", "quoted"),
     [
-        ("accuracy 0.91 in 3.1 s", "accuracy 0.85 in 3.1 s"),
-        ("[3, 1, 4]", "[3, 1, 5]"),
-        ("label: cat", "label: dog"),
-        ("loss 0.5", "loss nan"),
-        ("error 1.0e-07", "error 1.0e-02"),
-        ("on cuda: 0.91", "on cuda: 0.85"),
-        ("7,0.91,12s", "7,0.85,12s"),
-        ("12 samples", "13 samples"),
-        ("1:0.25 2:0.50", "1:0.25 2:0.75"),
+        ("accuracy 0.91 in 3.1 s", "accuracy 0.85 in 3.1 s", '"accuracy 0.85…"'),
+        ("[3, 1, 4]", "[3, 1, 5]", '"[3, 1, 5]"'),
+        ("label: cat", "label: dog", '"label: dog"'),
+        ("loss 0.5", "loss nan", '"loss nan"'),
+        ("error 1.0e-07", "error 1.0e-02", '"error 1.0e-02"'),
+        ("on cuda: 0.91", "on cuda: 0.85", '"on cuda: 0.85"'),
+        ("7,0.91,12s", "7,0.85,12s", '"7,0.85…"'),
+        ("12 samples", "13 samples", '"13 samples"'),
+        ("1:0.25 2:0.50", "1:0.25 2:0.75", '"1:0.25 2:0.75"'),
+        ("loss 0.12345 accuracy 0.91", "loss 0.12346 accuracy 0.85", '"…accuracy 0.85"'),
     ],
 )
-def test_a_printed_result_that_differs_is_quoted(theirs, ours):
+def test_a_printed_result_that_differs_is_quoted(theirs, ours, quoted):
     found = judged(program(lines=["start", theirs]), program(lines=["start", ours]))
-    assert (found.kind, found.reason) == ("differs", f'it prints "{ours}" in b and "{theirs}" in a')
+    assert found.kind == "differs"
+    assert found.reason.startswith(f'it prints {quoted} in b and "')
 
 
 def test_a_number_that_varies_in_the_baseline_is_free_and_the_one_beside_it_is_not():

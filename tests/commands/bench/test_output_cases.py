@@ -49,7 +49,7 @@ FOUND = {
     "text": ("differs", "output['text'] is 'dog' in b and 'cat' in a"),
     "dataclass": ("nan", "output[0].logits is NaN in 2,097,152 of 2,097,152 values in b alone"),
     "long_list": ("nan", "output is NaN in 700 of 1,000 values in b alone; the worst, at [300]"),
-    "kinds": ("differs", "output.left, from byte 1, is 'ab' in b and 'aa' in a; 1 more result"),
+    "kinds": ("differs", "output.left is 'ab' in b and 'aa' in a; 1 more result"),
     "unread": ("not comparable", "output[1] (lock) cannot be read; the rest agrees"),
 }
 

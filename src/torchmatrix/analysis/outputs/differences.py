@@ -7,17 +7,22 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from posixpath import basename
 from typing import Literal
 
+from torchmatrix.analysis.outputs.quoting import (
+    Mask,
+    differing_parts,
+    mask_at,
+    mask_within,
+    whole_line,
+)
 from torchmatrix.analysis.outputs.texts import Line, by_wording, last_digit, plain
-from torchmatrix.analysis.outputs.wording import Names
+from torchmatrix.analysis.outputs.wording import Names, contrast
 from torchmatrix.model.protocol import Results, SavedFile, Sketch
 
-Mask = Callable[[str], str]  # takes the secrets out of a text
-_QUOTED = 120  # characters of a line
 _RANDOM_STATE = re.compile("rng|random", re.I)  # which each release lays out anew
 _DIGITS = re.compile(r"\d+")
 
@@ -73,8 +78,10 @@ def _ending(ours: Program, theirs: Program, names: Names) -> _Found:
         text += f"after {more:,} in {second}" if late.has_ended else f"goes on in {second}"
 
         def describe(mask: Mask) -> str:
-            last = [line for _, line in early.results.printed[-1:]]
-            return text + "".join(f"; its last line is {_quoted(mask(line))}" for line in last)
+            if not (printed := early.results.printed):
+                return text
+            last = whole_line(printed[-1][1], mask_within(_joined(printed), mask))
+            return f'{text}; its last line is "{last}"'
 
         yield ("end",), Difference("end", 1 - steps / more if late.has_ended else 1, describe)
 
@@ -90,7 +97,9 @@ def _generated(
         )
         yield (
             ("generated",),
-            Difference("count", len(unequal), partial(_both, subject, mine, other, names)),
+            Difference(
+                "count", len(unequal), partial(_both, subject, mine, other, names, is_exact=True)
+            ),
         )
 
 
@@ -127,11 +136,20 @@ def _lines(
         for column in range(len(unequal[0][0].numbers) if unequal else 0):
             if found := _column(subject, unequal, column, names):
                 columns.append((unequal[0][0].step, (*place, wording, column), found))
+
+    def in_context(describe: Callable[[Mask], str]) -> Callable[[Mask], str]:
+        return lambda mask: describe(mask_within(_joined(ours), mask_within(_joined(theirs), mask)))
+
     if count := len(extra[0]) + len(extra[1]):
         firsts = [min(lines).text if lines else None for lines in extra]
         describe = partial(_both, subject, firsts[0], firsts[1], names)
-        yield (*place, "wording"), Difference("count", count, describe)
-    yield from ((key, found) for _, key, found in sorted(columns, key=lambda each: each[0]))
+        yield (*place, "wording"), Difference("count", count, in_context(describe))
+    for _, key, found in sorted(columns, key=lambda each: each[0]):
+        yield key, replace(found, describe=in_context(found.describe))
+
+
+def _joined(lines: Iterable[tuple[int, str]]) -> str:
+    return "\n".join(text for _, text in lines)
 
 
 def _column(
@@ -150,7 +168,8 @@ def _column(
     a, b = next(
         pair for pair, each in zip(pairs, beyond, strict=True) if each >= min(worst / 10, worst)
     )
-    describe = partial(_both, subject, a.text, b.text, names)
+    numbers = a.numbers[column], b.numbers[column]
+    describe = partial(_both, subject, a.text, b.text, names, numbers=numbers)
     rounding = size - worst if math.isfinite(size) else 0
     return Difference("float" if any(digits) else "integer", size, describe, rounding)
 
@@ -225,7 +244,7 @@ def _values(
         if mine == other:
             continue
         group = (*place, _DIGITS.sub("#", key))
-        describe = partial(_both, f"{name}{key} is", str(mine), str(other), names)
+        describe = partial(_saved_value, name, key, str(mine), str(other), names)
         earlier = found.get(group)
         if isinstance(mine, int | float) and isinstance(other, int | float):
             is_whole, size = isinstance(mine, int) and isinstance(other, int), _share(mine, other)
@@ -260,22 +279,30 @@ def _array(subject: str, ours: Sketch, theirs: Sketch, names: Names) -> Differen
 
 
 def _saying(text: str) -> Callable[[Mask], str]:
-    return lambda _: text
+    return lambda mask: mask(text)  # The name of a file or of a key may hold a secret.
 
 
-def _both(subject: str, ours: str | None, theirs: str | None, names: Names, mask: Mask) -> str:
-    """Masked before it is cut, since a part of a secret would not be recognised."""
+def _saved_value(file: str, path: str, ours: str, theirs: str, names: Names, mask: Mask) -> str:
+    parts = differing_parts(ours, theirs, mask_at(path, mask))
+    return f"{mask(file + path)} is {contrast(_quoted(parts[0]), _quoted(parts[1]), names)}"
+
+
+def _both(
+    subject: str,
+    ours: str | None,
+    theirs: str | None,
+    names: Names,
+    mask: Mask,
+    *,
+    numbers: tuple[str, str] | None = None,
+    is_exact: bool = False,
+) -> str:
     if ours is None or theirs is None:
         build = names[0] if theirs is None else names[1]
-        return f"{subject} {_quoted(mask(ours or theirs or ''))} only in {build}"
-    ours, theirs = mask(ours), mask(theirs)
-    same = next((n for n, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), 0)
-    start = same - _QUOTED // 2 if same > _QUOTED - 20 else 0
-    return (
-        f"{subject} {_quoted(ours, start)} in {names[0]} and {_quoted(theirs, start)} in {names[1]}"
-    )
+        return f"{mask(subject)} {_quoted(whole_line(ours or theirs or '', mask))} only in {build}"
+    parts = differing_parts(ours, theirs, mask, numbers=numbers, is_exact=is_exact)
+    return f"{mask(subject)} {contrast(_quoted(parts[0]), _quoted(parts[1]), names)}"
 
 
-def _quoted(text: str, start: int = 0) -> str:
-    part = text[start : start + _QUOTED].strip()
-    return f'"{"…" * bool(start)}{part}{"…" * (len(text) > start + _QUOTED)}"'
+def _quoted(text: str) -> str:
+    return f'"{text}"'

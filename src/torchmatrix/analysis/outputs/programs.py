@@ -11,7 +11,8 @@ import numpy as np
 
 from torchmatrix.analysis.outputs.agreement import NUDGES
 from torchmatrix.analysis.outputs.curves import FAR_BEYOND, Array, first_parting, gaps
-from torchmatrix.analysis.outputs.differences import Difference, Key, Mask, Program, differences
+from torchmatrix.analysis.outputs.differences import Difference, Key, Program, differences
+from torchmatrix.analysis.outputs.quoting import Mask
 from torchmatrix.analysis.outputs.values import TOLERANCES
 from torchmatrix.analysis.outputs.wording import Names
 from torchmatrix.model.protocol import Follow, Results

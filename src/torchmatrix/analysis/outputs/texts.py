@@ -42,6 +42,15 @@ def plain(text: str) -> str:
     return _NO_RESULT.sub("", _NUMPY_SCALAR.sub(r"\1", text))
 
 
+def blank_incidental(text: str) -> str:
+    """Replace what `plain` removes with spaces, so that the rest keeps its place in the text."""
+
+    def unwrap(scalar: re.Match[str]) -> str:
+        return f"{scalar[1]} ".rjust(len(scalar[0]))
+
+    return _NO_RESULT.sub(lambda match: " " * len(match[0]), _NUMPY_SCALAR.sub(unwrap, text))
+
+
 def last_digit(number: str) -> float:
     """What it is worth, and so by how much two numbers can differ for being rounded. 0 if whole."""
     digits, _, exponent = number.lower().partition("e")

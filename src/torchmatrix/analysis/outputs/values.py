@@ -22,7 +22,7 @@ TOLERANCES = {
 TEXTS = ("str", "bytes", "None")
 _MASK = 1e3  # values from this size on may be a mask's, and say nothing about rounding
 _WHOLLY = 0.5  # a value that is off by this share of itself has no digit right
-_EXCERPT = 20  # bytes of a text, on each side of its first difference
+_EXCERPT = 2000  # bytes kept on each side of a text's first difference, of which few are quoted
 
 Read = Callable[[str], bytes | None]  # a piece by its digest; None if it was not fetched
 Values = NDArray[Any]

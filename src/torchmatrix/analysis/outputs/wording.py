@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from torchmatrix.analysis.outputs.quoting import differing_parts, mask_at
 from torchmatrix.analysis.outputs.values import TEXTS, Deviation, Spot
 from torchmatrix.model.protocol import Leaf
+from torchmatrix.model.secret_keys import is_secret_at
+from torchmatrix.model.secret_syntax import MASK
 
 Names = tuple[str, str]
 _SUBJECTS = {"output": "{}", "gradient": "the gradient of {}", "weight": "{} after training"}
@@ -23,9 +26,12 @@ def described(found: Deviation, names: Names) -> str:
     if found.worst is None:
         return f"{subject(found)} is {_form(ours)} in {names[0]} and {_form(theirs)} in {names[1]}"
     if ours.dtype in TEXTS:
-        place = f", from byte {found.worst.index[0]:,}," if found.worst.index[0] else ""
-        return f"{subject(found)}{place} {_both(found.worst, names)}"
+        texts = str(found.worst.ours), str(found.worst.theirs)
+        mine, other = differing_parts(*texts, mask_at(found.leaf.name), is_exact=True)
+        return f"{subject(found)} is {contrast(repr(mine), repr(other), names)}"
     if not ours.shape:
+        if isinstance(found.worst.ours, int) and is_secret_at(ours.name, str(found.worst.ours)):
+            return f"{subject(found)} is {contrast(MASK, MASK, names)}"
         return f"{subject(found)} {_both(found.worst, names)}"
     count = found.off or found.differing
     text = f"{subject(found)} differs in {count:,} of {found.size:,} values"
@@ -38,6 +44,13 @@ def described(found: Deviation, names: Names) -> str:
     if found.rows_changed:
         text += f"; the argmax changed in {found.rows_changed:,} of {found.rows:,} rows"
     return text
+
+
+def contrast(ours: str, theirs: str, names: Names) -> str:
+    """Set two differing values side by side. Masking can make them read alike, so say if it has."""
+    if ours == theirs:
+        return f"{ours} in both {names[0]} and {names[1]}, but the hidden part differs"
+    return f"{ours} in {names[0]} and {theirs} in {names[1]}"
 
 
 def summary(disputes: Sequence[Deviation], names: Names) -> str:

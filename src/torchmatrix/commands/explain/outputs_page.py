@@ -96,13 +96,14 @@ def _located(event: Event, step: int) -> str:
         parts.append(f"on rank {event.rank}")
     if step > 1:
         parts.append(f"in step {step}")
-    return ", ".join(parts)
+    return scrubbed(", ".join(parts))
 
 
 def _other_call(found: Culprit, names: Names) -> list[str]:
     first, second = (call.expression for call in found.calls)
     if first == second or not (first and second):
         return []
+    first, second = scrubbed(first), scrubbed(second)
     return [f"The calls differ too: {names[0]} makes {first}, and {names[1]} {second}."]
 
 

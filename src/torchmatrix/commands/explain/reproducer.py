@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import zlib
 from collections.abc import Sequence
 from importlib.resources import files
@@ -12,7 +13,10 @@ from torchmatrix.analysis.outputs.values import Read
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.explain.parting import Culprit
 from torchmatrix.model.protocol import Leaf
-from torchmatrix.model.secrets import may_be_secret
+from torchmatrix.model.secrets import MASK, may_be_secret
+from torchmatrix.system.secrets import scrubbed
+
+_STRING_OR_COMMENT = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|#.*""")
 
 
 def reproducer(culprit: Culprit, ready: Sequence[ReadyBuild], read: Read) -> str | None:
@@ -41,11 +45,28 @@ def reproducer(culprit: Culprit, ready: Sequence[ReadyBuild], read: Read) -> str
     compressed = base64.encodebytes(zlib.compress(json.dumps(data).encode())).decode()
     return Template(template).substitute(
         environment=repr(environment),
-        definitions=call.definitions,
-        expression=call.expression,
+        definitions=mask_literals(call.definitions),
+        expression=mask_literals(call.expression),
         devices=repr(call.devices),
         requires_grad=repr(call.requires_grad),
         differentiated=repr(call.differentiated),
         autocast=repr(call.autocast),
         data=compressed,
     )
+
+
+def mask_literals(source: str) -> str:
+    """Mask the secrets in the user's strings and comments, and leave the code able to run."""
+
+    def mask_line(line: str) -> str:
+        shown = scrubbed(line)
+
+        def mask_literal(match: re.Match[str]) -> str:
+            literal = match[0]
+            if literal in shown:
+                return literal
+            return scrubbed(literal) if literal[0] == "#" else literal[0] + MASK + literal[0]
+
+        return _STRING_OR_COMMENT.sub(mask_literal, line)
+
+    return "\n".join(map(mask_line, source.split("\n")))
