@@ -114,6 +114,7 @@ def test_a_secret_is_masked_whole_whatever_it_holds(text, shown):
         "--use-auth --epochs 3",
         "dict_keys(['api_key', 'learning_rate'])",
         "Password: ",
+        "    self[key] = parameter",
         'it prints "…token: 50256…" in b and "…api_key=***…" in a',
         "the password is wrong",
         "author=somebody1 patience=10 sigma=0.5 passed=12 signal=SIGSEGV",
@@ -155,7 +156,8 @@ def test_no_piece_of_a_quoted_secret_is_left(middle, spelled):
 
 
 @pytest.mark.parametrize(
-    "piece", ["key=", "a://b:c", "sk-", "key=[", "token: '", "key ", "secret:\n ", "eyJ-", "key"]
+    "piece",
+    ["key=", "a://b:c", "sk-", "key=[", "token: '", "key ", "secret:\n ", "eyJ-", "key=\\\\"],
 )
 def test_a_long_repetitive_text_is_searched_to_its_end(piece):
     """A search that took quadratic time would not end."""

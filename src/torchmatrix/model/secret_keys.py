@@ -45,7 +45,7 @@ _SPECIAL_TOKEN = re.compile(r"<[\w|/]{1,30}>|\[[A-Z]{1,10}\]")
 _PATH = re.compile(r"(~|\.{,2})(/[a-z_.][\w.-]{,40})+/?")
 _NAME_PART = r"([A-Za-z_]{1,24}(\d{1,3}[a-z_]{,16}\d?)?|\d{1,3})"
 _DOTTED_NAME = re.compile(rf"{_NAME_PART}(\.{_NAME_PART})+")
-_SNAKE_CASE = re.compile(r"[a-z]+\d{,2}[a-z]?(_[a-z]+\d{,2})+")
+_SNAKE_CASE = re.compile(r"[a-z]+\d{,2}[a-z]?(_[a-z]+\d{,2})+|[a-z]{,10}")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?![=~!]=)[\w+/=.~!@#$%^&*-]{8,}")
 
 
@@ -105,6 +105,6 @@ def is_plain_value(value: str) -> bool:
 
 def _is_name(key: str, value: str) -> bool:
     """Return whether the value names a file, a weight, a column or a tokenizer's special token."""
-    if _SNAKE_CASE.fullmatch(value):
-        return "token" not in key.lower()
+    if "key" in key.lower() and _SNAKE_CASE.fullmatch(value):  # It is the key of a dictionary.
+        return True
     return any(form.fullmatch(value) for form in (_PATH, _DOTTED_NAME, _SPECIAL_TOKEN))

@@ -46,7 +46,7 @@ _OPENING_QUOTE = re.compile(r"[bfru]?(?P<quote>\"{3}|'{3}|\\{,3}[\"'])")
 _OPENING_BRACKET = re.compile(r"[\w.]{,64}[(\[{]")
 _BRACKET_OR_STRING = re.compile(r"""[()\[\]{}]|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?""")
 # An unquoted value ends at a space, a cut, a closing quote or tag, or the next key.
-_UNQUOTED = r"""(?:(?![,;&][\w-]{1,64}[=:]|\\*["'](?!\w)|</\w)[^\s…])+"""
+_UNQUOTED = r"""(?:(?![,;&][\w-]{1,64}[=:]|\\{,3}["'](?!\w)|</\w)[^\s…])+"""
 _WORD = re.compile(_UNQUOTED)
 _PHRASE = re.compile(rf"{_UNQUOTED}(?: (?![\w-]{{1,64}} ?[=:]|[#|]){_UNQUOTED})*")
 _TAKES_A_PHRASE = re.compile(r"passw|passphrase|secret(?![_-]?key)", re.I)
