@@ -263,19 +263,19 @@ QUOTING = """
         return open(path).read().strip().partition("=")[2]
 
     is_b, how = os.environ["SIDE"] == "b", sys.argv[1]
+    accuracy, config = 0.25 if is_b else 0.75, json.load(open("config.json"))
+    logins = [value_in(path) for path in (".env", "config/.env", "prod.env")]
+    if how == "fails" and is_b:
+        warnings.warn(f"old logins {logins}")
+        raise ValueError(config, logins)
     weight = torch.ones(4, requires_grad=True)
     optimizer = torch.optim.SGD([weight], 0.1)
     for step in range(40):
         optimizer.zero_grad(); weight.square().sum().backward(); optimizer.step()
-    accuracy, config = 0.25 if is_b else 0.75, json.load(open("config.json"))
-    logins = [value_in(path) for path in (".env", "config/.env", "prod.env")]
     if how == "prints":
         print({**config, "logins": logins, "accuracy": accuracy})
     if how == "saves":
         json.dump({logins[1]: accuracy}, open(f"m-{logins[2]}.json", "w"))
-    if how == "fails" and is_b:
-        warnings.warn(f"old logins {logins}")
-        raise ValueError(config, logins)
     """
 
 
@@ -289,7 +289,8 @@ def test_no_secret_that_a_script_prints_saves_or_raises_is_quoted(quick):
     loops = ", ".join(f"{{loop: s.py {how}, name: {how}}}" for how in ("prints", "saves", "fails"))
     write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: [{loops}]")
     # The full run is in the second round, which a resumed run gets however slow the machine is.
-    printed = bench().printed + torchmatrix("bench", "--resume=run", "--budget=8", status=1)
+    printed = bench(status=1).printed
+    printed += torchmatrix("bench", "--resume=run", "--budget=8", status=1)
     result = Result("run", printed)
     assert "madeUp" not in printed + written("run")
     reasons = [result.cell("b", how)["agreement"]["reason"] for how in ("prints", "saves")]

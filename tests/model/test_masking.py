@@ -114,6 +114,7 @@ def test_a_secret_is_masked_whole_whatever_it_holds(text, shown):
         "--use-auth --epochs 3",
         "dict_keys(['api_key', 'learning_rate'])",
         "Password: ",
+        "http://index-auth:3141/simple",
         "    self[key] = parameter",
         'it prints "…token: 50256…" in b and "…api_key=***…" in a',
         "the password is wrong",

@@ -76,9 +76,10 @@ def _values_of_secret_keys(text: str) -> Iterator[Span]:
         key = text[key_start:position]
         if suspicion_of(owner + key) == Suspicion.CERTAIN:
             key = owner + key
-        if suspicion_of(key) == Suspicion.NONE:
-            continue
         lead = text[max(key_start - _LONGEST_KEY, 0) : key_start]
+        is_host = lead.endswith("://")  # What follows its colon is a port.
+        if is_host or suspicion_of(key) == Suspicion.NONE:
+            continue
         at_most = _most_suspicion(lead + text[key_start : key_start + 2], separator)
         spans, end = _secret_value(text, separator, key, lead, at_most)
         yield from spans
