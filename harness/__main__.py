@@ -1,3 +1,3 @@
-from .supervisor import main
+from .process.supervisor import main
 
 main()

@@ -17,7 +17,9 @@ import json
 import re
 import typing
 from dataclasses import asdict, dataclass, field
-from typing import Any, Generic, Literal, Sequence, TypeVar
+from typing import Any, Generic, Literal, TypeVar
+
+from .access import Network
 
 Reply = TypeVar("Reply")
 FailureKind = Literal["skipped", "error", "timeout", "crashed"]
@@ -26,28 +28,19 @@ Draws = Literal["unwatched", "watched", "redrawn"]
 # Loaders give a few batches a pass. Later passes give one, or none if they feed the training.
 Shortening = Literal["few epochs", "all epochs"]
 Noun = Literal["rank", "replica"]
+# What becomes of a launch's writes under --writable. An altered program's results are junk, so they
+# are held back. A launch that is altered only "if possible" stays as it is where they cannot be.
+Writes = Literal["real", "held back", "held back if possible"]
+# How sure it is that a launch failed because of the way in which we isolate it.
+IsolationBlame = Literal["surely", "perhaps"]
+_FAILED = b'{"failed"'
 _PIECE = 1 << 20  # values
 _PIECES_HEADER = re.compile(rb"pieces:((?: \d+)*)\n")
 IMPORT_PATHS = "imports.json"  # in a snapshot: its folders from which the project is imported
-ACCESS = "TORCHMATRIX_ACCESS"  # a variable with an Access as JSON
-LAYERS = "layers"  # in the bundle: the folder for what workloads write
-HOME_FOLDERS = "/torchmatrix-home"  # where a container has the folders of the user's home
 # A script's step is one of these two, "module NAME" or "function NAME".
 OPTIMIZER, GENERATE = "optimizer", "generate"
 IN_THREADS = " in threads"  # ends a step whose calls come from several
 STARTER = -1  # in a group's results, the script that has started the ranks
-
-
-@dataclass(frozen=True)
-class Access:
-    """What the engine lets a worker's workloads reach."""
-
-    mounts: Sequence[str] = ()  # the user's files, beyond the copy of the project
-    writable: Sequence[str] = ()  # where writes are real
-    is_container: bool = False
-    has_network: bool = True
-    user: str = ""  # that the image runs as
-    home: str = ""  # of the user on the host, if a container has some of it
 
 
 @dataclass
@@ -66,6 +59,11 @@ class Failure(Exception):
     after_steps: int = 0  # that the program had finished, where that is known
     was_killed: bool = False  # by a signal that may have come from outside
     hint: str = ""  # the fix, which the host adds to the reason
+    causes: str = ""  # This has the type and message of each exception in the chain.
+    is_machine_fault: bool = False  # No build is to blame, so the run stops.
+    out_of_memory: bool = False  # The kernel has killed a process for memory during this launch.
+    peak_memory: int = 0
+    blames_isolation: IsolationBlame | None = None  # The host decides this.
 
 
 def skipped(reason: str) -> Failure:
@@ -76,6 +74,10 @@ def skipped(reason: str) -> Failure:
 def misuse(reason: str, detail: str = "") -> Failure:
     """A workload breaks the rules in docs/workloads.md, so a traceback would not help."""
     return Failure("error", reason, detail)
+
+
+def machine_fault(cause: str, fix: str) -> Failure:
+    return Failure("error", cause, hint=fix, is_machine_fault=True)
 
 
 class Request(Generic[Reply]):
@@ -237,8 +239,8 @@ class Probe(Request[Fingerprint]):
 @dataclass(frozen=True)
 class Opened:
     work: dict[str, Any]  # what the workload says that a step does
-    shareable: tuple[str, ...] = ()  # modules that the supervisor may import for later children
     tests: tuple[str, ...] = ()  # that pytest has found
+    peak_memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -256,11 +258,13 @@ class Open(Request[Opened]):
     frontend: str
     extension: bool
     recording: bool = False  # for the calls that its steps make
-    found_step: str | None = None  # of a script. Without it, the reply says which it is.
+    found_step: str | None = None  # Without it, a script finds its step in its first turn.
     cold: bool = False  # torch.compile is to find nothing in its cache
     draws: Draws = "unwatched"  # in its setup and its checked steps
     is_users: bool = False  # then its writes go to a throwaway layer
-    keeps_nothing: bool = False  # even those that --writable would let through
+    writes: Writes = "real"
+    network: Network = "none"  # This says which launches of the workload have one.
+    has_network: bool = False  # This says whether this launch has.
     beside: str | None = None  # a second folder whose entries it finds, from the one it starts in
 
 
@@ -295,6 +299,9 @@ class Timed:
     first_tokens: list[int] = field(default_factory=list)  # nanoseconds, for each of its calls
     ranks: int = 1
     replicas: int = 1  # each of which has taken the steps
+    step: str | None = None  # This is what counts as a step of a script.
+    modules_called: tuple[str, ...] = ()  # These could have been its step too.
+    shareable: tuple[str, ...] = ()  # The supervisor may import these modules for later children.
 
 
 @dataclass(frozen=True)
@@ -596,6 +603,12 @@ def encode_reply(reply: Any) -> bytes:
         sizes = "".join(f" {len(piece)}" for piece in reply.data)
         return b"".join((f"pieces:{sizes}\n".encode(), *reply.data))
     return json.dumps({"ok": reply}, default=vars).encode()  # asdict would copy every step's time
+
+
+def failure_in(reply: bytes | memoryview) -> Failure | None:
+    """Return the failure that this reply holds, without decoding any other kind of reply."""
+    is_failure = reply[: len(_FAILED)] == _FAILED
+    return Failure(**json.loads(bytes(reply))["failed"]) if is_failure else None
 
 
 def message_end(received: Any, size: int) -> int | None:

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.optim.sgd import sgd
 
-from ..prepare import EXTENSION
+from ..cases.prepare import EXTENSION
 from .steps import Parts, Prepare, classifier_training
 
 

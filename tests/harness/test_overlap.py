@@ -10,7 +10,9 @@ from support.cli import ROOT, bench, write
 PROGRAM = """
 import json, sys, torch
 from sitecustomize import CYCLES_PER_NANOSECOND, card
-from harness import case, protocol, timing
+from harness import protocol
+from harness.cases import case
+from harness.process import timing
 
 now = 0
 card.clock = lambda: now

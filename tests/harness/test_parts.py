@@ -48,7 +48,7 @@ def test_nvml_is_read_for_the_card_in_use_and_what_it_refuses_is_left_out():
     subprocess.run(["cc", "-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1"], check=True)
     shutil.copy("libcuda.so.1", "libnvidia-ml.so.1")
     program = (
-        "import json; from harness import nvml, protocol\n"
+        "import json; from harness import protocol; from harness.probe import nvml\n"
         "print(json.dumps(vars(nvml.with_health(protocol.GpuReading(1, 2), 1))))"
     )
     env = {"LD_LIBRARY_PATH": str(Path.cwd()), "PYTHONPATH": str(ROOT)}
@@ -63,7 +63,7 @@ def test_kernels_that_overlap_count_once_and_labels_not_at_all(part):
         span = SimpleNamespace(start=start, end=end)
         return SimpleNamespace(name=name, device_type=SimpleNamespace(name=device), time_range=span)
 
-    kernels = part("kernels")
+    kernels = part("results.kernels")
     events = [event("label", "CPU", 0, 99), event("label", "CUDA", 0, 99)]
     events += [event("a", "CUDA", 0, 10), event("b", "CUDA", 5, 15), event("a", "CUDA", 30, 40)]
     on_gpu = kernels.gpu_events(events)
@@ -76,7 +76,7 @@ def test_kernels_that_overlap_count_once_and_labels_not_at_all(part):
 
 def test_many_threads_that_each_wait_briefly_are_not_a_long_wait(part):
     after = dict.fromkeys(range(64), 50_000)
-    assert part("cores").longest_wait({}, after) == pytest.approx(50e-6)
+    assert part("process.cores").longest_wait({}, after) == pytest.approx(50e-6)
 
 
 def test_a_cuda_error_keeps_its_code_and_cudnn_is_the_one_that_is_loaded(part, monkeypatch):
@@ -88,14 +88,14 @@ def test_a_cuda_error_keeps_its_code_and_cudnn_is_the_one_that_is_loaded(part, m
     cuda = SimpleNamespace(is_available=is_available)
     torch = SimpleNamespace(cuda=cuda, backends=SimpleNamespace(cudnn=cudnn))
     monkeypatch.setitem(sys.modules, "torch", torch)
-    found = part("cuda_probe").with_cuda(part("protocol").Fingerprint("2.14.0", "3.12.1"))
+    found = part("probe.cuda").with_cuda(part("protocol").Fingerprint("2.14.0", "3.12.1"))
     assert found.gpu_problem.endswith("Error 804")
     assert found.cudnn == "9.10.2"
 
 
 @pytest.mark.parametrize("size", [0, 10, (1 << 20) - 17, 5 << 20])
 def test_a_message_of_any_size_arrives_whole_and_leaves_nothing_behind(part, size):
-    protocol, pipe = part("protocol"), part("pipe").Pipe(*os.pipe())
+    protocol, pipe = part("protocol"), part("process.pipe").Pipe(*os.pipe())
     reply = protocol.Pieces((b"\n" * size, b"end"))
     sender = threading.Thread(target=pipe.send, args=(protocol.encode_reply(reply),))
     sender.start()

@@ -36,7 +36,7 @@ result = [word, list(Crnn()(torch.zeros(1, 1, 32, 100)).shape)]
 def test_weights_and_inputs_are_bit_identical_across_builds(interpreters):
     code = """
 import zlib
-from harness.arrays import raw_bytes
+from harness.results.arrays import raw_bytes
 from harness.workloads import discriminator, mnist, seeded
 model, x = discriminator.NET.initial(2, "all", 64)
 tensors = [*model.parameters(), x, *seeded.Seeded().fill(mnist.net()).parameters()]

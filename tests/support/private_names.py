@@ -6,7 +6,8 @@ import torch
 from torch._inductor import codecache
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from harness import compiling, protocol
+from harness import protocol
+from harness.cases import compiling
 
 assert TorchDispatchMode and torch.cuda._sleep and torch._C.Future and torch.ones(1)._version == 0
 assert not torch.version.cuda or torch._C._cuda_hasPrimaryContext

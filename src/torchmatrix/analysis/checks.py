@@ -63,7 +63,8 @@ def _of_outcome(cell: Cell, baseline: Cell | None, build: BuildRecord, case: Cas
     key, reason = (cell.build, cell.case), cell.outcome.reason
     if cell.outcome.kind != "skipped":
         has_no_reference = not baseline or baseline.outcome
-        return Check(*key, "tripped", reason, "unseen" if has_no_reference else "fault")
+        is_unseen = has_no_reference or cell.outcome.blames_isolation == "surely"
+        return Check(*key, "tripped", reason, "unseen" if is_unseen else "fault")
     if baseline and is_lost(cell, baseline, build, case):
         return Check(*key, "tripped", f"it runs only in {baseline.build}: {reason}", "fault")
     if cell is baseline and case.kind != "built-in" and not _lacks_gpu(build, case):

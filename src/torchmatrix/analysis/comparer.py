@@ -111,5 +111,5 @@ class Comparer:
 
 def is_faulty(outcome: Outcome | None, agreement: Agreement | None) -> bool:
     """A cell that has failed, or whose outputs are off, rules its build out."""
-    has_failed = outcome and outcome.kind != "skipped"
+    has_failed = outcome and outcome.kind != "skipped" and outcome.blames_isolation != "surely"
     return bool(has_failed or (agreement and agreement.disqualifies))

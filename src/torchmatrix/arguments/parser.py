@@ -4,8 +4,9 @@ With argparse: typer and cyclopts slow every start, and neither takes a flag lik
 """
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, fields
+from itertools import pairwise
 from typing import Any, NoReturn, TypeVar, get_origin
 
 from torchmatrix.arguments.flags import Flag, flags_of
@@ -28,7 +29,7 @@ def parse_request(
     flags = flags_of(request_type)
     for name, (kind, flag) in flags.items():
         _add(parser, name, kind, flag, is_required=defaults[name] is MISSING)
-    namespace, extra = parser.parse_known_args(words)
+    namespace, extra = parser.parse_known_args(_with_bare_values(words, flags))
 
     given = vars(namespace)
     # argparse cannot take selectors on both sides of a flag, and leaves the later ones over.
@@ -39,6 +40,23 @@ def parse_request(
             parser.error(f"unknown argument {' '.join(names)}")
         given["selectors"] = [*given["selectors"], *names]
     return request_type(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items()})
+
+
+def _with_bare_values(words: Sequence[str], flags: Mapping[str, tuple[Any, Flag]]) -> list[str]:
+    """Keep argparse from taking the build in `--network cpu-conda` for the flag's value."""
+    optional = {
+        flag.spelling(name): flag
+        for name, (_, flag) in flags.items()
+        if isinstance(flag.when_bare, str)
+    }
+    spelled = list(words)
+    for index, (word, following) in enumerate(pairwise(words)):
+        if flag := optional.get(word):
+            try:
+                flag.parse(following)
+            except ValueError:
+                spelled[index] = f"{word}={flag.when_bare}"
+    return spelled
 
 
 def _add(

@@ -11,10 +11,12 @@ from torchmatrix.matrix.load import (
     find_matrix,
     load_matrix,
     say_which,
+    with_network,
     with_parts,
     with_paths,
     with_step,
     with_steps,
+    with_variables,
     with_workloads,
 )
 from torchmatrix.matrix.versions import with_versions
@@ -127,6 +129,25 @@ class WorkloadRequest(BaseRequest):
             "let workloads really write there; / turns the protection off", "PATH", remembered=True
         ),
     ] = ()
+    network: Annotated[
+        str | None,
+        Flag(
+            "give your workload's full run a network; --network=all gives one to all its launches",
+            "all",
+            values.one_of("choice of launches", ("true", "false", "all")),
+            when_bare="true",
+            remembered=True,
+        ),
+    ] = None
+    env: Annotated[
+        tuple[str, ...],
+        Flag(
+            "a variable for the workload, in every build",
+            "NAME[=VALUE]",
+            values.variable,
+            remembered=True,
+        ),
+    ] = ()
     gpus: Annotated[
         str | None,
         Flag(
@@ -145,6 +166,9 @@ class WorkloadRequest(BaseRequest):
             matrix = with_step(matrix, self.step)
         if self.steps:
             matrix = with_steps(matrix, self.steps)
+        if self.network:
+            matrix = with_network(matrix, self.network)
+        matrix = with_variables(matrix, self.env)
         return replace(with_paths(matrix, self.mount, self.writable), cases=self.case)
 
     def open_builder(self, matrix: Matrix, builds: Sequence[Build]) -> "Builder":

@@ -10,7 +10,7 @@ from torchmatrix.arguments.flags import Flag, flags_of
 from torchmatrix.arguments.shared import BaseRequest
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.run import Arguments
-from torchmatrix.model.secrets import MASK, shown_param
+from torchmatrix.model.secrets import MASK, is_plain_setting, shown_param
 from torchmatrix.model.settings import redact
 
 R = TypeVar("R", bound=BaseRequest)
@@ -26,9 +26,8 @@ def to_stored(request: BaseRequest) -> Arguments:
         if isinstance(value, Path):
             stored[name] = os.path.relpath(value)
         elif isinstance(value, tuple):
-            stored[name] = [
-                _without_params(each) if name == "sweep" else redact(each) for each in value
-            ]
+            mask = {"sweep": _without_params, "env": _without_value}.get(name, redact)
+            stored[name] = [mask(each) for each in value]
         else:
             stored[name] = _without_secret(value) if name == "repo" else value
     return stored
@@ -66,6 +65,11 @@ def _remembered(request: BaseRequest) -> dict[str, Flag]:
 def _without_params(sweep: str) -> str:
     key, _, values = sweep.partition("=")
     return f"{key}={','.join(shown_param(key, value) for value in values.split(','))}"
+
+
+def _without_value(variable: str) -> str:
+    name, _, value = variable.partition("=")
+    return variable if is_plain_setting(name, value) else f"{name}={MASK}"
 
 
 def _without_secret(repo: str) -> str:

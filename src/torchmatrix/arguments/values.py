@@ -31,6 +31,13 @@ def gpus(text: str) -> str | None:
     return None if text == "none" else text
 
 
+def variable(text: str) -> str:
+    name = text.partition("=")[0]
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ValueError(f'"{name}" is not the name of a variable; write NAME or NAME=VALUE')
+    return text
+
+
 def percent(text: str) -> float:
     return document.share(text)
 

@@ -319,7 +319,7 @@ def open_builder(
         engine=engine,
         settings=matrix.settings,
         allocator=matrix.allocator or "as-shipped",
-        network=any(workload.network for workload in matrix.workloads),
+        network=any(workload.network != "none" for workload in matrix.workloads),
         gpus=gpus,
         # Python's sets and dicts of texts then have one order in every build.
         env={"PYTHONHASHSEED": "0"} if any(w.module == "loop" for w in matrix.workloads) else {},

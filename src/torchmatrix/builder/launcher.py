@@ -8,7 +8,7 @@ from torchmatrix.builder.preloads import add_preloads
 from torchmatrix.measure.worker import WorkerSpec
 from torchmatrix.model.build import Build
 from torchmatrix.model.cards import Card, first_card
-from torchmatrix.model.engine import Engine, Install, Launch
+from torchmatrix.model.engine import Engine, Install, Launch, LibraryCaches
 from torchmatrix.model.preloads import worker_env
 from torchmatrix.model.settings import Settings
 from torchmatrix.sources import source_of
@@ -25,14 +25,20 @@ class Launcher:
     mounts: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
     runs_users_code: bool = False
-    hub_cache: Path | None = None
+    caches: LibraryCaches = field(default_factory=LibraryCaches)
 
     def card(self) -> Card | None:
         """The one that cases run on, as it is now, if that can be known without a worker."""
         return first_card(self.gpus, self.engine.cards() or ()) if self.gpus else None
 
     def worker_spec(
-        self, build: Build, install: Install, bundle: Path, *, with_gpus: bool
+        self,
+        build: Build,
+        install: Install,
+        bundle: Path,
+        *,
+        with_gpus: bool,
+        downloads: Path | None = None,
     ) -> WorkerSpec:
         launch = Launch(
             bundle=bundle,
@@ -43,7 +49,8 @@ class Launcher:
             mounts=self.mounts,
             writable=self.writable,
             runs_users_code=self.runs_users_code,
-            hub_cache=self.hub_cache,
+            caches=self.caches,
+            downloads=downloads,
         )
         return WorkerSpec(
             name=build.name,

@@ -27,6 +27,7 @@ class ReadyBuild:
     note: str | None = None  # where it lacks some of that
     pins: tuple[Dependency, ...] = ()  # what `wanted` came to, with those that the base has
     added: tuple[Dependency, ...] = ()  # the others, as the installer got them
+    varied_from: str | None = None  # This names the user's build, if we have changed its settings.
 
     @property
     def build(self) -> Build:
@@ -39,7 +40,8 @@ class ReadyBuild:
     def varied(self, name: str, variation: Variation) -> "ReadyBuild":
         """The same install under another name. It is not probed again."""
         build = variation.applied(self.build, name)
-        return replace(self, resolved=replace(self.resolved, build=build))
+        origin = self.varied_from or self.build.name
+        return replace(self, resolved=replace(self.resolved, build=build), varied_from=origin)
 
 
 @dataclass(frozen=True)

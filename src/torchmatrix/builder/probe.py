@@ -15,6 +15,7 @@ from torchmatrix.model.errors import BuildError, GpuRefusedError
 from torchmatrix.model.names import digest
 from torchmatrix.model.preloads import worker_env
 from torchmatrix.model.protocol import Failure, Fingerprint, Machine, Probe, from_json
+from torchmatrix.model.secrets import shown_value
 from torchmatrix.sources import may_have_cuda
 from torchmatrix.system import locks
 from torchmatrix.system.paths import asset, cache, file_digest, write_atomically
@@ -75,9 +76,11 @@ def _ask(spec: WorkerSpec, build: Build) -> Probed:
             raise BuildError(f"{failure.reason}\n{failure.detail}".strip()) from None
     errors = {name: start_of(text, _ERROR_LENGTH) for name, text in found.library_errors.items()}
     problem = found.gpu_problem and start_of(found.gpu_problem, _ERROR_LENGTH)
-    return Probed(replace(found, library_errors=errors, gpu_problem=problem), machine)
+    environment = {name: shown_value(name, text) for name, text in found.environment.items()}
+    shown = replace(found, library_errors=errors, gpu_problem=problem, environment=environment)
+    return Probed(shown, machine)
 
 
 @memoised
 def _harness() -> list[str]:
-    return [file_digest(path) for path in sorted(asset("harness").glob("*.py"))]
+    return [file_digest(path) for path in sorted(asset("harness").rglob("*.py"))]

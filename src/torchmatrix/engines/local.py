@@ -20,12 +20,12 @@ from torchmatrix.engines.scripts import (
     write_layer_files,
 )
 from torchmatrix.engines.wheels import gather_wheels
+from torchmatrix.model.access import Access
 from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.cards import Card
 from torchmatrix.model.engine import Diagnosis, Install, Launch, Log, Pipe, Stored
 from torchmatrix.model.errors import BuildError, InputError, MachineError
 from torchmatrix.model.names import digest
-from torchmatrix.model.protocol import Access
 from torchmatrix.model.recipe import Layer, Package, Recipe, Step
 from torchmatrix.model.settings import Settings
 from torchmatrix.system.gpus import host_cards
@@ -126,15 +126,20 @@ class LocalEngine:
         for name, value in install.env.items():
             kept = env.get(name) if name == "LD_LIBRARY_PATH" else None
             env[name] = f"{value}{os.pathsep}{kept}" if kept else value
-        if launch.hub_cache:
-            env["HF_HUB_CACHE"] = str(launch.hub_cache)
+        if launch.network:
+            env |= self._settings.proxy_env()
         with ExitStack() as cleanup:
             # A folder of its own, as in a container: no build may read what another has written.
             folder = cleanup.enter_context(scratch())
             shutil.copytree(launch.bundle, folder, symlinks=True, dirs_exist_ok=True)
             env[_MARK] = str(folder)
             cleanup.callback(_end_marked, f"{_MARK}={folder}\0".encode())
-            access = Access([*map(str, launch.mounts)], [*map(str, launch.writable)])
+            access = Access(
+                mounts=[*map(str, launch.mounts)],
+                writable=[*map(str, launch.writable)],
+                caches=launch.caches.paths,
+                downloads=str(launch.downloads or ""),
+            )
             variables = launch.variables(env, str(folder), access)
             env = {name: value for name, value in variables.items() if value is not None}
             try:

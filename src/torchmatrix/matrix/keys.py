@@ -168,7 +168,11 @@ WORKLOAD_KEYS = {
     "requirements": several(scalar("Packages, or a file of them.", as_node), may_be_empty=True),
     "files": several(scalar("More files or folders that it needs.", as_node), may_be_empty=True),
     "time_limit": scalar("Seconds for one call.", Node.seconds),
-    "network": switch("Give its containers a network."),
+    "network": scalar(
+        "Give a network to its full run (true), or to all of its launches (all).",
+        readers.read_network,
+        [True, False, "all"],
+    ),
     **_GIT_KEYS,
     **{name: several(key) for name, key in OPTION_KEYS.items()},
 }

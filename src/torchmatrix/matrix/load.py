@@ -13,7 +13,14 @@ from torchmatrix.matrix.document import Node, argument, read_document
 from torchmatrix.matrix.keys import TOP_KEYS, TREE_KEYS
 from torchmatrix.matrix.kinds import Fields
 from torchmatrix.matrix.network import read_settings
-from torchmatrix.matrix.readers import read_mount, read_step, read_steps, read_tree, read_writable
+from torchmatrix.matrix.readers import (
+    read_mount,
+    read_network,
+    read_step,
+    read_steps,
+    read_tree,
+    read_writable,
+)
 from torchmatrix.matrix.selection import matching
 from torchmatrix.matrix.workloads import read_workloads, with_sweeps
 from torchmatrix.model.build import Build, Tree
@@ -25,6 +32,7 @@ from torchmatrix.project.placing import placed
 from torchmatrix.sources import may_have_cuda
 from torchmatrix.system import console
 from torchmatrix.system.paths import asset
+from torchmatrix.system.secrets import remember_variables
 
 
 def find_matrix(given: Path | None) -> Path:
@@ -98,6 +106,27 @@ def with_paths(matrix: Matrix, mounts: Sequence[str], writable: Sequence[str]) -
     seen = [*matrix.mounts, *(read_mount(argument(path, "--mount")) for path in mounts)]
     real = [*matrix.writable, *(read_writable(argument(path, "--writable")) for path in writable)]
     return replace(matrix, mounts=tuple(dict.fromkeys(seen)), writable=tuple(dict.fromkeys(real)))
+
+
+def with_network(matrix: Matrix, given: str) -> Matrix:
+    """Apply --network, which overrides each workload's own key."""
+    network = read_network(argument(given, "--network"))
+    workloads = tuple(replace(each, network=network) for each in matrix.workloads)
+    return replace(matrix, workloads=workloads)
+
+
+def with_variables(matrix: Matrix, given: Sequence[str]) -> Matrix:
+    """Apply --env. A name without a value takes the one that it has here."""
+    variables = {}
+    for text in given:
+        name, has_value, value = text.partition("=")
+        if not (has_value or name in os.environ):
+            raise InputError(
+                f"--env: {name} is not set here", f"export it, or give --env {name}=VALUE"
+            )
+        variables[name] = value if has_value else os.environ[name]
+    remember_variables(variables)
+    return replace(matrix, env=variables)
 
 
 def with_step(matrix: Matrix, name: str) -> Matrix:

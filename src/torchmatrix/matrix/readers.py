@@ -12,7 +12,9 @@ from packaging.utils import canonicalize_name
 
 from torchmatrix.matrix.document import Node
 from torchmatrix.matrix.kinds import Fields
+from torchmatrix.model.access import Network
 from torchmatrix.model.build import LATEST, Tree
+from torchmatrix.model.errors import InputError
 from torchmatrix.model.options import SWITCH, Option, Value
 from torchmatrix.model.releases import MINIMUM_DRIVER
 from torchmatrix.model.secrets import FromHost, may_be_secret, secrets_in
@@ -155,6 +157,15 @@ def read_mount(node: Node) -> Path:
 
 def read_writable(node: Node) -> Path:
     return Path("/") if node.text() == "/" else read_mount(node)
+
+
+def read_network(node: Node) -> Network:
+    if node.text().lower() == "all":
+        return "all"
+    try:
+        return "once" if node.flag() else "none"
+    except InputError:
+        raise node.error(f'"{node.text()}" is not true, false or all') from None
 
 
 def read_steps(node: Node) -> int:

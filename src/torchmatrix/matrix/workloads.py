@@ -246,7 +246,7 @@ def _adjusted(workload: Workload, fields: Fields) -> Workload:
         files=(*workload.files, *(_beside(workload, item) for item in fields.get("files", ()))),
         time_limit=fields.get("time_limit"),
         steps=fields.get("steps"),
-        network=fields.get("network", False),
+        network=fields.get("network", "none"),
     )
 
 

@@ -14,7 +14,7 @@ from torchmatrix.analysis.outputs.takes import Key, Take
 from torchmatrix.analysis.outputs.values import TOLERANCES
 from torchmatrix.measure.messages import new_warnings
 from torchmatrix.measure.spool import Piece, Spool, open_spool
-from torchmatrix.measure.worker import Worker, close_cases, outcome_of
+from torchmatrix.measure.worker import Worker, close_cases, outcome_of, require_own_fault
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import CheckedStep, CheckStep, Failure, Leaf, Reply
 from torchmatrix.model.run import Agreement, Outcome
@@ -111,7 +111,8 @@ class _Checker:
                     recording=False,
                     cold=False,
                     draws=how.draws,
-                    keeps_nothing=bool(how.nudge),
+                    is_altered=bool(how.nudge or self.loss_scale),
+                    is_full_run=False,
                     **options,
                 )
                 for w in running
@@ -130,6 +131,8 @@ class _Checker:
             failed |= self._spool.fetch_each(dict(_pieces_to_fetch(replies, number, wanted)))
             failures |= failed
             steps = {w: [*steps[w], replies[w]] for w in steps if w not in failed}
+        for worker, failure in failures.items():
+            require_own_fault(failure, case, (other for other in running if other is not worker))
         close_cases(workers)
         self._steps = self._steps or (number if steps else None)
         takes = {worker: self._take(worker, taken, options) for worker, taken in steps.items()}

@@ -3,9 +3,8 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 from torchmatrix.analysis.outputs.differences import Program
 from torchmatrix.analysis.outputs.programs import judge_programs
@@ -18,7 +17,7 @@ from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import Failure, Follow, ReadResults, Turn
 from torchmatrix.model.run import Agreement, Coverage, Stage
 from torchmatrix.system import console
-from torchmatrix.system.secrets import SEARCHED, scrubbed, start_of
+from torchmatrix.system.secrets import scrubbed
 
 _LEAST_SECONDS = 30.0  # for a shortened run or a control, after its first step
 _SLOWER = 4  # than the baseline's run, that a control or another build may be
@@ -29,7 +28,9 @@ def follow_for(task: Task) -> Follow | None:
     """The same in every build, so that all read the same steps."""
     if not (task.run_on and task.run_on.is_full):
         return None
-    return Follow(every=math.ceil(READING_SECONDS / min(task.step_seconds)))
+    return Follow(
+        every=math.ceil(READING_SECONDS / min(task.step_seconds, default=READING_SECONDS))
+    )
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,8 @@ class Following:
         base = programs[self.baseline]
         steps = base.results.steps * (OUTLIVING if base.has_ended else 1) + base.has_ended
 
+        unreachable: list[str] = []  # These are the errors of controls that lacked a network.
+
         @cache
         def control(how: Follow) -> Program | None:
             way = "nudged" if how.weight_nudge or how.output_nudge else "unchanged"
@@ -110,16 +113,23 @@ class Following:
                 f"Running {self.baseline} again, {way}, to see how far it parts from itself."
             )
             request = replace(how, every=follow.every, shortening=follow.shortening)
-            with suppress(Failure):
+            try:
                 limit = _SLOWER * seconds + _LEAST_SECONDS
                 return self._alone(self._baseline, request, steps, limit)
+            except Failure as failure:
+                if failure.blames_isolation:
+                    unreachable.append(failure.reason)
             close_cases([self._baseline])
             return None
 
-        mask = partial(start_of, length=SEARCHED)
         found = judge_programs(
-            self.case.name, programs, self.baseline, self.first_steps, control, mask
+            self.case.name, programs, self.baseline, self.first_steps, control, scrubbed
         )
+        if unreachable:  # The judge has said that the baseline fails when it is run again.
+            found = [
+                replace(each, reason=f"{each.reason}: {unreachable[0]}") if each.is_unseen else each
+                for each in found
+            ]
         return [
             replace(
                 each,
@@ -142,7 +152,7 @@ class Following:
         """Untimed, to its end or to either limit. Its model is of no use, so nothing is kept."""
         if not worker.is_running:
             worker.restart()()
-        worker.open(self.case, checking=False, keeps_nothing=True)()
+        worker.open(self.case, checking=False, is_altered=True)()
         worker.ask(follow, SETUP_LIMIT)
         has_ended, taken, count, deadline = False, 0, 1, math.inf
         try:

@@ -21,13 +21,15 @@ class Slot(Worker):
         options = {**worker.spec.options, **case.options}
         super().__init__(replace(worker.spec, name=f"{worker.name} {case.name}", options=options))
         self._worker, self._number = worker, number
-        self.shareable = worker.shareable
 
     @property
     def is_running(self) -> bool:
         return self._worker.is_running
 
-    def send(self, request: Request[Reply], limit: float) -> Callable[[], Reply]:
+    def last_words(self) -> str:
+        return self._worker.last_words()
+
+    def _transmit(self, request: Request[Reply], limit: float) -> Callable[[], Reply]:
         """A worker answers one request at a time, so this one goes out when it is waited for."""
         return partial(self._worker.ask_slot, self._number, request, limit)
 

@@ -40,7 +40,7 @@ def _of_ranks(ranks: list[Timed]) -> Timed:
     """A step has ended when its slowest rank has."""
     ends = map(max, zip(*(accumulate(each.nanoseconds) for each in ranks), strict=True))
     nanoseconds = [end - start for start, end in pairwise([0, *ends])]
-    return replace(_together(ranks), nanoseconds=nanoseconds, ranks=len(ranks))
+    return replace(_together(ranks), nanoseconds=nanoseconds, ranks=len(ranks), shareable=())
 
 
 def _of_replicas(copies: list[Timed]) -> Timed:

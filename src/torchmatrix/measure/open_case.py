@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from torchmatrix.measure.worker import Worker, outcome_of, require_second_step
+from torchmatrix.measure.worker import Worker, outcome_of, require_own_fault, require_second_step
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import Failure, Reply, Timed, Turn
 from torchmatrix.model.run import Outcome
@@ -34,7 +34,7 @@ class OpenCase:
             except Failure as failure:
                 if failure.ended_after is None:
                     raise
-                require_second_step(failure.ended_after)
+                require_second_step(failure)
                 self.ended[worker.name] = failure
                 return None
 
@@ -52,6 +52,7 @@ class OpenCase:
                 if failure.out_of_gpu_memory and self.is_shared:
                     raise GpuFullError from None
                 self.workers.remove(worker)
+                require_own_fault(failure, self.case, self.workers)
                 self.before_closing(worker)
                 self.outcomes.append(outcome_of(failure, worker, self.case, doing))
         return replies

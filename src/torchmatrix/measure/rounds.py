@@ -52,7 +52,7 @@ class Rounds:
         cases = [case for case in self._cases if case.name in schedule.tasks]
         self._skip_without_gpu(cases)
         if not self._memory.need:
-            self._estimate_memory([case for case in cases if case.workload.module != "tests"])
+            self._estimate_memory([case for case in cases if _has_trial_launch(case)])
         needed = [w for w in self._workers if any(self._runs(w, case) for case in cases)]
         baselines = [worker for worker in needed if worker.name in self._baselines.values()]
         groups = self._memory.groups(needed, baselines)
@@ -325,6 +325,11 @@ class Rounds:
                     else:
                         self._history.add_outcomes(outcomes)
         return imports if one_by_one else {}
+
+
+def _has_trial_launch(case: Case) -> bool:
+    """Return whether a launch may come before the first round, to see what memory it needs."""
+    return case.workload.module != "tests" and not case.workload.starts_with_full_run
 
 
 def _shared(schedule: Schedule, groups: int) -> Schedule:

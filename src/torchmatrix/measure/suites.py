@@ -1,9 +1,10 @@
 """An ordinary pytest suite: the tests that pass in the baseline and fail in another build."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from torchmatrix.analysis.outputs.wording import Names
+from torchmatrix.measure.blame import network_advice
 from torchmatrix.measure.followed import Seen
 from torchmatrix.measure.messages import new_warnings
 from torchmatrix.measure.worker import Worker, close_cases, outcome_of
@@ -20,12 +21,18 @@ Run = Callable[[str, Sequence[str]], Tested]  # these tests in that build, or al
 
 def run_suite(case: Case, workers: Sequence[Worker], baseline: str) -> Seen:
     by_name, seen = {worker.name: worker for worker in workers}, Seen()
+    advice: dict[str, str] = {}  # This has the fix for each test that has lacked a network.
 
     def run(build: str, only: Sequence[str] = ()) -> Tested:
         console.say(f"{build}: running {f'{len(only)} of the' if only else 'the'} tests.")
         worker = by_name[build]
-        worker.open(case, checking=False)()
+        worker.open(case, checking=False, is_full_run=True)()
         tested = worker.ask(RunTests(list(only)), worker.time_limit(case))
+        assert worker.launch
+        for test, traceback in tested.tracebacks.items():
+            blame, fix = network_advice(traceback, worker.launch)
+            if blame == "surely" or (blame and build == baseline):
+                advice[test] = fix
         close_cases([worker])
         return tested
 
@@ -39,14 +46,15 @@ def run_suite(case: Case, workers: Sequence[Worker], baseline: str) -> Seen:
             elif base:
                 warnings = new_warnings(tested.warnings, base.warnings)
                 names = build, baseline
-                seen.agreements.append(_judged(case.name, names, tested, base, run, warnings))
+                found = _judged(case.name, names, tested, base, run, advice)
+                seen.agreements.append(replace(found, new_warnings=warnings))
         except Failure as failure:
             seen.outcomes.append(outcome_of(failure, by_name[build], case, "the tests"))
     return seen
 
 
 def _judged(
-    case: str, names: Names, ours: Tested, theirs: Tested, run: Run, warnings: tuple[str, ...]
+    case: str, names: Names, ours: Tested, theirs: Tested, run: Run, advice: Mapping[str, str]
 ) -> Agreement:
     build, baseline = names
     suspects = [test for test in ours.failed if test not in theirs.failed]
@@ -56,8 +64,10 @@ def _judged(
         if unsteady:  # perhaps only for want of the tests before them
             unsteady = run(baseline, ()).failed
         failing = [test for test in failing if test not in unsteady]
-    flaky = [test for test in suspects if test not in failing]
-    in_both = [test for test in ours.failed if test in theirs.failed]
+    offline = [test for test in ours.failed if test in advice]
+    failing = [test for test in failing if test not in offline]
+    flaky = [test for test in suspects if test not in (*failing, *offline)]
+    in_both = [test for test in ours.failed if test in theirs.failed and test not in offline]
     ran = {*ours.passed, *ours.failed}
     lost = [test for test in theirs.passed if not {test, test.partition("::")[0]} & ran]
     points = {
@@ -65,8 +75,10 @@ def _judged(
         f"passes in {baseline}, and does not run in {build}": lost,
     }
     unseen = [f"{_listed(tests)} {what}" for what, tests in points.items() if tests]
+    if offline:
+        unseen.append(f"{_listed(offline)} needs a network ({advice[offline[0]]})")
     notes = (f"{_listed(flaky)} fails only now and then",) * bool(flaky)
-    found = Agreement(build, case, "agree", notes=notes, new_warnings=warnings, stage="tests")
+    found = Agreement(build, case, "agree", notes=notes, stage="tests")
     if failing:
         error = start_of(ours.failed[failing[0]], _ERROR)
         return replace(

@@ -84,19 +84,21 @@ class Turns:
         opened = self._opened
         self._shuffler.shuffle(opened.workers)
         pending = {
-            w: w.open(self._case, checking=False, cold=w.name in cold) for w in opened.workers
+            w: w.open(self._case, checking=False, cold=w.name in cold, is_full_run=bool(follow))
+            for w in opened.workers
         }
         # Every reply is read before any is judged, so that none is left in a pipe.
         replies = {worker: _reply_or_failure(wait) for worker, wait in pending.items()}
         set_up = opened.ask_each("setup", lambda worker: _unless_failed(replies[worker]))
-        for worker in opened.workers:
-            reply = set_up[worker.name]
-            worker.shareable.setdefault(self._case.workload.name, list(reply.shareable))
-            self._work[worker.name] = Work(**reply.work)
+        self._work = {name: Work(**reply.work) for name, reply in set_up.items()}
         if follow:
             opened.ask_each("setup", lambda worker: worker.ask(follow, SETUP_LIMIT))
             opened.before_closing = self._read_last_results
         self._first_calls = opened.lap(Turn(steps=1), "the first call")
+        for worker in opened.running:
+            first_call = self._first_calls[worker.name]
+            worker.learn(self._case, first_call)
+            self._work[worker.name] = replace(self._work[worker.name], step=first_call.step)
         self.setup_seconds = time.monotonic() - self._started
 
     def take(self, task: Task) -> list[Sample]:
@@ -152,7 +154,9 @@ class Turns:
         return True
 
     def _run_on(self, task: Task, limits: RunOn) -> None:
-        opened, usual = self._opened, task.turn_steps(task.step_seconds)
+        opened = self._opened
+        latest = [turn.seconds / turn.steps for lap in self._laps[-1:] for turn in lap]
+        usual = task.turn_steps(task.step_seconds or latest or [task.turn_seconds])
         while goes_on(limits, self._standing()):
             first, steps = self._taken + 1, min(usual, (limits.steps or math.inf) - self._taken)
             replies = self._lap(int(steps), seen=1)

@@ -3,12 +3,13 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from torchmatrix.measure.blame import stop_if_memory_was_shared, with_network_advice
 from torchmatrix.measure.bundle import snapshot_of
 from torchmatrix.measure.members import as_one
 from torchmatrix.measure.messages import as_shown
@@ -16,8 +17,10 @@ from torchmatrix.model.cards import Card
 from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.devices import CPU, GPU
 from torchmatrix.model.engine import Pipe
+from torchmatrix.model.errors import MachineError
 from torchmatrix.model.options import Value
 from torchmatrix.model.protocol import (
+    IN_THREADS,
     Close,
     Closed,
     Draws,
@@ -32,7 +35,9 @@ from torchmatrix.model.protocol import (
     Reply,
     Request,
     Select,
+    Timed,
     Turn,
+    Writes,
     decode_reply,
     encode_request,
 )
@@ -50,6 +55,16 @@ class WorkerLostError(Failure):
 
 
 @dataclass(frozen=True)
+class Known:
+    """What a command has learnt about one of the user's builds. It outlasts the workers."""
+
+    steps: dict[str, str] = field(default_factory=dict)  # of scripts, by workload
+    # By workload, these are the modules that a supervisor can import once for all its children.
+    shareable: dict[str, list[str]] = field(default_factory=dict)
+    connected: set[str] = field(default_factory=set)  # These cases have had their one network.
+
+
+@dataclass(frozen=True)
 class WorkerSpec:
     """How to start a build's workers, and what they can do."""
 
@@ -62,21 +77,22 @@ class WorkerSpec:
     card: Card | None = None  # where the worker cannot see the other processes on it
     options: Mapping[str, Value] = field(default_factory=dict)  # where a case leaves them open
     precision_env: tuple[str, ...] = ()  # its variables that ask a library for a lower precision
-    # By workload, a script's step. All builds share this, so that all are timed by the same one.
-    # With it, what the script imports that a supervisor may import for its children.
-    scouted: dict[str, Opened] = field(default_factory=dict)
+    is_varied: bool = False  # We have changed its settings, as `tune` and `explain` do.
+    known: Known = field(default_factory=Known)
+    # By workload, this is the first step that any build has found. All the builds share it.
+    first_steps: dict[str, str] = field(default_factory=dict)
 
 
 class Worker:
     def __init__(self, spec: WorkerSpec) -> None:
         self.spec = spec
         self.name = spec.name
+        self.launch: Open | None = None  # This is the latest one.
+        self.peak_memory = 0  # of that launch, as it last reported
         self._pipe: Pipe | None = None
-        # By workload, the modules that its children import, and that can be imported once for all.
-        self.shareable: dict[str, list[str]] = {}
         self._closed: list[Closed] = []  # the earlier launches of the open case
         self._slot_lock = threading.Lock()
-        self._reopen: Callable[[], Callable[[], Opened]] | None = None
+        self._reopen: Callable[[], Callable[[], Opened]]
 
     @property
     def is_running(self) -> bool:
@@ -103,72 +119,115 @@ class Worker:
         recording: bool = False,
         cold: bool = False,
         draws: Draws = "unwatched",
-        keeps_nothing: bool = False,
+        is_altered: bool = False,
+        is_full_run: bool = False,
         **options: Value,
     ) -> Callable[[], Opened]:
-        """Starts a fresh child on setting a case up. Gives a function that waits for that."""
+        """Start a fresh launch on setting a case up. Return a function that waits for that.
+
+        `options` override the case's own, and so alter the program.
+        """
+        workload, known = case.workload, self.spec.known
+        writes: Writes = "held back if possible" if checking or self.spec.is_varied else "real"
+        if is_altered or recording or options or draws == "redrawn":
+            writes = "held back"
+
+        def start(*, has_network: bool = workload.network == "all") -> Callable[[], Opened]:
+            request = replace(
+                self._plain_launch(case.with_options(options)),
+                checking=checking,
+                recording=recording,
+                cold=cold,
+                draws=draws,
+                writes=writes,
+                has_network=has_network,
+            )
+            return self._start(request, case)
+
+        is_whole_program = is_full_run and workload.module in ("loop", "tests")
+        if workload.network == "once":
+            # The cases of a sweep take their full runs together, so each needs the network.
+            program = Case(workload, case.params, {}).name
+            cell = case.with_defaults(self.spec.options).name
+            if is_whole_program and cell not in known.connected:
+                known.connected.update((program, cell))
+                return start(has_network=True)
+            if program not in known.connected:
+                known.connected.add(program)
+                # Other workers of this build may need its downloads, so they must wait for it.
+                return _then(_waited_for(self._first_step(case, has_network=True)), start)
+        if self._lacks_step(case) and not is_full_run:
+            return _then(self._first_step(case, has_network=workload.network == "all"), start)
+        return start()
+
+    def _plain_launch(self, case: Case) -> Open:
         workload, spec = case.workload, self.spec
         # Importing in the supervisor may start CUDA, which no child could then use.
         can_share = GPU not in spec.devices or spec.gpu_problem
         folder, file = _places(workload)
-        scouted = spec.scouted.get(workload.name)
-        shared = scouted.shareable if scouted else self.shareable.get(workload.name, [])
-        request = Open(
+        return Open(
             module=workload.module,
             snapshot=snapshot_of(workload),
             folder=folder,
             file=file,
             params={**case.params, **workload.arguments},
-            options={**spec.options, **case.options, **options},
-            shared=list(shared) if can_share else [],
-            checking=checking,
+            options={**spec.options, **case.options},
+            shared=spec.known.shareable.get(workload.name, []) if can_share else [],
+            checking=False,
             frontend=spec.frontend,
             extension=spec.extension,
-            recording=recording,
-            found_step=scouted.work["step"] if scouted else None,
-            cold=cold,
-            draws=draws,
-            keeps_nothing=keeps_nothing,
+            found_step=spec.known.steps.get(workload.name),
             is_users=workload.root is not None,
+            writes="held back if possible" if spec.is_varied else "real",
+            network=workload.network,
             beside=os.path.relpath(workload.beside, workload.start) if workload.beside else None,
         )
-        again = partial(
-            self.open,
-            case,
-            checking=checking,
-            recording=recording,
-            cold=cold,
-            draws=draws,
-            keeps_nothing=keeps_nothing,
-            **options,
-        )
-        self._reopen = partial(again, cold=False)
-        limit = max(SETUP_LIMIT, case.time_limit)
-        if workload.module != "loop" or request.found_step:
-            return self.send(request, limit)
-        scouting = self.send(replace(request, checking=False, recording=False), limit)
-        return partial(self._open_after, scouting, workload, again)
 
-    def _open_after(
-        self,
-        scouting: Callable[[], Opened],
-        workload: Workload,
-        reopen: Callable[[], Callable[[], Opened]],
-    ) -> Opened:
-        """A script is first run to find its step."""
-        self.spec.scouted.setdefault(workload.name, scouting())
-        return reopen()()
+    def _start(self, request: Open, case: Case) -> Callable[[], Opened]:
+        self.launch, self.peak_memory = request, 0
+        self._reopen = partial(self._start, replace(request, cold=False), case)
+        return self.send(request, max(SETUP_LIMIT, case.time_limit))
+
+    def _first_step(self, case: Case, *, has_network: bool) -> Callable[[], None]:
+        """Start a launch that takes one step: to find that step, or to download what it needs."""
+        launch = self._plain_launch(case.with_options({"replicas": 1}))
+        try:
+            self._start(replace(launch, has_network=has_network), case)()
+        except Failure as failure:
+            return partial(_raise, failure)
+        stepping = self.send(Turn(steps=1), self.time_limit(case))
+
+        def wait() -> None:
+            try:
+                self.learn(case, stepping())
+            except Failure as failure:
+                raise replace(failure, ended_after=None) from None
+            self.send(Close(), SETUP_LIMIT)()
+
+        return wait
+
+    def learn(self, case: Case, first_call: Timed) -> None:
+        """Note what a launch's first call has shown, for the launches after it."""
+        name, known = case.workload.name, self.spec.known
+        known.shareable.setdefault(name, list(first_call.shareable))
+        if first_call.step and name not in known.steps:
+            # Builds must be timed by the same step, unless this one's code has renamed the model.
+            usual = self.spec.first_steps.setdefault(name, first_call.step)
+            model = usual.partition(IN_THREADS)[0]
+            is_renamed = model.startswith("module ") and model not in first_call.modules_called
+            known.steps[name] = first_call.step if is_renamed else usual
+
+    def _lacks_step(self, case: Case) -> bool:
+        return case.workload.module == "loop" and case.workload.name not in self.spec.known.steps
 
     def time_limit(self, case: Case) -> float:
-        """Seconds for one call, which depend on this build's own options too."""
-        return case.with_defaults(self.spec.options).time_limit
+        """Return the seconds for one call, which depend on this build's own options too."""
+        limit = case.with_defaults(self.spec.options).time_limit
+        return max(limit, SETUP_LIMIT) if self._lacks_step(case) else limit
 
     def send(self, request: Request[Reply], limit: float) -> Callable[[], Reply]:
-        """Gives a function that waits for the reply, so that several workers can work at once."""
-        assert self._pipe
-        deadline = time.monotonic() + limit + _GRACE
-        self._pipe.send(encode_request(request, limit) + b"\n")
-        return partial(self._wait, request, deadline)
+        """Return a function that waits for the reply, so that several workers can work at once."""
+        return partial(self._received, self._transmit(request, limit))
 
     def ask(self, request: Request[Reply], limit: float) -> Reply:
         try:
@@ -176,6 +235,7 @@ class Worker:
         except Failure as failure:
             if failure.ended_after is None or not hasattr(request, "steps"):
                 raise
+            require_second_step(failure)
             reply: Reply = self._ask_a_new_start(request, limit, life=failure.ended_after)
             return reply
 
@@ -183,13 +243,32 @@ class Worker:
         with self._slot_lock:
             if not self.is_running:  # another slot's request has found that out
                 raise WorkerLostError("crashed", "the worker ended", was_killed=True)
-            self.send(Select(slot), _GRACE)()
-            return self.send(request, limit)()
+            self._transmit(Select(slot), _GRACE)()
+            return self._transmit(request, limit)()
+
+    def last_words(self) -> str:
+        """Return the end of what the worker and its launches have printed."""
+        return self._pipe.last_words() if self._pipe else ""
+
+    def _transmit(self, request: Request[Reply], limit: float) -> Callable[[], Reply]:
+        assert self._pipe
+        deadline = time.monotonic() + limit + _GRACE
+        self._pipe.send(encode_request(request, limit) + b"\n")
+        return partial(self._wait, request, deadline)
+
+    def _received(self, wait: Callable[[], Reply]) -> Reply:
+        try:
+            reply = wait()
+        except Failure as failure:
+            if failure.is_machine_fault:
+                raise MachineError(failure.reason, failure.hint) from None
+            raise as_shown(with_network_advice(failure, self.launch, self.last_words())) from None
+        if isinstance(reply, (Opened, Timed)):
+            self.peak_memory = reply.peak_memory
+        return reply
 
     def _ask_a_new_start(self, request: Any, limit: float, life: int) -> Any:
         """Starts a script that has ended again. This is for profiles, and never for timing."""
-        assert self._reopen
-        require_second_step(life)
         self._closed.append(self.send(Close(), SETUP_LIMIT)())
         self._reopen()()
         self.send(Turn(steps=1), limit)()
@@ -228,7 +307,7 @@ class Worker:
         except Failure as failure:
             if failure.kind == "crashed":
                 failure.detail = failure.detail or pipe.last_words()
-            raise as_shown(failure) from None
+            raise
         except TimeoutError:
             lost = WorkerLostError("timeout", "the worker stopped answering", pipe.last_words())
         except EOFError:
@@ -236,16 +315,36 @@ class Worker:
                 "crashed", "the worker ended", pipe.last_words(), was_killed=True
             )
         self.close()
-        raise as_shown(lost)
+        raise lost
 
 
-def require_second_step(life: int) -> None:
-    if life < 2:
-        raise Failure(
-            "error",
-            "the script ends before its second step; make it run for longer, "
-            'name another "step", or time it whole with script:',
-        )
+def require_second_step(ending: Failure) -> None:
+    """A script that ends any sooner cannot be timed by its steps. Its reason says what to do."""
+    if (ending.ended_after or 0) < 2:
+        raise replace(ending, ended_after=None)
+
+
+def _then(
+    first: Callable[[], None], start: Callable[[], Callable[[], Opened]]
+) -> Callable[[], Opened]:
+    def wait() -> Opened:
+        first()
+        return start()()
+
+    return wait
+
+
+def _waited_for(wait: Callable[[], None]) -> Callable[[], None]:
+    """Wait now, and leave any failure to whoever asks for the outcome."""
+    try:
+        wait()
+    except Failure as failure:
+        return partial(_raise, failure)
+    return lambda: None
+
+
+def _raise(failure: Failure) -> None:
+    raise failure
 
 
 def _places(workload: Workload) -> tuple[str, str | None]:
@@ -272,6 +371,12 @@ def close_cases(workers: Sequence[Worker]) -> None:
     ask_all(workers, Worker.close_case)
 
 
+def require_own_fault(failure: Failure, case: Case, others: Iterable[Worker]) -> None:
+    """Raise a MachineError if the launches that were open beside this one made it fail."""
+    if case.workload.module != "command":  # A command has ended by the time that the next starts.
+        stop_if_memory_was_shared(failure, (worker.peak_memory for worker in others))
+
+
 def outcome_of(failure: Failure, worker: Worker, case: Case, doing: str) -> Outcome:
     """Also ends the failed child, so that it holds no memory while the others are timed."""
     close_cases([worker])
@@ -282,4 +387,12 @@ def outcome_of(failure: Failure, worker: Worker, case: Case, doing: str) -> Outc
         reason = f"{reason} during {doing}"
     if failure.after_steps > 1 and failure.ended_after is None:
         reason = f"{reason.rstrip('.')} (after {failure.after_steps:,} steps)"
-    return Outcome(worker.name, case.name, failure.kind, reason, failure.detail, failure.was_killed)
+    return Outcome(
+        worker.name,
+        case.name,
+        failure.kind,
+        reason,
+        failure.detail,
+        failure.was_killed,
+        failure.blames_isolation,
+    )

@@ -41,6 +41,8 @@ def next_round(times: Times, cases: Collection[str]) -> Schedule:
             if steps or run_on:
                 task = replace(task, forks=1, long_steps=steps, run_on=run_on)
             seconds += cost
+        else:
+            task = replace(task, run_on=full_run_due(times, case))
         tasks |= {name: task for name in times.peers[case.name] if name in cases}
     # A clear choice is made in the first few rounds, and needs no figure for the import.
     is_hurried = run.plan.question == "choice" and run.next_round <= p.LEAST_ROUNDS
@@ -94,14 +96,18 @@ def _best(
 def full_run_due(times: Times, case: CaseRecord) -> RunOn | None:
     """Once, and again if a larger budget may reach an end that has not been seen."""
     run, cells = times.run, times.cells(case.name)
-    if case.kind != "own" or not (cells and run.plan.full_seconds):
+    is_first = case.starts_with_full_run and not run.rounds
+    if case.kind != "own" or not ((cells or is_first) and run.plan.full_seconds):
         return None
-    scripts = {times.peers[s.case][0] for s in run.rounds[0].samples if s.work.step}
-    seconds = run.plan.full_seconds / len(scripts | {times.peers[case.name][0]})
-    has_end = bool(times.samples(cells[0])[0].work.step)
-    stages = times.coverage[cells[0]]
-    if full := stages.get("full run"):
-        has_seen_all = full.ending == "error" or any(each.is_complete for each in stages.values())
+    scripts = {each.name for each in run.cases if each.starts_with_full_run}
+    scripts |= {
+        sample.case for first in run.rounds[:1] for sample in first.samples if sample.work.step
+    }
+    seconds = run.plan.full_seconds / len({times.peers[name][0] for name in (*scripts, case.name)})
+    has_end = is_first or bool(times.samples(cells[0])[0].work.step)
+    if full := times.coverage[cells[0]].get("full run") if cells else None:
+        stages = times.coverage[cells[0]].values()
+        has_seen_all = full.ending == "error" or any(each.is_complete for each in stages)
         if has_seen_all or not has_end or seconds < p.PERIOD_SLACK * full.allowed:
             return None
     memory = p.FULLEST * (run.host.available or run.host.memory)

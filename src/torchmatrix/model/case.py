@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torchmatrix.model.access import Network
 from torchmatrix.model.build import Tree
 from torchmatrix.model.dependencies import Parts
 from torchmatrix.model.options import Value
@@ -35,11 +36,16 @@ class Workload:
     torchbench: Tree | None = None
     time_limit: float | None = None
     steps: int | None = None  # the first so many are the program
-    network: bool = False
+    network: Network = "none"
 
     @property
     def is_built_in(self) -> bool:
         return not (self.folder or self.hub_model or self.torchbench)
+
+    @property
+    def starts_with_full_run(self) -> bool:
+        """A full run with the only network comes first, since the rest may need its downloads."""
+        return self.module == "loop" and self.network == "once"
 
     @property
     def takes_steps(self) -> bool:
@@ -69,6 +75,9 @@ class Case:
 
     def with_defaults(self, options: Mapping[str, Value]) -> "Case":
         return Case(self.workload, self.params, {**options, **self.options})
+
+    def with_options(self, options: Mapping[str, Value]) -> "Case":
+        return Case(self.workload, self.params, {**self.options, **options})
 
     @property
     def compiles(self) -> bool:

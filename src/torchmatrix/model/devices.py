@@ -1,4 +1,4 @@
-"""The kinds of device that a case can run on. harness/devices.py has the worker's half."""
+"""The kinds of device that a case can run on. harness/cases/devices.py has the worker's half."""
 
 from typing import Protocol
 

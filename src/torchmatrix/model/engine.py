@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from torchmatrix.model.access import ACCESS, Access
 from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.cards import Card
-from torchmatrix.model.protocol import ACCESS, Access
 from torchmatrix.model.recipe import Layer, Recipe
 
 CERTIFICATES = "ca-certificates.crt"  # the host's CA bundle, in a bundle or a build's folder
@@ -27,25 +27,40 @@ class Install:
 
 
 @dataclass(frozen=True)
+class LibraryCaches:
+    """What the user's own runs have downloaded, so that a launch without a network finds it."""
+
+    variables: Mapping[str, str] = field(default_factory=dict)  # These lead libraries to them.
+    folders: tuple[Path, ...] = ()
+    logins: tuple[Path, ...] = ()  # A container gets these files only with a network.
+
+    @property
+    def paths(self) -> list[str]:
+        return list(dict.fromkeys([*self.variables.values(), *map(str, self.folders)]))
+
+
+@dataclass(frozen=True)
 class Launch:
     bundle: Path  # the harness and the workloads' files
     env: Mapping[str, str | None]  # None unsets
     gpus: str | None = None  # "all", or indexes or UUIDs with commas
-    network: bool = False
+    network: bool = False  # This says whether any of its launches may have one.
     preloads: tuple[str, ...] = ()  # libraries in the bundle
     mounts: tuple[Path, ...] = ()  # of this host, to be seen at the same path
     writable: tuple[Path, ...] = ()  # where a workload's writes are real
     runs_users_code: bool = False  # which needs a throwaway layer for its writes
-    hub_cache: Path | None = None  # where the user keeps Hugging Face models
+    caches: LibraryCaches = LibraryCaches()
+    downloads: Path | None = None  # This takes what the one launch with a network downloads.
 
     def variables(
         self, base: Mapping[str, str], bundle: str, access: Access
     ) -> dict[str, str | None]:
         """A worker's environment, given where it finds the bundle."""
         trusted = {}
-        if access.has_network and (self.bundle / CERTIFICATES).exists():
+        if self.network and (self.bundle / CERTIFICATES).exists():
             trusted = dict.fromkeys(_CA_VARIABLES, f"{bundle}/{CERTIFICATES}")
-        env = {**base, **trusted, **self.env, ACCESS: json.dumps(asdict(access))}
+        env: dict[str, str | None] = {**base, **self.caches.variables, **trusted, **self.env}
+        env |= {ACCESS: json.dumps(asdict(access))}
         if self.preloads:
             paths = [*(f"{bundle}/{path}" for path in self.preloads), env.get("LD_PRELOAD")]
             env["LD_PRELOAD"] = ":".join(filter(None, paths))

@@ -26,6 +26,7 @@ class Matrix:
     choice: Parts = field(default_factory=Parts)  # of its extras and groups
     mounts: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)  # from --env, for workloads in every build
     gate: Gate | None = None
     settings: Settings = field(default_factory=Settings)
 

@@ -15,6 +15,7 @@ from torchmatrix.model.protocol import (
     FailureKind,
     Fingerprint,
     GpuReading,
+    IsolationBlame,
     Kernel,
     Operator,
 )
@@ -86,6 +87,7 @@ class CaseRecord:
     definition: str | None = None  # a digest of its command line, or of a built-in's code
     kind: Literal["built-in", "own", "command", "tests"] = "own"
     steps: int | None = None  # the first so many are the program
+    starts_with_full_run: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -249,6 +251,7 @@ class Outcome:
     reason: str
     detail: str = ""
     was_killed: bool = False  # by a signal that may have come from outside
+    blames_isolation: IsolationBlame | None = None
 
 
 AgreementKind = Literal["agree", "differs", "wrong", "nan", "not comparable"]

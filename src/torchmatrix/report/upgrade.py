@@ -150,7 +150,8 @@ def cause_of(run: Run, analysis: Analysis, check: Check) -> str:
     reason = check.reason.removeprefix("not shown: ")
     if cells and not cells[0].outcome and (found := cells[0].agreement) and found.disqualifies:
         reason = found.reason
-    if check.cause == "unseen" and check.build == run.builds[0].name:
+    is_our_doing = any(cell.outcome and cell.outcome.blames_isolation for cell in cells)
+    if check.cause == "unseen" and check.build == run.builds[0].name and not is_our_doing:
         reason = f"it fails already: {reason}"
     if cells and len(run.cases) > 1:
         return f"on {check.case}: {reason}"

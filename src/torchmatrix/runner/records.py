@@ -75,7 +75,12 @@ def case_record(case: Case, code: str | None) -> CaseRecord:
         return replace(record, kind="command")
     if workload.module == "tests":
         return replace(record, kind="tests")
-    return replace(record, kind="built-in" if workload.is_built_in else "own", steps=workload.steps)
+    return replace(
+        record,
+        kind="built-in" if workload.is_built_in else "own",
+        steps=workload.steps,
+        starts_with_full_run=workload.starts_with_full_run,
+    )
 
 
 @cache

@@ -17,18 +17,20 @@ from torchmatrix.matrix.cases import cases_on
 from torchmatrix.measure.bundle import Bundle, write_bundle, write_earlier_bundle
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.rounds import Rounds
-from torchmatrix.measure.worker import WorkerSpec
+from torchmatrix.measure.worker import Known, WorkerSpec
 from torchmatrix.method.parameters import FULL_SHARE
 from torchmatrix.model.case import Case
 from torchmatrix.model.devices import CPU, GPU
+from torchmatrix.model.engine import LibraryCaches
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.protocol import Opened
+from torchmatrix.model.names import digest
 from torchmatrix.model.run import Gate, Plan, Run, default_budget
 from torchmatrix.project.checkout import Checkout
 from torchmatrix.runner.collection import with_tests
 from torchmatrix.runner.hub import download_model
 from torchmatrix.runner.measurement import Measurement
+from torchmatrix.runner.outside import announce_network, passed_variables
 from torchmatrix.runner.records import (
     baselines,
     build_records,
@@ -39,7 +41,7 @@ from torchmatrix.runner.records import (
 from torchmatrix.runner.resume import resumed
 from torchmatrix.store.runs import new_folder
 from torchmatrix.system import locks
-from torchmatrix.system.hub_cache import hub_cache
+from torchmatrix.system.library_caches import library_caches
 from torchmatrix.system.scratch import scratch
 
 
@@ -49,7 +51,9 @@ class Runner:
     bundle: Bundle
     memory: float | None  # that the workers may use together
     earlier: Path | None = None  # the bundle with the code of a git ref
-    scouted: dict[str, Opened] = field(default_factory=dict)  # scripts, by workload
+    downloads: Path | None = None  # Each build that is given a network once has a folder here.
+    first_steps: dict[str, str] = field(default_factory=dict)  # See WorkerSpec.
+    known: dict[str, Known] = field(default_factory=dict)  # by the name of the user's build
 
     def new_plan(self, budget: float, gate: Gate | None) -> Plan:
         plan = Plan(budget, secrets.randbits(32), allocator=self.launcher.allocator, gate=gate)
@@ -109,8 +113,12 @@ class Runner:
     def worker_spec(self, ready: ReadyBuild) -> WorkerSpec:
         found = ready.fingerprint
         bundle = self.earlier if self.earlier and ready.build.code else self.bundle.folder
+        origin = ready.varied_from or ready.build.name
+        downloads = self.downloads / digest(origin) if self.downloads else None
+        if downloads:
+            downloads.mkdir(exist_ok=True)
         spec = self.launcher.worker_spec(
-            ready.build, ready.install, bundle, with_gpus=found.gpu is not None
+            ready.build, ready.install, bundle, with_gpus=found.gpu is not None, downloads=downloads
         )
         return replace(
             spec,
@@ -119,7 +127,9 @@ class Runner:
             card=self.launcher.card()
             if found.gpu and self.launcher.engine.name == "docker"
             else None,
-            scouted=self.scouted,
+            is_varied=ready.varied_from is not None,
+            first_steps=self.first_steps,
+            known=self.known.setdefault(origin, Known()),
         )
 
     def with_tests(self, matrix: Matrix, prepared: Sequence[Prepared]) -> Matrix:
@@ -162,15 +172,24 @@ def open_runner(
         mounts=matrix.in_place,
         writable=matrix.writable,
         runs_users_code=runs_users_code,
-        hub_cache=hub_cache() if runs_users_code else None,
+        caches=library_caches() if runs_users_code else LibraryCaches(),
+        env={**launcher.env, **passed_variables(), **matrix.env},
     )
-    with scratch() as folder, scratch() as second:
+    announce_network(matrix.workloads)
+    has_downloads = any(workload.network == "once" for workload in matrix.workloads)
+    with scratch() as folder, scratch() as second, scratch() as downloads:
         bundle = write_bundle(folder, matrix.workloads, models, matrix.in_place, matrix.writable)
         if matrix.settings.ca_bundle:
             write_certificates(folder, matrix.settings)
         if earlier:
             write_earlier_bundle(second, bundle, matrix.workloads, earlier)
-        yield Runner(launcher, bundle, matrix.memory, second if earlier else None)
+        yield Runner(
+            launcher,
+            bundle,
+            matrix.memory,
+            earlier=second if earlier else None,
+            downloads=downloads if has_downloads else None,
+        )
 
 
 def _make_writable_folder(path: Path) -> None:

@@ -11,7 +11,7 @@ def asset(name: str) -> Path:
     """A path under docker/ or harness/, or matrix.yaml: the checkout's, else the wheel's."""
     package = Path(__file__).resolve().parents[1]
     checkout = package.parents[1]
-    in_checkout = (checkout / "harness" / "supervisor.py").exists()
+    in_checkout = (checkout / "harness" / "protocol.py").exists()
     return (checkout if in_checkout else package / "assets") / name
 
 

@@ -71,7 +71,7 @@ def test_a_container_says_what_it_took_away_and_how_to_give_it_back(image):
         "workloads: {file: work/w.py, params: {use: [network, read]}}",
     )
     result = bench(status=1)
-    assert '"network: true"' in result.cell("a", "network")["outcome"]["reason"]
+    assert "--network" in result.cell("a", "network")["outcome"]["reason"]
     assert "--mount PATH" in result.cell("a", "read")["outcome"]["reason"]
 
 

@@ -183,7 +183,7 @@ def test_a_hugging_face_folder_that_cannot_be_read_stops_nothing(
 WITHOUT = """
 import os, sys
 sys.path.insert(0, sys.argv[1])
-from harness.landlock import allow_writes_only_under
+from harness.isolation.landlock import allow_writes_only_under
 for _ in range(int(sys.argv[2])):
     allow_writes_only_under(["/"])
 os.execv(sys.argv[3], sys.argv[3:])
@@ -215,18 +215,27 @@ def saving(stand_in, tmp_path):
 
 
 def test_without_overlays_the_project_is_a_copy_and_other_writes_are_denied(saving, tmp_path):
-    bench_without("overlays", "--sweep=place=project,outside", out="denied")
+    bench_without("overlays", "--sweep=place=project,outside", "--network=all", out="denied")
     assert Result("denied").cell("a", "project")["timing"]
     reason = Result("denied").cell("a", "outside")["outcome"]["reason"]
     assert f"{tmp_path}/data/best.pt; --writable {tmp_path}/data lets" in reason
     assert Path("work/own").read_text() == Path("data/best.pt").read_text() == "mine"
-    assert bench_without("overlays", "--sweep=place=outside", "--writable=data", out="let")[1] == 0
+    flags = "--sweep=place=outside", "--writable=data", "--network=all"
+    assert bench_without("overlays", *flags, out="let")[1] == 0
     assert Path("data/best.pt").read_text() == ""
 
 
 def test_without_any_protection_a_workload_runs_only_when_asked_to(saving):
     printed, status = bench_without("any protection", "--sweep=place=outside", out="refused")
-    assert status and "accept that with --writable /" in printed
+    assert status == 3 and "accept that with --writable /" in printed
     assert Path("data/best.pt").read_text() == "mine"
-    flags = "--sweep=place=outside", "--writable=/"
+    flags = "--sweep=place=outside", "--writable=/", "--network=all"
     assert bench_without("any protection", *flags, out="accepted")[1] == 0
+
+
+@pytest.mark.parametrize("flags", [(), ("--network",)])
+def test_where_the_network_cannot_be_taken_away_a_workload_needs_network_all(saving, flags):
+    printed, status = bench_without("overlays", "--sweep=place=project", *flags, out="refused")
+    assert status == 3
+    assert "use --engine docker, or accept that with --network=all" in printed
+    assert bench_without("overlays", "--workload=command:true", out="command")[1] == 3

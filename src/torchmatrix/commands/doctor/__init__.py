@@ -83,7 +83,7 @@ def _disk(free: int | None) -> Diagnosis:
 
 
 def _cpu() -> Iterator[Diagnosis]:
-    machine = runpy.run_path(str(asset("harness/machine.py")))["describe"]()
+    machine = runpy.run_path(str(asset("harness/probe/machine.py")))["describe"]()
     cores, quota, governor = machine["cores"], machine["quota"], machine["governor"]
     if quota and quota < cores:
         fix = (

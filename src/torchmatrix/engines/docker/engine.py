@@ -1,7 +1,9 @@
 """Recipes become images, and workers are containers."""
 
+import os
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -149,8 +151,10 @@ class DockerEngine:
 
     def _start(self, install: Install, launch: Launch, files: SharedFiles) -> Pipe:
         memory = int(self._info["MemTotal"] * 0.9)
+        # A workload that may reach out expects the host's own services at localhost.
+        network = self._settings.build_network or "host"
         host_config: dict[str, Any] = {
-            "network_mode": (self._settings.build_network or None) if launch.network else "none",
+            "network_mode": network if launch.network else "none",
             "cap_drop": ["ALL"],
             "mem_limit": memory,
             "shm_size": memory // 2,  # DataLoader workers pass batches through /dev/shm
@@ -161,8 +165,9 @@ class DockerEngine:
             host_config["device_requests"] = [gpu_request(launch.gpus, self._gpu_runtime)]
             # NVIDIA's images ask for a newer driver than CUDA itself needs; we check that first.
             env = {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility", "NVIDIA_DISABLE_REQUIRE": "1"}
-        if launch.hub_cache in files.mounts:
-            env |= {"HF_HUB_CACHE": str(launch.hub_cache), "HF_HUB_OFFLINE": "1"}
+        if launch.network:
+            env |= self._settings.proxy_env()
+        launch = replace(launch, caches=files.caches)
         image = install.identity or install.place
         user = (self.images.inspect(image) or {}).get("Config", {}).get("User", "")
         access = files.access(user, has_network=launch.network)
@@ -174,6 +179,7 @@ class DockerEngine:
             (launch.bundle, BUNDLE.lstrip("/")),
             host_config,
             user="0" if files.may_mount else None,  # the harness then becomes the image's user
+            hostname=os.uname().nodename,  # Programs print it, and it must not tell builds apart.
             working_dir=BUNDLE,
             environment=launch.variables({**env, **install.env}, BUNDLE, access),
             use_config_proxy=launch.network,

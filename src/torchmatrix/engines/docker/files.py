@@ -9,13 +9,13 @@ from typing import Any
 
 from docker.types import Mount
 
-from torchmatrix.model.engine import Launch
+from torchmatrix.model.access import HOME_FOLDERS, LAYERS, Access, socket_paths
+from torchmatrix.model.engine import Launch, LibraryCaches
 from torchmatrix.model.errors import InputError
-from torchmatrix.model.protocol import HOME_FOLDERS, LAYERS, Access
 
 BUNDLE = "/torchmatrix"
-# The harness has these, to mount overlays and to become the image's user. No workload does.
-_TO_MOUNT = ("SYS_ADMIN", "SYS_CHROOT", "CHOWN", "SETUID", "SETGID")
+# The harness has these, to isolate launches and to become the image's user. No workload does.
+_TO_MOUNT = ("SYS_ADMIN", "NET_ADMIN", "SYS_CHROOT", "CHOWN", "SETUID", "SETGID")
 # The container's user is not the files' owner, and could neither read nor replace a private one.
 _FOR_THE_USERS_FILES = ("DAC_OVERRIDE", "FOWNER")
 
@@ -25,10 +25,12 @@ class SharedFiles:
     mounts: tuple[Path, ...] = ()  # each at its own path
     writable: tuple[Path, ...] = ()  # those of them that are not read-only
     home_folders: tuple[Path, ...] = ()
+    caches: LibraryCaches = LibraryCaches()  # noqa: RUF009
+    downloads: Path | None = None  # The harness writes here, and workloads do not.
     may_mount: bool = False
 
     def host_config(self) -> dict[str, Any]:
-        places = {str(path): path for path in self.mounts}
+        places = {str(path): path for path in (*self.mounts, *filter(None, [self.downloads]))}
         places |= {f"{HOME_FOLDERS}/{path.name}": path for path in self.home_folders}
         mounts = [
             Mount(target, str(path), "bind", read_only=not self._is_writable(Path(target)))
@@ -45,9 +47,13 @@ class SharedFiles:
 
     def access(self, user: str, *, has_network: bool) -> Access:
         mounts = [*map(str, self.mounts), *([HOME_FOLDERS] if self.home_folders else [])]
+        mounts += [str(self.downloads)] if self.downloads else []
         return Access(
             mounts=mounts,
             writable=[*map(str, self.writable)],
+            caches=self.caches.paths,
+            downloads=str(self.downloads or f"{BUNDLE}/downloads"),
+            sockets=self._sockets(),
             is_container=True,
             has_network=has_network,
             user=user,
@@ -55,7 +61,22 @@ class SharedFiles:
         )
 
     def _is_writable(self, path: Path) -> bool:
-        return any(path.is_relative_to(each) for each in self.writable)
+        return path == self.downloads or any(path.is_relative_to(each) for each in self.writable)
+
+    def _sockets(self) -> list[str]:
+        """Return where the container finds those of the host's Unix sockets that are mounted."""
+        try:
+            sockets = [Path(path) for path in socket_paths(Path("/proc/net/unix").read_bytes())]
+        except OSError:  # Only Linux has this table.
+            return []
+        places = {path.resolve(): path for path in self.mounts}
+        places |= {path.resolve(): Path(HOME_FOLDERS, path.name) for path in self.home_folders}
+        return [
+            str(place / socket.relative_to(source))
+            for socket in map(Path.resolve, sockets)
+            for source, place in places.items()
+            if socket.is_relative_to(source)
+        ]
 
 
 def shared_files(launch: Launch, *, is_local: bool) -> list[SharedFiles]:
@@ -69,13 +90,16 @@ def shared_files(launch: Launch, *, is_local: bool) -> list[SharedFiles]:
         )
     if not launch.runs_users_code:
         return [SharedFiles()]
-    # With a network, a workload gets only the files that were named: it could send them away.
+    caches = launch.caches if is_local else LibraryCaches()
+    logins = caches.logins if launch.network else ()
+    mounts = tuple(dict.fromkeys([*named, *caches.folders, *logins]))
+    downloads = launch.downloads if is_local else None
+    least = SharedFiles(mounts, writable, caches=caches, downloads=downloads)
+    # With a network, a workload gets none of the home's folders, since it could send them away.
     is_closed = is_local and not launch.network
-    models = (launch.hub_cache,) if launch.hub_cache and is_closed else ()
-    least = SharedFiles(tuple(dict.fromkeys([*named, *models])), writable)
     layered = replace(least, may_mount=True)
     best = replace(layered, home_folders=_home_folders() if is_closed else ())
-    return list(dict.fromkeys([best, layered, least]))
+    return [best, layered, least] if best.home_folders else [layered, least]
 
 
 def _home_folders() -> tuple[Path, ...]:

@@ -1,0 +1,98 @@
+"""An open case: what the timer, the check and the profiler ask of any kind of workload.
+
+A function can be called for each step, but a script runs its own loop. So whatever takes steps is
+a generator. It yields where a script must run on, and the script's next step resumes it. For a
+function it never yields.
+"""
+
+from __future__ import annotations
+
+from time import perf_counter_ns
+from typing import TYPE_CHECKING, Any, Callable, Generator, List, Tuple, TypeVar
+
+from ..process import memory
+from ..protocol import Open
+from . import settings
+from .compiling import Cache
+from .devices import DEVICES, Device
+
+if TYPE_CHECKING:
+    from ..results.following import Follower
+
+T = TypeVar("T")
+Program = Callable[[Callable[[], object]], None]  # the user's, given what to call after each step
+Steps = Generator[Program, None, T]
+Roots = List[Tuple[str, Any]]  # by name, the values through which a step reaches its tensors
+
+
+class Case:
+    def __init__(self, request: Open) -> None:
+        self.request = request
+        self.cache = Cache(request)
+        self.device: Device = DEVICES[request.options["device"]]()
+        settings.apply(request.options)
+        self.is_built_in = False
+        self.work: dict[str, Any] = {"optimised": False if request.extension else None}
+        self.roots: Roots = []
+        self.modules_called: tuple[str, ...] = ()  # by a script, while it looked for its step
+        self.figures: list[float] = []  # that the steps have printed
+        self.has_threads = False  # whether its steps come from several
+        self.latencies: list[int] = []  # of those steps, in this turn
+        self.setup_draws: list[tuple[float, ...]] = []  # if they were watched
+        self.follower: Follower | None = None
+        self.clock: Callable[[], int] = perf_counter_ns
+        self._memory_at_start = memory.allocated("VmRSS")
+
+    def open(self) -> Steps[None]:
+        """Gets ready for the first step."""
+        raise NotImplementedError
+
+    def one_step(self) -> Steps[Any]:
+        """Gives its result."""
+        raise NotImplementedError
+
+    def compared(self, result: Any) -> Any:
+        """What stands for a step's result in the check of outputs."""
+        return result
+
+    def follow(self, follower: Follower) -> None:
+        """Before the first step."""
+        self.follower, self.clock = follower, follower.clock
+
+    def steps_done(self) -> int:
+        """0 if nobody has counted."""
+        return self.follower.steps if self.follower else 0
+
+    def autocasts(self) -> set[str]:
+        """The dtypes that the workload itself has been seen to autocast to."""
+        return set()
+
+    def reset(self) -> None:
+        """Called before each turn."""
+
+    def offer_roots(self, take: Callable[[Roots], None]) -> None:
+        """Calls `take` with each root before a step uses it."""
+        take(self.roots)
+
+    def run(self, steps: int) -> Steps[None]:
+        for _ in range(steps):
+            yield from self.one_step()
+
+    def timed(self, steps: int, synchronise_each: bool) -> Steps[list[int]]:
+        """The clock at the start, after each step, and once the device has finished."""
+        marks = [self.clock()]
+        for _ in range(steps):
+            yield from self.one_step()
+            if synchronise_each:
+                self.device.synchronise()
+            marks.append(self.clock())
+        self.device.synchronise()
+        marks.append(self.clock())
+        return marks
+
+    def own_memory(self) -> int | None:
+        """The most that setup and the steps have held, beyond what the imports took."""
+        most = memory.allocated("VmHWM")
+        if most is None or self._memory_at_start is None:
+            return None
+        return max(most - self._memory_at_start, 0)

@@ -1,0 +1,163 @@
+"""What differs between running a case on the CPU and on a GPU."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any, Callable, Sequence
+
+import torch
+
+from ..options import tf32_allowed
+from ..probe import nvml
+from ..protocol import GpuReading, misuse
+
+_FIRST_WITH_TF32 = 8  # compute capability
+# By the names of ATen's operators and of torch's functions alike.
+_OF_CUDNN = re.compile(r"conv(?!ert)|rnn|lstm|gru")
+_PRODUCTS = re.compile(r"mm(\b|_)|matmul|linear|attention|transformer|linalg|einsum|dot")
+_SHOWS_THE_CLOCK = 1_000_000  # nanoseconds of spinning, beside which a launch is short
+
+
+class Cpu:
+    name = "cpu"
+    is_asynchronous = False  # whether it works on after a step has returned
+    has_graphs = False
+    backlog = 0  # nanoseconds of work that it had left when the last turn's last step returned
+
+    def __init__(self) -> None:
+        # Otherwise a workload that takes a GPU where it finds one would be timed there, as "cpu".
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+    def synchronise(self) -> None:
+        """Waits until the work that steps have started is done."""
+
+    def occupy(self, nanoseconds: int) -> Callable[[], int]:
+        """Queues idle work of about that length. The result tells later how long it took."""
+        return lambda: 0
+
+    def other_in_use(self) -> str | None:
+        """A kind of device that the workload has taken by itself, and that we cannot wait for."""
+        if getattr(torch.version, "hip", None) and torch.cuda.is_initialized():
+            return "ROCm"
+        mps, xpu = getattr(torch, "mps", None), getattr(torch, "xpu", None)
+        if mps and torch.backends.mps.is_available() and mps.current_allocated_memory():
+            return "MPS"
+        return "XPU" if xpu and xpu.is_initialized() and xpu.memory_allocated() else None
+
+    def reset_peak_memory(self) -> None:
+        pass
+
+    def peak_memory(self) -> int | None:
+        """What tensors have taken of the device's own memory, if it has any."""
+        return None
+
+    def reserved_memory(self) -> int | None:
+        return None
+
+    def reading(self) -> GpuReading:
+        raise NotImplementedError
+
+    def may_use_tf32(self) -> bool:
+        return False
+
+    def uses_tf32(self, operator: str, arguments: Sequence[Any]) -> bool:
+        return False
+
+    def random_states(self) -> list[Any]:
+        return [torch.get_rng_state()]
+
+    def restore_random_states(self, states: list[Any]) -> None:
+        torch.set_rng_state(states[0])
+
+    def profiler(self) -> Any:
+        return torch.autograd.profiler.profile(record_shapes=True)
+
+    def own_seconds(self, event: Any) -> float:
+        """The time of a profiler's event on this device, without that of the events under it."""
+        return float(event.self_cpu_time_total) / 1e6
+
+
+class Cuda(Cpu):
+    name = "cuda"
+    is_asynchronous = has_graphs = True
+
+    def __init__(self) -> None:
+        if not torch.cuda.is_available():
+            raise misuse("CUDA was asked for and this worker has no GPU")
+        self._count: int = torch.cuda.device_count()
+        self._cycles_per_nanosecond = 1.0  # until a spin has shown the card's clock
+
+    def _in_use(self) -> list[int]:
+        """Each rank has its own card, and touching another one would put a context on it."""
+        return [card for card in range(self._count) if torch._C._cuda_hasPrimaryContext(card)]
+
+    def synchronise(self) -> None:
+        for card in self._in_use():
+            torch.cuda.synchronize(card)
+
+    def occupy(self, nanoseconds: int) -> Callable[[], int]:
+        cycles = round(nanoseconds * self._cycles_per_nanosecond)
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        torch.cuda._sleep(cycles)
+        end.record()
+
+        def taken() -> int:
+            spun: int = round(start.elapsed_time(end) * 1e6)
+            if spun > _SHOWS_THE_CLOCK:
+                self._cycles_per_nanosecond = cycles / spun
+            return spun
+
+        return taken
+
+    def reset_peak_memory(self) -> None:
+        for card in self._in_use():
+            torch.cuda.reset_peak_memory_stats(card)
+
+    def peak_memory(self) -> int | None:
+        return sum(int(torch.cuda.max_memory_allocated(card)) for card in self._in_use())
+
+    def reserved_memory(self) -> int | None:
+        return max((int(torch.cuda.max_memory_reserved(x)) for x in self._in_use()), default=0)
+
+    def reading(self) -> GpuReading:
+        card = max(self._in_use(), key=torch.cuda.memory_reserved, default=0)
+        return nvml.with_health(GpuReading(*torch.cuda.mem_get_info(card)), card)
+
+    def may_use_tf32(self) -> bool:
+        has_it = torch.cuda.get_device_capability()[0] >= _FIRST_WITH_TF32
+        is_forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
+        return has_it and any(tf32_allowed(torch)) and not is_forbidden
+
+    def uses_tf32(self, operator: str, arguments: Sequence[Any]) -> bool:
+        in_products, in_cudnn = tf32_allowed(torch)
+        is_allowed = in_cudnn if _OF_CUDNN.search(operator) else in_products
+        if not (is_allowed and (_OF_CUDNN.search(operator) or _PRODUCTS.search(operator))):
+            return False
+        groups = (each if isinstance(each, (list, tuple)) else [each] for each in arguments)
+        tensors = [each for group in groups for each in group if isinstance(each, torch.Tensor)]
+        return self.may_use_tf32() and any(t.is_cuda and t.dtype == torch.float32 for t in tensors)
+
+    def random_states(self) -> list[Any]:
+        return [*super().random_states(), torch.cuda.get_rng_state()]
+
+    def restore_random_states(self, states: list[Any]) -> None:
+        super().restore_random_states(states)
+        torch.cuda.set_rng_state(states[1])
+
+    def profiler(self) -> Any:
+        on_gpu = {"use_device": "cuda"} if torch.__version__ >= "2.4" else {"use_cuda": True}
+        # Without Kineto it times operators by CUDA events, and sees no kernel.
+        return torch.autograd.profiler.profile(
+            record_shapes=True, use_kineto=torch.autograd.kineto_available(), **on_gpu
+        )
+
+    def own_seconds(self, event: Any) -> float:
+        if hasattr(event, "self_device_time_total"):  # from torch 2.4
+            return float(event.self_device_time_total) / 1e6
+        return float(event.self_cuda_time_total) / 1e6
+
+
+Device = Cpu  # the others override what differs
+DEVICES = {"cpu": Cpu, "cuda": Cuda}

@@ -1,0 +1,79 @@
+"""Enters the copy of the user's folder, and imports a workload from it."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import json
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+
+from .. import PACKAGE
+from ..protocol import IMPORT_PATHS, Open
+
+_RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+\.[\w.]*[ \t]+import\b", re.M)
+
+
+def enter(request: Open) -> None:
+    if not request.snapshot:
+        return
+    snapshot = Path(request.snapshot).absolute()
+    os.chdir(snapshot / request.folder)
+    if request.beside:
+        for start, other in ((".", request.beside), ("..", f"{request.beside}/..")):
+            _link_missing(Path(other).resolve(), Path(start).resolve(), snapshot.resolve())
+    if (snapshot / IMPORT_PATHS).exists():
+        listed = json.loads((snapshot / IMPORT_PATHS).read_bytes())
+        paths = [str(snapshot / path) for path in listed]
+        sys.path += paths  # where an editable install would be
+        # For the programs that it starts. There they come first, so none may hide torch.
+        passed = [path for path in paths if not Path(path, "torch").is_dir()]
+        if passed:
+            earlier = filter(None, [os.environ.get("PYTHONPATH")])
+            os.environ["PYTHONPATH"] = os.pathsep.join([*earlier, *passed])
+
+
+def _link_missing(source: Path, target: Path, snapshot: Path) -> None:
+    """Never in the user's own folder, where a workload runs if that is writable."""
+    if snapshot not in target.parents:
+        return
+    for entry in source.iterdir():
+        # Python and pytest would take the folder for a part of another package.
+        if entry.name not in ("__init__.py", "conftest.py", "__pycache__"):
+            with suppress(FileExistsError):
+                (target / entry.name).symlink_to(entry)
+
+
+def load(request: Open) -> ModuleType:
+    enter(request)
+    if request.module:
+        return importlib.import_module(f"{PACKAGE}.workloads.{request.module}")
+    assert request.file
+    path = Path(os.path.normpath(Path(request.file).absolute()))
+    sys.path.insert(0, str(path.parent))
+    if _RELATIVE_IMPORT.search(path.read_bytes()):
+        return importlib.import_module(name_in_package(path))
+    # Under its own name if that is free, so that its classes pickle and siblings find it.
+    name = path.stem if path.stem not in sys.modules else f"workload_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def name_in_package(path: Path) -> str:
+    """Its dotted name, which can be imported from then on."""
+    top = path.parent
+    while (top.parent / "__init__.py").exists():
+        top = top.parent
+    # A package needs no __init__.py if it is under a folder of the project's own.
+    known = [folder for folder in top.parents if str(folder) in sys.path]
+    has_marker = (top / "__init__.py").exists()
+    base = known[0] if known and not has_marker else top.parent
+    sys.path.append(str(base))
+    return ".".join(path.relative_to(base).with_suffix("").parts)

@@ -1,0 +1,136 @@
+"""Sees a script start its ranks, and starts each inside the harness.
+
+torchrun, accelerate and Lightning start them with Popen, and torch's spawn with multiprocessing.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import multiprocessing.util
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Callable, Sequence
+from unittest.mock import patch
+
+from .. import BUNDLE, PACKAGE
+from ..process.group import Group, Member, Role, new_pipes
+from ..process.link import Link
+
+_BOOTSTRAP = "import sys; sys.path[0] = {!r}; from {}.process.child import serve_rank; serve_rank()"
+errors: list[Exception] = []  # that torch's spawn would keep to itself
+
+
+@dataclass(frozen=True)
+class Rank:
+    number: int
+    words: list[str]  # Python's arguments
+
+
+class Launches:
+    def __init__(self, link: Link, is_launcher: bool, has_stepped: Callable[[], bool]) -> None:
+        """With `is_launcher`, this process runs torchrun or its like, and not the user's code."""
+        self._link, self._is_launcher, self._has_stepped = link, is_launcher, has_stepped
+        self._group: Group | None = None
+        self._pid = os.getpid()
+        self._watch_popen()
+        if spawning := sys.modules.get("torch.multiprocessing.spawn"):
+            self._watch_spawn(spawning)
+
+    def _may_join(self) -> bool:
+        is_too_late = not self._group.takes_members if self._group else self._has_stepped()
+        return os.getpid() == self._pid and not is_too_late
+
+    def _start(
+        self, role: Role, number: int, words: Sequence[Any], start: Callable[..., int]
+    ) -> Member:
+        """`start` is given the command and the descriptors to pass on, and gives the pid."""
+        python, *rest = map(os.fsdecode, words)
+        first = next(n for n, word in enumerate(rest) if word in ("-m", "-c") or word[0] != "-")
+        pipe, theirs = new_pipes()
+        code = _BOOTSTRAP.format(str(BUNDLE), PACKAGE)
+        ours = ["-c", code, *map(str, (number, *theirs))]
+        try:
+            pid = start([python, *rest[:first], *ours, *rest[first:]], theirs)
+        finally:
+            for each in theirs:
+                os.close(each)
+        self._group = self._group or Group(self._link, "rank", role)
+        self._group.add(member := Member(number, pipe, pid))
+        self._group.start()
+        return member
+
+    def _watch_popen(self) -> None:
+        usual = subprocess.Popen.__init__
+
+        @functools.wraps(usual)
+        def start(process: Any, args: Any, *more: Any, **keys: Any) -> None:
+            rank, own = ((keys.get("env") or os.environ).get("LOCAL_RANK"), os.getenv("LOCAL_RANK"))
+            is_rank = self._is_launcher or rank not in (None, own)
+            if not (is_rank and _is_python(args) and self._may_join()):
+                return usual(process, args, *more, **keys)
+
+            def run(words: list[str], fds: tuple[int, int]) -> int:
+                # In a session of its own it would not be frozen with us.
+                own = {"pass_fds": (*keys.get("pass_fds", ()), *fds), "start_new_session": False}
+                usual(process, words, *more, **{**keys, **own})
+                return int(process.pid)
+
+            role: Role = "waits" if self._is_launcher else "member" if own else "goes on"
+            self._start(role, int(rank or 0), args, run).status = process.poll
+
+        subprocess.Popen.__init__ = start  # type: ignore[method-assign, assignment]
+
+    def _watch_spawn(self, module: Any) -> None:
+        usual, usual_start = module.start_processes, multiprocessing.util.spawnv_passfds
+
+        @functools.wraps(usual)
+        def start_processes(*args: Any, **kwargs: Any) -> Any:
+            given = inspect.signature(usual).bind(*args, **kwargs)
+            given.apply_defaults()
+            keys = dict(given.arguments)
+            members: list[Member] = []
+            if keys["start_method"] != "spawn" or not self._may_join():
+                return usual(*args, **kwargs)
+
+            def start(path: Any, words: Any, passed: Any) -> int:
+                def run(command: list[str], fds: tuple[int, int]) -> int:
+                    return usual_start(path, command, [*passed, *fds])
+
+                if "--multiprocessing-fork" not in words:  # it is multiprocessing's own helper
+                    return usual_start(path, words, passed)
+                members.append(self._start("goes on", len(members), words, run))
+                return int(members[-1].pid)
+
+            with patch.object(multiprocessing.util, "spawnv_passfds", start):
+                context = usual(**{**keys, "fn": _Reporting(keys["fn"]), "join": False})
+            for member, process in zip(members, context.processes):
+                member.status = functools.partial(getattr, process, "exitcode")
+            while keys["join"] and not context.join():
+                pass
+            return None if keys["join"] else context
+
+        module.start_processes = start_processes
+        vars(sys.modules["torch.multiprocessing"])["start_processes"] = start_processes
+
+
+@dataclass
+class _Reporting:
+    function: Callable[..., Any]
+
+    def __call__(self, *arguments: Any) -> None:
+        try:
+            self.function(*arguments)
+        except Exception as error:
+            errors.append(error)
+            raise
+
+
+def _is_python(command: Any) -> bool:
+    if not isinstance(command, (list, tuple)) or len(command) < 2:
+        return False
+    return bool(re.fullmatch(r"python[\d.]*", Path(os.fsdecode(command[0])).name))

@@ -1,0 +1,1 @@
+"""What keeps a launch from the user's files and from the outside world."""

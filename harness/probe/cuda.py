@@ -1,0 +1,92 @@
+"""The CUDA part of a fingerprint: whether the build can use the card, and with which libraries."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import sys
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from ..options import tf32_allowed
+from ..protocol import Fingerprint, Gpu
+from . import libraries
+
+_LIBRARY = re.compile(r"lib(cuda|cudart|cublas|cublasLt|cudnn)[.-]")
+
+
+def with_cuda(found: Fingerprint) -> Fingerprint:
+    found = replace(found, magma=getattr(torch.cuda, "has_magma", None))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            found = replace(found, cudnn=_cudnn_version())
+            if not torch.cuda.is_available():
+                cause = _one_line(caught[-1].message) if caught else "no GPU is visible"
+                return replace(found, gpu_problem=cause)
+            _use_each_library()
+        except RuntimeError as error:
+            return replace(found, gpu_problem=_one_line(error))
+    device = torch.cuda.get_device_properties(0)
+    tf32_matmul, tf32_cudnn = tf32_allowed(torch)
+    gpu = Gpu(
+        name=device.name,
+        memory=device.total_memory,
+        capability=f"{device.major}.{device.minor}",
+        driver=_driver(),
+        tf32_matmul=tf32_matmul,
+        tf32_cudnn=tf32_cudnn,
+    )
+    loaded = [path for path in libraries.loaded() if _LIBRARY.match(path.name)]
+    return replace(
+        found,
+        gpu=gpu,
+        magma=bool(torch.cuda.has_magma),  # older releases know it only once CUDA has started
+        cuda_libraries=tuple(sorted(path.name for path in loaded)),
+        foreign_libraries=tuple(sorted(path.name for path in loaded if _is_foreign(path))),
+    )
+
+
+def _cudnn_version() -> str | None:
+    """Of the library that is loaded. Raises RuntimeError if torch cannot work with that one."""
+    number = torch.backends.cudnn.version() if hasattr(torch, "backends") else None
+    if not number:
+        return None
+    major, rest = divmod(number, 10_000 if number >= 90_000 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"
+
+
+def _use_each_library() -> None:
+    """Each can fail alone on a card that it has no kernels for, and they load only when used."""
+    x = torch.ones(2, 8, 8, 8, device="cuda")
+    x.sum().item()
+    (x @ x).sum().item()
+    torch.nn.functional.conv2d(x, x).sum().item()
+
+
+def _one_line(message: object) -> str:
+    """The whole first line: the code of an error, such as 804, comes at its end."""
+    first_line = str(message).strip().partition("\n")[0]
+    return re.sub(r" \(Triggered internally at .*", "", first_line)
+
+
+def _is_foreign(path: Path) -> bool:
+    if path.name.startswith("libcuda."):  # the driver is always the host's
+        return False
+    own = (sys.prefix, sys.base_prefix, Path(torch.__file__).parents[1])
+    if any(Path(folder).resolve() in path.parents for folder in own):
+        return False
+    searched = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    return any(Path(folder).resolve() == path.parent for folder in searched if folder)
+
+
+def _driver() -> str | None:
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        return subprocess.check_output(command, text=True, timeout=20).split()[0]
+    except (OSError, subprocess.SubprocessError, IndexError):
+        return None

@@ -1,0 +1,56 @@
+"""Where a case's threads run, and how long they wait to."""
+
+from __future__ import annotations
+
+import os
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Iterator
+
+from ..probe import machine
+
+_TASKS = Path("/proc/self/task")
+position = 0  # among the ranks or replicas of a case, each of which waits on another core
+
+
+@contextmanager
+def parked() -> Iterator[None]:
+    """While it waits, the main thread is held on the first core and the others are kept off it.
+
+    So every build's turn starts alike, and its threads are then free to move. A virtual machine's
+    cores can differ in speed by half, and two threads that wake on one take milliseconds to part.
+    """
+    usual = {}
+    if machine.AFFINITY:
+        allowed = sorted(os.sched_getaffinity(0))
+        first = {allowed[position % len(allowed)]}
+        for thread in _threads():
+            with suppress(OSError):  # it has ended
+                cores = usual[thread] = os.sched_getaffinity(thread)
+                is_main = thread == os.getpid()
+                os.sched_setaffinity(thread, first if is_main else (cores - first or cores))
+    yield
+    for thread, cores in usual.items():
+        with suppress(OSError):
+            os.sched_setaffinity(thread, cores)
+
+
+def waits() -> dict[int, int]:
+    """By thread, the nanoseconds that it has been ready to run and without a core."""
+    found = {}
+    for thread in _threads():
+        with suppress(OSError, IndexError):
+            found[thread] = int((_TASKS / str(thread) / "schedstat").read_bytes().split()[1])
+    return found
+
+
+def longest_wait(before: dict[int, int], after: dict[int, int]) -> float:
+    """In seconds. Not the sum, which many threads would reach just by waking up."""
+    return max((after[thread] - before.get(thread, 0) for thread in after), default=0) / 1e9
+
+
+def _threads() -> list[int]:
+    try:
+        return [int(path.name) for path in _TASKS.iterdir()]
+    except OSError:
+        return []

@@ -1,0 +1,24 @@
+"""A process's end as a failure."""
+
+from __future__ import annotations
+
+import os
+import signal
+
+from ..protocol import Failure
+
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+
+
+def return_code(wait_status: int) -> int:
+    """As Popen has it: a signal is negative."""
+    is_killed = os.WIFSIGNALED(wait_status)
+    return -os.WTERMSIG(wait_status) if is_killed else os.WEXITSTATUS(wait_status)
+
+
+def death(code: int) -> Failure:
+    if code >= 0:
+        return Failure("crashed", f"exited with status {code}")
+    cause = signal.Signals(-code)
+    guess = ", probably out of memory" if cause == signal.SIGKILL else ""
+    return Failure("crashed", f"killed by {cause.name}{guess}", was_killed=cause in _FROM_OUTSIDE)

@@ -1,0 +1,150 @@
+"""An exception in a workload, as a failure that its author can act on."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import traceback
+from pathlib import Path
+from typing import Iterator
+
+from .. import BUNDLE
+from ..isolation import container
+from ..isolation.protection import GIVEN, found
+from ..protocol import Failure, machine_fault
+from ..results.origins import is_harness_code
+from . import memory
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_UNSUPPORTED = re.compile(
+    r"not implemented for '|(Dynamo|torch\.compile) is not supported|not yet supported for torch"
+    r"|No working C\+\+ compiler|InvalidCxxCompiler|Cannot find a working triton"
+    r"|Failed to find C compiler|too old to be supported by the triton"
+    r"|could not create a primitive descriptor"
+)
+# torch has a class for only the first of these; the rest are CUDA's libraries' own words.
+_OUT_OF_GPU_MEMORY = re.compile(
+    r"CUDA out of memory|CUDA error: out of memory|_STATUS_(ALLOC_FAILED|NOT_INITIALIZED)"
+    r"|CUDNN_STATUS_INTERNAL_ERROR|unable to find an engine|Unable to find a valid cuDNN algorithm"
+    r"|busy or unavailable"  # a card in exclusive mode, which another build holds
+)
+_NO_COMPILER = re.compile(r"No working C\+\+ compiler|InvalidCxxCompiler|Failed to find C compiler")
+# torch.save reports a failed write in its own words, without the system's error.
+_NO_ROOM = re.compile(
+    r"No space left on device|Disk quota exceeded|unexpected pos \d+ vs \d+"
+    r"|PytorchStreamWriter failed writing"
+)
+# Landlock's, a read-only mount's, and an overlay's for another group's file or another mount.
+_DENIED = re.compile(
+    r"(Permission denied|Read-only file system|Value too large for defined data type"
+    r"|Invalid cross-device link|cannot be opened)"
+)
+_NO_FILE = re.compile(r"FileNotFoundError|No such file|does not exist|Dataset not found")
+
+
+def failure_of(error: BaseException) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    text = as_they_know_it(_COLOUR.sub("", str(error)).strip())
+    if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(text):
+        fix = "system_packages: [g++] gives a build one" if _NO_COMPILER.search(text) else ""
+        return Failure("skipped", text or "not implemented", hint=fix)
+    reason = f"{type(error).__name__}: {text}"
+    if isinstance(error, SystemExit):
+        reason = f"the workload called sys.exit({error.code!r})"
+    chain = list(_chain(error))
+    causes = "\n".join(map(_described, chain))
+    if lacks_room(causes):
+        return disk_full()
+    return Failure(
+        "error",
+        reason,
+        _their_traceback(error),
+        out_of_gpu_memory=bool(_OUT_OF_GPU_MEMORY.search(text)),
+        hint=hint(causes, next(filter(None, map(_path_of, chain)), "")),
+        causes=causes,
+        peak_memory=memory.peak(),
+    )
+
+
+def lacks_room(text: str) -> bool:
+    """Return whether this error's text says that a disk is full."""
+    return bool(_NO_ROOM.search(text))
+
+
+def disk_full() -> Failure:
+    if GIVEN.is_container:
+        place, fix = "Docker's disk", "make room there, as with `torchmatrix clean`"
+    else:
+        place = f"the disk of {BUNDLE.parent}"
+        fix = "make room there, or point TORCHMATRIX_CACHE at a larger disk"
+    if GIVEN.writable:
+        place += ", or one that --writable names,"
+    return machine_fault(f"{place} is full; it holds the files of all the builds at once", fix)
+
+
+def _path_of(error: BaseException) -> str:
+    """The file that it is about. torch.save has the name in its frame, and not in its message."""
+    names = [getattr(error, name, None) for name in ("filename2", "filename")]
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__") == "torch.serialization":
+            names.append(frame.f_locals.get("f"))
+    return next((os.fspath(name) for name in names if isinstance(name, (str, Path))), "")
+
+
+def _their_traceback(error: BaseException) -> str:
+    """Without our frames, and with their files named as they know them."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith("<frozen") and not is_harness_code(frame.filename)
+    ]
+    frames = frames or traceback.extract_tb(error.__traceback__)  # then the fault is ours
+    lines = traceback.format_list(frames) + traceback.format_exception_only(type(error), error)
+    text = "Traceback (most recent call last):\n" + _COLOUR.sub("", "".join(lines))
+    return as_they_know_it(text)
+
+
+def as_they_know_it(text: str) -> str:
+    """Without the folders in which we have put their files and packages."""
+    bundle = re.escape(str(BUNDLE) + os.sep)
+    text = re.sub(bundle + r"(workloads/\w+/(_/[^/]+/)?)?", "", text)
+    text = re.sub(r"(?m)^[./]\S*/site-packages/", "", text)  # as pytest names a frame
+    return re.sub(r'File "[^"]*/site-packages/', 'File "', text)
+
+
+def hint(text: str, path: str = "") -> str:
+    """For an error that may be for want of something that we took away."""
+    if _DENIED.search(text) and found() and "/" not in GIVEN.writable:
+        quoted = re.search(_DENIED.pattern + r": '(.+?)'", text)
+        return _denied_write(path or (quoted[2] if quoted else ""))
+    if not _NO_FILE.search(text):
+        return ""
+    fix = '--mount PATH, or "mounts" in the matrix file, gives'
+    if GIVEN.is_container:
+        return f"a container sees only some of your files; {fix} it others"
+    if re.search(r"""['"]/""", text):  # an absolute path, which is as it would be without us
+        return ""
+    return f"we run it in a copy of the project's folder; {fix} what is outside or left out"
+
+
+def _denied_write(path: str) -> str:
+    real = as_they_know_it(container.on_the_host(os.path.realpath(path))) if path else ""
+    place = shlex.quote(str(Path(real).parent)) if path else "PATH"
+    return (
+        f"we keep workloads from changing your files, and have no throwaway layer for "
+        f"{real or 'this write'}; --writable {place} lets it really write there"
+    )
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(10):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _described(error: BaseException) -> str:
+    return as_they_know_it(f"{type(error).__name__}: {error}")

@@ -1,0 +1,35 @@
+"""A case's memory on the host."""
+
+from __future__ import annotations
+
+import re
+import resource
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+
+def peak() -> int:
+    """Of this process, or of the largest that it has started and waited for."""
+    whose = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    return in_bytes(max(resource.getrusage(who).ru_maxrss for who in whose))
+
+
+def in_bytes(ru_maxrss: int) -> int:
+    return ru_maxrss if sys.platform == "darwin" else ru_maxrss * 1024
+
+
+def kills() -> int:
+    """Return how many processes the kernel has killed for lack of memory since it started."""
+    with suppress(OSError):
+        if count := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.M):
+            return int(count[1])
+    return 0
+
+
+def allocated(field: str) -> int | None:
+    """VmRSS or VmHWM, less the pages of files, which are mostly the libraries' code."""
+    with suppress(OSError, KeyError):
+        status = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
+        return (int(status[field]) - int(status["RssFile"])) * 1024
+    return None

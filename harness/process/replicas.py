@@ -1,0 +1,41 @@
+"""The option `replicas`: copies of a case, which take their steps at the same time."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+from ..hooks import boundaries
+from . import cores
+from .endings import return_code
+from .group import Group, Member, member_pipe, new_pipes
+from .link import Link
+
+
+def multiply(link: Link, count: int) -> None:
+    """It returns in each of the copies. No operator may have run yet."""
+    members: list[Member] = []
+    for number in range(1, count):
+        pipe, theirs = new_pipes()
+        pid = os.fork()
+        if pid == 0:
+            for each in (link.pipe, pipe, *(member.pipe for member in members)):
+                each.close()
+            link.pipe, cores.position = member_pipe(*theirs), number
+            boundaries.claim_process()
+            return
+        for descriptor in theirs:
+            os.close(descriptor)
+        members.append(Member(number, pipe, pid, functools.partial(_status, pid)))
+    group = Group(link, "replica", "member")
+    for member in members:
+        group.add(member, is_told=True)
+    group.start()
+
+
+def _status(pid: int) -> int | None:
+    try:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+    except ChildProcessError:  # which has been reported already
+        return None
+    return return_code(status) if ended else None

@@ -1,0 +1,1 @@
+"""Recording what a program computes, prints and writes."""

@@ -1,0 +1,254 @@
+"""Follows a program through its full or shortened run: its loss, its output and its files.
+
+It reads a value with the clock stopped, and never waits for the device during a turn.
+"""
+
+from __future__ import annotations
+
+import array
+import gc
+import hashlib
+import io
+import math
+import os
+import sys
+import weakref
+from collections.abc import Mapping
+from contextlib import contextmanager, suppress
+from itertools import accumulate
+from pathlib import Path
+from time import perf_counter_ns
+from typing import Any, Callable, Iterable, Iterator
+
+import torch
+
+from ..cases.case import Roots, T
+from ..cases.devices import Device
+from ..hooks import boundaries, draws, dropout, fast_clock, generation, pools, seeding, warned
+from ..hooks.shortening import shorten_loaders, watch_loaders
+from ..isolation.protection import GIVEN
+from ..protocol import Follow, Results
+from .arrays import is_plain, raw_bytes
+from .held import Held
+from .nudging import nudge
+from .origins import users_code
+from .printing import MOST_BYTES, Printed
+from .progress import progress
+from .saved import read_saved
+from .values import is_tensor
+
+_MOST_FILES = 200
+_MOST_TOKENS, _MOST_CHARACTERS = 40, 1000  # of a generated result; more are sent as a digest
+_DEPTH = 3  # to which a step's result is searched for a tensor
+
+
+class Follower:
+    def __init__(self, request: Follow, device: Device) -> None:
+        self._request, self._device = request, device
+        self.steps = self._backward_passes = self._paused = 0
+        self._pending: list[tuple[int, Any]] = []  # values that may still be on their way
+        self._curve = array.array("q"), array.array("d")  # steps and values
+        self._generated: list[tuple[int, str]] = []
+        # Until a script's step is known, each call that may be one is counted as a step.
+        self._calls: list[str] = []
+        self._returned: list[tuple[str, int, Any]] = []  # This has the call, its number and value.
+        self._steps_before = [0]  # This has the count of real steps before each of those calls.
+        self._ticks = 0  # This counts those calls and the later steps, and labels printed lines.
+        self._printed = Printed(lambda: self._ticks + 1)
+        self._has_scaler = self._has_loader = False
+        self._nudged = Held()
+        self._models: weakref.WeakSet[Any] = weakref.WeakSet()
+        boundaries.watch_backward(self._on_backward)
+        generation.listeners.append(self._on_tokens)
+        if request.has_fast_clock:
+            fast_clock.start()
+        if request.is_reseeded:
+            seeding.reseed()
+        if request.shortening:
+            shorten_loaders(request.shortening, lambda: self._backward_passes)
+            dropout.turn_functions_off()
+        elif "torch.utils.data" in sys.modules:
+            watch_loaders(self._on_loader)
+        if request.shortening or request.weight_nudge or request.output_nudge:  # it is not timed
+            boundaries.OutermostModules(self._around_model)
+
+    def clock(self) -> int:
+        return perf_counter_ns() - self._paused
+
+    def adopt(self, roots: Roots) -> None:
+        """Before a step uses them."""
+        if self._request.weight_nudge:
+            nudge(self._nudged.add(roots).values(), self._request.weight_nudge)
+
+    def around(self, step: Callable[[], Any]) -> Callable[[], Any]:
+        return lambda: self.end_step(step())
+
+    def end_step(self, result: Any) -> Any:
+        if not ((self._step() - 1) % self._request.every or self._backward_passes):
+            self._read(result)
+        self.steps += 1
+        self._ticks += 1
+        return result
+
+    def end_possible_step(self, call: str, result: Any) -> None:
+        if not self._backward_passes and (value := self._summary(result)) is not None:
+            self._returned.append((call, self._step(), value))
+        self._calls.append(call)
+        self.end_step(None)
+
+    def settle_on(self, step: str, *, in_threads: bool) -> None:
+        """Number all that was recorded so far by the calls that have turned out to be steps."""
+        self._steps_before = list(accumulate((call == step for call in self._calls), initial=0))
+        self.steps = self._steps_before[-1]
+        for call, number, value in self._returned:
+            if call == step and not (self._backward_passes and _is_number(value)):
+                self._pending.append((number, value))
+        self._returned.clear()
+        self._collect()
+        if not in_threads:  # There, values have the numbers of their tasks.
+            self._curve = array.array("q", map(self._step_at, self._curve[0])), self._curve[1]
+            self._generated = [(self._step_at(tick), text) for tick, text in self._generated]
+
+    def _step_at(self, tick: int) -> int:
+        """Return the step that was under way at this count of calls and later steps."""
+        calls = min(tick - 1, len(self._steps_before) - 1)
+        return self._steps_before[calls] + tick - calls
+
+    def is_nan(self) -> bool:
+        """After a turn."""
+        self._collect()
+        return any(map(math.isnan, self._curve[1][-1:]))
+
+    def results(self, files: dict[str, str], writes_through: bool) -> Results:
+        self._collect()
+        _flush_files()
+        code = users_code() if files else ""
+        left_out = {
+            f"what it prints beyond {MOST_BYTES >> 20} MB": self._printed.is_cut(),
+            f"its files beyond the first {_MOST_FILES}": len(files) > _MOST_FILES,
+            "what it writes under --writable": GIVEN.writable and writes_through,
+        }
+        listed = [(name, Path(path)) for name, path in files.items()][:_MOST_FILES]
+        return Results(
+            steps=self.steps,
+            curve=_in_order(zip(*self._curve)),
+            is_loss=bool(self._backward_passes),
+            has_scaler=self._has_scaler,
+            generated=_in_order(self._generated),
+            printed=[(self._step_at(tick), line) for tick, line in self._printed.own_lines()],
+            printed_by_libraries=self._printed.of_libraries(),
+            stream=draws.Stream(self._device).position(),
+            warnings=tuple(warned.seen),
+            files=tuple(
+                read_saved(name, path, code) for name, path in listed if os.access(path, os.R_OK)
+            ),
+            left_out=tuple(text for text, is_left_out in left_out.items() if is_left_out),
+            has_loader=self._has_loader,
+            progress=progress(),
+        )
+
+    def _collect(self) -> None:
+        for step, value in self._pending:
+            if _is_number(value):
+                self._curve[0].append(step)
+                self._curve[1].append(float(value))
+            else:
+                self._generated.append((step, _as_text(value)))
+        self._pending.clear()
+
+    def _on_loader(self) -> None:
+        self._has_loader = True
+
+    def _on_backward(self, loss: Any, scaler: Any) -> None:
+        self._has_scaler = scaler is not None
+        if not self._backward_passes:  # what came before the training is no part of its curve
+            self._collect()
+            self._curve = array.array("q"), array.array("d")
+        if not self._backward_passes % self._request.every:
+            self._read(loss)
+        self._backward_passes += 1
+
+    def _read(self, result: Any) -> None:
+        if (value := self._summary(result)) is not None:
+            self._pending.append((self._step(), value))
+
+    def _summary(self, result: Any) -> Any:
+        """Return the value that stands for a result. The clock is stopped meanwhile."""
+        started, value = perf_counter_ns(), _first_value(result, _DEPTH)
+        if is_tensor(value) and value.is_floating_point():
+            value = value.detach() if value.element_size() >= 4 else value.detach().float()
+            value = value.sum() if value.numel() == 1 else torch.linalg.vector_norm(value)
+        elif is_tensor(value):
+            value = value.clone()
+        if boundaries.is_main() and not self._device.is_asynchronous:  # else work goes on meanwhile
+            self._paused += perf_counter_ns() - started
+        return value
+
+    def _on_tokens(self, tokens: Any, _request: object) -> None:
+        with pools.lock:
+            self._pending.append((self._step(), tokens.clone()))
+
+    def _step(self) -> int:
+        """That is under way. In a pool it is the task's number, which is the same in each run."""
+        return pools.task_number() or self.steps + 1
+
+    @contextmanager
+    def _around_model(self, module: Any, _arguments: Any) -> Iterator[list[Any]]:
+        if module not in self._models:
+            self._models.add(module)
+            self.adopt([("", list(module.parameters()))])
+            if self._request.shortening:
+                dropout.turn_off_in(module)
+        result: list[Any] = []
+        yield result
+        if self._request.output_nudge and not (module.training and torch.is_grad_enabled()):
+            nudge(Held().add([("", result)]).values(), self._request.output_nudge)
+
+
+def _in_order(found: Iterable[tuple[int, T]]) -> list[tuple[int, T]]:
+    """As far as a pool has left no gap."""
+    last = pools.first_unfinished() or math.inf
+    return sorted((each for each in found if each[0] <= last), key=lambda each: each[0])
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, float) or (is_tensor(value) and value.is_floating_point())
+
+
+def _first_value(result: Any, depth: int) -> Any:
+    """The first tensor, float or text in it."""
+    if is_tensor(result):
+        # An export or a transform such as vmap calls the model on tensors that have no values.
+        has_values = type(result) is torch.Tensor and is_plain(result) and _has_storage(result)
+        return result if has_values and not result.is_complex() else None
+    if isinstance(result, (float, str)):
+        return result
+    if not (depth and isinstance(result, (Mapping, list, tuple))):
+        return None
+    parts = result.values() if isinstance(result, Mapping) else result[:8]
+    return next((v for part in parts if (v := _first_value(part, depth - 1)) is not None), None)
+
+
+def _has_storage(tensor: Any) -> bool:
+    with suppress(RuntimeError):
+        return bool(tensor.data_ptr())
+    return False
+
+
+def _as_text(value: Any) -> str:
+    """Tokens by their end, where the new ones are."""
+    if is_tensor(value):
+        data, tokens = raw_bytes(value.cpu()), value.flatten()
+        text, is_long = str(tokens[-_MOST_TOKENS:].tolist()), len(tokens) > _MOST_TOKENS
+    else:  # never in part, which the host could not mask
+        data, is_long = value.encode(errors="replace"), len(value) > _MOST_CHARACTERS
+        text = "" if is_long else str(value)
+    return sys.intern(f"…{text} (sha1 {hashlib.sha1(data).hexdigest()[:12]})" if is_long else text)
+
+
+def _flush_files() -> None:
+    """As Python would on its way out."""
+    for value in gc.get_objects():
+        if issubclass(type(value), (io.TextIOWrapper, io.BufferedWriter)):
+            with suppress(OSError, ValueError, RuntimeError):
+                value.flush()

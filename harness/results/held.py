@@ -1,0 +1,92 @@
+"""The tensors and modules that a step can reach, under the names that the workload gave them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import types
+from collections import deque
+from typing import Any, Iterator
+
+import torch
+
+from ..cases.case import Roots
+
+_DEPTH = 6
+_MOST_ITEMS = 1000  # of one list or dict
+
+
+class Held:
+    def __init__(self) -> None:
+        self.tensors: dict[str, Any] = {}
+        self.modules: dict[str, Any] = {}
+        self._seen: dict[int, Any] = {}  # keeps each value alive, so that no id is used twice
+
+    def add(self, roots: Roots) -> dict[str, Any]:
+        """Gives the tensors that are new."""
+        earlier = len(self.tensors)
+        queue: deque[tuple[str, Any, int]] = deque((name, value, 0) for name, value in roots)
+        while queue and hasattr(torch, "Tensor"):  # breadth first, for the shortest names
+            name, value, depth = queue.popleft()
+            if id(value) in self._seen or depth > _DEPTH:
+                continue
+            self._seen[id(value)] = value
+            if torch.is_tensor(value):
+                if value.device.type != "meta" and not torch.nn.parameter.is_lazy(value):
+                    _add(self.tensors, name, value)
+                continue
+            if isinstance(value, torch.nn.Module):
+                for inner, module in value.named_modules():
+                    _add(self.modules, _joined(name, inner), module)
+            queue.extend((*part, depth + 1) for part in _parts(name, value))
+        return dict(itertools.islice(self.tensors.items(), earlier, None))
+
+    def buffers(self) -> dict[str, Any]:
+        ids = {id(t) for module in self.modules.values() for t in module.buffers(recurse=False)}
+        return {name: tensor for name, tensor in self.tensors.items() if id(tensor) in ids}
+
+
+def _add(found: dict[str, Any], name: str, value: Any) -> None:
+    while name in found:  # two functions may each have an `x`
+        name += "'"
+    found[name] = value
+
+
+def _joined(outer: str, inner: str) -> str:
+    """Without the wrapper that torch.compile adds, which the other build may not have."""
+    parts = f"{outer}.{inner}".split(".")
+    return ".".join(part for part in parts if part not in ("", "_orig_mod"))
+
+
+def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, torch.nn.Module):
+        for inner, tensor in (*value.named_parameters(), *value.named_buffers()):
+            yield _joined(name, inner), tensor
+    elif isinstance(value, types.FunctionType):
+        yield from variables_of(value).items()
+        yield from (("default", default) for default in value.__defaults__ or ())
+    elif isinstance(value, (types.MethodType, types.BuiltinMethodType)):
+        yield name or "self", value.__self__
+    elif isinstance(value, functools.partial):
+        yield name, value.func
+        yield from ((f"args[{index}]", item) for index, item in enumerate(value.args))
+        yield from value.keywords.items()
+    elif isinstance(value, (list, tuple, dict)):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for index, (key, item) in enumerate(itertools.islice(items, _MOST_ITEMS)):
+            yield f"{name}[{key if isinstance(key, str) else index!r}]", item
+    elif not isinstance(value, (types.ModuleType, type)):
+        for key, item in list(getattr(value, "__dict__", {}).items()):
+            yield _joined(name, str(key)), item
+
+
+def variables_of(function: Any) -> dict[str, Any]:
+    """What a function uses from outside itself."""
+    code, found = function.__code__, {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:  # not assigned yet
+            continue
+    names = [name for name in code.co_names if name in function.__globals__]
+    return {**found, **{name: function.__globals__[name] for name in names}}

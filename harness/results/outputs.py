@@ -1,0 +1,169 @@
+"""Steps that are checked and not timed: their outputs, gradients and weights."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from typing import Any
+
+import torch
+
+from ..cases.case import Case, Roots, Steps
+from ..hooks import boundaries, draws, warned
+from ..hooks.graphs import when_run
+from ..protocol import CheckedStep, CheckStep, ReadPieces, Request
+from .arrays import dtype_name, sample
+from .held import Held
+from .nudging import nudge
+from .values import Reader
+
+_LOW_PRECISIONS = ("float16", "bfloat16")
+
+
+class Check:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._held = Held()
+        self._reader = Reader()
+        self._steps = 0
+        self._nudge = 0.0
+        self._inputs: dict[str, tuple[float, ...]] = {}
+        self._trainable: dict[str, Any] = {}
+        self._gradients: dict[str, Any] = {}  # of this step
+        self._read: set[str] = set()  # the tensors whose gradients need not be collected again
+        self._initial: dict[str, Any] = {}  # of each tensor that has had a gradient
+        self._is_scaled = False
+        self._scales: list[float] = []
+        self._first_scale: float | None = None
+        if case.request.is_users:
+            boundaries.watch_backward(self._on_backward, lambda: self._first_scale)
+
+    def answer(self, request: Request[Any]) -> Steps[object]:
+        if isinstance(request, ReadPieces):
+            return self._reader.shelf.read(request)
+        assert isinstance(request, CheckStep)
+        return (yield from self._step(request))
+
+    def _step(self, request: CheckStep) -> Steps[CheckedStep]:
+        case, is_first = self._case, self._steps == 0
+        self._steps += 1
+        self._reader = Reader()  # frees the outputs of the step before
+        if is_first:
+            self._nudge, self._first_scale = request.nudge, request.loss_scale
+            case.reset()
+            case.offer_roots(self._adopt)
+        # The last step's gradients stand in for the weights where nothing updates those.
+        if request.last and not self._has_moved():
+            self._read.clear()
+        self._gradients, self._scales = {}, []
+        stream, drawn = draws.Stream(case.device), case.setup_draws if is_first else []
+        tf32: list[str] = []
+        with draws.watched(case.device, case.request.draws, drawn, tf32):
+            result = yield from case.one_step()
+        self._drop_overflow()
+        position = stream.position_if_moved()
+        self._reader.read("output", case.compared(result))
+        if case.work["optimised"] and self._initial:
+            self._reader.unread.append("the gradients and weights (in Intel's own layout)")
+        else:
+            self._read_gradients(is_first)
+            if request.last:
+                self._read_weights()
+        return CheckedStep(
+            leaves=tuple(self._reader.leaves),
+            unread=tuple(self._reader.unread),
+            inner=tuple(self._reader.inner),
+            inputs=self._inputs if is_first else {},
+            precisions=self._precisions() if is_first else (),
+            stream=position,
+            draws=tuple(drawn),
+            warnings=tuple(warned.seen),
+            idle_optimizers=len(boundaries.idle_optimizers),
+            loss_scales=tuple(self._scales),
+            ran_tf32=bool(tf32),
+        )
+
+    def _adopt(self, roots: Roots) -> None:
+        tensors = self._held.add(roots)
+        if not self._case.is_built_in:  # those make theirs alike in every build
+            self._inputs.update({name: sample(tensor) for name, tensor in tensors.items()})
+        if self._nudge:
+            nudge(tensors.values(), self._nudge)
+        for name, tensor in tensors.items():
+            if tensor.requires_grad and tensor.is_leaf:
+                self._trainable[name] = tensor
+                tensor.register_hook(functools.partial(when_run, self._on_gradient, name))
+                if tensor.grad is not None:  # from setup, so the step may be an update alone
+                    self._initial[name] = _copy(tensor)
+
+    def _on_gradient(self, name: str, gradient: Any) -> None:
+        """A hook, since a step may clear its gradients before it returns."""
+        if name not in self._initial:
+            self._initial[name] = _copy(self._trainable[name])
+        if name not in self._read and gradient is not None:
+            earlier = self._gradients.get(name)
+            self._gradients[name] = _copy(gradient) if earlier is None else earlier + gradient.cpu()
+
+    def _on_backward(self, _loss: Any, scaler: Any) -> None:
+        self._drop_overflow()
+        self._is_scaled = scaler is not None
+        self._scales += [scaler.get_scale()] if self._is_scaled else []
+
+    def _drop_overflow(self) -> None:
+        """GradScaler overflows on purpose while it finds its scale, and skips those updates."""
+        if self._is_scaled and not all(map(_is_finite, self._gradients.values())):
+            self._gradients = {}
+
+    def _read_gradients(self, is_first: bool) -> None:
+        """The first of each tensor, at whichever step it comes."""
+        for name, tensor in self._trainable.items():
+            from_setup = tensor.grad if is_first and not self._is_scaled else None
+            gradient = self._gradients.get(name, from_setup)
+            if gradient is not None:
+                self._reader.read(name, gradient, "gradient", _norm(gradient))
+                self._read.add(name)
+
+    def _has_moved(self) -> bool:
+        return any(_norm(self._weight(name) - initial) for name, initial in self._initial.items())
+
+    def _weight(self, name: str) -> Any:
+        return self._trainable[name].detach().cpu()
+
+    def _read_weights(self) -> None:
+        """Only if training has moved any."""
+        # In place, since this is the last use of the copies.
+        moved = {name: _norm(old.sub_(self._weight(name))) for name, old in self._initial.items()}
+        if not any(moved.values()):
+            return
+        for name, distance in moved.items():
+            self._reader.read(name, self._trainable[name], "weight", distance)
+        for name, buffer in self._held.buffers().items():
+            self._reader.read(name, buffer, "weight", _norm(buffer))
+
+    def _precisions(self) -> tuple[str, ...]:
+        """Those below float32 that the workload or the build has chosen."""
+        weights = [t for t in self._held.tensors.values() if isinstance(t, torch.nn.Parameter)]
+        found = {*map(dtype_name, weights), *self._case.autocasts()} & set(_LOW_PRECISIONS)
+        if any(".quantized" in type(module).__module__ for module in self._held.modules.values()):
+            found.add("int8")
+        if os.environ.get("ONEDNN_DEFAULT_FPMATH_MODE", "").upper() == "BF16":
+            found.add("bfloat16")
+        if self._case.device.may_use_tf32():
+            found.add("tf32")
+        return tuple(sorted(found))
+
+
+def _copy(tensor: Any) -> Any:
+    return tensor.detach().to("cpu", copy=True)
+
+
+def _norm(tensor: Any) -> float:
+    values = tensor.detach().coalesce().values() if tensor.is_sparse else tensor.detach()
+    if not values.is_complex() and values.dtype != torch.float64:
+        values = values.float()
+    return float(torch.linalg.vector_norm(values))
+
+
+def _is_finite(tensor: Any) -> bool:
+    return math.isfinite(_norm(tensor))

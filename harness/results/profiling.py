@@ -1,0 +1,145 @@
+"""Where a step's time goes, and the state that it runs in. Never used while timing."""
+
+from __future__ import annotations
+
+import json
+import re
+import resource
+from collections import Counter, defaultdict
+from contextlib import ExitStack, suppress
+from time import perf_counter
+from typing import Any, Iterable, Iterator
+
+import torch
+
+from ..cases.case import Case, Steps
+from ..options import OPTIONS
+from ..probe.libraries import captured_stdout, onednn_kernels
+from ..protocol import Conditions, Operator, Profiled, ProfileTurn, ReadConditions, skipped
+from . import kernels
+from .held import Held
+
+_MKL_LEVEL = re.compile(r"MKL_VERBOSE .* architecture .*?(AMX|AVX[-\w]*|SSE[\d.]*)")
+
+
+def profile_turn(case: Case, request: ProfileTurn) -> Steps[Profiled]:
+    """Seconds per step in each outermost operator: builds differ in what that one calls."""
+    if case.has_threads:
+        raise skipped("torch's profiler sees only one thread")
+    steps = request.steps
+    case.reset()
+    yield from _run(case, request.warm)
+    with case.device.profiler() as profiler:
+        started = perf_counter()
+        yield from _run(case, steps)
+        seconds = perf_counter() - started
+    # By outermost operator and its shapes: the seconds in itself and in each operator under it.
+    spent: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    events = profiler.function_events
+    for event in _outermost(e for e in events if kernels.is_on_cpu(e) and e.cpu_parent is None):
+        for part in _within(event):
+            own = case.device.own_seconds(part) / steps
+            spent[event.name, _shapes(event.input_shapes)][part.name] += own
+    operators = tuple(
+        Operator(name, shapes, inner=max(parts, key=parts.__getitem__), seconds=sum(parts.values()))
+        for (name, shapes), parts in spent.items()
+    )
+    on_gpu = kernels.gpu_events(events)
+    # gloo works in threads of its own, under no operator. NCCL's work is that of its kernels.
+    of_gloo = [event for event in events if event.name.startswith("gloo:")]
+    for name in sorted({event.name for event in of_gloo}):
+        busy = kernels.busy_seconds([event for event in of_gloo if event.name == name])
+        operators += (Operator(name, "", name, busy / steps),)
+    collectives = of_gloo + [event for event in on_gpu if "nccl" in event.name]
+    return Profiled(
+        seconds=seconds / steps,
+        operators=operators,
+        gpu_kernels=kernels.by_name(on_gpu, steps),
+        gpu_seconds=kernels.busy_seconds(on_gpu) / steps if on_gpu else None,
+        communication=(kernels.busy_seconds(collectives) / steps,),
+    )
+
+
+def conditions(case: Case, request: ReadConditions) -> Steps[Conditions]:
+    steps, deadline = request.steps, perf_counter() + 1
+    for _ in range(4):  # a heap takes a few steps to stop growing
+        yield from _run(case, steps)
+        # Ranks must all take the same steps, and their clocks would not agree.
+        if perf_counter() > deadline or _is_distributed():
+            break
+    before = resource.getrusage(resource.RUSAGE_SELF)
+    yield from _run(case, steps)
+    after = resource.getrusage(resource.RUSAGE_SELF)
+    mkldnn, cpu_kernels = torch.backends.mkldnn, (yield from _cpu_kernels(case))
+    return Conditions(
+        faults=(after.ru_minflt - before.ru_minflt) / steps,
+        system_seconds=(after.ru_stime - before.ru_stime) / steps,
+        threads=torch.get_num_threads(),
+        onednn=bool(mkldnn.is_available() and mkldnn.enabled),
+        flush_denormal=(torch.tensor(1e-30) * torch.tensor(1e-10)).item() == 0,
+        denormals=_denormal_share(case),
+        kernels=tuple(cpu_kernels),
+        options=_options(case),
+    )
+
+
+def _is_distributed() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
+def _options(case: Case) -> dict[str, Any]:
+    on_gpu = case.device.name == "cuda"
+    return {
+        name: option.read(torch)
+        for name, option in OPTIONS.items()
+        if option.read and (on_gpu or not option.cuda_only)
+    }
+
+
+def _run(case: Case, steps: int) -> Steps[None]:
+    yield from case.run(steps)
+    case.device.synchronise()
+
+
+def _outermost(events: Iterable[Any]) -> Iterator[Any]:
+    """Looks through labels, such as autograd's nodes and record_function's."""
+    for event in events:
+        if re.fullmatch(r"(?!profiler::)\w+::\w+", event.name):
+            yield event
+        else:
+            yield from _outermost(event.cpu_children)
+
+
+def _within(event: Any) -> Iterator[Any]:
+    yield event
+    for child in event.cpu_children:
+        yield from _within(child)
+
+
+def _shapes(shapes: Any) -> str:
+    tensors = [shape for shape in shapes or () if shape]
+    return ", ".join(json.dumps(s, separators=("×", ":"))[1:-1] for s in tensors[:3])[:80]
+
+
+def _cpu_kernels(case: Case) -> Steps[list[str]]:
+    with captured_stdout() as printed, ExitStack() as verbose:
+        for backend in (torch.backends.mkldnn, torch.backends.mkl):
+            with suppress(AttributeError, AssertionError, RuntimeError):  # a build may lack it
+                verbose.enter_context(backend.verbose(1))
+        yield from _run(case, 1)
+    text = "".join(printed)
+    level = _MKL_LEVEL.search(text)
+    found = [f"oneDNN {name}: {kernel}" for name, kernel in onednn_kernels(text)]
+    found += [
+        f"MKL {name}: {level[1] if level else 'generic'}"
+        for name in re.findall(r"^MKL_VERBOSE (\w+)\(", text, re.M)
+    ]
+    return [name for name, _ in Counter(found).most_common(12) if "reorder" not in name]
+
+
+def _denormal_share(case: Case) -> float:
+    """By their bits, since arithmetic sees no denormal while they are flushed."""
+    tensors = [t for t in Held().add(case.roots).values() if t.dtype == torch.float32]
+    bits = [t.detach().view(torch.int32) & 0x7FFFFFFF for t in tensors if t.layout == torch.strided]
+    count = sum(int(((each > 0) & (each < 1 << 23)).sum()) for each in bits)
+    return float(count / max(sum(each.numel() for each in bits), 1))

@@ -1,0 +1,1 @@
+../../../harness/access.py
