@@ -20,7 +20,7 @@ from torchmatrix.cli.arguments import parser
 [commands] = [action.choices for action in parser()._actions if action.choices]
 print(json.dumps({name: list(sub._option_string_actions) for name, sub in commands.items()}))
 """
-LIST_FLAGS["3913a5f"] = """
+LIST_FLAGS["3913a5f"] = LIST_FLAGS["f8cc899"] = """
 import json
 from torchmatrix.arguments.flags import flags_of
 from torchmatrix.cli import COMMANDS, load_command, request_type
@@ -32,6 +32,8 @@ print(json.dumps({
 """
 WORKLOAD = "--workload work.py --sweep n=1,2 --case 'work[*n=2]' --gpus none --refresh"
 SCRIPT = "--workload loop:script.py --step work --mount work.py"
+STEPS = f"{SCRIPT} --steps 5 --writable logs"
+PARTS = "--extra serve --group lint"  # A workload without a project ignores them.
 # A command line, its exit code, and words that show what it did. `stored` is the release's example.
 LINES = [
     ("list 'a*' --json", 0, '"name": "a"'),
@@ -76,6 +78,17 @@ LINES = [
     (f"plan a {SCRIPT} --compile-hours 3 --require-gpu", 0, '"builds": "a"'),
     (f"upgrade a {WORKLOAD} --to 2.8 --budget 1 --out out", 2, "a is one fixed install"),
     (f"upgrade a {SCRIPT} --base main", 2, "a is one fixed install"),
+    (f"bench a b {STEPS} {PARTS} --budget 0.1", 0, "script[device=cpu]"),
+    (f"build a {STEPS} {PARTS}", 0, "a: up to date"),
+    (f"explain a b {STEPS} {PARTS} --run stored", 2, "did not measure a and b"),
+    (f"tune a {STEPS} {PARTS} --replicas --run stored", 2, "did not measure a"),
+    (f"export a {STEPS} {PARTS}", 0, "settings.sh"),
+    (f"plan a {STEPS} {PARTS}", 0, '"builds": "a"'),
+    (f"bisect a {STEPS} {PARTS} --base main --lock-only", 2, "a is one fixed install"),
+    ("bisect a --workload work.py --to 2.8", 2, "a is one fixed install"),
+    (f"upgrade a {STEPS} {PARTS} --base main --lock-only", 2, "a is one fixed install"),
+    ("upgrade --resume stored", 2, "stored is no run of upgrade"),
+    ("gate stored --p99 900%", 4, "TRIPPED: cpu-conda-openblas"),
     ("init", 0, "Wrote my_model.py"),
     ("schema", 0, '"title": "matrix.yaml"'),
     ("doctor", 3, "problem PyPI"),
@@ -132,6 +145,20 @@ LATER_KEYS = {
         ],
     }
 }
+LATER_KEYS["f8cc899"] = {
+    **LATER_KEYS["3913a5f"],
+    "extras": ["serve"],
+    "groups": ["lint"],
+    "writable": ["logs"],
+    "matrix": {"packages": {"einops": ["0.7.0", "0.8.0"]}},
+    "builds": {"pinned": {"source": "pip", "packages": ["numpy==2.2.6"]}},
+    "gate": {"p99": "20%"},
+    "workloads": [
+        *LATER_KEYS["3913a5f"]["workloads"],
+        {"loop": "script.py", "name": "first", "steps": 5, "replicas": [1, 2]},
+        {"tests": "test_speed.py -k speed", "name": "suite"},
+    ],
+}
 WORKLOAD_FORMS = [
     *("matmul", "crnn", "alexnet", "mnist", "lstm-cell", "ae1d", "discriminator", "ae2d"),
     *("resnet", "transformer", "decode", "dataloader", "ops", "quick", "full"),
@@ -185,7 +212,9 @@ def with_properties(schema):
 def test_every_matrix_key_of_the_release_gives_the_builds_that_it_gave(project, release, capsys):
     schema = json.loads(release.torchmatrix("schema"))
     document, later = yaml.safe_load(EVERY_KEY), LATER_KEYS.get(release.commit, {})
-    document |= {**later, "workloads": document["workloads"] + later.get("workloads", [])}
+    for key, added in later.items():
+        earlier = document.get(key, type(added)())
+        document[key] = earlier | added if isinstance(added, dict) else earlier + added
     forms = schema.get("definitions", {}).get("workload") or schema["properties"]["workloads"]
     axes = schema.get("definitions", {}).get("axes") or schema["properties"]["matrix"]
     for described, examples in (

@@ -11,6 +11,7 @@ import pytest
 from support.cli import Result, called, conclusion, torchmatrix, write
 from support.release import losses
 from support.servers import served, wheel
+from torchmatrix.model.run import FORMAT
 
 # What today's method judges anew, and sentences for people. Their keys must stay.
 JUDGED = re.compile(
@@ -68,16 +69,22 @@ def test_a_real_run_gives_every_key_and_all_that_it_measured(release, capsys, na
     assert {path.name for path in old.iterdir()} <= {path.name for path in Path("run").iterdir()}
 
 
-def test_its_shards_merge_and_enter_the_history_and_are_not_resumed(release, pair, capsys):
+def test_its_shards_merge_and_enter_the_history(release, pair, capsys):
     flags = "--workload=work.py", "--sweep=n=1,2", "--baseline=b", "--budget=0.1"
     for index in (1, 2):
         release.torchmatrix("bench", *flags, f"--shard={index}/2", f"--out=shards/{index}")
     before = rounds_in("shards/1")
-    refusal = called(capsys, "bench", "--resume", "shards/1", status=2, stderr=True)
-    assert "start a new run; `report` still reads this one" in refusal
+    if json.loads(Path("shards/1/run.json").read_text())["format"] < FORMAT:
+        refusal = called(capsys, "bench", "--resume", "shards/1", status=2, stderr=True)
+        assert "start a new run; `report` still reads this one" in refusal
+    else:
+        shutil.copytree("shards/1", "resumed")
+        called(capsys, "bench", "--resume", "resumed", "--budget=0.1")
+        assert before.items() < rounds_in("resumed").items()
 
     called(capsys, "merge", "shards", "--out", "results/all")
-    assert [found["rounds"] for found in Result("results/all").comparison["comparisons"]] == [1, 1]
+    rounds = [found["rounds"] for found in Result("results/all").comparison["comparisons"]]
+    assert rounds == [len(rounds_in(f"shards/{index}")) for index in (1, 2)]
     assert rounds_in("shards/1") == before
     assert "work[device=cpu,n=2]" in called(capsys, "history")
 

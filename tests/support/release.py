@@ -10,7 +10,7 @@ from pathlib import Path
 
 from support.cli import ROOT
 
-COMMITS = ("b7eeffa", "3913a5f")
+COMMITS = ("b7eeffa", "3913a5f", "f8cc899")
 
 
 @dataclass
