@@ -15,6 +15,7 @@ from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.engines.docker.client import LABEL, connect
 from torchmatrix.engines.docker.images import host_debian_mirror
 from torchmatrix.matrix.load import load_matrix
+from torchmatrix.system import credentials
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -48,6 +49,19 @@ def apart(tmp_path, monkeypatch):
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHMATRIX_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def unconfigured(tmp_path, monkeypatch):
+    """A user in home/ who has set nothing for pip, uv, conda or git, and has no logins."""
+    for name in list(os.environ):
+        if name.startswith(("PIP_", "UV_", "XDG_", "CONDA", "NETRC", "GIT_CONFIG")):
+            monkeypatch.delenv(name)
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "system"))
+    # Another test's server may have had the same port.
+    monkeypatch.setattr(credentials, "_index_logins", {})
 
 
 @pytest.fixture

@@ -24,7 +24,12 @@ esac
 git -c init.defaultBranch=main init --quiet -- "$dest"
 cd "$dest"
 git remote add -- origin "$repository"
-git fetch --quiet --depth 1 --no-tags --no-recurse-submodules -- origin "$ref"
+if [ -n "${WITH_HISTORY:-}" ]; then
+    # A package may derive its version from the last tag. That needs old commits, but not their files.
+    git fetch --quiet --filter=blob:none --tags --no-recurse-submodules -- origin "$ref"
+else
+    git fetch --quiet --depth 1 --no-tags --no-recurse-submodules -- origin "$ref"
+fi
 git -c advice.detachedHead=false checkout --quiet FETCH_HEAD
 [ -z "${SKIP_SUBMODULES:-}" ] || exit 0
 submodules() {

@@ -1,6 +1,8 @@
 """Servers on the loopback interface, and wheels for them to serve."""
 
+import os
 import socket
+import subprocess
 import threading
 import time
 import zipfile
@@ -22,7 +24,7 @@ def answers(url):
 
 @contextmanager
 def served(folder, broken=(), *, authorization=None, stalled=(), missing=404):
-    """A folder over HTTP. Its listings make it a package index.
+    """A folder over HTTP. Its listings make it a package index, and git can fetch a NAME.git.
 
     A download of a name in `broken` ends early. One in `stalled` is counted there, and waits.
     """
@@ -30,9 +32,32 @@ def served(folder, broken=(), *, authorization=None, stalled=(), missing=404):
     class Handler(SimpleHTTPRequestHandler):
         def send_head(self):
             if authorization and self.headers["Authorization"] != authorization:
-                self.send_error(401)
+                self.send_response(401)
+                self.send_header("WWW-Authenticate", 'Basic realm="tests"')
+                self.end_headers()
                 return None
+            if ".git/" in self.path:
+                return self.answer_git()
             return super().send_head()
+
+        def do_POST(self):
+            self.send_head()
+
+        def answer_git(self):
+            path, _, query = self.path.partition("?")
+            request = {
+                "GIT_PROJECT_ROOT": str(folder),
+                "GIT_HTTP_EXPORT_ALL": "1",
+                "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
+                "REQUEST_METHOD": self.command,
+                "PATH_INFO": path,
+                "QUERY_STRING": query,
+                "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+            }
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            command = ["git", "-c", "uploadpack.allowFilter=true", "http-backend"]
+            reply = subprocess.check_output(command, input=body, env=os.environ | request)
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)
 
         def send_error(self, code, *more):
             super().send_error(missing if code == 404 else code, *more)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from torchmatrix.builder.build_requirements import private_build_requirements
 from torchmatrix.builder.check import mismatches
 from torchmatrix.builder.launcher import Launcher
 from torchmatrix.builder.layer import (
@@ -57,7 +58,7 @@ class _Extras:
     """What goes on top of one build."""
 
     wanted: Dependencies
-    make_layer: Callable[[Sequence[Dependency]], Layer | None]
+    make_layer: Callable[[Sequence[Dependency], Sequence[Dependency]], Layer | None]
 
 
 @dataclass(frozen=True)
@@ -237,7 +238,8 @@ class Builder:
         build, base = bare.build, bare.base
         pins = pins_for(wanted, build, base, self.lookup) if build.frontend == "python" else []
         added = [fetched(pin, base.target, self.lookup) for pin in pins if not base.has(pin)]
-        install, layer = bare.install, extras.make_layer(added)
+        to_build = private_build_requirements(added, wanted.indexes, base.target, self.lookup, log)
+        install, layer = bare.install, extras.make_layer(added, to_build)
         if layer and install.identity is None:  # the user may change it after the layer is made
             layer = replace(layer, key=f"{layer.key} {sorted(bare.fingerprint.packages.items())}")
         try:
@@ -246,7 +248,13 @@ class Builder:
             if not added:
                 raise
             raise BuildError(f"cannot install {culprits(added, log.excerpt(), wanted)}") from None
-        return replace(bare, install=install, pins=tuple(pins), added=tuple(added))
+        return replace(
+            bare,
+            install=install,
+            pins=tuple(pins),
+            added=tuple(added),
+            build_requirements=tuple(to_build),
+        )
 
     def _install(self, resolved: Resolved, recipe: Recipe, log: BuildLog) -> tuple[Install, bool]:
         """The install, and whether it had to be built."""

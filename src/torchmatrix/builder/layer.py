@@ -24,8 +24,13 @@ _FOR_TORCHBENCH = ("git", "libgl1", "libglib2.0-0")
 
 
 def layer_for(
-    build: Build, cases: Sequence[Case], torchbench: Tree | None, pins: Sequence[Dependency]
+    build: Build,
+    cases: Sequence[Case],
+    torchbench: Tree | None,
+    pins: Sequence[Dependency],
+    build_requirements: Sequence[Dependency] = (),
 ) -> Layer | None:
+    """`build_requirements` are the files of private packages that building the pins needs."""
     if build.frontend == "cpp":
         program = asset("harness/cpp/nets.cpp")
         steps = [Step("A venv.", "overlay.sh"), Step("The C++ nets.", "libtorch.sh")]
@@ -38,19 +43,21 @@ def layer_for(
     compiler = source_of(build).installs and _may_compile(build, cases)
     if not (pins or models or compiler):
         return None
-    given = installer_input(pins)
-    steps = [Step("A venv with the packages.", "overlay.sh", ("requirements.txt",) * bool(pins))]
+    given = installer_input(pins, build_requirements)
+    steps = [Step("A venv with the packages.", "overlay.sh", tuple(given.texts))]
     if models:
         steps.append(Step("TorchBench.", "torchbench.sh", tuple(models)))
     trees = {"torchbench": torchbench} if models and torchbench else {}
+    # A build backend such as setuptools-scm asks git for the package's version.
+    for_packages = ("git",) if given.trees else ()
     return Layer(
         key_of(steps, compiler, [tree.ref for tree in trees.values()], given.key),
         tuple(steps),
         compiler=compiler,
-        system_packages=_FOR_TORCHBENCH if models else ("git",) * ("git+" in given.text),
+        system_packages=_FOR_TORCHBENCH if models else for_packages,
         files=given.files,
         trees=trees | given.trees,
-        texts={"requirements.txt": given.text},
+        texts=given.texts,
     )
 
 

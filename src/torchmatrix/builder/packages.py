@@ -24,17 +24,26 @@ class InstallerInput:
     files: dict[str, Path]  # the local packages that it names
     trees: dict[str, Tree]
     key: str
+    build_constraints: str = ""  # ties what source packages need for their builds to local files
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """Returns the files that overlay.sh takes, by name and in its order."""
+        texts = {"requirements.txt": self.text, "build-constraints.txt": self.build_constraints}
+        return {name: text for name, text in texts.items() if text}
 
 
 def looked_up(wanted: Dependencies, lookup: Lookup) -> Dependencies:
-    """With each repository at a commit, and without conda's packages that are not Python's."""
+    """Pins local and ssh repositories, and drops conda's packages that are not Python's."""
     kept, others = [], []
     for package in wanted.packages:
         builds = packages_named(package.name, lookup) if package.is_conda else None
         if builds is not None and not any(re.search(r"py[\dh_]", build) for _, build in builds):
             others.append(package.name)
-        else:
-            kept.append(replace(package, tree=package.tree and pinned_tree(package.tree, lookup)))
+        elif package.tree and not package.tree.place.startswith("http"):
+            kept.append(replace(package, tree=pinned_tree(package.tree, lookup)))
+        else:  # uv picks the commit of a git+https dependency, which then stays until --refresh
+            kept.append(package)
     return replace(wanted, packages=tuple(kept), not_python=(*wanted.not_python, *others))
 
 
@@ -52,7 +61,9 @@ def for_an_existing_build(wanted: Dependencies, base: Base) -> Dependencies:
     return replace(wanted, packages=tuple(kept), own=(*wanted.own, *had))
 
 
-def installer_input(pins: Sequence[Dependency]) -> InstallerInput:
+def installer_input(
+    pins: Sequence[Dependency], build_requirements: Sequence[Dependency] = ()
+) -> InstallerInput:
     files, trees, lines = {}, {}, []
     for pin in sorted(pins, key=lambda pin: pin.name):
         line = f"{pin.name} @ {pin.url}" if pin.url else pin.name + pin.specifier
@@ -63,9 +74,14 @@ def installer_input(pins: Sequence[Dependency]) -> InstallerInput:
             line = f"./{Path(f'package-{pin.name}', pin.subdirectory)}"
             trees[f"package-{pin.name}"] = pin.tree
         lines.append(" ".join([line, *(f"--hash={text}" for text in sorted(pin.hashes))]) + "\n")
+    constraints = []
+    for pin in build_requirements:
+        assert pin.path
+        files[f"build-{pin.name}/{pin.path.name}"] = pin.path
+        constraints.append(f"{pin.name} @ ./build-{pin.name}/{pin.path.name}\n")
     contents = [files_digest([path], path.parent) for path in files.values()]
     key = digest(lines, contents, [tree.ref for tree in trees.values()])
-    return InstallerInput("".join(lines), files, trees, key)
+    return InstallerInput("".join(lines), files, trees, key, "".join(constraints))
 
 
 def package_notes(wanted: Dependencies, bases: Sequence[Base]) -> Iterator[str]:

@@ -18,7 +18,7 @@ from torchmatrix.model.errors import BuildError
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.releases import TORCH_AND_LIBRARIES
 from torchmatrix.project.lines import dependency, name_pattern, shown
-from torchmatrix.sources.upstream.files import PUBLIC, located, wheel_of
+from torchmatrix.sources.upstream.files import PUBLIC, located, releases_on, search_order, wheel_of
 from torchmatrix.sources.upstream.lookup import FRESH_SECONDS, Lookup
 
 _MOST_NAMED = 3
@@ -164,8 +164,7 @@ def _with_moved(
     packages = [each for each in listed if each.role == "override" and each.name not in names]
     for each in moved:
         was = Dependency("") if each.is_direct else earlier.get(each.name, Dependency(""))
-        is_unplaced = was.files and not (was.index or wanted.indexes)
-        if was.path or was.tree or is_unplaced or each.name in wanted.own:
+        if was.path or was.tree or _is_unplaced(was, wanted, lookup) or each.name in wanted.own:
             raise BuildError(
                 f"{each.name} is a package of your own, and PyPI may have a stranger's",
                 f'name the new one as "{each.name} @ URL"',
@@ -181,6 +180,14 @@ def _with_moved(
         if pin.name not in earlier or pin.is_direct or earlier[pin.name].version != pin.version:
             earlier[pin.name] = pin
     return list(earlier.values())
+
+
+def _is_unplaced(pin: Dependency, wanted: Dependencies, lookup: Lookup) -> bool:
+    """Returns True for a private package whose other releases are on no index that we know."""
+    if pin.index or not pin.files:
+        return False
+    searched = search_order(wanted.indexes, lookup.settings.mirrors.pypi)
+    return not any(releases_on(index, pin.name, lookup) for index in searched if index != PUBLIC)
 
 
 def _solved(
@@ -222,7 +229,7 @@ def _solved(
             pins = solve(free, lookup, fresh_for=fresh_for)
         except UnresolvableError:
             cause = f"cannot install {culprits(packages, error.cause, wanted)}: {error.cause}"
-            raise BuildError(cause) from None
+            raise BuildError(cause, error.fix) from None
     return [located(pin, wanted.indexes, lookup) for pin in pins]
 
 

@@ -27,6 +27,7 @@ class ReadyBuild:
     note: str | None = None  # where it lacks some of that
     pins: tuple[Dependency, ...] = ()  # what `wanted` came to, with those that the base has
     added: tuple[Dependency, ...] = ()  # the others, as the installer got them
+    build_requirements: tuple[Dependency, ...] = ()  # private packages that building those needs
 
     @property
     def build(self) -> Build:

@@ -2,27 +2,28 @@
 
 import json
 import math
-import os
 import re
-import subprocess
 import sys
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, urlsplit
 
 from torchmatrix.model.dependencies import PYPI, Dependency, Index, Parts, Target
 from torchmatrix.model.errors import BuildError, UnreachableError
-from torchmatrix.model.settings import Settings, split_credential
+from torchmatrix.model.settings import split_credential
 from torchmatrix.project.backend import copy_package
 from torchmatrix.project.files import files_digest
 from torchmatrix.project.lines import git_url, parse_toml
 from torchmatrix.project.locks import pylock_pins
-from torchmatrix.sources.upstream.files import GLIBC, PUBLIC, is_pypi
+from torchmatrix.project.uv_command import index_config, index_table, run_uv
+from torchmatrix.sources.upstream.files import GLIBC, PUBLIC, is_pypi, search_order
 from torchmatrix.sources.upstream.lookup import Lookup
-from torchmatrix.system.paths import cache
+from torchmatrix.system.credentials import with_login
 from torchmatrix.system.scratch import scratch
+from torchmatrix.system.secrets import scrubbed
 
 _NO_SOLUTION = 1  # uv's exit code, also for a source archive that does not build
 _LOCK_HEADER = 'lock-version = "1.0"\ncreated-by = "torchmatrix"\n'
@@ -49,17 +50,17 @@ def solve(problem: Problem, lookup: Lookup, *, fresh_for: float = math.inf) -> l
     """The pins of all that is not there. They stay the same until --refresh."""
     paths = list(dict.fromkeys(each.path for each in problem.packages if each.path))
     indexes = [*problem.indexes, *(each.index for each in problem.packages if each.index)]
-    folders = [Path(unquote(urlsplit(i.url).path)) for i in indexes if i.url.startswith("file:")]
+    folders = [index.folder for index in indexes if index.folder]
     contents = [files_digest([path], path) for path in (*paths, *filter(Path.exists, folders))]
-    texts = _texts(problem, paths, Path("/"), Settings(mirrors=lookup.settings.mirrors))
+    texts = _texts(problem, paths, Path("/"), lookup, lambda url: url)
     question = "pins", texts, contents, repr(problem.target), problem.prereleases
     answer = lookup.answers.recall(
-        question, lambda: _run(problem, paths, lookup.settings), fresh_for=fresh_for
+        question, lambda: _run(problem, paths, lookup), fresh_for=fresh_for
     )
     with scratch() as folder:
         (folder / "pylock.toml").write_text(answer, encoding="utf-8")
         pins = pylock_pins(parse_toml(answer), folder / "pylock.toml", Parts()).packages
-    private = [index for index in indexes if not is_pypi(index, lookup)]
+    private = [index for index in indexes if not is_pypi(index, lookup.settings.mirrors.pypi)]
     return [
         _as_asked(pin, problem, paths, private, lookup)
         for pin in pins
@@ -90,7 +91,15 @@ def _as_asked(
     return replace(pin, index=PUBLIC) if is_mirrored else pin
 
 
-def _texts(problem: Problem, paths: list[Path], folder: Path, settings: Settings) -> dict[str, str]:
+def _texts(
+    problem: Problem, paths: list[Path], folder: Path, lookup: Lookup, log_in: Callable[[str], str]
+) -> dict[str, str]:
+    """Returns uv's input files by name. `log_in` may add a login to the URL of an index."""
+
+    def reachable(index: Index) -> Index:
+        url = lookup.settings.mirrors.pypi or PYPI if index.url == PYPI else index.url
+        return replace(index, url=log_in(url))
+
     def line(package: Dependency) -> str:
         place = package.url
         if package.path:
@@ -115,42 +124,31 @@ def _texts(problem: Problem, paths: list[Path], folder: Path, settings: Settings
         f"{{name = {json.dumps(n)}, version = {json.dumps(v)}}}"
         for n, v in problem.preferred.items()
     )
+    searched = search_order(problem.indexes, lookup.settings.mirrors.pypi)
+    tied = {p.name: p.index for p in problem.packages if p.index and p.role == "requirement"}
     return {
         "requirements.in": "\n".join([*lines("requirement"), *stubs(problem.held)]),
         "constraints.in": "\n".join(lines("constraint")),
         "overrides.in": "\n".join([*overrides, *stubs(problem.forced)]),
-        "pyproject.toml": _manifest(problem, settings),
+        "pyproject.toml": _manifest({name: reachable(index) for name, index in tied.items()}),
+        "uv.toml": index_config([reachable(index) for index in searched]),
         # uv keeps the versions of the file that it is to write, where it can.
         "pylock.toml": f"{_LOCK_HEADER}packages = [{', '.join(preferred)}]",
     }
 
 
-def _manifest(problem: Problem, settings: Settings) -> str:
-    """Only there can a package be tied to one index. A JSON text is one in TOML too."""
-
-    def table(name: str, index: Index, role: str) -> str:
-        url = settings.mirrors.pypi or PYPI if index.url == PYPI else index.url
-        for each in settings.credentials:
-            login = f"://{quote(each.user, safe='')}:{quote(each.password, safe='')}@"
-            url = url.replace("://", login, 1) if url.startswith(f"{each.origin}/") else url
-        kind = "flat" if index.is_flat else "simple"
-        keys = f'name = "{name}"', f"url = {json.dumps(url)}", f'format = "{kind}"', role
-        return "\n".join(["[[tool.uv.index]]", *keys])
-
-    tied = {p.name: p.index for p in problem.packages if p.index and p.role == "requirement"}
-    usual = [index for index in problem.indexes if index.url]
-    last = next((index for index in usual if index.replaces_pypi), PUBLIC)
-    if usual and len(usual) < len(problem.indexes):  # --no-index
-        last = usual[-1]
+def _manifest(tied: Mapping[str, Index]) -> str:
+    """Only in a pyproject.toml can a package be tied to one index."""
     return "\n".join(
         [
             '[project]\nname = "the-workloads"\nversion = "0"',
             f"dependencies = {json.dumps(list(tied))}",
             "[tool.uv.sources]",
             *(f'{name} = {{index = "for-{name}"}}' for name in tied),
-            *(table(f"own-{n}", index, "") for n, index in enumerate(usual) if index != last),
-            *(table(f"for-{name}", index, "explicit = true") for name, index in tied.items()),
-            table("last", last, "default = true"),
+            *(
+                index_table("tool.uv.index", index, name=f"for-{name}", explicit=True)
+                for name, index in tied.items()
+            ),
         ]
     )
 
@@ -163,42 +161,46 @@ def _stub(folder: Path, name: str, version: str) -> Path:
     return folder / f"{name.replace('-', '_')}-{version}-py3-none-any.whl"
 
 
-def _run(problem: Problem, paths: list[Path], settings: Settings) -> str:
-    from uv import find_uv_bin
-
+def _run(problem: Problem, paths: list[Path], lookup: Lookup) -> str:
     platform = problem.target.platform
     system = "apple-darwin" if platform.system == "darwin" else f"manylinux_2_{GLIBC}"
-    command = [
-        find_uv_bin(),
-        *("pip", "compile", "pyproject.toml", "requirements.in", "--quiet", "--color=never"),
+    arguments = [
+        *("pip", "compile", "pyproject.toml", "requirements.in"),
         *("--constraints=constraints.in", "--overrides=overrides.in", "--output-file=pylock.toml"),
         *("--no-header", "--no-python-downloads", f"--python={sys.executable}"),
         f"--python-version={problem.target.python}",
         f"--python-platform={platform.machine}-{system}",
-        f"--cache-dir={cache('downloads', 'uv')}",
         *["--prerelease=allow"] * problem.prereleases,
     ]
-    # Other settings of the host's uv could put PyPI before a private index.
-    env = {name: text for name, text in os.environ.items() if not name.startswith("UV_")}
-    env |= {"UV_HTTP_TIMEOUT": "300", "UV_NO_WRAP": "1"}
     with scratch() as folder:
-        _write_inputs(problem, paths, folder, settings)
-        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, encoding="utf-8")
+        _write_inputs(problem, paths, folder, lookup)
+        done = run_uv(arguments, folder)
         if not done.returncode:
-            return settings.redact((folder / "pylock.toml").read_text(encoding="utf-8"))
-    said = " ".join(re.sub(r"[×│├╰─▶]", " ", settings.redact(done.stderr)).split())
+            return lookup.settings.redact((folder / "pylock.toml").read_text(encoding="utf-8"))
+    said = " ".join(re.sub(r"[×│├╰─▶]", " ", scrubbed(lookup.settings.redact(done.stderr))).split())
     said = said.replace(f"file://{folder}/", "").replace(f"{folder}/", "")
     if len(said) > _MOST_SAID:
         said = f"{said[: _MOST_SAID // 2]} … {said[-_MOST_SAID // 2 :]}"
     if done.returncode == _NO_SOLUTION:
-        raise UnresolvableError(said)
-    raise UnreachableError(f"cannot resolve the dependencies ({said})")
+        raise UnresolvableError(said, _advice(problem, lookup))
+    raise UnreachableError(f"cannot resolve the dependencies ({said})", _advice(problem, lookup))
 
 
-def _write_inputs(
-    problem: Problem, paths: Sequence[Path], folder: Path, settings: Settings
-) -> None:
-    for name, text in _texts(problem, list(paths), folder, settings).items():
+def _advice(problem: Problem, lookup: Lookup) -> str:
+    """Names where the indexes were set, since the user may not think of this host's settings."""
+    indexes = search_order(problem.indexes, lookup.settings.mirrors.pypi)
+    origins = dict.fromkeys(index.origin for index in indexes if index.origin)
+    if not origins:
+        return ""
+    return (
+        f"if the cause is an index from {' or '.join(origins)}, check its URL, login and versions, "
+        "since PyPI never stands in for it"
+    )
+
+
+def _write_inputs(problem: Problem, paths: Sequence[Path], folder: Path, lookup: Lookup) -> None:
+    log_in = partial(with_login, known=lookup.settings.credentials)
+    for name, text in _texts(problem, list(paths), folder, lookup, log_in).items():
         (folder / name).write_text(text + "\n", encoding="utf-8")
     for path in paths:
         copy = _copy_of(path, list(paths), folder)

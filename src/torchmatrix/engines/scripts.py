@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from torchmatrix.model.build import Tree
@@ -44,14 +45,27 @@ def run_step(
 
 
 def fetch_tree(
-    tree: Tree, dest: Path, settings: Settings, log: Log, *, submodules: bool = True
+    tree: Tree,
+    dest: Path,
+    settings: Settings,
+    log: Log,
+    *,
+    submodules: bool = True,
+    history: bool = False,
 ) -> None:
     """On the host, so that its ssh keys and git settings serve and none enters an image."""
     log.write(f"Fetching {tree.place}\n")
     source = ["archive", tree.archive] if tree.archive else ["git", tree.place, tree.ref or "HEAD"]
     env = {**os.environ, **settings.step_env(tree.place), **settings.git_env()}
     env["SKIP_SUBMODULES"] = "" if submodules else "1"
+    env["WITH_HISTORY"] = "1" if history else ""
     run_step("fetch.sh", [*source, str(dest)], dest.parent, env, log)
+
+
+def fetch_package(tree: Tree, dest: Path, settings: Settings, log: Log) -> None:
+    """Fetches a dependency's repository as pip would: with its tags, and with git's own login."""
+    # A mirror on the same server may have a token that is good for packages only.
+    fetch_tree(tree, dest, replace(settings, credentials=()), log, history=True)
 
 
 def write_layer_files(layer: Layer, folder: Path, settings: Settings, log: Log) -> None:
@@ -61,7 +75,10 @@ def write_layer_files(layer: Layer, folder: Path, settings: Settings, log: Log) 
     for name, path in layer.files.items():
         copy_tree(path, folder / name)
     for name, tree in layer.trees.items():
-        fetch_tree(tree, folder / name, settings, log, submodules=name != "torchbench")
+        if name == "torchbench":
+            fetch_tree(tree, folder / name, settings, log, submodules=False)
+        else:
+            fetch_package(tree, folder / name, settings, log)
 
 
 def instructions_in(context: Path) -> list[str]:

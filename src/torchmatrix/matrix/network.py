@@ -7,7 +7,10 @@ from torchmatrix.matrix.document import Node, argument
 from torchmatrix.matrix.keys import MIRROR_KEYS, SETTING_KEYS
 from torchmatrix.matrix.kinds import Fields
 from torchmatrix.model.settings import BASE_IMAGE, Mirrors, Settings
-from torchmatrix.system.clients import first_variable, host_ca_bundle, host_mirrors
+from torchmatrix.project.indexes import conflicting_defaults, pypi_mirror
+from torchmatrix.system import console
+from torchmatrix.system.clients import conda_mirror, first_variable, host_ca_bundle
+from torchmatrix.system.credentials import with_login
 
 
 def read_settings(top: Fields) -> Settings:
@@ -35,13 +38,20 @@ def read_settings(top: Fields) -> Settings:
 
 def _mirrors(top: Fields) -> Mirrors:
     nodes = {}
-    for name, url in host_mirrors().items():
-        origin = f"this host's {name} mirror (set mirrors.{name} to override it)"
-        nodes[name] = top.node.overridden(url, origin)
-    if "mirrors" in top:
-        nodes |= top["mirrors"].nodes
-    nodes |= _from_variables(top.node, MIRROR_KEYS, "TORCHMATRIX_MIRROR_")
-    return Mirrors(**Fields(top.node, MIRROR_KEYS, nodes).values())
+    pypi = pypi_mirror()
+    for name, url in {"pypi": pypi and with_login(pypi.url), "conda": conda_mirror()}.items():
+        if url:
+            origin = f"this host's {name} mirror (set mirrors.{name} to override it)"
+            nodes[name] = top.node.overridden(url, origin)
+    chosen = dict(top["mirrors"].nodes) if "mirrors" in top else {}
+    chosen |= _from_variables(top.node, MIRROR_KEYS, "TORCHMATRIX_MIRROR_")
+    if "pypi" not in chosen and (defaults := conflicting_defaults()):
+        used, other = defaults
+        console.say(
+            f"warning: {used.origin} and {other.origin} name different default indexes, and only "
+            f"that of {used.origin} is used. Set mirrors.pypi to choose."
+        )
+    return Mirrors(**Fields(top.node, MIRROR_KEYS, nodes | chosen).values())
 
 
 def _from_variables(document: Node, keys: Iterable[str], prefix: str) -> dict[str, Node]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import unquote, urlsplit
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -14,6 +15,7 @@ from packaging.utils import canonicalize_name
 from torchmatrix.model.build import Platform, Tree
 
 PYPI = "https://pypi.org/simple"
+PYPI_URLS = (PYPI, "https://pypi.python.org/simple")
 _WITH_TORCH = re.compile(
     r"torch(vision|audio|text)?|(pytorch-|torch)?triton(-rocm|-xpu)?|pytorch-(cuda|mutex)|cpuonly"
     r"|nvidia-(cublas|cuda-(cupti|nvrtc|runtime)|cudnn|cufft|cufile|curand|cusolver|cusparse(lt)?"
@@ -39,9 +41,20 @@ def companions_among(requirements: Iterable[str]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Index:
-    url: str
+    url: str  # without a login
     is_flat: bool = False  # one page or folder of files, as for pip's --find-links
     replaces_pypi: bool = False
+    name: str = field(default="", compare=False)
+    origin: str = field(default="", compare=False)  # the file or the variable that names it
+    # These are uv's "explicit", "authenticate" and "ignore-error-codes".
+    is_explicit: bool = field(default=False, compare=False)  # only for packages that name it
+    needs_login: bool = field(default=False, compare=False)
+    ignored_statuses: tuple[int, ...] = field(default=(), compare=False)
+
+    @property
+    def folder(self) -> Path | None:
+        """Returns its path if it is on this host."""
+        return Path(unquote(urlsplit(self.url).path)) if self.url.startswith("file:") else None
 
 
 NO_INDEX = Index("", replaces_pypi=True)
@@ -110,10 +123,10 @@ class Dependency:
     index: Index | None = None  # the only one that it may come from
     files: tuple[str, ...] = ()  # the URLs of its wheels and its source archive there
     hashes: tuple[str, ...] = ()  # such as sha256:…; the file that is installed must have one
-    url: str = ""  # an archive or a public repository, in place of an index
+    url: str = ""  # an archive, in place of an index
     path: Path | None = None  # a folder or an archive on this host
     is_editable: bool = False
-    tree: Tree | None = None  # a repository that only this host can reach
+    tree: Tree | None = None  # a repository, which this host fetches
     subdirectory: str = ""  # of that tree
     is_conda: bool = False  # so it may be no Python package
     is_the_projects: bool = False  # as against one that a workload lists

@@ -1,17 +1,22 @@
 """A project's metadata from its build backend, for requirements that a setup.py computes."""
 
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from email import message_from_string
 from email.message import Message
+from functools import partial
 from os import environ
 from pathlib import Path
 
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.settings import redact
 from torchmatrix.project.files import Selection, copy_tree, files_digest
+from torchmatrix.project.indexes import indexes_for, pypi_mirror
 from torchmatrix.project.lines import shown
-from torchmatrix.system.clients import host_mirrors
+from torchmatrix.project.uv_command import index_config, run_uv
+from torchmatrix.sources.upstream.files import PUBLIC, search_order
+from torchmatrix.system.credentials import with_login
 from torchmatrix.system.paths import cache, write_atomically
 from torchmatrix.system.scratch import scratch
 
@@ -39,14 +44,13 @@ def _build(project: Path) -> str:
     from build import BuildBackendException, BuildException, ProjectBuilder
     from build.env import DefaultIsolatedEnv
 
-    if mirror := host_mirrors().get("pypi"):
-        environ.setdefault("UV_DEFAULT_INDEX", mirror)
     with scratch() as folder, DefaultIsolatedEnv(installer="uv") as env:
         copy_package(project, folder / project.name)
+        install = partial(_install, project, env.python_executable)
         try:
             builder = ProjectBuilder.from_isolated_env(env, folder / project.name, runner=_run)
-            env.install(builder.build_system_requires)
-            env.install(builder.get_requires_for_build("wheel"))
+            install(builder.build_system_requires)
+            install(builder.get_requires_for_build("wheel"))
             found = Path(builder.metadata_path(folder / "metadata"))
         except (BuildException, BuildBackendException, subprocess.CalledProcessError) as error:
             failure = getattr(error, "exception", error)
@@ -59,6 +63,20 @@ def _build(project: Path) -> str:
                 "list them in a requirements.txt",
             ) from None
         return (found / "METADATA").read_text(encoding="utf-8")
+
+
+def _install(project: Path, python: str, requirements: Collection[str]) -> None:
+    """Installs what the backend needs, which may be a private package too."""
+    if not requirements:
+        return
+    mirror = pypi_mirror() or PUBLIC
+    indexes = [
+        mirror if x == PUBLIC else x for x in search_order(indexes_for([project]), mirror.url)
+    ]
+    with scratch() as folder:
+        config = index_config([replace(index, url=with_login(index.url)) for index in indexes])
+        (folder / "uv.toml").write_text(config, encoding="utf-8")
+        run_uv(["pip", "install", f"--python={python}", *requirements], folder).check_returncode()
 
 
 def _run(

@@ -15,8 +15,10 @@ from torchmatrix.model.errors import InputError, UnreadableError, unknown
 from torchmatrix.model.releases import LIBRARY_REPOS
 from torchmatrix.project.code import reach_of
 from torchmatrix.project.conda import pixi_tables, read_environment, read_pixi
-from torchmatrix.project.lines import at, is_of_pytorch, read_toml, shown
+from torchmatrix.project.indexes import indexes_for
+from torchmatrix.project.lines import at, read_toml, shown
 from torchmatrix.project.locks import read_pdm_lock, read_poetry_lock, read_pylock, read_uv_lock
+from torchmatrix.project.manifests import UNREADABLE
 from torchmatrix.project.pyproject import Pyproject, workspace_of
 from torchmatrix.project.requirements import read_requirements
 
@@ -59,7 +61,19 @@ _read_before: dict[object, Dependencies] = {}
 
 def dependencies_of(workloads: Sequence[Workload], cuda: str | None = None) -> Dependencies:
     """`cuda` is the build's, for a project that has an extra for each kind of torch."""
-    return sum((_of_workload(workload, cuda) for workload in workloads), Dependencies())
+    wanted = sum((_of_workload(workload, cuda) for workload in workloads), Dependencies())
+    return replace(wanted, indexes=indexes_for(_config_folders(workloads), wanted.indexes))
+
+
+def _config_folders(workloads: Sequence[Workload]) -> list[Path]:
+    """Returns the folders in which the user would run uv to install for these workloads."""
+    projects = []
+    for project in filter(None, (workload.project for workload in workloads)):
+        try:
+            projects.append(workspace_of(project))
+        except InputError:  # reading its dependencies has already reported this
+            projects.append(project)
+    return projects or [workload.folder or Path.cwd() for workload in workloads]
 
 
 def _of_workload(workload: Workload, cuda: str | None) -> Dependencies:
@@ -83,6 +97,11 @@ def _of_workload(workload: Workload, cuda: str | None) -> Dependencies:
 
 def read_file(path: Path, project: Path) -> Dependencies:
     """By its name, and as it stands."""
+    if UNREADABLE.fullmatch(path.name) or path.name == "pixi.lock":
+        raise UnreadableError(
+            f"{shown(path)}: torchmatrix cannot read such a file as requirements",
+            "name a requirements.txt, an environment.yml or a pixi.toml instead",
+        )
     name = "pylock.toml" if fnmatch(path.name, "pylock.*.toml") else path.name
     reader = dict(_READERS).get(name) or (read_environment if ".y" in path.suffix else _read_listed)
     return _read(reader, path, project, Parts())
@@ -203,7 +222,6 @@ def _sorted_out(
     found: Dependencies, root: Path | None, above: tuple[Path, ...] = ()
 ) -> Dependencies:
     """`root` is the folder that workers get a copy of."""
-    indexes = tuple(index for index in found.indexes if not is_of_pytorch(index))
     of_torch = [each for each in found.packages if comes_with_torch(each.name)]
     libraries = [each.name for each in of_torch if each.name in LIBRARY_REPOS and each.is_wanted]
     plain, placed = [], Dependencies()
@@ -212,7 +230,7 @@ def _sorted_out(
             placed += _placed(package, package.path, root, above)
         elif not comes_with_torch(package.name):
             plain.append(package)
-    found = replace(found, packages=tuple(plain), indexes=indexes, with_torch=tuple(of_torch))
+    found = replace(found, packages=tuple(plain), with_torch=tuple(of_torch))
     return found + Dependencies(libraries=tuple(libraries)) + placed
 
 

@@ -17,13 +17,15 @@ from torchmatrix.model.build import Tree
 from torchmatrix.model.dependencies import Dependency, Index, Parts
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.settings import redact
+from torchmatrix.system.credentials import register_index
+from torchmatrix.system.paths import with_home
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-_ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip", ".tar.bz2")
+ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip", ".tar.bz2")
 _QUOTED = r"""["']([^"']*)["']"""
 _PASSWORD = re.compile(r"https?://[^/\s]*@|://[^/\s:@]*:(?!\d+/)\S*@")
 parse_toml = tomllib.loads
@@ -57,7 +59,7 @@ def refuse_password(text: str, origin: str) -> None:
     if _PASSWORD.search(text):
         raise InputError(
             f"{origin}: a password or token in a URL would be stored in the image",
-            "use git+ssh for a repository, or ~/.netrc for an index",
+            "take it out of the URL, and give it to git's credential helper or to ~/.netrc",
         )
 
 
@@ -79,9 +81,27 @@ def at(table: Any, *keys: str) -> dict[str, Any]:
     return table if isinstance(table, dict) else {}
 
 
-def index_at(place: str, origin: str, folder: Path, **kind: bool) -> Index:
-    refuse_password(place, origin)
-    return Index(place if "://" in place else absolute(folder / place).as_uri(), **kind)
+def expanded(text: str) -> str:
+    """Replaces each ${NAME} by that variable, if it is set."""
+    return re.sub(r"\$\{(\w+)\}", lambda match: os.environ.get(match[1], match[0]), text)
+
+
+def index_at(place: str, origin: str, folder: Path, login_prefix: str = "", **kind: Any) -> Index:
+    """Returns the index at a URL or a path from `folder`. Its login is kept apart from it."""
+    if "://" not in place:
+        path = folder / with_home(place.removeprefix("file:"))
+        return Index(absolute(path).as_uri(), origin=origin, **kind)
+    try:
+        _ = urlsplit(place).port  # a slash in a password ends the host's name early
+        return Index(register_index(place, login_prefix), origin=origin, **kind)
+    except ValueError:
+        cause = f"{origin}: the URL of an index is malformed"
+        raise InputError(cause, "percent-encode its password") from None
+
+
+def login_prefix(tool: str, name: str) -> str:
+    """Returns how the variables with the login of a named index begin, as in UV_INDEX_MY_INDEX."""
+    return name and f"{tool}_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"
 
 
 def is_of_pytorch(index: Index) -> bool:
@@ -103,7 +123,7 @@ def dependency(text: str, origin: str, folder: Path) -> Dependency:
             egg = parse_qs(urlsplit(place).fragment).get("egg", [""])[0].partition("[")[0]
             found = Dependency(canonicalize_name(egg), origin=origin, marker=_checked(marker))
             return from_url(found, place, folder)
-        if "@" not in place and (path.startswith(".") or "/" in path or path.endswith(_ARCHIVES)):
+        if "@" not in place and (path.startswith(".") or "/" in path or path.endswith(ARCHIVES)):
             names = tuple(re.findall(r"[\w.-]+", extras))
             found = Dependency("", origin=origin, extras=names, marker=_checked(marker))
             return replace(found, path=absolute(folder / path.strip()))
@@ -126,17 +146,18 @@ def _checked(marker: str) -> str:
 
 
 def from_url(found: Dependency, url: str, folder: Path) -> Dependency:
-    """The installer fetches it, unless that needs this host's files or ssh keys."""
+    """A repository becomes a tree, which the host fetches with its own keys and git logins."""
     refuse_password(url, found.origin)
     parts = urlsplit(url)
     if parts.scheme in ("file", ""):
         return replace(found, path=absolute(folder / unquote(parts.path)))
-    if parts.scheme not in ("git+ssh", "git+file"):
+    if not parts.scheme.startswith("git+"):
         return replace(found, url=url)
     path, _, ref = parts.path.partition("@")
-    repo = unquote(path) if parts.scheme == "git+file" else f"ssh://{parts.netloc}{path}"
+    scheme = parts.scheme.removeprefix("git+")
+    repo = unquote(path) if scheme == "file" else f"{scheme}://{parts.netloc}{path}"
     subdirectory = parse_qs(parts.fragment).get("subdirectory", [""])[0]
-    return replace(found, tree=Tree(repo, ref or None), subdirectory=subdirectory)
+    return replace(found, tree=Tree(repo, unquote(ref) or None), subdirectory=subdirectory)
 
 
 def git_url(repo: str, ref: str | None, subdirectory: str | None) -> str:

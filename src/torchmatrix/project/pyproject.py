@@ -15,16 +15,19 @@ from torchmatrix.project.lines import (
     absolute,
     at,
     dependency,
+    expanded,
     for_choice,
     from_git_table,
     from_url,
     index_at,
+    login_prefix,
     name_pattern,
     origin_of,
     read_toml,
     shown,
 )
 from torchmatrix.project.manifests import declared
+from torchmatrix.project.uv_config import indexes_in_table, indexes_in_variables
 
 _ALWAYS = Parts()
 
@@ -127,7 +130,7 @@ class Pyproject:
             python = str(self._poetry().python_constraint)
         return Dependencies(
             packages=tuple(limits),
-            indexes=tuple(index for _, index, is_explicit in self._indexes() if not is_explicit),
+            indexes=tuple(index for index in self._indexes() if not index.is_explicit),
             prereleases=uv.get("prerelease") == "allow",
             files=(self.path,) if self.content else (),
             pythons=(python,) if python else (),
@@ -179,28 +182,19 @@ class Pyproject:
             parts[Parts(groups=(canonicalize_name(name),))] = list(map(text_of, found))
         return parts
 
-    def _indexes(self) -> Iterator[tuple[str, Index, bool]]:
-        """Each with its name, and whether it serves only the packages that name it."""
+    def _indexes(self) -> Iterator[Index]:
         for owner in self._with_workspace():
-
-            def index(url: str, owner: Pyproject = owner, **kind: bool) -> Index:
-                return index_at(url, origin_of(owner.path, re.escape(url)), owner.folder, **kind)
-
-            uv = at(owner.tools, "uv")
-            for entry in uv.get("index", ()):
-                is_flat, is_default = entry.get("format") == "flat", bool(entry.get("default"))
-                found = index(entry["url"], is_flat=is_flat, replaces_pypi=is_default)
-                yield entry.get("name", ""), found, bool(entry.get("explicit"))
-            yield from (("", index(url), False) for url in uv.get("extra-index-url", ()))
-            yield from (("", index(url, is_flat=True), False) for url in uv.get("find-links", ()))
-            if url := uv.get("index-url"):
-                yield "", index(url, replaces_pypi=True), False
+            yield from indexes_in_table(at(owner.tools, "uv"), owner.path)
+            origin, folder = shown(owner.path), owner.folder
             for entry in at(owner.tools, "poetry").get("source", ()):
-                if "url" in entry:
-                    yield entry["name"], index(entry["url"]), entry.get("priority") == "explicit"
+                if url := entry.get("url"):
+                    name, is_explicit = entry["name"], entry.get("priority") == "explicit"
+                    prefix = login_prefix("POETRY_HTTP_BASIC", name)
+                    yield index_at(url, origin, folder, prefix, name=name, is_explicit=is_explicit)
             for entry in at(owner.tools, "pdm").get("source", ()):
                 is_flat, is_default = entry.get("type") == "find_links", entry["name"] == "pypi"
-                yield "", index(entry["url"], is_flat=is_flat, replaces_pypi=is_default), False
+                url = expanded(entry["url"])
+                yield index_at(url, origin, folder, is_flat=is_flat, replaces_pypi=is_default)
 
     def _with_workspace(self) -> list["Pyproject"]:
         root = workspace_of(self.folder)
@@ -232,7 +226,8 @@ class Pyproject:
         markers = filter(None, (package.marker, source.get("marker")))
         package = replace(package, marker=" and ".join(f"({marker})" for marker in markers))
         if name := source.get("index"):
-            indexes = {"pypi": Index(PYPI)} | {k.lower(): v for k, v, _ in self._indexes()}
+            named = (*self._indexes(), *indexes_in_variables())
+            indexes = {"pypi": Index(PYPI)} | {index.name.lower(): index for index in named}
             if name.lower() not in indexes:
                 raise InputError(f'{package.origin}: the file has no index named "{name}"')
             return replace(package, index=indexes[name.lower()])

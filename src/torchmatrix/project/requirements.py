@@ -1,6 +1,5 @@
 """A requirements file, with those that it includes."""
 
-import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import Any
 from torchmatrix.model.dependencies import NO_INDEX, Dependencies
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.settings import redact
-from torchmatrix.project.lines import absolute, dependency, index_at, shown
+from torchmatrix.project.lines import absolute, dependency, expanded, index_at, shown
 
 
 def read_requirements(
@@ -59,15 +58,11 @@ def _read(
 
 
 def _requirement(line: str, hashes: list[str], origin: str, folder: Path) -> Dependencies:
-    text, editable = re.subn(r"^(-e|--editable)[ =]*", "", _expanded(line))
+    text, editable = re.subn(r"^(-e|--editable)[ =]*", "", expanded(line))
     if editable and re.fullmatch(r"[\w-]+(\[.*\])?", text.strip()):  # a folder, and not a name
         text = f"./{text}"
     package = dependency(re.split(r"\s--", text)[0].strip(), origin, folder)
     return Dependencies((replace(package, is_editable=bool(editable), hashes=tuple(hashes)),))
-
-
-def _expanded(text: str) -> str:
-    return re.sub(r"\$\{(\w+)\}", lambda found: os.environ.get(found[1], found[0]), text)
 
 
 def _included(name: str, folder: Path, origin: str, above: tuple[Path, ...]) -> Path:
@@ -88,13 +83,13 @@ def _as_constraints(found: Dependencies) -> Dependencies:
 
 
 def _indexes(options: Mapping[str, Any], origin: str, folder: Path) -> Dependencies:
-    kinds = {
+    kinds: dict[str, dict[str, Any]] = {
         "index_url": {"replaces_pypi": True},
         "extra_index_urls": {},
         "find_links": {"is_flat": True},
     }
     indexes = [
-        index_at(_expanded(place), origin, folder, **kind)
+        index_at(expanded(place), origin, folder, **kind)
         for name, kind in kinds.items()
         if (given := options.get(name))
         for place in ([given] if isinstance(given, str) else given)

@@ -1,8 +1,9 @@
-"""What pip, conda and other clients on this host are set to use."""
+"""What conda and other clients on this host are set to use."""
 
-import configparser
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -17,31 +18,31 @@ def first_variable(*names: str) -> str | None:
     return next((os.environ[name] for name in names if os.environ.get(name)), None)
 
 
+def is_true(text: str | None) -> bool:
+    """Reads a switch as pip and uv do."""
+    return (text or "").lower() in ("1", "true", "t", "yes", "y", "on")
+
+
 def host_ca_bundle() -> Path | None:
     named = [os.environ.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")]
     return next((Path(p) for p in (*named, *_SYSTEM_BUNDLES) if p and Path(p).is_file()), None)
 
 
-def _pip_index() -> str | None:
-    config = configparser.RawConfigParser()
-    home = Path.home()
-    files = [Path("/etc/pip.conf"), home / ".pip/pip.conf", home / ".config/pip/pip.conf"]
-    try:
-        config.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
-    except (configparser.Error, UnicodeError):
-        return None
-    return config.get("global", "index-url", fallback=None)
+def _condarc() -> dict[str, Any]:
+    """Returns the settings of the user's conda, the file of CONDARC before ~/.condarc."""
+    settings: dict[str, Any] = {}
+    for path in filter(None, (str(Path.home() / ".condarc"), first_variable("CONDARC"))):
+        with suppress(OSError, yaml.YAMLError, TypeError, ValueError):
+            settings |= yaml.safe_load(Path(path).read_bytes())
+    return settings
 
 
-def _conda_alias() -> str | None:
-    try:
-        return str(yaml.safe_load((Path.home() / ".condarc").read_bytes())["channel_alias"])
-    except (OSError, yaml.YAMLError, KeyError, TypeError):
-        return None
+def conda_mirror() -> str | None:
+    alias = str(first_variable("CONDA_CHANNEL_ALIAS") or _condarc().get("channel_alias"))
+    return f"{alias.rstrip('/')}/conda-forge" if alias.startswith("http") else None
 
 
-def host_mirrors() -> dict[str, str]:
-    pypi = first_variable("UV_DEFAULT_INDEX", "PIP_INDEX_URL") or _pip_index()
-    alias = first_variable("CONDA_CHANNEL_ALIAS") or _conda_alias()
-    found = {"pypi": pypi, "conda": alias and f"{alias.rstrip('/')}/conda-forge"}
-    return {name: url for name, url in found.items() if url and url.startswith("http")}
+def conda_channels() -> list[str]:
+    """Returns the channels that conda adds to those of an environment file."""
+    named = os.environ.get("CONDA_CHANNELS", "").replace(",", " ").split()
+    return [*named, *map(str, _condarc().get("channels") or ())]

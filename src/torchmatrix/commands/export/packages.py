@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torchmatrix.builder.log import BuildLog
 from torchmatrix.builder.prepared import ReadyBuild
-from torchmatrix.engines.scripts import fetch_tree
+from torchmatrix.engines.scripts import fetch_package
 from torchmatrix.model.dependencies import Dependency
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.protocol import Fingerprint
@@ -43,13 +43,17 @@ def with_direct_packages(
     if not (urls or archives):
         return recipe
     arguments = ("--no-deps", *urls, *(f"./{path.name}" for path in archives))
-    git = ("git",) if any("git+" in url for url in urls) else ()
+    files = {path.name: path for path in archives}
+    if tools := {each.name: each.path for each in ready.build_requirements if each.path}:
+        constraints = work / "build-constraints.txt"
+        constraints.write_text("".join(f"{name} @ ./{path.name}\n" for name, path in tools.items()))
+        files |= {path.name: path for path in (constraints, *tools.values())}
+        arguments += (f"--build-constraints={constraints.name}",)
     return replace(
         recipe,
         steps=(*recipe.steps, Step("The packages that no index has.", "wheels.sh", arguments)),
         steps_with_files=recipe.steps_with_files + 1,
-        files={**recipe.files, **{path.name: path for path in archives}},
-        system_packages=(*recipe.system_packages, *git),
+        files={**recipe.files, **files},
     )
 
 
@@ -57,9 +61,13 @@ def _archive(package: Dependency, folder: Path, settings: Settings, log: BuildLo
     if package.path and package.path.is_file():
         return package.path
     if package.tree:
-        fetch_tree(package.tree, folder, settings, log)
+        fetch_package(package.tree, folder, settings, log)
         shutil.rmtree(folder / ".git", ignore_errors=True)
     elif package.path:
         copy_tree(package.path, folder)
     root = folder / package.subdirectory
+    if package.tree and package.version:
+        # Without .git, a build backend such as setuptools-scm takes the version from this file.
+        about = f"Metadata-Version: 2.1\nName: {package.name}\nVersion: {package.version}\n"
+        (root / "PKG-INFO").write_text(about, encoding="utf-8")
     return Path(shutil.make_archive(str(folder), "gztar", root.parent, root.name))

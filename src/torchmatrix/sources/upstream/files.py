@@ -6,18 +6,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache as memoised
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from packaging import tags
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from torchmatrix.model.dependencies import PYPI, Dependency, Index, Target
+from torchmatrix.model.dependencies import NO_INDEX, PYPI, PYPI_URLS, Dependency, Index, Target
 from torchmatrix.model.errors import BuildError, UnreachableError
 from torchmatrix.model.names import digest
 from torchmatrix.model.settings import PYTORCH_INDEX
-from torchmatrix.sources.upstream.indexes import TIMEOUT, file_name, http_for, packages_on
+from torchmatrix.sources.upstream.indexes import (
+    LOGIN_PLACES,
+    TIMEOUT,
+    file_name,
+    http_for,
+    packages_on,
+)
 from torchmatrix.sources.upstream.lookup import FRESH_SECONDS, Lookup
+from torchmatrix.system.credentials import login_for
 from torchmatrix.system.paths import cache
 from torchmatrix.system.scratch import scratch
 
@@ -44,29 +51,44 @@ def located(pin: Dependency, indexes: Sequence[Index], lookup: Lookup) -> Depend
     return _on_first(pin, own, lookup)
 
 
-def is_pypi(index: Index, lookup: Lookup) -> bool:
-    known = PYPI, "https://pypi.python.org/simple", lookup.settings.mirrors.pypi
+def is_pypi(index: Index, mirror: str | None) -> bool:
+    known = *PYPI_URLS, mirror
     return index.url.rstrip("/") in (url.rstrip("/") for url in known if url)
 
 
 def _is_public(pin: Dependency, lookup: Lookup) -> bool:
     if pin.index:
-        return is_pypi(pin.index, lookup)
+        return is_pypi(pin.index, lookup.settings.mirrors.pypi)
     return bool(pin.files) and all(urlsplit(url).hostname == PYPI_FILES for url in pin.files)
 
 
+def search_order(indexes: Sequence[Index], mirror: str | None) -> list[Index]:
+    """Returns the indexes in which a name is sought. It ends with PUBLIC, if PyPI may serve.
+
+    PyPI comes last wherever it was listed, so it serves only names that no other index has.
+    """
+    own = [index for index in indexes if index.url and not is_pypi(index, mirror)]
+    default = next((index for index in indexes if index.replaces_pypi and index.url), PUBLIC)
+    ordered = [index for index in own if not index.replaces_pypi]
+    if default in own:
+        ordered.append(default)
+    lists_pypi = any(is_pypi(index, mirror) and not index.replaces_pypi for index in indexes)
+    if NO_INDEX not in indexes and (default not in own or lists_pypi):
+        ordered.append(PUBLIC)
+    return ordered
+
+
 def _on_first(pin: Dependency, indexes: Sequence[Index], lookup: Lookup) -> Dependency:
-    """PyPI comes last, and only for a name that none of the others has."""
-    indexes = [index for index in indexes if not is_pypi(index, lookup)]
-    for index in (index for index in indexes if index.url):
+    ordered = search_order(indexes, lookup.settings.mirrors.pypi)
+    for index in ordered:
+        if index == PUBLIC:
+            return replace(pin, index=PUBLIC)
         if files := _files_of(pin, index, lookup):
             return replace(pin, index=index, files=files)
+        # With hashes, a later index can serve only the very file that was locked.
         if releases_on(index, pin.name, lookup) and not pin.hashes:
             break
-    else:
-        if not any(index.replaces_pypi for index in indexes):
-            return replace(pin, index=PUBLIC)
-    places = " or ".join(index.url for index in indexes if index.url) or "any index"
+    places = " or ".join(index.url for index in ordered if index != PUBLIC) or "any index"
     raise BuildError(f"{pin.origin}: {pin.name} {pin.version} is not on {places}")
 
 
@@ -85,8 +107,8 @@ def releases_on(
     index: Index, name: str, lookup: Lookup, fresh_for: float = FRESH_SECONDS
 ) -> dict[Version, list[str]]:
     """The URLs of each release's files."""
-    if index.url.startswith("file:"):
-        folder = Path(unquote(urlsplit(index.url).path), "" if index.is_flat else name)
+    if index.folder:
+        folder = index.folder if index.is_flat else index.folder / name
         urls = [path.as_uri() for path in sorted(folder.glob("*"))]
     else:
         question = "files", index.url, lookup.settings.mirrors.pypi, name
@@ -158,7 +180,11 @@ def _is_wheel(url: str) -> bool:
 
 
 def fetched(pin: Dependency, target: Target, lookup: Lookup) -> Dependency:
-    """A located pin, as a file on this host if it is from a private index."""
+    """A located pin, as a file on this host if it is from a private index or needs a login."""
+    fragment = dict(parse_qsl(urlsplit(pin.url).fragment))
+    if "subdirectory" not in fragment and login_for(pin.url, lookup.settings.credentials):
+        hashes = [f"{k}:{v}" for k, v in fragment.items() if k in hashlib.algorithms_guaranteed]
+        pin = replace(pin, url="", index=None, files=(pin.url,), hashes=pin.hashes or (*hashes,))
     if pin.is_direct or pin.index == PUBLIC:
         return pin
     sources = (url for url in pin.files if not _is_wheel(url))
@@ -192,7 +218,7 @@ def _download(url: str, path: Path, lookup: Lookup) -> None:
         raise UnreachableError(
             f"cannot download {path.name} from {urlsplit(url).hostname} "
             f"({f'HTTP {status}' if status else type(error).__name__})",
-            "check that index, and its login in ~/.netrc",
+            f"check that server, and its login in {LOGIN_PLACES}",
         ) from None
 
 

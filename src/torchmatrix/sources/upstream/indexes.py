@@ -7,12 +7,14 @@ from urllib.parse import unquote, urlsplit
 from torchmatrix.model.build import Platform
 from torchmatrix.model.errors import UnreachableError
 from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.system.credentials import login_for
 
 if TYPE_CHECKING:
     import requests
     from pypi_simple import DistributionPackage
 
 TIMEOUT = (4, 30)
+LOGIN_PLACES = "~/.netrc, `uv auth login`, or UV_INDEX_<NAME>_USERNAME and _PASSWORD"
 
 
 def wheels_on(
@@ -64,9 +66,8 @@ def http_for(url: str, lookup: Lookup) -> "requests.Session":
 
     http = requests.Session()
     http.verify = str(lookup.settings.ca_bundle or "") or True
-    for credential in lookup.settings.credentials:
-        if f"{url}/".startswith(f"{credential.origin}/"):
-            http.auth = (credential.user, credential.password)
+    if login := login_for(url, lookup.settings.credentials):
+        http.auth = (login.user, login.password)
     return http
 
 

@@ -1,0 +1,61 @@
+"""Joins the indexes in a project's files with those that uv and pip are configured with."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchmatrix.model.dependencies import PYPI_URLS, Index
+from torchmatrix.project import uv_config
+from torchmatrix.project.lines import is_of_pytorch
+from torchmatrix.project.pip_config import pip_indexes
+
+
+def pypi_mirror() -> Index | None:
+    """Returns the index that this host uses in place of PyPI, which torch comes from too."""
+    indexes = _of_host()
+    default = _default_among(indexes)
+    # With PyPI itself as an extra index, the default one holds only the user's own packages.
+    lists_pypi = any(x.url.rstrip("/") in PYPI_URLS and not x.replaces_pypi for x in indexes)
+    return default if default and default.url.startswith("http") and not lists_pypi else None
+
+
+def conflicting_defaults() -> tuple[Index, Index] | None:
+    """Returns uv's default index and pip's if the two differ, the one that is used first."""
+    indexes = _of_host()
+    pips = _default_among(pip_indexes())
+    uvs = _default_among([*uv_config.indexes_in_variables(), *uv_config.indexes_of_host()])
+    if not (uvs and pips) or uvs.url.rstrip("/") == pips.url.rstrip("/"):
+        return None
+    return (uvs, pips) if _default_among(indexes) == uvs else (pips, uvs)
+
+
+def indexes_for(folders: Sequence[Path], listed: Sequence[Index] = ()) -> tuple[Index, ...]:
+    """Returns the indexes that any package may come from, the highest priority first.
+
+    `folders` are where the user would run uv, and `listed` is what the dependency files name.
+    """
+    host = _of_host()
+    # The mirror is a setting of its own, which the matrix file may override.
+    default = [] if pypi_mirror() else [_default_among(host)]
+    candidates = [
+        *(index for index in uv_config.indexes_in_variables() if not index.replaces_pypi),
+        *(index for folder in folders for index in uv_config.indexes_of_project(folder)),
+        *listed,
+        *(index for index in host if not (index.replaces_pypi and index.url)),
+        *filter(None, default),
+    ]
+    # As in uv, an index hides a later one of the same name.
+    by_name: dict[object, Index] = {}
+    for index in candidates:
+        by_name.setdefault(index.name or index, index)
+    usable = (x for x in by_name.values() if not (x.is_explicit or is_of_pytorch(x)))
+    return tuple(dict.fromkeys(usable))
+
+
+def _of_host() -> list[Index]:
+    """Returns uv's before pip's, and what variables name before what files do."""
+    indexes = [*uv_config.indexes_in_variables(), *uv_config.indexes_of_host(), *pip_indexes()]
+    return sorted(indexes, key=lambda index: not index.origin.startswith(("UV_", "PIP_")))
+
+
+def _default_among(indexes: Sequence[Index]) -> Index | None:
+    return next((index for index in indexes if index.replaces_pypi and index.url), None)
