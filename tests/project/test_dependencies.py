@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import write
+from torchmatrix.builder.layer import own_requirements
 from torchmatrix.builder.packages import installer_input, package_notes
 from torchmatrix.builder.pins import Base
 from torchmatrix.model.build import Platform, Tree
@@ -12,6 +13,7 @@ from torchmatrix.model.dependencies import Target
 from torchmatrix.model.errors import InputError
 from torchmatrix.project.dependencies import dependencies_of
 
+pytestmark = pytest.mark.usefixtures("unconfigured")
 LINUX = Target("3.12", Platform())
 HASH = "--hash=sha256:" + "0" * 64
 
@@ -50,7 +52,7 @@ def torch_of(found, target=LINUX):
         ("six @ file:///build/six_1620240208055/src", ["six"]),
         ("-e .\nsix", ["six"]),
         ("./libs/foo[fast]", ["./foo[fast]"]),
-        ("lib @ git+https://example.invalid/m.git@v1", ["git+https://example.invalid/m.git@v1"]),
+        ("lib @ https://example.invalid/lib.zip", ["https://example.invalid/lib.zip"]),
         ('colorama==0.4.6; sys_platform == "win32"\nsix', ["six"]),
     ],
 )
@@ -84,10 +86,11 @@ def test_every_pin_is_kept_but_those_that_come_with_torch_and_these_are_named(re
     assert "torch==2.8.0+cpu, torchvision==0.23.0, nvidia-cublas-cu12==12.8.4.1, triton" in note
 
 
-def test_a_repository_behind_ssh_is_fetched_by_the_host(read):
-    text = "lib[a] @ git+ssh://git@example.invalid/me/lib.git@v1#subdirectory=pkg"
+@pytest.mark.parametrize("server", ["ssh://git@example.invalid", "https://example.invalid"])
+def test_a_repository_is_fetched_by_the_host(read, server):
+    text = f"lib[a] @ git+{server}/me/lib.git@v1#subdirectory=pkg"
     given = installer_input(read({"requirements.txt": text}).packages)
-    assert given.trees == {"package-lib": Tree("ssh://git@example.invalid/me/lib.git", "v1")}
+    assert given.trees == {"package-lib": Tree(f"{server}/me/lib.git", "v1")}
     assert given.text == "./package-lib/pkg\n"
 
 
@@ -126,6 +129,77 @@ def test_a_mistake_names_its_file_and_line(read, files, message):
         read(files)
     assert message in str(caught.value)
     assert "hunter22" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"environment.yml": "channels: [conda-forge, acme-corp]\ndependencies: [ours]"},
+        {"environment.yml": "channels: [acme-corp/label/main]\ndependencies: [ours]"},
+        {"environment.yml": "dependencies: ['acme-corp::ours']"},
+        {"environment.yml": "dependencies: ['ours[channel=acme-corp]']"},
+        {"environment.yml": "dependencies: ['https://conda.anaconda.org/acme-corp::ours']"},
+        {
+            "environment.yml": "dependencies: [ours]\n"
+            "channels: ['https://conda.anaconda.org/t/hunter22/acme-corp']"
+        },
+        {"environment.yml": "dependencies: [ours]", "home/.condarc": "channels: [acme-corp]"},
+        {"pixi.toml": '[workspace]\nchannels = ["acme-corp"]\n[dependencies]\nours = "*"'},
+        {"pixi.toml": '[dependencies]\nours = {version = "*", channel = "acme-corp"}'},
+    ],
+)
+def test_a_conda_channel_that_is_not_known_to_be_public_is_refused(read, files):
+    with pytest.raises(
+        InputError, match=r"acme-corp.* may be a conda channel of your own"
+    ) as error:
+        read(files)
+    assert "hunter22" not in str(error.value)
+
+
+def test_the_public_conda_channels_and_their_mirrors_are_taken(read):
+    environment = """
+        channels:
+          - pytorch
+          - nvidia/label/cuda-12.4.0
+          - https://conda.anaconda.org/conda-forge/
+          - https://repo.anaconda.com/pkgs/main
+          - https://mirror.example.invalid/anaconda/cloud/pytorch/
+          - https://mirror.example.invalid/conda/conda-forge
+          - nodefaults
+        dependencies: ["conda-forge/noarch::six"]
+        """
+    found = read({"environment.yml": environment, "home/.condarc": "channels: [acme-corp]"})
+    assert lines(found) == ["six"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "content", "expected"),
+    [
+        ("ruamel.yaml", None, ["ruamel-yaml"]),
+        ("zope.interface", None, ["zope-interface"]),
+        ("pdm.lock", '[[package]]\nname = "six"\nversion = "1.0"\ngroups = []', ["six==1.0"]),
+        ("requirements.lock", "six==1.0", ["six==1.0"]),
+        ("needs.pip", "six", ["six"]),
+    ],
+)
+def test_a_workloads_requirement_is_a_file_if_there_is_one(matrix_of, entry, content, expected):
+    write("train.py", "")
+    if content:
+        write(entry, content)
+    matrix = matrix_of(f"workloads: {{loop: train.py, requirements: {entry}}}\nproject: none")
+    wanted = dependencies_of(matrix.workloads) + own_requirements(matrix.workloads)
+    assert lines(wanted) == expected
+
+
+@pytest.mark.parametrize("entry", ["pdm.lock", "Pipfile.lock", "env.yaml", "needs.txt"])
+def test_a_missing_file_of_requirements_does_not_become_a_package(read, entry):
+    with pytest.raises(InputError, match=f'"{entry}" does not exist'):
+        read({}, f"{{loop: train.py, requirements: {entry}}}")
+
+
+def test_a_lock_that_cannot_be_read_is_named(read):
+    with pytest.raises(InputError, match=r"Pipfile\.lock: torchmatrix cannot read such a file"):
+        read({"Pipfile.lock": "{}"}, "{loop: train.py, requirements: Pipfile.lock}")
 
 
 def test_a_setup_file_still_runs_beside_a_project_that_cannot_be_read(read):
@@ -244,7 +318,7 @@ def test_the_standard_lock_keeps_its_markers_and_commits(read):
         """
     found = read({"pylock.toml": lock})
     assert torch_of(found) == ["==2.7.1+cpu"]
-    assert lines(found) == ["git+https://example.invalid/lib.git@abc123"]
+    assert [x.tree for x in found.on(LINUX)] == [Tree("https://example.invalid/lib.git", "abc123")]
 
 
 def test_a_conda_environment_gives_its_python_packages_under_their_names_on_pypi(read):

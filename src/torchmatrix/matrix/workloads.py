@@ -20,11 +20,11 @@ from torchmatrix.model.errors import unknown
 from torchmatrix.model.options import OPTIONS, Value
 from torchmatrix.model.secrets import has_password, secrets_in, shown_param
 from torchmatrix.project.code import fixed_time_timer
+from torchmatrix.project.manifests import names_a_file
 from torchmatrix.project.notebooks import is_notebook
 from torchmatrix.system.secrets import remember
 
 TORCHBENCH_COMMIT = "0e83c440a51cd63464fee34724d01b7c814ce39b"
-_FILE_OF_REQUIREMENTS = r".*(\.txt|\.in|\.toml|\.ya?ml|(uv|poetry)\.lock)"
 
 
 def read_workloads(entry: Node | Fields) -> list[Workload]:
@@ -236,7 +236,7 @@ def _adjusted(workload: Workload, fields: Fields) -> Workload:
             raise culprit.error("this key goes with torchbench:NAME")
         workload = replace(workload, torchbench=replace(tree, ref=tree.ref or TORCHBENCH_COMMIT))
     listed = fields.get("requirements", ())
-    files = [item for item in listed if re.fullmatch(_FILE_OF_REQUIREMENTS, item.text())]
+    files = [item for item in listed if names_a_file(item.text(), item.path(must_exist=False))]
     lines = [_requirement(item) for item in listed if item not in files]
     return replace(
         workload,

@@ -12,6 +12,7 @@ from packaging.version import VERSION_PATTERN
 
 from torchmatrix.model.dependencies import Dependencies, Dependency, Index, Parts
 from torchmatrix.model.errors import InputError, unknown
+from torchmatrix.project.channels import require_public
 from torchmatrix.project.lines import (
     absolute,
     at,
@@ -27,6 +28,7 @@ from torchmatrix.project.lines import (
 )
 from torchmatrix.project.pyproject import Pyproject
 from torchmatrix.project.requirements import read_requirements
+from torchmatrix.system.clients import conda_channels
 from torchmatrix.system.platform import local_platform
 from torchmatrix.system.scratch import scratch
 
@@ -40,16 +42,17 @@ _ON_PYPI = {  # conda's names that differ
     **dict.fromkeys(("pyg", "pytorch_geometric"), "torch-geometric"),
     "pytables": "tables",
 }
-_PUBLIC_CHANNEL = re.compile(
-    r"[\w/.-]+|https://(conda|repo)\.anaconda\.(org|com)/.*|.*/conda-forge/?"
-)
 
 
 def read_environment(path: Path, _project: Path, _choice: Parts) -> Dependencies:
     content = _read_yaml(path)
     if not isinstance(content.get("dependencies"), list):
         raise InputError(f'{shown(path)}: it has no list of "dependencies"')
-    found = _from_channels(path, content.get("channels") or [])
+    channels = content.get("channels") or []
+    found = _from_channels(path, channels)
+    if "nodefaults" not in channels:
+        origin = f'{shown(path)} lacks "nodefaults", so it uses the channels of your .condarc'
+        require_public(conda_channels(), origin)
     for entry in content["dependencies"]:
         if isinstance(entry, dict):
             found += _pip_section(path, list(map(str, entry.get("pip") or ())))
@@ -68,13 +71,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _from_channels(path: Path, channels: list[Any]) -> Dependencies:
-    for channel in (each["channel"] if isinstance(each, dict) else each for each in channels):
-        if not _PUBLIC_CHANNEL.fullmatch(channel) or channel.startswith((".", "/")):
-            raise InputError(
-                f"{shown(path)} names a channel of your own, and PyPI may have strangers' "
-                "packages under the names of yours",
-                'name that environment as an existing build, with "project: none"',
-            )
+    names = (each["channel"] if isinstance(each, dict) else each for each in channels)
+    require_public(map(str, names), shown(path))
     note = f"The Python packages of {shown(path)} come from PyPI, and not from conda's channels."
     return Dependencies(files=(path,), notes=(note,))
 
@@ -96,6 +94,8 @@ def _conda_package(text: str, origin: str) -> Dependencies:
         spec = MatchSpec(text)
     except InvalidMatchSpecError as error:
         raise InputError(f'{origin}: "{text}" is not a conda package ({error})') from None
+    require_public(re.findall(r"^\s*(\S+)::", text), origin)
+    require_public(re.findall(r"""\bchannel *= *["']?([^\s"',\]]+)""", text), origin)
     name = re.findall(r"[\w.-]+", text.rpartition("::")[2])[0].lower()
     version = re.sub(r"(^|,)(?=\d)", r"\1==", (spec.version or "").strip("*") and str(spec.version))
     if name == "python":
@@ -143,7 +143,10 @@ def read_pixi(path: Path, project: Path, choice: Parts) -> Dependencies:
     for table in tables:
         for key, spec in at(table, "dependencies").items():
             version = spec if isinstance(spec, str) else spec.get("version", "*")
-            found += _conda_package(f"{key} {version}", origin_of(path, f"^{name_pattern(key)}"))
+            origin = origin_of(path, f"^{name_pattern(key)}")
+            if source := at(spec).get("channel") or at(spec).get("url"):
+                require_public([source], origin)
+            found += _conda_package(f"{key} {version}", origin)
         entries = at(table, "pypi-dependencies").items()
         found += Dependencies(tuple(_pixi_package(key, spec, path) for key, spec in entries))
     return found
