@@ -28,6 +28,7 @@ class ReadyBuild:
     pins: tuple[Dependency, ...] = ()  # what `wanted` came to, with those that the base has
     added: tuple[Dependency, ...] = ()  # the others, as the installer got them
     varied_from: str | None = None  # This names the user's build, if we have changed its settings.
+    build_requirements: tuple[Dependency, ...] = ()  # private packages that building those needs
 
     @property
     def build(self) -> Build:

@@ -131,8 +131,7 @@ class DockerEngine:
                 )
                 dockerfile.write_context(folder, text, layer.steps, self._settings)
                 write_layer_files(layer, folder, self._settings, log)
-                for name in layer.trees:
-                    shutil.rmtree(folder / name / ".git", ignore_errors=True)
+                shutil.rmtree(folder / "torchbench/.git", ignore_errors=True)
                 self.images.build(folder, tag, network, log)
             return self._install(tag, "/opt/overlay/bin/python", dict(install.env))
 
