@@ -124,7 +124,7 @@ def test_data_is_found_beside_the_file_and_where_it_was_named(stand_in, monkeypa
     assert bench().cell("a")["timing"]["work"]["samples"] == 64
 
 
-def test_a_local_workload_trusts_the_hosts_own_certificates(stand_in):
+def test_a_local_workload_with_a_network_trusts_the_hosts_own_certificates(stand_in):
     first, end, _ = Path(certifi.where()).read_text().partition("-----END CERTIFICATE-----")
     write("company.pem", first + end)
     write(
@@ -139,4 +139,4 @@ def test_a_local_workload_trusts_the_hosts_own_certificates(stand_in):
         """,
     )
     write("matrix.yaml", f"builds: {{a: {{{stand_in}}}}}\nworkloads: w.py\nca_bundle: company.pem")
-    assert bench().cell("a")["timing"]
+    assert bench("--network=all").cell("a")["timing"]
