@@ -112,9 +112,19 @@ class Machine:
 
 
 @dataclass(frozen=True)
+class Identity:
+    machine: Machine
+    stamp: str  # This changes whenever the interpreter's packages do.
+
+
+@dataclass(frozen=True)
+class Identify(Request[Identity]):
+    """Say where this worker runs, without importing torch."""
+
+
+@dataclass(frozen=True)
 class Imported:
     seconds: float
-    machine: Machine
 
 
 @dataclass(frozen=True)
@@ -241,6 +251,18 @@ class Opened:
     work: dict[str, Any]  # what the workload says that a step does
     tests: tuple[str, ...] = ()  # that pytest has found
     peak_memory: int = 0
+    import_seconds: float | None = None  # This is set if a script has imported torch itself.
+
+
+@dataclass(frozen=True)
+class Follow:
+    """Keep what the program computes, prints and writes. Each field alters it in some way."""
+
+    shortening: Shortening | None = None
+    has_fast_clock: bool = False  # which shows what in its results is a time
+    weight_nudge: float = 0.0  # change each weight by up to this share, at the start
+    output_nudge: float = 0.0  # and each value that a model returns outside training
+    is_reseeded: bool = False
 
 
 @dataclass(frozen=True)
@@ -266,6 +288,7 @@ class Open(Request[Opened]):
     network: Network = "none"  # This says which launches of the workload have one.
     has_network: bool = False  # This says whether this launch has.
     beside: str | None = None  # a second folder whose entries it finds, from the one it starts in
+    follow: Follow | None = None  # This is set for a full run, a shortened run and a control.
 
 
 # What the child does with its open case.
@@ -302,6 +325,10 @@ class Timed:
     step: str | None = None  # This is what counts as a step of a script.
     modules_called: tuple[str, ...] = ()  # These could have been its step too.
     shareable: tuple[str, ...] = ()  # The supervisor may import these modules for later children.
+    # A script runs ahead while its step is looked for. Later turns only report that many steps.
+    steps_ahead: int = 0
+    cpu_seconds: float = 0.0  # This is the sum over all its threads.
+    import_seconds: float = 0.0  # So far, its steps have spent these on torch's own imports.
 
 
 @dataclass(frozen=True)
@@ -388,18 +415,6 @@ class ReadPieces(Request[Pieces]):
 
 
 # For a full run, a shortened run, or a control of either.
-
-
-@dataclass(frozen=True)
-class Follow(Request[Done]):
-    """Before the first step: keep what the program computes, prints and writes."""
-
-    every: int = 1  # of its losses or outputs, since a step may be quicker than reading one
-    shortening: Shortening | None = None
-    has_fast_clock: bool = False  # which shows what in its results is a time
-    weight_nudge: float = 0.0  # change each weight by up to this share, at the start
-    output_nudge: float = 0.0  # and each value that a model returns outside training
-    is_reseeded: bool = False
 
 
 @dataclass(frozen=True)
@@ -593,6 +608,8 @@ def decode_request(line: bytes) -> tuple[Request[Any], float]:
     fields = json.loads(line)
     kinds = {kind.__name__: kind for kind in Request.__subclasses__()}
     kind, limit = kinds[fields.pop("op")], fields.pop("limit")
+    if fields.get("follow"):
+        fields["follow"] = Follow(**fields["follow"])
     return kind(**fields), limit
 
 

@@ -7,9 +7,11 @@ function it never yields.
 
 from __future__ import annotations
 
+import sys
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, Callable, Generator, List, Tuple, TypeVar
 
+from ..hooks.torch_import import SHAREABLE
 from ..process import memory
 from ..protocol import Open
 from . import settings
@@ -26,10 +28,11 @@ Roots = List[Tuple[str, Any]]  # by name, the values through which a step reache
 
 
 class Case:
-    def __init__(self, request: Open) -> None:
+    def __init__(self, request: Open, cache: Cache | None = None) -> None:
         self.request = request
-        self.cache = Cache(request)
+        self.cache = cache or Cache(request)
         self.device: Device = DEVICES[request.options["device"]]()
+        self.require_device()
         settings.apply(request.options)
         self.is_built_in = False
         self.work: dict[str, Any] = {"optimised": False if request.extension else None}
@@ -42,6 +45,9 @@ class Case:
         self.follower: Follower | None = None
         self.clock: Callable[[], int] = perf_counter_ns
         self._memory_at_start = memory.allocated("VmRSS")
+
+    def require_device(self) -> None:
+        self.device.require()
 
     def open(self) -> Steps[None]:
         """Gets ready for the first step."""
@@ -62,6 +68,18 @@ class Case:
     def steps_done(self) -> int:
         """0 if nobody has counted."""
         return self.follower.steps if self.follower else 0
+
+    def steps_ahead(self) -> int:
+        """Return how many steps have run already, and are still to be reported."""
+        return 0
+
+    def shareable_modules(self) -> list[str]:
+        """Return what the supervisor may import for the later launches of this workload."""
+        return [name for name in SHAREABLE if name in sys.modules]
+
+    def import_seconds(self) -> float:
+        """Return how much of the steps so far has gone to importing torch's own compiler."""
+        return 0.0
 
     def autocasts(self) -> set[str]:
         """The dtypes that the workload itself has been seen to autocast to."""

@@ -27,7 +27,11 @@ class Cpu:
 
     def __init__(self) -> None:
         # Otherwise a workload that takes a GPU where it finds one would be timed there, as "cpu".
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        if torch.version.cuda:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+    def require(self) -> None:
+        """Raise a failure if this worker has no such device."""
 
     def synchronise(self) -> None:
         """Waits until the work that steps have started is done."""
@@ -83,14 +87,17 @@ class Cuda(Cpu):
     is_asynchronous = has_graphs = True
 
     def __init__(self) -> None:
+        """Leave CUDA alone until the workload starts it, since it reads its variables then."""
+        self._cycles_per_nanosecond = 1.0  # until a spin has shown the card's clock
+
+    def require(self) -> None:
         if not torch.cuda.is_available():
             raise misuse("CUDA was asked for and this worker has no GPU")
-        self._count: int = torch.cuda.device_count()
-        self._cycles_per_nanosecond = 1.0  # until a spin has shown the card's clock
 
     def _in_use(self) -> list[int]:
         """Each rank has its own card, and touching another one would put a context on it."""
-        return [card for card in range(self._count) if torch._C._cuda_hasPrimaryContext(card)]
+        count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+        return [card for card in range(count) if torch._C._cuda_hasPrimaryContext(card)]
 
     def synchronise(self) -> None:
         for card in self._in_use():
@@ -126,6 +133,8 @@ class Cuda(Cpu):
         return nvml.with_health(GpuReading(*torch.cuda.mem_get_info(card)), card)
 
     def may_use_tf32(self) -> bool:
+        if not torch.cuda.is_initialized():
+            return False
         has_it = torch.cuda.get_device_capability()[0] >= _FIRST_WITH_TF32
         is_forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
         return has_it and any(tf32_allowed(torch)) and not is_forbidden
@@ -140,11 +149,13 @@ class Cuda(Cpu):
         return self.may_use_tf32() and any(t.is_cuda and t.dtype == torch.float32 for t in tensors)
 
     def random_states(self) -> list[Any]:
-        return [*super().random_states(), torch.cuda.get_rng_state()]
+        on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+        return [*super().random_states(), *on_gpu]
 
     def restore_random_states(self, states: list[Any]) -> None:
         super().restore_random_states(states)
-        torch.cuda.set_rng_state(states[1])
+        for state in states[1:]:
+            torch.cuda.set_rng_state(state)
 
     def profiler(self) -> Any:
         on_gpu = {"use_device": "cuda"} if torch.__version__ >= "2.4" else {"use_cuda": True}

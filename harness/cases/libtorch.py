@@ -27,7 +27,7 @@ def become(request: Open, pipe: Pipe) -> None:
     for option in chosen:
         if option not in _UNDERSTOOD:
             raise skipped(f"the C++ nets do not take {option}")
-    DEVICES[chosen["device"]]()  # fails where there is no such device
+    DEVICES[chosen["device"]]().require()
     settings.apply(chosen)
     model, x = net.initial(**params)
     with tempfile.TemporaryFile() as data:

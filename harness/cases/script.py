@@ -1,35 +1,23 @@
 """A case that is an unchanged script. Its own steps are the boundaries at which builds take turns.
 
-Its first step is everything from its first line to its first boundary.
+Its first step is everything from its import of torch to its first boundary.
 """
 
 from __future__ import annotations
 
-import builtins
-import re
-import runpy
-import shlex
-import sys
 from collections import deque
 from dataclasses import replace
-from importlib.machinery import SourceFileLoader
-from pathlib import Path
-from types import ModuleType
 from typing import Any, Callable
 
-from .. import BUNDLE
-from ..hooks import boundaries, launching, pools
-from ..hooks.launching import Rank
-from ..hooks.seeding import seed
+from ..hooks import boundaries, functions, pools, seeding, threads
 from ..isolation import downloads
 from ..process import stopwatch
-from ..process.link import Link
-from ..protocol import GENERATE, IN_THREADS, OPTIMIZER, Failure, Open, skipped
+from ..protocol import GENERATE, IN_THREADS, OPTIMIZER, Failure, skipped
 from ..results.script_results import ScriptResults
 from . import settings
 from .case import Case, Roots, Steps
-from .loading import enter
-from .scouting import Scout
+from .script_process import ScriptProcess
+from .step_search import StepSearch
 
 # The options that reach into the model or around the step, with the values that change nothing.
 _NOT_FOR_SCRIPTS = {
@@ -39,25 +27,22 @@ _NOT_FOR_SCRIPTS = {
     "autocast": "off",
     "grad": "on",
 }
-_TRAINING = re.compile(rb"optim|\.backward\(|\.fit\(|\.train\(")
 
 
-class LoopCase(Case):
-    def __init__(self, request: Open, link: Link, rank: Rank | None = None) -> None:
-        super().__init__(request)
-        self._link, self._rank = link, rank
+class ScriptCase(Case):
+    def __init__(self, process: ScriptProcess) -> None:
+        super().__init__(process.request, process.cache)
+        self._process = process
+
+    def require_device(self) -> None:
+        """Asking would start CUDA before the script has chosen its card. A turn tells later."""
 
     def open(self) -> Steps[None]:
         request = self.request
         for name, neutral in _NOT_FOR_SCRIPTS.items():
             if request.options.get(name, neutral) != neutral:
                 raise skipped(f"a script sets {name} itself, so give it its own flag for that")
-        script = request.params.get("notebook")
-        self._notebook = Path(request.snapshot or "", script).absolute() if script else None
-        enter(request)
-        self._folder = str(BUNDLE / "workloads")
-        self._steps = 0
-        self._scout: Scout | None = None
+        self._search: StepSearch | None = None
         self._results: ScriptResults | None = None
         self._take_roots: Callable[[Roots], None] = lambda roots: self.roots.extend(roots)
         self._calls: list[tuple[str, int]] = []  # Each may be a step. It has its end by the clock.
@@ -71,15 +56,28 @@ class LoopCase(Case):
         self._take_roots = take
 
     def steps_done(self) -> int:
-        return self._steps
+        return self._process.steps
+
+    def steps_ahead(self) -> int:
+        return len(self._unreported)
+
+    def shareable_modules(self) -> list[str]:
+        return self._process.torch_import.shareable
+
+    def import_seconds(self) -> float:
+        return self._process.torch_import.compiler_seconds
+
+    def own_memory(self) -> int | None:
+        held = super().own_memory()
+        return held and max(held - self._process.torch_import.compiler_bytes, 0)
 
     def autocasts(self) -> set[str]:
         return self._results.autocasts if self._results else set()
 
     def one_step(self) -> Steps[Any]:
         yield self._program
-        self._steps += 1
-        if self._steps == 1:  # again, in case the script has settings of its own
+        self._process.steps += 1
+        if self._process.steps == 1:  # again, in case the script has settings of its own
             settings.apply(self.request.options)
         return self._results.taken() if self._results else None
 
@@ -108,11 +106,11 @@ class LoopCase(Case):
         program, clock = self._program, self.clock
         marks = [clock()]
         try:
-            if synchronise_each or not self._steps:
+            if synchronise_each or not self._process.steps:
                 return (yield from super().timed(steps, synchronise_each))
             for _ in range(steps):
                 yield program
-                self._steps += 1
+                self._process.steps += 1
                 marks.append(clock())
         except Failure as ending:
             if ending.ended_after is not None:
@@ -132,20 +130,20 @@ class LoopCase(Case):
                 if failure.ended_after is None:
                     raise
                 has_ended = True
-            assert self._scout
-            step = self._scout.found(has_ended=has_ended)
-        assert self._scout
+            assert self._search
+            step = self._search.found(has_ended=has_ended)
+        assert self._search
         if not step:  # It counts as an end, since another process of the launch may have steps.
-            raise Failure("error", self._scout.why_none(), ended_after=0)
+            raise Failure("error", self._search.why_none(), ended_after=0)
         self.device.synchronise()
         self._use_step(step)
-        self._scout.keep_to(step)
-        self.modules_called = self._scout.modules_called()
+        self._search.keep_to(step)
+        self.modules_called = self._search.modules_called()
         ends = [end for call, end in self._calls if call == self._step]
-        self._steps = len(ends)
+        self._process.steps = len(ends)
         self._unreported.extend(end - start for start, end in zip([started, *ends], ends))
         if has_ended:
-            self._ending = replace(self._end(), nanoseconds=self.clock() - ends[-1])
+            self._ending = replace(self._process.ending(), nanoseconds=self.clock() - ends[-1])
         if self.follower:
             self.follower.settle_on(self._step or "", in_threads=self.has_threads)
         if not self.has_threads:
@@ -157,16 +155,8 @@ class LoopCase(Case):
         self._step = step and step.partition(IN_THREADS)[0]
         self.has_threads = step != self._step
 
-    def _end(self) -> Failure:
-        reason = f"the script ended after {self._steps} of its steps"
-        if self._steps < 2:
-            reason = (
-                "the script ends before its second step; make it run for longer, "
-                'name another "step", or time it whole with script:'
-            )
-        return Failure("error", reason, ended_after=self._steps)
-
     def _program(self, resume: Callable[[], object]) -> None:
+        """Watch for the steps. The script is under way already, and goes on when this returns."""
         self._resume = resume
         is_compared = self.follower or self.request.checking
         if is_compared and (self.has_threads or not self._step):
@@ -174,29 +164,13 @@ class LoopCase(Case):
         if self._step:
             self._watch(self._step)
         else:
-            file = None if self._rank else self.request.file  # A rank may start in another folder.
-            may_train = not file or bool(_TRAINING.search(Path(file).read_bytes()))
-            named = self.request.params.get("step")
-            self._scout = Scout(named, self._folder, may_train, self._on_scouted_call)
-        rank, params = self._rank, self.request.params
-        launcher = [] if rank else shlex.split(params.get("launcher", ""))
-        launching.Launches(self._link, bool(launcher), lambda: self._steps > 0)
-        seed(rank.number if rank else 0)
-        try:
-            words = rank.words if rank else [*launcher, *shlex.split(params["command"])]
-            _run_as_main(words, self._notebook)
-        except SystemExit as ending:
-            if launching.errors:
-                raise launching.errors[0] from None
-            if ending.code and isinstance(ending.__context__, Exception):  # as Hydra ends on one
-                raise ending.__context__ from None
-            if isinstance(ending.code, int) and ending.code:  # it has printed why
-                raise Failure("crashed", f"exited with status {ending.code}") from None
-            if ending.code:
-                raise
-        raise self._end()
+            named, may_train = self.request.params.get("step"), self._process.may_train
+            self._search = StepSearch(named, may_train, self._on_searched_call)
+        rank = self._process.rank
+        self._process.launches.watch_spawn()
+        seeding.seed_torch(rank.number if rank else 0)
 
-    def _on_scouted_call(self, call: str, result: Any, started: int) -> None:
+    def _on_searched_call(self, call: str, result: Any, started: int) -> None:
         if not self._step:
             self._calls.append((call, self.clock()))
             if self.follower:
@@ -220,7 +194,7 @@ class LoopCase(Case):
     def _watch(self, step: str) -> None:
         kind, _, name = step.partition(" ")
         if self.has_threads:
-            boundaries.let_threads_step()
+            threads.let_all_step()
         leader = boundaries.Leader()
 
         def on_call(module: Any) -> None:
@@ -246,26 +220,4 @@ class LoopCase(Case):
         if kind == GENERATE:
             boundaries.watch_generate(self._end_step)
         if kind == "function":
-            boundaries.watch_function(name, self._folder, self._end_step)
-
-
-def _run_as_main(words: list[str], notebook: Path | None) -> None:
-    """As `python` does with these arguments. The host has made a script of a notebook."""
-    if words[0] == "-c":
-        sys.argv = ["-c", *words[2:]]
-        exec(words[1], {})
-        return
-    if words[0] == "-m":
-        sys.argv = words[1:]
-        sys.path.insert(0, str(Path.cwd()))
-        runpy.run_module(words[1], run_name="__main__", alter_sys=True)
-        return
-    path = Path(words[0]).resolve()
-    sys.argv = words
-    sys.path.insert(0, str(path.parent))
-    if notebook and path.suffix == ".ipynb":
-        path, vars(builtins)["display"] = notebook, print
-    loader = SourceFileLoader("__main__", str(path))
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    main.__file__, main.__loader__ = str(path), loader
-    loader.exec_module(main)
+            functions.listeners.append(self._end_step)

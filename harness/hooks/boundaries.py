@@ -5,15 +5,11 @@ None uses torch's own hooks: a module that has one leaves its fast path, and so 
 
 from __future__ import annotations
 
-import ast
-import builtins
 import functools
-import os
 import sys
 import threading
 import weakref
 from contextlib import contextmanager
-from importlib.machinery import SourceFileLoader
 from typing import Any, Callable, ContextManager, Iterator
 
 import torch
@@ -21,11 +17,7 @@ import torch
 from ..process import stopwatch
 from . import generation, pools
 from .graphs import is_capturing, when_run
-
-_DECORATOR = "__torchmatrix_step__"
-# This module is imported by the case's own process. One that it forks has no main thread.
-_main_threads = {threading.get_ident()}
-os.register_at_fork(after_in_child=_main_threads.clear)
+from .threads import all_may_step, is_main, may_step
 
 # Around a call: given the module and its arguments, and gives a list that will hold the result.
 Around = Callable[[Any, Any], ContextManager["list[Any]"]]
@@ -33,36 +25,12 @@ Around = Callable[[Any, Any], ContextManager["list[Any]"]]
 
 idle_optimizers: weakref.WeakSet[Any] = weakref.WeakSet()  # watched, and yet to step
 _open_calls: list[Any] = []  # of the models that are watched
-_threads_step: list[bool] = []  # not empty where other threads' calls are steps too
-os.register_at_fork(after_in_child=_threads_step.clear)
 _thread = threading.local()
 OnStep = Callable[[Any, int], object]  # given the call's result, and its start by the stopwatch
 
 
-def claim_process() -> None:
-    """For a fork that is a case of its own."""
-    _main_threads.add(threading.get_ident())
-
-
-def let_threads_step() -> None:
-    _threads_step.append(True)
-
-
-def let_only_main_step() -> None:
-    _threads_step.clear()
-
-
-def may_step() -> bool:
-    return bool(_threads_step) or is_main()
-
-
 def is_outermost() -> bool:
     return is_main() and not _open_calls
-
-
-def is_main() -> bool:
-    """Not in a thread or a DataLoader's worker, whose calls are no steps of the script."""
-    return threading.get_ident() in _main_threads
 
 
 class Leader:
@@ -81,8 +49,6 @@ class Leader:
 
 
 def watch_optimizers(on_made: Callable[[Any], None], on_step: Callable[[], object]) -> None:
-    if not hasattr(torch, "optim"):
-        return
     leader, initialise = Leader(), torch.optim.Optimizer.__init__
     inside: list[Any] = []  # an optimizer may call another's step, or its parent class's
 
@@ -122,8 +88,6 @@ def watch_backward(
     before: Callable[[Any, Any], None], first_scale: Callable[[], float | None] = lambda: None
 ) -> None:
     """Gives each loss as it was before any GradScaler, and that scaler or None."""
-    if not hasattr(torch, "autograd"):
-        return
     kind = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
     backward, scale = torch.autograd.backward, kind.scale
     unscaled: list[tuple[Any, Any]] = []
@@ -155,9 +119,7 @@ class OutermostModules:
     """Sees the calls of modules that no other module makes. Too slow to stay while timing."""
 
     def __init__(self, around: Around) -> None:
-        self._is_on, self._is_inside = hasattr(torch, "nn"), False
-        if not self._is_on:
-            return
+        self._is_on, self._is_inside = True, False
         self._usual = usual = torch.nn.Module.__call__
 
         # A script can bind this, as in `forward = model.__call__`, and call it at any later time.
@@ -234,7 +196,7 @@ def watch_model(name: str, on_step: OnStep, leader: Leader) -> None:
         usual = kind.__call__
 
         def call(module: Any, *args: Any, **kwargs: Any) -> Any:
-            is_step, started = leader.is_(module), stopwatch.now() if _threads_step else 0
+            is_step, started = leader.is_(module), stopwatch.now() if all_may_step() else 0
             _open_calls.append(None)
             try:
                 result = usual(module, *args, **kwargs)
@@ -255,48 +217,6 @@ def watch_generate(on_step: OnStep) -> None:
             on_step(tokens, request.started)
 
     generation.listeners.append(on_tokens)
-
-
-def watch_function(name: str, folder: str, on_step: OnStep) -> None:
-    """Decorates each `def` of that name, such as Trainer.step, as the folder's code is loaded."""
-
-    def decorator(function: Any) -> Any:
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            started = stopwatch.now() if _threads_step else 0
-            result = function(*args, **kwargs)
-            if may_step():
-                when_run(on_step, result, started)
-            return result
-
-        return call
-
-    usual = SourceFileLoader.get_code
-
-    def get_code(loader: Any, module: str) -> Any:
-        if loader.path.startswith(folder):
-            tree = ast.parse(loader.get_data(loader.path), loader.path)
-            if _decorate(tree, "", name):
-                tree = ast.fix_missing_locations(tree)
-                return compile(tree, loader.path, "exec", dont_inherit=True)
-        return usual(loader, module)
-
-    setattr(builtins, _DECORATOR, decorator)
-    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
-
-
-def _decorate(node: ast.AST, outer: str, name: str) -> bool:
-    """Gives whether it found any."""
-    found = False
-    if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-        outer = f"{outer}.{node.name}"
-    if isinstance(node, ast.FunctionDef) and outer.endswith(f".{name}"):
-        first = [getattr(each, "id", "") for each in node.decorator_list[:1]]
-        position = int(first in (["staticmethod"], ["classmethod"]))
-        node.decorator_list.insert(position, ast.Name(_DECORATOR, ast.Load()))
-        found = True
-    inner = [_decorate(child, outer, name) for child in ast.iter_child_nodes(node)]
-    return found or any(inner)
 
 
 def _untraced(function: Callable[[Any], None]) -> Callable[[Any], None]:

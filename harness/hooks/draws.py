@@ -29,8 +29,6 @@ class Stream:
         return position if position != self._before else None
 
     def position(self) -> str:
-        if not hasattr(torch, "Generator"):
-            return ""
         on_cpu, *on_gpu = self._device.random_states()
         # Releases lay a state out differently, but the next number that it gives is the same.
         copy = torch.Generator().set_state(on_cpu)

@@ -12,8 +12,7 @@ _FUNCTIONS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
 
 def turn_functions_off() -> None:
     for name in _FUNCTIONS:
-        if hasattr(torch, "nn") and hasattr(torch.nn.functional, name):
-            setattr(torch.nn.functional, name, _no_dropout)
+        setattr(torch.nn.functional, name, _no_dropout)
 
 
 def turn_off_in(model: Any) -> None:

@@ -7,8 +7,6 @@ import threading
 from dataclasses import dataclass
 from typing import Any, Callable
 
-import torch
-
 from ..process import stopwatch
 from .imports import after_import
 
@@ -35,6 +33,8 @@ def watch() -> None:
 
 
 def _watch(module: Any) -> None:
+    import torch
+
     usual, criteria = module.GenerationMixin.generate, module.StoppingCriteriaList
     usual_test = criteria.__call__
 

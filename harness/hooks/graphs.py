@@ -10,8 +10,6 @@ import functools
 import weakref
 from typing import Any, Callable
 
-import torch
-
 _capturing: list[list[Callable[[], object]]] = []  # what the open capture has put off
 _put_off: weakref.WeakKeyDictionary[Any, list[Callable[[], object]]] = weakref.WeakKeyDictionary()
 
@@ -30,6 +28,8 @@ def when_run(action: Callable[..., object], *arguments: Any) -> None:
 
 def watch(is_scripts_own: Callable[[], bool]) -> None:
     """A replay within a call that is watched anyway, such as a graphed module's, adds nothing."""
+    import torch
+
     kind = torch.cuda.CUDAGraph
     begin, end, replay = kind.capture_begin, kind.capture_end, kind.replay
 

@@ -15,13 +15,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Sequence
-from unittest.mock import patch
 
-from .. import BUNDLE, PACKAGE
+from ..cases import interpreter
+from ..options import split_interpreter_flags
 from ..process.group import Group, Member, Role, new_pipes
 from ..process.link import Link
 
-_BOOTSTRAP = "import sys; sys.path[0] = {!r}; from {}.process.child import serve_rank; serve_rank()"
 errors: list[Exception] = []  # that torch's spawn would keep to itself
 
 
@@ -32,14 +31,19 @@ class Rank:
 
 
 class Launches:
-    def __init__(self, link: Link, is_launcher: bool, has_stepped: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        link: Link,
+        is_launcher: bool,
+        has_stepped: Callable[[], bool],
+        before_start: Callable[[], None],
+    ) -> None:
         """With `is_launcher`, this process runs torchrun or its like, and not the user's code."""
-        self._link, self._is_launcher, self._has_stepped = link, is_launcher, has_stepped
+        self._link, self._is_launcher = link, is_launcher
+        self._has_stepped, self._before_start = has_stepped, before_start
         self._group: Group | None = None
         self._pid = os.getpid()
         self._watch_popen()
-        if spawning := sys.modules.get("torch.multiprocessing.spawn"):
-            self._watch_spawn(spawning)
 
     def _may_join(self) -> bool:
         is_too_late = not self._group.takes_members if self._group else self._has_stepped()
@@ -49,13 +53,13 @@ class Launches:
         self, role: Role, number: int, words: Sequence[Any], start: Callable[..., int]
     ) -> Member:
         """`start` is given the command and the descriptors to pass on, and gives the pid."""
+        self._before_start()
         python, *rest = map(os.fsdecode, words)
-        first = next(n for n, word in enumerate(rest) if word in ("-m", "-c") or word[0] != "-")
+        flags, arguments = split_interpreter_flags(rest)
         pipe, theirs = new_pipes()
-        code = _BOOTSTRAP.format(str(BUNDLE), PACKAGE)
-        ours = ["-c", code, *map(str, (number, *theirs))]
+        ours = [*interpreter.entry_point("serve_rank"), *map(str, (number, *theirs))]
         try:
-            pid = start([python, *rest[:first], *ours, *rest[first:]], theirs)
+            pid = start([python, *flags, *ours, *arguments], theirs)
         finally:
             for each in theirs:
                 os.close(each)
@@ -85,7 +89,9 @@ class Launches:
 
         subprocess.Popen.__init__ = start  # type: ignore[method-assign, assignment]
 
-    def _watch_spawn(self, module: Any) -> None:
+    def watch_spawn(self) -> None:
+        """Call this once torch has been imported."""
+        module: Any = sys.modules["torch.multiprocessing.spawn"]
         usual, usual_start = module.start_processes, multiprocessing.util.spawnv_passfds
 
         @functools.wraps(usual)
@@ -106,8 +112,11 @@ class Launches:
                 members.append(self._start("goes on", len(members), words, run))
                 return int(members[-1].pid)
 
-            with patch.object(multiprocessing.util, "spawnv_passfds", start):
+            vars(multiprocessing.util)["spawnv_passfds"] = start
+            try:
                 context = usual(**{**keys, "fn": _Reporting(keys["fn"]), "join": False})
+            finally:
+                multiprocessing.util.spawnv_passfds = usual_start
             for member, process in zip(members, context.processes):
                 member.status = functools.partial(getattr, process, "exitcode")
             while keys["join"] and not context.join():

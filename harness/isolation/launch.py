@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..access import OFFLINE_VARIABLES
-from ..protocol import machine_fault
+from ..protocol import Open, machine_fault
 from . import container, linux, namespaces, network, shared_memory
 from .protection import GIVEN
 from .throwaway import Throwaway
@@ -43,6 +44,14 @@ def isolate(*, has_network: bool, layer: Throwaway | None = None) -> None:
         for name, value in OFFLINE_VARIABLES.items():
             os.environ.setdefault(name, value)
     container.give_up_rights()
+
+
+def enter_layer(request: Open, slot: int) -> Open:
+    """Isolate this process in a new layer. Return the request with the snapshot that it runs in."""
+    layer = Throwaway(request, slot)
+    request = replace(request, snapshot=str(layer.renew()))
+    isolate(has_network=request.has_network, layer=layer)
+    return request
 
 
 def _require_no_way_out(sockets: list[str]) -> None:

@@ -47,8 +47,11 @@ def remove_layers() -> None:
 
 
 def can_hold_writes() -> bool:
-    """Return whether a launch can be kept from writing even where --writable allows it."""
-    return not GIVEN.writable or protection().kind != "none"
+    """Return whether a launch can go on as usual while its writes under --writable are dropped.
+
+    Landlock can only refuse them, which would fail a program that is merely being checked.
+    """
+    return not GIVEN.writable or protection().kind == "overlay"
 
 
 def known_paths() -> list[str]:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from .. import BUNDLE
+from .. import BUNDLE, FOLDER
 from ..cases import compiling
 from ..protocol import Closed, Open, skipped
 from . import container, copies, landlock, linux, overlay
@@ -38,8 +38,8 @@ class Throwaway:
 
     def renew(self) -> Path:
         """Undo the last launch's writes, and return the snapshot that the next one runs in."""
-        protection()
-        if self._request.writes == "held back" and not can_hold_writes():
+        is_unprotected = protection().kind == "none"
+        if self._request.writes == "held back" and GIVEN.writable and is_unprotected:
             raise skipped("this machine cannot keep its writes from the paths of --writable")
         self.discard()
         self._launch.mkdir(parents=True)
@@ -115,7 +115,9 @@ class Throwaway:
 
     @property
     def _writable(self) -> Sequence[str]:
-        return () if self._request.writes != "real" and can_hold_writes() else GIVEN.writable
+        writes = self._request.writes
+        is_held = writes == "held back" or (writes != "real" and can_hold_writes())
+        return () if is_held else GIVEN.writable
 
     @property
     def _kind(self) -> str:
@@ -184,7 +186,7 @@ class Throwaway:
 def _build_caches() -> list[str]:
     """Return the folders of compiled kernels and bytecode, which a build keeps during a run."""
     paths = [Path(os.environ.get("HOME", "/"), name) for name in _KERNEL_CACHES]
-    paths += [Path(sysconfig.get_path("stdlib"))]
+    paths += [Path(sysconfig.get_path("stdlib")), FOLDER]
     paths += [Path(path) for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
     with suppress(KeyError, OSError):  # The user may have no name.
         paths.append(Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}"))

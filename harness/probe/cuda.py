@@ -53,7 +53,7 @@ def with_cuda(found: Fingerprint) -> Fingerprint:
 
 def _cudnn_version() -> str | None:
     """Of the library that is loaded. Raises RuntimeError if torch cannot work with that one."""
-    number = torch.backends.cudnn.version() if hasattr(torch, "backends") else None
+    number = torch.backends.cudnn.version()
     if not number:
         return None
     major, rest = divmod(number, 10_000 if number >= 90_000 else 1000)

@@ -31,7 +31,7 @@ def fingerprint(request: Probe) -> Fingerprint:
     config = _optional(lambda: torch.__config__.show()) or ""
     commit = _optional(lambda: torch.version.git_version) or ""
     onednn = re.search(r"(?:MKL-DNN|oneDNN) v?([\d.]+)", config)
-    kernels, extension = _convolve(request.extension) if hasattr(torch, "nn") else ([], None)
+    kernels, extension = _convolve(request.extension)
     domain_libraries, library_errors = _domain_libraries(request.libraries)
     wheels = _wheels()
     found = Fingerprint(

@@ -12,6 +12,7 @@ from typing import Any
 # Taken at import: Intel's OpenMP binds the main thread to one core once it starts.
 AFFINITY = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
 CORES = len(AFFINITY) if AFFINITY else os.cpu_count() or 1
+_LOOK_SECONDS = 0.05  # The kernel counts a core's idle time in hundredths of a second.
 
 
 def _read(path: str) -> str:
@@ -59,13 +60,26 @@ def counters() -> dict[str, Any]:
 
 
 def others_running() -> int:
-    """Threads on the machine that want a core. The least of three looks skips passing ones."""
+    """Return how many threads of other programs keep this worker's cores busy just now."""
     counts = []
-    for _ in range(3):
+    for _ in range(3):  # The least of three looks skips a thread that only passes by.
         time.sleep(0.002)
         running = re.search(r"(\d+)/", _read("/proc/loadavg"))
         counts.append(int(running[1]) - 1 if running else 0)
-    return max(min(counts), 0)
+    if min(counts) <= 0 or os.cpu_count() == CORES:
+        return max(min(counts), 0)
+    # That count is for the whole machine, and a worker may be confined to some of its cores.
+    before = _idle_ticks()
+    time.sleep(_LOOK_SECONDS)
+    ticks = _LOOK_SECONDS * os.sysconf("SC_CLK_TCK")
+    busy = [core for core, idle in _idle_ticks().items() if idle - before[core] < ticks / 2]
+    return min(*counts, len(busy))
+
+
+def _idle_ticks() -> dict[int, int]:
+    rows = re.findall(r"^cpu(\d+)(?: \d+){3} (\d+) (\d+)", _read("/proc/stat"), re.M)
+    idle = {int(core): int(asleep) + int(on_disk) for core, asleep, on_disk in rows}
+    return {core: ticks for core, ticks in idle.items() if core in (AFFINITY or ())}
 
 
 def describe() -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from time import perf_counter
 from typing import Iterator
 
 from ..probe import machine
@@ -33,6 +34,23 @@ def parked() -> Iterator[None]:
     for thread, cores in usual.items():
         with suppress(OSError):
             os.sched_setaffinity(thread, cores)
+
+
+class UndisturbedClock:
+    """A stopwatch that leaves out the time in which this thread has waited for a core.
+
+    So start-up takes about as long beside other builds as it would alone.
+    """
+
+    def __init__(self) -> None:
+        self._started = _now()
+
+    def seconds(self) -> float:
+        return _now() - self._started
+
+
+def _now() -> float:
+    return perf_counter() - waits().get(os.getpid(), 0) / 1e9
 
 
 def waits() -> dict[int, int]:

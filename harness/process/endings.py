@@ -7,6 +7,7 @@ import signal
 
 from ..protocol import Failure
 
+exit_now = os._exit  # A script gets another os._exit, which the harness itself must not call.
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 

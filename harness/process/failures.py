@@ -54,6 +54,12 @@ def failure_of(error: BaseException) -> Failure:
     if isinstance(error, SystemExit):
         reason = f"the workload called sys.exit({error.code!r})"
     chain = list(_chain(error))
+    if prompts := [vars(cause)["prompt"] for cause in chain if "prompt" in vars(cause)]:
+        question = f' to "{prompts[0]}"' if prompts[0] else ""
+        fix = "nobody can answer during a run, so give the script a flag that skips the question"
+        return Failure(
+            "error", f"it waits for a typed answer{question}", _their_traceback(error), hint=fix
+        )
     causes = "\n".join(map(_described, chain))
     if lacks_room(causes):
         return disk_full()

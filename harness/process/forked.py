@@ -6,18 +6,20 @@ import os
 import pickle
 from typing import Callable, TypeVar
 
+from ..protocol import Failure
+
 T = TypeVar("T")
 
 
 def in_a_fork(function: Callable[[], T]) -> T:
-    """Gives its result, or raises its OSError."""
+    """Return the function's result, or raise its OSError or Failure."""
     reading, writing = os.pipe()
     pid = os.fork()
     if pid == 0:
         try:
             try:
                 outcome: object = function()
-            except OSError as error:
+            except (OSError, Failure) as error:
                 outcome = error
             with os.fdopen(writing, "wb") as pipe:
                 pickle.dump(outcome, pipe)
@@ -30,6 +32,6 @@ def in_a_fork(function: Callable[[], T]) -> T:
     if not sent:
         raise ChildProcessError("the process that was to start it has been killed")
     result: T = pickle.loads(sent)
-    if isinstance(result, OSError):
+    if isinstance(result, (OSError, Failure)):
         raise result
     return result

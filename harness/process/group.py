@@ -21,7 +21,7 @@ from typing import Any, Callable, Literal, Sequence
 
 from .. import FOLDER, protocol
 from ..protocol import Failure, encode_reply
-from .endings import death
+from .endings import death, exit_now
 from .failures import as_they_know_it
 from .link import Link
 from .pipe import Pipe
@@ -65,12 +65,12 @@ class Group:
         """Made while `link` has a request open, which the group then answers."""
         self._outer, self._noun, self._role = link.pipe, noun, role
         self._line, self._deadline = link.current, link.deadline
-        self._history = [*link.set_up, link.current]
+        self._history = list(dict.fromkeys([link.opening, link.current]))
         ours, theirs = new_pipes()
         link.pipe = member_pipe(*theirs)
         self._starter = Member(0, ours, os.getpid())
         self._members = [self._starter] if role == "member" else []
-        self._is_followed = any(map(_is_follow, self._history))
+        self._is_followed = bool(json.loads(link.opening)["follow"])
         self._results: dict[int, bytes] = {}  # of members that have been let go
         self._ending: Failure | None = None  # theirs
         self._failure: Failure | None = None
@@ -101,10 +101,10 @@ class Group:
                 self._deadline = monotonic() + protocol.decode_request(self._line)[1]
                 reply = self._answer(is_sent=False)
         except (EOFError, BrokenPipeError):
-            os._exit(0)
+            exit_now(0)
         except BaseException:
             traceback.print_exc()
-            os._exit(1)
+            exit_now(1)
 
     def _answer(self, *, is_sent: bool) -> bytes:
         request, _ = protocol.decode_request(self._line)
@@ -246,10 +246,6 @@ class Group:
             cause = f"{self._noun} {stuck[0]} hangs{_place(stacks[stuck[0]])}"
         detail = "\n\n".join(f"{self._noun} {n}, innermost first:\n{x}" for n, x in stacks.items())
         return Failure("timeout", f"had not returned after {limit:.0f} s: {cause}", detail)
-
-
-def _is_follow(line: bytes) -> bool:
-    return isinstance(protocol.decode_request(line)[0], protocol.Follow)
 
 
 def _reading(request: protocol.ReadResults) -> bytes:

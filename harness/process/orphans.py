@@ -30,13 +30,19 @@ def end_all() -> None:
 
 def end_descendants(ancestor: int) -> None:
     """End all that descend from this process. All are stopped first, so that none can react."""
+    descendants = family_of(ancestor)[1:]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in descendants:
+            with suppress(OSError):
+                os.kill(pid, number)
+
+
+def family_of(ancestor: int) -> list[int]:
+    """Return this process, and then all that descend from it."""
     parents, family = _parents(), [ancestor]
     for pid in family:
         family += [child for child, parent in parents.items() if parent == pid]
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in family[1:]:
-            with suppress(OSError):
-                os.kill(pid, number)
+    return family
 
 
 def _children() -> list[int]:

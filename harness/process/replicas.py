@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 
-from ..hooks import boundaries
+from ..hooks import threads
 from . import cores
 from .endings import return_code
 from .group import Group, Member, member_pipe, new_pipes
@@ -22,7 +22,7 @@ def multiply(link: Link, count: int) -> None:
             for each in (link.pipe, pipe, *(member.pipe for member in members)):
                 each.close()
             link.pipe, cores.position = member_pipe(*theirs), number
-            boundaries.claim_process()
+            threads.claim_process()
             return
         for descriptor in theirs:
             os.close(descriptor)

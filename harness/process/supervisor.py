@@ -1,4 +1,4 @@
-"""A worker: imports torch, runs no operator, and forks one child per case.
+"""A worker: imports what its launches share, runs no operator, and forks a child for each.
 
 A sweep's cases are open at the same time, each in a slot of its own. A child's process group
 is stopped between requests, since idle OpenMP threads spin and would take the next build's cores.
@@ -28,13 +28,17 @@ from ..isolation import container, namespaces, protection, shared_memory
 from ..isolation.throwaway import Throwaway
 from ..probe import machine
 from ..probe.import_times import import_times
+from ..probe.stamp import installation_stamp
 from ..protocol import Failure, encode_reply
-from . import memory, orphans
+from . import cores, memory, orphans
 from .endings import death, return_code
 from .failures import disk_full
+from .listening import IdleWatch
 from .pipe import Pipe
 
 _PR_SET_PDEATHSIG = 1
+# These are the seconds for which a script may listen on a port and do nothing else.
+_IDLE_AT_START, _IDLE_LATER = 3.0, 30.0
 _END_THE_CHILD = (protocol.Open, protocol.Probe, protocol.Close)
 
 
@@ -42,6 +46,8 @@ class Child:
     def __init__(self, host: Pipe, slot: int) -> None:
         requests, replies = os.pipe(), os.pipe()
         self.layer: Throwaway | None = None
+        self._is_script = False
+        self._turns = 0
         self._status: int | None = None
         self._peak_memory = 0  # This is known once it has ended.
         self._earlier_kills = memory.kills()
@@ -69,6 +75,13 @@ class Child:
         os.close(replies[1])
         self._pipe = Pipe(replies[0], requests[1])
 
+    def note(self, request: protocol.Request[Any], slot: int) -> None:
+        """Keep track of the launch, before a request is passed on to it."""
+        if isinstance(request, protocol.Open) and request.is_users:
+            self.layer, self._is_script = Throwaway(request, slot), request.module == "loop"
+        if isinstance(request, protocol.Turn):
+            self._turns += 1
+
     def ask(self, request: bytes, limit: float, host: Pipe) -> bytes | memoryview:
         """Return the child's reply, and say so where the machine has run out of disk or memory."""
         reply = self._reply_to(request, limit, host)
@@ -87,11 +100,15 @@ class Child:
             self._pipe.send(request)
         deadline = time.monotonic() + limit
         reply, hung_up = None, False
+        idleness = IdleWatch(self._pid, _IDLE_AT_START if self._turns <= 1 else _IDLE_LATER)
         # The child's own children may keep its pipe open after it has died.
         while reply is None and not self._ended(os.WNOHANG):
             if time.monotonic() > deadline:
                 self._signal(signal.SIGKILL)
                 return encode_reply(Failure("timeout", f"had not returned after {limit:.0f} s"))
+            if self._is_script and (port := idleness.waiting_port()):
+                self._signal(signal.SIGKILL)
+                return encode_reply(_idle_server(port))
             watched = [host.reading] if hung_up else [host.reading, self._pipe.reading]
             ready = select.select(watched, [], [], 0.01 if hung_up else 0.5)[0]
             if host.reading in ready:
@@ -129,6 +146,14 @@ class Child:
         return self._status is not None
 
 
+def _idle_server(port: int) -> Failure:
+    return Failure(
+        "error",
+        f"the script listens on port {port} and waits, but nothing sends it requests",
+        hint="give us a script that starts the server in a thread and sends it requests",
+    )
+
+
 def _take_standard_streams() -> Pipe:
     """Libraries print on stdout and workloads may read stdin, so the protocol moves off both."""
     host = Pipe(os.dup(0), os.dup(1))
@@ -140,15 +165,14 @@ def _take_standard_streams() -> Pipe:
 
 
 def _import_all(request: protocol.Import) -> protocol.Imported | Failure:
-    started = time.perf_counter()
+    clock = cores.UndisturbedClock()
     for module in request.modules:
         try:
             _import(module, as_usual=request.timed)
         except BaseException as error:
             reason = f"cannot import {module}: {error}"
             return Failure("error", reason, traceback.format_exc(limit=-3))
-    seconds = time.perf_counter() - started
-    return protocol.Imported(seconds, protocol.Machine(**machine.describe()))
+    return protocol.Imported(clock.seconds())
 
 
 def _import_shared(modules: list[str]) -> None:
@@ -184,6 +208,8 @@ def _own_reply(request: protocol.Request[Any], limit: float) -> object:
     """None for a request that a child must answer."""
     if isinstance(request, protocol.Import):
         return _import_all(request)
+    if isinstance(request, protocol.Identify):
+        return protocol.Identity(protocol.Machine(**machine.describe()), installation_stamp())
     if isinstance(request, protocol.ReadCounters):
         return protocol.Counters(**machine.counters())
     if isinstance(request, protocol.CountNeighbours):
@@ -235,8 +261,7 @@ def main() -> None:
             if reply is None:
                 if slot not in children:
                     children[slot] = Child(host, slot)
-                if isinstance(request, protocol.Open) and request.is_users:
-                    children[slot].layer = Throwaway(request, slot)
+                children[slot].note(request, slot)
                 layer = children[slot].layer
                 if isinstance(request, protocol.ReadResults) and request.with_files and layer:
                     line = protocol.encode_request(replace(request, files=layer.written()), limit)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import operator
 import resource
-import statistics
-import sys
+from time import process_time
 
 from ..cases.case import Case, Steps
 from ..hooks import generation
@@ -13,8 +12,6 @@ from ..isolation import downloads
 from ..protocol import GpuReading, ReadGpu, Timed, Turn, misuse
 from . import cores, memory, stopwatch
 
-# torch.optim imports this, which takes as long as torch itself and is safe to fork after.
-_SHAREABLE = ("torch._dynamo",)
 _WHO = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
 
 
@@ -25,7 +22,7 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
     device.reset_peak_memory()  # or cuDNN's trials in the first call would count
     for found in (case.figures, case.latencies, generation.finished):
         found.clear()
-    waits, faults = cores.waits(), _faults()
+    waits, faults, cpu_seconds = cores.waits(), _faults(), process_time()
     # In a plain run the host prepares a step while the device still works on the one before. A
     # turn starts with an idle device, so that work is put back, and its time is not counted.
     overlaps = device.is_asynchronous and not request.synchronise_each
@@ -34,6 +31,7 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
     *marks, ended = yield from case.timed(request.steps, request.synchronise_each)
     stopwatch.stop()
     faults, waited = _faults() - faults, cores.longest_wait(waits, cores.waits())
+    cpu_seconds = process_time() - cpu_seconds
     if overlaps:
         start = min(marks[0] + occupied(), ended - 1)
         # A host that never waits runs ever further ahead, but one step hides all that it can.
@@ -50,7 +48,7 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
         own_memory=case.own_memory(),
         peak_gpu_memory=case.device.peak_memory() or None,
         reserved_gpu_memory=_reserved_gpu_memory(case),
-        figure=statistics.fmean(case.figures) if case.figures else None,
+        figure=sum(case.figures) / len(case.figures) if case.figures else None,
         compiling=case.cache.compiling(),
         is_nan=bool(case.follower and case.follower.is_nan()),
         latencies=case.latencies,
@@ -58,7 +56,10 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
         first_tokens=[each.first_token for each in generation.finished],
         step=case.work.get("step"),
         modules_called=case.modules_called,
-        shareable=tuple(module for module in _SHAREABLE if module in sys.modules),
+        shareable=tuple(case.shareable_modules()),
+        steps_ahead=case.steps_ahead(),
+        cpu_seconds=cpu_seconds,
+        import_seconds=case.import_seconds(),
     )
 
 

@@ -24,7 +24,7 @@ import torch
 
 from ..cases.case import Roots, T
 from ..cases.devices import Device
-from ..hooks import boundaries, draws, dropout, fast_clock, generation, pools, seeding, warned
+from ..hooks import boundaries, draws, dropout, generation, pools, seeding, threads, warned
 from ..hooks.shortening import shorten_loaders, watch_loaders
 from ..isolation.protection import GIVEN
 from ..protocol import Follow, Results
@@ -37,13 +37,15 @@ from .progress import progress
 from .saved import read_saved
 from .values import is_tensor
 
+# A step may be quicker than reading its value. So beyond this many, the gaps between readings grow.
+_ALL_READ = 1 << 14
 _MOST_FILES = 200
 _MOST_TOKENS, _MOST_CHARACTERS = 40, 1000  # of a generated result; more are sent as a digest
 _DEPTH = 3  # to which a step's result is searched for a tensor
 
 
 class Follower:
-    def __init__(self, request: Follow, device: Device) -> None:
+    def __init__(self, request: Follow, device: Device, printed: Printed) -> None:
         self._request, self._device = request, device
         self.steps = self._backward_passes = self._paused = 0
         self._pending: list[tuple[int, Any]] = []  # values that may still be on their way
@@ -54,20 +56,19 @@ class Follower:
         self._returned: list[tuple[str, int, Any]] = []  # This has the call, its number and value.
         self._steps_before = [0]  # This has the count of real steps before each of those calls.
         self._ticks = 0  # This counts those calls and the later steps, and labels printed lines.
-        self._printed = Printed(lambda: self._ticks + 1)
+        self._printed = printed
+        printed.current_step = lambda: self._ticks + 1
         self._has_scaler = self._has_loader = False
         self._nudged = Held()
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
         boundaries.watch_backward(self._on_backward)
         generation.listeners.append(self._on_tokens)
-        if request.has_fast_clock:
-            fast_clock.start()
         if request.is_reseeded:
             seeding.reseed()
         if request.shortening:
             shorten_loaders(request.shortening, lambda: self._backward_passes)
             dropout.turn_functions_off()
-        elif "torch.utils.data" in sys.modules:
+        else:
             watch_loaders(self._on_loader)
         if request.shortening or request.weight_nudge or request.output_nudge:  # it is not timed
             boundaries.OutermostModules(self._around_model)
@@ -84,7 +85,7 @@ class Follower:
         return lambda: self.end_step(step())
 
     def end_step(self, result: Any) -> Any:
-        if not ((self._step() - 1) % self._request.every or self._backward_passes):
+        if not self._backward_passes and _is_read(self._step() - 1):
             self._read(result)
         self.steps += 1
         self._ticks += 1
@@ -164,7 +165,7 @@ class Follower:
         if not self._backward_passes:  # what came before the training is no part of its curve
             self._collect()
             self._curve = array.array("q"), array.array("d")
-        if not self._backward_passes % self._request.every:
+        if _is_read(self._backward_passes):
             self._read(loss)
         self._backward_passes += 1
 
@@ -180,7 +181,7 @@ class Follower:
             value = value.sum() if value.numel() == 1 else torch.linalg.vector_norm(value)
         elif is_tensor(value):
             value = value.clone()
-        if boundaries.is_main() and not self._device.is_asynchronous:  # else work goes on meanwhile
+        if threads.is_main() and not self._device.is_asynchronous:  # else work goes on meanwhile
             self._paused += perf_counter_ns() - started
         return value
 
@@ -203,6 +204,11 @@ class Follower:
         yield result
         if self._request.output_nudge and not (module.training and torch.is_grad_enabled()):
             nudge(Held().add([("", result)]).values(), self._request.output_nudge)
+
+
+def _is_read(count: int) -> bool:
+    """Return whether to read the value that comes after this many. All builds choose alike."""
+    return count % (1 << (count // _ALL_READ).bit_length()) == 0
 
 
 def _in_order(found: Iterable[tuple[int, T]]) -> list[tuple[int, T]]:

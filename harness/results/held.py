@@ -26,7 +26,7 @@ class Held:
         """Gives the tensors that are new."""
         earlier = len(self.tensors)
         queue: deque[tuple[str, Any, int]] = deque((name, value, 0) for name, value in roots)
-        while queue and hasattr(torch, "Tensor"):  # breadth first, for the shortest names
+        while queue:  # breadth first, for the shortest names
             name, value, depth = queue.popleft()
             if id(value) in self._seen or depth > _DEPTH:
                 continue

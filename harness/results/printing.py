@@ -10,8 +10,10 @@ import sys
 import tempfile
 from typing import IO, Any, Callable
 
-from ..hooks.boundaries import is_main
+from ..hooks import fast_clock
+from ..hooks.threads import is_main
 from ..process.failures import as_they_know_it
+from ..protocol import Follow
 from .origins import origin_of
 
 MOST_BYTES = 16 << 20
@@ -19,23 +21,34 @@ MOST_BYTES = 16 << 20
 _OBJECT = re.compile(r"[A-Z]\w+ ?[({]\n|PyTorch (built with|version):.*\n.")
 
 
-class Printed:
-    """It lies in files, or a chatty script would seem to leak memory."""
+def start_listening(follow: Follow) -> Printed:
+    """Do the part of following a program that must begin before its first line."""
+    if follow.has_fast_clock:
+        fast_clock.start()
+    return Printed()
 
-    def __init__(self, step: Callable[[], int]) -> None:
-        self._step = step
+
+class Printed:
+    """The text lies in files, or a chatty script would seem to leak memory."""
+
+    def __init__(self) -> None:
+        self.current_step: Callable[[], int] = lambda: 1  # Each line is labelled with this.
         self._own, self._others = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
-        self._line = ""
+        self._line = io.StringIO()  # This holds the line that has not ended yet.
         sys.stdout.flush()
         os.dup2(self._others.fileno(), 1)
         sys.stdout, sys.stderr = _Stream(1, self._take), _Stream(2, self._take)
 
     def _take(self, text: str) -> None:
-        *lines, self._line = (self._line + text).split("\n")
-        self._line = self._line.rpartition("\r")[2]
+        self._line.write(text)
+        if "\n" not in text and "\r" not in text:
+            return
+        *lines, unfinished = self._line.getvalue().split("\n")
+        self._line = io.StringIO()
+        self._line.write(unfinished.rpartition("\r")[2])
         for line in lines:
-            shown = line.rstrip("\r").rpartition("\r")[2]  # as a terminal would show it
-            self._own.write(f"{self._step()} {shown}\n".encode(errors="replace"))
+            shown = line.rstrip("\r").rpartition("\r")[2]  # A terminal would show only this.
+            self._own.write(f"{self.current_step()} {shown}\n".encode(errors="replace"))
 
     def own_lines(self) -> list[tuple[int, str]]:
         self._take("\n")

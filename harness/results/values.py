@@ -61,7 +61,7 @@ class Reader:
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, getattr(torch, "Tensor", ()))
+    return isinstance(value, torch.Tensor)
 
 
 def _as_array(value: Any) -> Array | None:

@@ -1,6 +1,7 @@
 """Workers that answer the protocol at once, with times and outputs that a test dictates."""
 
 import base64
+import os
 import struct
 from dataclasses import replace
 from pathlib import Path
@@ -44,7 +45,10 @@ class ScriptedPipe:
         self.on_close(None)
 
     def on_import(self, request):
-        return protocol.Imported(1.0, MACHINE)
+        return protocol.Imported(1.0)
+
+    def on_identify(self, request):
+        return protocol.Identity(MACHINE, stamp=os.urandom(4).hex())
 
     def on_close(self, request):
         return protocol.Closed()
@@ -74,9 +78,6 @@ class ScriptedPipe:
     def on_turn(self, request):
         nanoseconds = round(1e9 * self.seconds(self.env, self.options))
         return protocol.Timed([nanoseconds] * request.steps, 0, 0, 1 << 20, None)
-
-    def on_follow(self, request):
-        return protocol.Done()
 
     def on_readresults(self, request):
         return protocol.Results(steps=self.taken)

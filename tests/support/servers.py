@@ -9,6 +9,9 @@ import zipfile
 from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+STAND_IN = Path(__file__).with_name("stand_in_torch.py")
 
 
 def closed_url():
@@ -92,10 +95,8 @@ def wheel(folder, version, python="312", cuda=None, name="torch", says=None, req
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr(
             f"{name}/__init__.py",
-            "from types import SimpleNamespace as _\n"
-            f"__version__ = {says or version!r}\n"
-            f"version = _(cuda={cuda!r})\n"
-            "cuda = _(is_available=lambda: False)\n",
+            (STAND_IN.read_text() if name == "torch" else "from types import SimpleNamespace\n")
+            + f"__version__ = {says or version!r}\nversion = SimpleNamespace(cuda={cuda!r})\n",
         )
         metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         metadata += f"Requires-Dist: {requires}\n" if requires else ""

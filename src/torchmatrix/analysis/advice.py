@@ -66,7 +66,9 @@ def _of_builds(
     if use and losses[use[0]] <= run.plan.margin:  # the choice is made, so none is named in doubt
         use = [build for build in use if losses[build] <= run.plan.margin]
     most_lost = max((losses[build] for build in use), default=None)
-    return Advice(standing, tuple(use), avoid, most_lost, _more_time(run, standing.leads, wholes))
+    is_chosen = bool(use) and losses[use[0]] <= run.plan.margin
+    more_time = None if is_chosen else _more_time(run, standing.leads, wholes)
+    return Advice(standing, tuple(use), avoid, most_lost, more_time)
 
 
 def _avoided(run: Run, standing: Standing, cells: Sequence[Cell]) -> Iterator[Avoid]:

@@ -56,6 +56,7 @@ def _timing(times: Times, place: Place) -> Timing:
     samples, seconds, figure = times.samples(place), times.mean_seconds(place), None
     counted = [process.sample for process, _ in times.counted(place)]
     turns = [turn for sample in counted for turn in sample.turns if not turn.is_warm_up]
+    turns = turns or [turn for sample in counted for turn in sample.turns]
     steps = sum(turn.steps for turn in turns)
     if better := samples[0].work.better:
         figure = seconds if better == "lower" else 1 / seconds
@@ -64,7 +65,6 @@ def _timing(times: Times, place: Place) -> Timing:
     for sample in counted:
         latencies.update(sample.latencies)
     own_peaks = [s.own_memory for s in samples if s.own_memory is not None]
-    gains = [sample.steady_gain for sample in samples if sample.steady_gain]
     is_command = next(case.kind for case in times.run.cases if case.name == place[1]) == "command"
     longest = max(samples, key=lambda sample: sample.life or sample.all_turns[-1].last)
     tokens = [sample.tokens for sample in counted if sample.tokens]
@@ -85,7 +85,6 @@ def _timing(times: Times, place: Place) -> Timing:
         own_memory=round(median(own_peaks)) if own_peaks else None,
         steps_seen=None if is_command else _steps_seen(longest),
         course=times.course(place),
-        steady_gain=median(gains) if gains else None,
         figure=figure,
         ranks=max(sample.ranks for sample in samples),
         tokens_per_second=fmean(tokens) / seconds if tokens else None,

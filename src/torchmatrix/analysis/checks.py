@@ -1,7 +1,7 @@
 """The gate's checks: one for each build and case, and one for each fault of the whole run."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from torchmatrix.analysis.costs import LEAST_OWN_MEMORY
@@ -15,7 +15,11 @@ _LEAST_PEAK = 200e6  # builds differ by this much in their libraries alone
 
 
 def checks(
-    run: Run, cells: Sequence[Cell], comparisons: Sequence[Comparison], costs: Sequence[Cost]
+    run: Run,
+    cells: Sequence[Cell],
+    comparisons: Sequence[Comparison],
+    costs: Sequence[Cost],
+    too_busy: Collection[str],
 ) -> Iterator[Check]:
     gate, cases = run.plan.gate or Gate(), {case.name: case for case in run.cases}
     builds = {build.name: build for build in run.builds}
@@ -45,16 +49,19 @@ def checks(
             reason = f"outputs: {cell.agreement.kind} ({cell.agreement.reason})"
             yield Check(*key, "tripped", reason, "unseen" if has_no_reference else "fault")
         elif baseline and cell is not baseline and not baseline.outcome:
-            parts = [check for cost in memory[key] if (check := _own_memory(cost, gate))]
-            if found:
+            parts = []
+            if found and run.plan.question != "results":
+                parts += [check for cost in memory[key] if (check := _own_memory(cost, gate))]
                 parts += _peak_memory(cell, baseline, gate)
-                parts.append(_speed(found, gate.threshold_of(case.workload), gate))
+                threshold = gate.threshold_of(case.workload)
+                doubt = _doubt(found, threshold, case.name in too_busy) if run.upgrade else None
+                parts.append(doubt or _speed(found, threshold, gate))
                 if gate.p99 and case.kind != "command":
                     parts.append(_p99(found, tails.get(key), gate.p99, gate))
             is_compared = found or (case.kind == "tests" and cell.agreement)
             if unseen := unseen_in(run, case, cell, baseline) if is_compared else "it was not run":
                 parts.append(Check(*key, "tripped", f"not shown: {unseen}", "unseen"))
-            yield _worst(parts or [Check(*key, "passed", "no test newly fails")])
+            yield _worst(parts or [Check(*key, "passed", _passed_untimed(case))])
     yield from _of_the_run(run, cells, comparisons)
 
 
@@ -116,6 +123,29 @@ def _worst(found: Sequence[Check]) -> Check:
     worst = [check for check in found if check.state == state]
     check = replace(worst[0], reason=". Also: ".join(check.reason for check in worst))
     return replace(check, cause=check.cause or "fault") if state == "tripped" else check
+
+
+def _passed_untimed(case: CaseRecord) -> str:
+    return "no test newly fails" if case.kind == "tests" else "its results agree"
+
+
+def _doubt(found: Comparison, threshold: float, is_too_busy: bool) -> Check | None:
+    """Return a check if an upgrade's speed is undecided in a way that no gate may let pass."""
+    limit = 1 / (1 + threshold)
+    if found.low and found.high and not found.low < limit <= found.high:
+        return None
+    if is_too_busy:
+        reason = "the machine was too busy with other programs to tell its speed"
+    elif found.speedup < limit:
+        reason = (
+            f"it seems to take {1 / found.speedup - 1:.0%} longer, which is beyond the limit of "
+            f"{threshold * 100:g}%, but that is not established"
+        )
+    else:
+        return None
+    return Check(
+        found.build, found.case, "tripped", f"not shown: {reason}", "unseen", needs_rounds=True
+    )
 
 
 def _speed(found: Comparison, threshold: float, gate: Gate) -> Check:

@@ -3,9 +3,10 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torchmatrix.method.estimate import compare, estimate
-from torchmatrix.method.stopping import error_budget, spent
+from torchmatrix.method.stopping import choice_error, error_budget, spent
 from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import Comparison, Standing
 from torchmatrix.model.run import Agreement, CaseRecord, Outcome, Run
@@ -39,7 +40,10 @@ class Comparer:
             return None
         last = max(self.times.last_round(place[1]) for place, _ in pairs)
         alpha = spent(self.run, error, last)
-        return compare(*names, estimate(*ratios), alpha, self.run.plan.margin)
+        comparison = compare(*names, estimate(*ratios), alpha, self.run.plan.margin)
+        if all(self.times.has_clean_turns(place[1]) for place, _ in pairs):
+            return comparison
+        return replace(comparison, low=None, high=None, verdict="unsure", more_rounds=None)
 
     def comparisons(self, case: CaseRecord) -> list[Comparison]:
         name, error = case.name, self.errors.cell
@@ -63,16 +67,8 @@ class Comparer:
         if baseline not in timed or not shared:
             return Standing(device, baseline, (), (), out, (), None, None)
 
-        def overall(builds: Sequence[tuple[str, str]]) -> list[Comparison]:
-            found = (
-                self.compare(
-                    (build, other, device),
-                    [((build, case), (other, case)) for case in shared],
-                    self.errors.overall,
-                )
-                for build, other in builds
-            )
-            return list(filter(None, found))
+        def overall(pairs: Sequence[tuple[str, str]]) -> list[Comparison]:
+            return self._overall(device, shared, pairs, self.errors.overall)
 
         against = overall([(build, baseline) for build in timed if build != baseline])
         speedups = {baseline: 1.0, **{found.build: found.speedup for found in against}}
@@ -82,7 +78,8 @@ class Comparer:
         not_beaten = [found for found in leads if found.verdict != "faster"]
         lead = next(iter(not_beaten or leads), None)
         losses = dict.fromkeys([*ranking[:1], *(found.baseline for found in not_beaten)], 0.0)
-        for found in overall(list(itertools.combinations(losses, 2))):
+        contenders = list(itertools.combinations(losses, 2))
+        for found in self._overall(device, shared, contenders, choice_error(self.run, len(timed))):
             if found.low and found.high:
                 losses[found.build] = max(losses[found.build], 1 / found.low - 1)
                 losses[found.baseline] = max(losses[found.baseline], found.high - 1)
@@ -98,6 +95,22 @@ class Comparer:
             leads=tuple(leads),
             most_lost=losses,
         )
+
+    def choice_bounds(self, standing: Standing) -> list[Comparison]:
+        """Return the leader against each other build, with the error that the choice may spend."""
+        pairs = [(lead.build, lead.baseline) for lead in standing.leads]
+        error = choice_error(self.run, len(standing.ranking) + len(standing.disqualified))
+        return self._overall(standing.device, standing.cases, pairs, error)
+
+    def _overall(
+        self, device: str, cases: Sequence[str], pairs: Sequence[tuple[str, str]], error: float
+    ) -> list[Comparison]:
+        """Compare each pair of builds over all these cases."""
+        compared = (
+            self.compare((build, other, device), [((build, c), (other, c)) for c in cases], error)
+            for build, other in pairs
+        )
+        return list(filter(None, compared))
 
     def _pairs_on(self, device: str) -> list[tuple[str, str]]:
         names, baseline = self.builds[device], self.run.baselines[device]

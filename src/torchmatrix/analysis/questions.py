@@ -6,9 +6,9 @@ from dataclasses import replace
 from torchmatrix.analysis.comparer import Comparer
 from torchmatrix.analysis.costs import costs
 from torchmatrix.analysis.sweeps import Sweeps
-from torchmatrix.method.parameters import MOST_ROUNDS
-from torchmatrix.method.schedule import full_run_due, long_steps_due
-from torchmatrix.method.stopping import Question, is_answered, is_look, needs_confirming
+from torchmatrix.method.parameters import MOST_ROUNDS, SUSPECT_ROUNDS
+from torchmatrix.method.schedule import long_steps_due
+from torchmatrix.method.stopping import Question, is_answered, is_look
 from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import Comparison
 from torchmatrix.model.run import CaseRecord, Gate, Run
@@ -20,19 +20,19 @@ def open_cases(run: Run) -> list[str]:
     """The cases for the next round. They change only at a look, and a sweep's go together."""
     if not run.rounds:
         return [case.name for case in run.cases]
+    if run.plan.question == "results":
+        return []
     if not is_look(run):
         failed = {(o.build, o.case) for finished in run.rounds for o in finished.outcomes}
         going = {s.case for s in run.rounds[-1].samples if (s.build, s.case) not in failed}
-        times = Times(run)  # a resumed run may now afford what an earlier budget could not
-        going |= {c.name for c in run.cases if full_run_due(times, c) or times.span(c.name)}
+        times = Times(run)  # A resumed run may now afford what an earlier budget could not.
+        going |= {case.name for case in run.cases if times.span(case.name)}
         return [case.name for case in run.cases if case.name in going]
     if len(run.rounds) >= MOST_ROUNDS:
         return []
     comparer = Comparer(replace(run, ended="settled"))  # as it would be if it stopped here
     times = comparer.times
-    wanted = {
-        case.name for case in run.cases if long_steps_due(times, case) or full_run_due(times, case)
-    }
+    wanted = {case.name for case in run.cases if long_steps_due(times, case)}
     for cases, question in _questions(comparer):
         if not is_answered(question, run):
             wanted.update(cases)
@@ -53,7 +53,7 @@ def _questions(comparer: Comparer) -> _Asked:
         return
     for device in run.baselines:
         standing = comparer.standing(device)
-        for lead in standing.leads:
+        for lead in comparer.choice_bounds(standing):
             yield standing.cases, Question(lead, tolerance=margin, is_choice=True)
         # No choice speaks for a case that some builds cannot run, nor for a build whose outputs
         # rule it out, which its user may yet accept.
@@ -85,6 +85,6 @@ def _of_the_p99(comparer: Comparer, limit: float) -> _Asked:
 def _of_the_gate(run: Run, case: CaseRecord, found: Comparison) -> _Asked:
     """Without rules of its own, `bench` only gives a loss some rounds to trip the default gate."""
     limit = 1 / (1 + (run.plan.gate or Gate()).threshold_of(case.workload))
-    is_suspect = found.speedup < limit and needs_confirming(run.plan, len(run.rounds))
+    is_suspect = found.speedup < limit and len(run.rounds) < SUSPECT_ROUNDS
     if run.plan.gate or is_suspect:
         yield [case.name], Question(found, boundary=limit)

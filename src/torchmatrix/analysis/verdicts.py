@@ -29,7 +29,9 @@ def analyse(run: Run) -> Analysis:
     baselines = {c.build: c.baseline for c in reversed(compared)}
     places = [(build, case.name) for case in run.cases for build in comparer.builds[case.device]]
     cells, other_costs = cells_of(times, places), costs(times, compared)
+    too_busy = tuple(case.name for case in run.cases if times.is_too_busy(case.name))
     return Analysis(
+        too_busy=too_busy,
         cells=cells,
         comparisons=compared,
         frontends=tuple(c for _, c in found if c.baseline == twins[c.build]),
@@ -42,7 +44,7 @@ def analyse(run: Run) -> Analysis:
         },
         hazards={b.name: tuple(hazards(b, run.host, run.profiles)) for b in run.builds},
         gaps=tuple(gaps(run, compared)),
-        checks=tuple(checks(run, cells, compared, other_costs)),
+        checks=tuple(checks(run, cells, compared, other_costs, too_busy)),
         costs=other_costs,
         sweeps=tuple(sweeps.judged),
         compiled=tuple(compiled(times, cells, sweeps, compared)),

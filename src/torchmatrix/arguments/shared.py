@@ -59,6 +59,11 @@ _WORKLOAD_HELP = (
 )
 
 
+Rounds = Annotated[
+    int | None, Flag("stop after this many rounds, and not by the budget", "N", values.count)
+]
+
+
 def budget_flag(default: str) -> Flag:
     return Flag(
         f"time for measuring, such as 90 or 5m; default: {default}", "SECONDS", values.seconds

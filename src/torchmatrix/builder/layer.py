@@ -11,7 +11,7 @@ from torchmatrix.model.dependencies import Dependencies, Dependency
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.recipe import Layer, Step
 from torchmatrix.model.releases import transformers_for
-from torchmatrix.project.code import speaks_of_compiling
+from torchmatrix.project.code import speaks_of_compiling, speaks_of_git
 from torchmatrix.project.lines import dependency
 from torchmatrix.sources import source_of
 from torchmatrix.sources.recipe_key import key_of
@@ -41,7 +41,9 @@ def layer_for(
     )
     # A build of the user's own is not given a compiler: without one its cells are skipped.
     compiler = source_of(build).installs and _may_compile(build, cases)
-    if not (pins or models or compiler):
+    workloads = {case.workload.name: case.workload for case in cases}.values()
+    calls_git = source_of(build).installs and any(map(speaks_of_git, workloads))
+    if not (pins or models or compiler or calls_git):
         return None
     given = installer_input(pins, build_requirements)
     steps = [Step("A venv with the packages.", "overlay.sh", tuple(given.texts))]
@@ -49,9 +51,9 @@ def layer_for(
         steps.append(Step("TorchBench.", "torchbench.sh", tuple(models)))
     trees = {"torchbench": torchbench} if models and torchbench else {}
     # A build backend such as setuptools-scm asks git for the package's version.
-    for_packages = ("git",) if given.trees else ()
+    for_packages = ("git",) if given.trees or calls_git else ()
     return Layer(
-        key_of(steps, compiler, [tree.ref for tree in trees.values()], given.key),
+        key_of(steps, compiler, [tree.ref for tree in trees.values()], given.key, *for_packages),
         tuple(steps),
         compiler=compiler,
         system_packages=_FOR_TORCHBENCH if models else for_packages,

@@ -14,7 +14,15 @@ from torchmatrix.model.engine import Install
 from torchmatrix.model.errors import BuildError, GpuRefusedError
 from torchmatrix.model.names import digest
 from torchmatrix.model.preloads import worker_env
-from torchmatrix.model.protocol import Failure, Fingerprint, Machine, Probe, from_json
+from torchmatrix.model.protocol import (
+    Failure,
+    Fingerprint,
+    Identify,
+    Identity,
+    Machine,
+    Probe,
+    from_json,
+)
 from torchmatrix.model.secrets import shown_value
 from torchmatrix.sources import may_have_cuda
 from torchmatrix.system import locks
@@ -29,48 +37,67 @@ _ERROR_LENGTH = 400
 class Probed:
     fingerprint: Fingerprint
     machine: Machine  # as a worker sees it
+    stamp: str = ""  # This changes whenever the interpreter's packages do.
+
+    def holds_for(self, now: Identity) -> bool:
+        same_machine = replace(self.machine, available=now.machine.available) == now.machine
+        return same_machine and self.stamp == now.stamp
 
 
 def probe(launcher: Launcher, build: Build, install: Install, *, fresh: bool) -> Probed:
-    """Remembered unless `fresh`, so that `build` with nothing to do starts no worker."""
-    settings = worker_env(build, launcher.allocator), build.allocator, build.openmp
+    """Return what a build contains. Finding that out imports torch, so the answer is cached.
+
+    Unless `fresh`, a cached answer for one of our own installs starts no worker at all. Otherwise
+    a worker first says which machine it sees, and whether the packages have changed.
+    """
+    settings = worker_env(build, launcher.allocator), build.allocator, build.openmp, launcher.env
     # A cluster's nodes may share one cache, and what one of them found says nothing of another.
     card = launcher.card() if may_have_cuda(build) else None
     host = os.uname().nodename, launcher.gpus, card and (card.uuid, card.driver)
-    key = digest(install.identity, settings, list(build.libraries), host, _harness())
-    path = cache("fingerprints", f"{key}.json")
-    if install.identity and not fresh and path.exists():
-        probed: Probed = from_json(Probed, json.loads(path.read_text()))
-    else:
-        # A card in exclusive mode refuses a second process, and builds are prepared side by side.
-        with locks.exclusive(f"probe-{card.uuid}") if card else nullcontext():
-            probed = _probe_now(launcher, build, install)
-        write_atomically(path, launcher.settings.redact(json.dumps(asdict(probed))))
+    place = install.identity or install.python
+    path = cache(
+        "fingerprints", f"{digest(place, settings, list(build.libraries), host, _harness())}.json"
+    )
+    known: Probed | None = (
+        from_json(Probed, json.loads(path.read_text())) if path.exists() else None
+    )
+    if known and install.identity and not fresh:
+        return known
+    # A card in exclusive mode refuses a second process, and builds are prepared side by side.
+    with locks.exclusive(f"probe-{card.uuid}") if card else nullcontext():
+        # Whether CUDA can start depends on more than the files, so that is always tried anew.
+        may_reuse = known and not (known.fingerprint.cuda and (card or known.fingerprint.gpu))
+        probed = _probe_now(launcher, build, install, known if may_reuse else None)
+    write_atomically(path, launcher.settings.redact(json.dumps(asdict(probed))))
     return probed
 
 
-def _probe_now(launcher: Launcher, build: Build, install: Install) -> Probed:
+def _probe_now(launcher: Launcher, build: Build, install: Install, known: Probed | None) -> Probed:
     problem = None
     if launcher.gpus is None:
         problem = "GPUs are turned off, by --gpus none or by CUDA_VISIBLE_DEVICES"
     with scratch() as bundle:
         write_bundle(bundle)
         try:
-            probed = _ask(
-                launcher.worker_spec(build, install, bundle, with_gpus=may_have_cuda(build)), build
-            )
+            spec = launcher.worker_spec(build, install, bundle, with_gpus=may_have_cuda(build))
+            probed = _ask(spec, build, known)
         except GpuRefusedError as refusal:
             problem = str(refusal)
-            probed = _ask(launcher.worker_spec(build, install, bundle, with_gpus=False), build)
+            spec = launcher.worker_spec(build, install, bundle, with_gpus=False)
+            probed = _ask(spec, build, known)
     if problem and probed.fingerprint.cuda:
         return replace(probed, fingerprint=replace(probed.fingerprint, gpu_problem=problem))
     return probed
 
 
-def _ask(spec: WorkerSpec, build: Build) -> Probed:
+def _ask(spec: WorkerSpec, build: Build, known: Probed | None) -> Probed:
     with closing(Worker(spec)) as worker:
         try:
-            machine = worker.restart()().machine
+            worker.restart(cases=())()
+            identity = worker.ask(Identify(), IMPORT_LIMIT)
+            if known and known.holds_for(identity):
+                return replace(known, machine=identity.machine)
+            worker.restart()()
             found = worker.ask(Probe(spec.extension, list(build.libraries)), IMPORT_LIMIT)
         except Failure as failure:
             raise BuildError(f"{failure.reason}\n{failure.detail}".strip()) from None
@@ -78,7 +105,7 @@ def _ask(spec: WorkerSpec, build: Build) -> Probed:
     problem = found.gpu_problem and start_of(found.gpu_problem, _ERROR_LENGTH)
     environment = {name: shown_value(name, text) for name, text in found.environment.items()}
     shown = replace(found, library_errors=errors, gpu_problem=problem, environment=environment)
-    return Probed(shown, machine)
+    return Probed(shown, identity.machine, identity.stamp)
 
 
 @memoised

@@ -6,7 +6,14 @@ from typing import Annotated
 
 from torchmatrix.analysis.safety import safety
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.shared import LockOnly, Resume, WorkloadRequest, budget_flag, out_flag
+from torchmatrix.arguments.shared import (
+    LockOnly,
+    Resume,
+    Rounds,
+    WorkloadRequest,
+    budget_flag,
+    out_flag,
+)
 from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
 from torchmatrix.builder.builder import Builder
 from torchmatrix.builder.prepared import FailedBuild
@@ -42,6 +49,10 @@ class UpgradeRequest(WorkloadRequest):
     ] = None
     lock_only: LockOnly = False
     budget: Annotated[float | None, budget_flag("150, more for a large run")] = None
+    rounds: Rounds = None
+    no_timing: Annotated[bool, Flag("compare only results and errors, and not speed or memory")] = (
+        False
+    )
     out: Annotated[Path | None, out_flag("results/DATE-TIME")] = None
     resume: Resume = False
 
@@ -95,6 +106,7 @@ def _as_it_began(request: UpgradeRequest, folder: Path) -> UpgradeRequest:
         to=request.to or asked.to,
         base=request.base or asked.base,
         lock_only=asked.lock_only,
+        no_timing=stored.plan.question == "results",
     )
 
 
@@ -125,7 +137,15 @@ def _measure(
                 raise type(each.error)(f"{each.build.name} could not be built", "see above")
         # As `bench` would have stored them, so that it can resume the run too.
         stored = {**to_stored(request), "selectors": [sides.asked.build], "torch": sides.versions}
-        budget, resume = request.budget, bool(request.resume)
         measure_upgrade(
-            runner, matrix, prepared, sides.asked, stored, folder, budget, resume=resume
+            runner,
+            matrix,
+            prepared,
+            sides.asked,
+            stored,
+            folder,
+            request.budget,
+            rounds=request.rounds,
+            is_timed=not request.no_timing,
+            resume=bool(request.resume),
         )

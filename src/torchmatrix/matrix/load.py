@@ -132,10 +132,10 @@ def with_variables(matrix: Matrix, given: Sequence[str]) -> Matrix:
 def with_step(matrix: Matrix, name: str) -> Matrix:
     """Applies --step."""
     step = {"step": read_step(argument(name, "--step"))}
-    if not any(workload.module == "loop" for workload in matrix.workloads):
+    if not any(workload.kind.is_script for workload in matrix.workloads):
         raise InputError("--step goes with a workload such as loop:train.py")
     workloads = [
-        replace(each, arguments={**each.arguments, **step}) if each.module == "loop" else each
+        replace(each, arguments={**each.arguments, **step}) if each.kind.is_script else each
         for each in matrix.workloads
     ]
     return replace(matrix, workloads=tuple(workloads))

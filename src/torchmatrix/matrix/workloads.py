@@ -17,7 +17,7 @@ from torchmatrix.matrix.readers import read_tree
 from torchmatrix.model.build import Tree
 from torchmatrix.model.case import Workload
 from torchmatrix.model.errors import unknown
-from torchmatrix.model.options import OPTIONS, Value
+from torchmatrix.model.options import OPTIONS, Value, split_interpreter_flags
 from torchmatrix.model.secrets import has_password, secrets_in, shown_param
 from torchmatrix.project.code import fixed_time_timer
 from torchmatrix.project.manifests import names_a_file
@@ -99,8 +99,12 @@ def _loop(node: Node) -> Workload:
     words, here = _words(node), _folder(node)
     if re.fullmatch(r"python[\d.]*", words[0]) and words[1:]:
         words = words[1:]
+    flags, words = split_interpreter_flags(words)
+    if not words or words[0] == "-c":
+        raise node.error("this names no script", "end it with FILE.py or -m MODULE")
     launcher, words = split_launcher(words, node)
-    values = {"launcher": shlex.join(launcher)} if launcher else {}
+    parts = {"interpreter_flags": flags, "launcher": launcher}
+    values = {name: shlex.join(part) for name, part in parts.items() if part}
     if words[0] == "-m":
         module = node.with_text("".join(words[1:2])).matching(r"\w+(\.\w+)*", "a module's name")
         values["command"] = shlex.join(words)
@@ -253,11 +257,11 @@ def _adjusted(workload: Workload, fields: Fields) -> Workload:
 def _own_keys(workload: Workload, fields: Fields) -> dict[str, str]:
     """Those that only one kind of workload takes."""
     given = {key: fields[key] for key in ("step", "figure", "better") if key in fields}
-    if "step" in given and workload.module != "loop":
+    if "step" in given and not workload.kind.is_script:
         raise fields.nodes["step"].error('"step" goes with "loop"')
     if "steps" in fields and not workload.takes_steps:
         raise fields.nodes["steps"].error('"steps" goes with "loop", "file" or "pytest"')
-    if "figure" in given and workload.module != "command":
+    if "figure" in given and not workload.kind.is_whole_process:
         raise fields.nodes["figure"].error('"figure" goes with "script" or "command"')
     if "better" in given and "figure" not in given:
         raise fields.nodes["better"].error('"better" goes with "figure"')

@@ -36,7 +36,7 @@ def check_outputs(
     case: Case, workers: Sequence[Worker], baseline: str, *, at_once: bool = True
 ) -> tuple[list[Agreement], list[Outcome]]:
     """A build that fails here has failed the case: nobody knows what it computes."""
-    if case.workload.module == "command":
+    if case.workload.kind.is_whole_process:
         return [], []
     by_name = {worker.name: worker for worker in workers}
     with open_spool() as spool:
@@ -113,6 +113,7 @@ class _Checker:
                     draws=how.draws,
                     is_altered=bool(how.nudge or self.loss_scale),
                     is_full_run=False,
+                    follow=None,
                     **options,
                 )
                 for w in running

@@ -8,11 +8,11 @@ from functools import cache
 
 from torchmatrix.analysis.outputs.differences import Program
 from torchmatrix.analysis.outputs.programs import judge_programs
-from torchmatrix.measure.followed import Followed, Seen
+from torchmatrix.measure.draft import FullRun
+from torchmatrix.measure.followed import Seen
 from torchmatrix.measure.messages import new_warnings
 from torchmatrix.measure.worker import SETUP_LIMIT, Worker, close_cases, outcome_of
-from torchmatrix.method.parameters import MOST_TURN_STEPS, OUTLIVING, READING_SECONDS, TURN_GROWTH
-from torchmatrix.method.task import Task
+from torchmatrix.method.parameters import MOST_TURN_STEPS, OUTLIVING, TURN_GROWTH
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import Failure, Follow, ReadResults, Turn
 from torchmatrix.model.run import Agreement, Coverage, Stage
@@ -24,44 +24,46 @@ _SLOWER = 4  # than the baseline's run, that a control or another build may be
 _TURN_SECONDS = 1.0
 
 
-def follow_for(task: Task) -> Follow | None:
-    """The same in every build, so that all read the same steps."""
-    if not (task.run_on and task.run_on.is_full):
-        return None
-    return Follow(
-        every=math.ceil(READING_SECONDS / min(task.step_seconds, default=READING_SECONDS))
-    )
-
-
 @dataclass(frozen=True)
 class Following:
-    case: Case
-    workers: Sequence[Worker]  # that have not failed
+    full_run: FullRun
+    workers: Sequence[Worker]  # These have not failed.
     baseline: str
-    task: Task
-    first_steps: Mapping[str, Agreement]  # by build
+    first_steps: Mapping[str, Agreement]  # This is by build.
 
-    def after_full_run(self, followed: Mapping[str, Followed]) -> Seen:
-        follow, limits = follow_for(self.task), self.task.run_on
-        assert follow and limits
-        allowed = limits.seconds if math.isfinite(limits.seconds) else 0
-        seen = Seen()
+    @property
+    def case(self) -> Case:
+        return self.full_run.case
+
+    def compare_full_run(self) -> Seen:
+        seen, followed = Seen(), self.full_run.by_build
         seen.coverage += [
-            replace(each.coverage, build=build, case=self.case.name, allowed=allowed)
-            for build, each in followed.items()
+            replace(program.coverage, build=build, case=self.case.name, allowed=self._allowed)
+            for build, program in followed.items()
         ]
-        running = {worker.name for worker in self.workers}
-        sound = {build: each for build, each in followed.items() if build in running}
-        if not (base := sound.get(self.baseline)):
-            return seen
-        programs = {build: each.program for build, each in sound.items()}
-        seen.agreements += self._judged("full run", follow, programs, base.coverage.seconds)
-        faulty = {x.build for x in (*seen.agreements, *self.first_steps.values()) if x.disqualifies}
-        others = [w for w in self.workers if w.name not in (self.baseline, *faulty)]
-        is_script = self.case.workload.module == "loop"
-        if others and is_script and base.coverage.ending == "limit" and base.results.has_loader:
-            self._shortened_run(others, max(allowed, _LEAST_SECONDS), seen)
+        names = [worker.name for worker in self.workers if worker.name in followed]
+        if self.baseline in names:
+            programs = {build: followed[build].program for build in names}
+            seconds = followed[self.baseline].coverage.seconds
+            seen.agreements += self._judged("full run", Follow(), programs, seconds)
         return seen
+
+    def compare_shortened_run(self, so_far: Sequence[Agreement]) -> Seen:
+        """There is none if the full run has ended, or has already shown a fault in every build."""
+        seen, names = Seen(), [worker.name for worker in self.workers]
+        base = self.full_run.by_build.get(self.baseline) if self.baseline in names else None
+        held = [*self.first_steps.values(), *(a for a in so_far if a.case == self.case.name)]
+        faulty = {agreement.build for agreement in held if agreement.disqualifies}
+        others = [w for w in self.workers if w.name not in (self.baseline, *faulty)]
+        is_unfinished = base and base.coverage.ending == "limit" and base.results.has_loader
+        if others and is_unfinished and self.case.workload.kind.is_script:
+            self._shortened_run(others, max(self._allowed, _LEAST_SECONDS), seen)
+        return seen
+
+    @property
+    def _allowed(self) -> float:
+        seconds = self.full_run.allowed_seconds
+        return seconds if math.isfinite(seconds) else 0
 
     def _shortened_run(self, others: Sequence[Worker], seconds: float, seen: Seen) -> None:
         """An error counts only if the baseline gets through."""
@@ -101,7 +103,7 @@ class Following:
         self, stage: Stage, follow: Follow, programs: Mapping[str, Program], seconds: float
     ) -> list[Agreement]:
         base = programs[self.baseline]
-        steps = base.results.steps * (OUTLIVING if base.has_ended else 1) + base.has_ended
+        steps = OUTLIVING * base.results.steps + 1 if base.has_ended else base.results.steps
 
         unreachable: list[str] = []  # These are the errors of controls that lacked a network.
 
@@ -112,7 +114,7 @@ class Following:
             console.say(
                 f"Running {self.baseline} again, {way}, to see how far it parts from itself."
             )
-            request = replace(how, every=follow.every, shortening=follow.shortening)
+            request = replace(how, shortening=follow.shortening)
             try:
                 limit = _SLOWER * seconds + _LEAST_SECONDS
                 return self._alone(self._baseline, request, steps, limit)
@@ -135,7 +137,7 @@ class Following:
                 each,
                 stage=stage,
                 steps=each.steps if stage == "full run" else 0,
-                reason=scrubbed(each.reason) + f", in the {stage}" * _names_stage(each, stage),
+                reason=_with_stage(scrubbed(each.reason), stage),
                 notes=tuple(map(scrubbed, each.notes)),
                 new_warnings=new_warnings(
                     programs[each.build].results.warnings, base.results.warnings
@@ -151,9 +153,8 @@ class Following:
     def _alone(self, worker: Worker, follow: Follow, steps: float, seconds: float) -> Program:
         """Untimed, to its end or to either limit. Its model is of no use, so nothing is kept."""
         if not worker.is_running:
-            worker.restart()()
-        worker.open(self.case, checking=False, is_altered=True)()
-        worker.ask(follow, SETUP_LIMIT)
+            worker.restart([self.case])()
+        worker.open(self.case, checking=False, is_altered=True, follow=follow)()
         has_ended, taken, count, deadline = False, 0, 1, math.inf
         try:
             while taken < steps and (started := time.monotonic()) < deadline:
@@ -170,6 +171,6 @@ class Following:
         return Program(results, has_ended)
 
 
-def _names_stage(found: Agreement, stage: Stage) -> bool:
-    """The figures of a shortened run are not those that the user knows."""
-    return bool(found.reason) and stage == "shortened run"
+def _with_stage(reason: str, stage: Stage) -> str:
+    """Name a shortened run, since its figures are not those that the user knows."""
+    return f"{reason}, in the {stage}" if reason and stage == "shortened run" else reason

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from torchmatrix.model.run import Outcome, Run, Sample
+from torchmatrix.model.run import Agreement, Outcome, Run, Sample
 from torchmatrix.model.sweeps import Place, peers_of
 
 _CACHED_ROUND = 2
@@ -13,13 +13,20 @@ class History:
         self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
         self.retried = [outcome for finished in run.rounds for outcome in finished.retried]
         self.peers = peers_of(run)
-        checks = (found for finished in run.rounds for found in finished.agreements)
-        self.first_steps = {(a.build, a.case): a for a in checks if a.stage == "first steps"}
+        self._first_steps: dict[Place, Agreement] = {}
         self.one_at_a_time: set[str] = set()  # cases whose builds do not fit on the GPU together
         self._compiled_cold: set[Place] = set()
         self._autotuned: set[Place] = set()
         for finished in run.rounds:
             self.add_samples(finished.samples)
+            self.add_first_steps(finished.agreements)
+
+    def add_first_steps(self, agreements: Iterable[Agreement]) -> None:
+        self._first_steps |= {(a.build, a.case): a for a in agreements if a.stage == "first steps"}
+
+    def first_steps_of(self, case: str) -> dict[str, Agreement]:
+        """Return, by build, how a case's first steps have compared."""
+        return {build: a for (build, name), a in self._first_steps.items() if name == case}
 
     def add_samples(self, samples: Iterable[Sample]) -> None:
         for sample in samples:

@@ -25,21 +25,44 @@ class OpenCase:
     def running(self) -> list[Worker]:
         return [worker for worker in self.workers if worker.name not in self.ended]
 
-    def lap(self, request: Turn, doing: str = "a step") -> dict[str, Timed]:
-        """A turn of each worker, but for those whose script ends in it."""
+    @property
+    def is_stepless(self) -> bool:
+        """Return whether this is a script that has ended before its second step in every build."""
+        is_in_all = bool(self.workers) and len(self._without_steps()) == len(self.workers)
+        return is_in_all and self.case.workload.may_be_timed_whole
+
+    def lap(self, request: Turn, doing: str = "a step", *, at_once: int = 1) -> dict[str, Timed]:
+        """Give each worker a turn, and return the replies of those whose script has not ended.
+
+        Only a turn that is not timed may be taken by several `at_once`.
+        """
+        waiting: dict[Worker, Callable[[], Timed]] = {}
 
         def turn(worker: Worker) -> Timed | None:
             try:
-                return worker.send(request, worker.time_limit(self.case))()
+                return waiting.pop(worker)()
             except Failure as failure:
                 if failure.ended_after is None:
                     raise
-                require_second_step(failure)
                 self.ended[worker.name] = failure
                 return None
 
-        replies = self.ask_each(doing, turn, only=self.running)
+        replies: dict[str, Timed | None] = {}
+        running = self.running
+        for start in range(0, len(running), at_once):
+            batch = running[start : start + at_once]
+            waiting |= {w: w.send(request, w.time_limit(self.case)) for w in batch}
+            replies |= self.ask_each(doing, turn, only=batch)
+        if not self.is_stepless:
+            self.ask_each(doing, self._refuse, only=self._without_steps())
         return {name: reply for name, reply in replies.items() if reply}
+
+    def _without_steps(self) -> list[Worker]:
+        ended = [worker for worker in self.workers if worker.name in self.ended]
+        return [worker for worker in ended if (self.ended[worker.name].ended_after or 0) < 2]
+
+    def _refuse(self, worker: Worker) -> None:
+        require_second_step(self.ended.pop(worker.name))
 
     def ask_each(
         self, doing: str, ask: Callable[[Worker], Reply], *, only: Sequence[Worker] | None = None

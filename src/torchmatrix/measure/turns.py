@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from statistics import median
@@ -14,17 +14,25 @@ import numpy as np
 from torchmatrix.measure.followed import Followed, followed
 from torchmatrix.measure.members import latencies_of
 from torchmatrix.measure.messages import shown_paths
+from torchmatrix.measure.neighbours import Neighbours
 from torchmatrix.measure.open_case import GpuFullError, OpenCase
 from torchmatrix.measure.worker import SETUP_LIMIT, Worker
 from torchmatrix.method.full_run import Standing, goes_on
 from torchmatrix.method.parameters import MOST_BATCHES
-from torchmatrix.method.task import NextLap, RunOn, Task, must_end, next_laps
+from torchmatrix.method.task import (
+    NextLap,
+    RunOn,
+    Task,
+    calibrated,
+    calibration_laps,
+    must_end,
+    next_laps,
+)
 from torchmatrix.method.turns import Lap, crowded, has_waited
 from torchmatrix.model.case import Case
 from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.protocol import (
     Closed,
-    CountNeighbours,
     Failure,
     Follow,
     GpuReading,
@@ -38,14 +46,17 @@ from torchmatrix.model.protocol import (
 from torchmatrix.model.run import LATENCY_BIN, Outcome, Sample, TurnRecord, Work
 from torchmatrix.system.gpus import processes_on
 
+_SPARE_CORES = 0.25  # Start-up that is all but single-threaded counts as needing one core.
 _LEAST_FREE = 0.05  # of a GPU's memory. With less, cuDNN settles for slower kernels in some builds.
 
 
 class Turns:
     """Call `begin`, then `take`. Each may raise GpuFullError."""
 
-    def __init__(self, case: Case, workers: Sequence[Worker], shuffler: random.Random) -> None:
-        self._case, self._shuffler = case, shuffler
+    def __init__(
+        self, case: Case, workers: Sequence[Worker], shuffler: random.Random, neighbours: Neighbours
+    ) -> None:
+        self._case, self._shuffler, self._neighbours = case, shuffler, neighbours
         self._opened = OpenCase(case, workers)
         self._started = time.monotonic()
         self._work: dict[str, Work] = {}
@@ -62,6 +73,7 @@ class Turns:
         self._life: int | None = None
         self._failures: dict[str, str] = {}  # by worker, where all failed at one step
         self.setup_seconds = 0.0
+        self.import_seconds: dict[str, float] = {}  # by worker, where a script has imported torch
         self.followed: dict[str, Followed] = {}  # by worker, after a full run
 
     @property
@@ -79,39 +91,71 @@ class Turns:
         laps = zip(self._laps, crowded(self._laps), strict=True)
         return sum(turn.seconds for lap, is_crowded in laps if is_crowded for turn in lap)
 
-    def begin(self, cold: Collection[str] = (), follow: Follow | None = None) -> None:
-        """In the `cold` builds, torch.compile finds nothing in its cache."""
-        opened = self._opened
+    @property
+    def is_stepless(self) -> bool:
+        return self._opened.is_stepless
+
+    @property
+    def has_unlike_steps(self) -> bool:
+        """Return whether a build has found another step than the one that all are to take."""
+        name = self._case.workload.name
+        return any(
+            self._first_calls[worker.name].step != worker.spec.known.steps.get(name)
+            for worker in self._opened.running
+        )
+
+    def begin(self, task: Task, cold: Collection[str] = ()) -> None:
+        """Launch the case, and take its first call. `cold` builds have an empty compile cache."""
+        opened, follow = self._opened, Follow() if task.is_full_run else None
         self._shuffler.shuffle(opened.workers)
         pending = {
-            w: w.open(self._case, checking=False, cold=w.name in cold, is_full_run=bool(follow))
-            for w in opened.workers
+            worker: worker.open(
+                self._case,
+                checking=False,
+                cold=worker.name in cold,
+                is_full_run=task.is_full_run,
+                follow=follow,
+            )
+            for worker in opened.workers
         }
         # Every reply is read before any is judged, so that none is left in a pipe.
         replies = {worker: _reply_or_failure(wait) for worker, wait in pending.items()}
         set_up = opened.ask_each("setup", lambda worker: _unless_failed(replies[worker]))
         self._work = {name: Work(**reply.work) for name, reply in set_up.items()}
+        self.import_seconds = {n: x.import_seconds for n, x in set_up.items() if x.import_seconds}
         if follow:
-            opened.ask_each("setup", lambda worker: worker.ask(follow, SETUP_LIMIT))
             opened.before_closing = self._read_last_results
-        self._first_calls = opened.lap(Turn(steps=1), "the first call")
+        at_once = self._first_calls_at_once()
+        self._first_calls = opened.lap(Turn(steps=1), "the first call", at_once=at_once)
         for worker in opened.running:
             first_call = self._first_calls[worker.name]
             worker.learn(self._case, first_call)
             self._work[worker.name] = replace(self._work[worker.name], step=first_call.step)
         self.setup_seconds = time.monotonic() - self._started
 
+    def _first_calls_at_once(self) -> int:
+        """Return how many builds can start side by side, each with the cores that it has needed."""
+        specs, name = [worker.spec for worker in self._opened.workers], self._case.workload.name
+        if not specs or is_on_gpu(self._case):
+            return 1
+        needed = max(spec.known.start_up_cores.get(name, math.inf) for spec in specs)
+        return max(int(specs[0].cores / max(needed - _SPARE_CORES, 1)), 1)
+
     def take(self, task: Task) -> list[Sample]:
         opened = self._opened
-        for planned in next_laps(task, self._laps, self._shuffler):
-            if not self._planned_lap(planned, task.seen):
-                break
-            if must_end(task, self._laps):
-                self._life = self._laps[-1][0].last
-                break
+        for worker in opened.workers[:1]:
+            self._neighbours.look_again(worker)
+        # Steps that a build took while it looked for them were not paired with the other builds'.
+        ahead = max((call.steps_ahead for call in self._first_calls.values()), default=0)
+        if ahead:
+            warm_up = max(task.steady.warm_up, 1 + ahead)
+            task = replace(task, steady=replace(task.steady, warm_up=warm_up))
+        if all(self._planned_lap(lap, task.seen) for lap in calibration_laps(task, self._laps)):
+            task = calibrated(task, self._laps)
+            self._take_planned_laps(task)
         if task.run_on and not (task.run_on.while_growing and self._life):
             self._run_on(task, task.run_on)
-        if task.run_on and task.run_on.is_full:
+        if task.is_full_run:
             self._read_results()
         latencies, readings = self._timed_replies(), {}
         # Those turns saw no single step end.
@@ -121,7 +165,7 @@ class Turns:
             latencies = {name: [reply] for name, reply in replies.items()}
             readings = self._read_gpu(steps)
         closed = opened.ask_each("its end", lambda worker: worker.close_case()())
-        names = [*closed, *self._failures] if self._laps else []
+        names = [*closed, *self._failures] if self._laps and not self.is_stepless else []
         in_turns = sum(turn.seconds for name in self._work for turn in self._all_turns(name))
         in_turns += sum(ending.nanoseconds / 1e9 for ending in opened.ended.values())
         overhead = max(time.monotonic() - self._started - in_turns, 0) / max(len(names), 1)
@@ -136,17 +180,22 @@ class Turns:
             for name in names
         ]
 
+    def _take_planned_laps(self, task: Task) -> None:
+        for planned in next_laps(task, self._laps, self._shuffler):
+            if not self._planned_lap(planned, task.seen):
+                return
+            if must_end(task, self._laps):
+                self._life = self._laps[-1][0].last
+                return
+
     def _planned_lap(self, planned: NextLap, seen: int) -> bool:
         """Says whether the processes can go on together."""
         first = self._taken + 1
         replies = self._lap(planned.steps, seen)
-        lap = {name: _record(reply, first, self._taken, planned) for name, reply in replies.items()}
+        lap = self._recorded(replies, first, planned)
         if self._opened.ended or not lap:
             self._add_later(lap)
             return False
-        if all(map(has_waited, lap.values())):
-            count = self._neighbours()
-            lap = {name: replace(turn, neighbours=count) for name, turn in lap.items()}
         self._laps.append(list(lap.values()))
         for name, turn in lap.items():
             self._turns[name].append(turn)
@@ -162,10 +211,7 @@ class Turns:
             replies = self._lap(int(steps), seen=1)
             if not (replies or opened.ended):
                 return
-            planned = NextLap(usual)
-            self._add_later(
-                {n: _record(x, first, self._taken, planned) for n, x in replies.items()}
-            )
+            self._add_later(self._recorded(replies, first, NextLap(usual)))
             self._latest |= replies
 
     def _standing(self) -> Standing:
@@ -232,13 +278,17 @@ class Turns:
             for name, results in self._results.items()
         }
 
-    def _neighbours(self) -> int:
-        """All the builds are frozen now, so what runs is not theirs."""
-        opened = self._opened
-        replies = opened.ask_each(
-            "a step", lambda worker: worker.ask(CountNeighbours(), 10), only=opened.workers[:1]
-        )
-        return sum(reply.running for reply in replies.values())
+    def _recorded(
+        self, replies: Mapping[str, Timed], first: int, planned: NextLap
+    ) -> dict[str, TurnRecord]:
+        """Return a lap's turns. If another program has held one up, wait until it pauses."""
+        lap = {name: _record(reply, first, self._taken, planned) for name, reply in replies.items()}
+        if not any(map(has_waited, lap.values())):
+            return lap
+        worker = self._opened.workers[0]
+        if count := self._neighbours.count(worker):
+            self._neighbours.wait_for_quiet(worker)
+        return {name: replace(turn, neighbours=count) for name, turn in lap.items()}
 
     def _timed_replies(self) -> dict[str, list[Timed]]:
         timed = [not lap[0].is_warm_up for lap in self._laps]
@@ -263,8 +313,6 @@ class Turns:
 
     def _sample(self, name: str, closed: Closed, gpu: GpuReading | None) -> Sample:
         turns, replies, workload = self._turns[name], self._replies[name], self._case.workload
-        if all(turn.is_warm_up for turn in turns):  # a short script has ended, and these must do
-            turns = [replace(turn, is_warm_up=False) for turn in turns]
         latest, ending = self._latest.get(name, replies[-1]), self._opened.ended.get(name)
         tail = ending.nanoseconds / 1e9 if ending else None
         timed = self._timed_replies()[name] or replies
@@ -274,13 +322,13 @@ class Turns:
             build=name,
             case=self._case.name,
             turns=tuple(turns),
-            first_call=sum(self._first_calls[name].nanoseconds) / 1e9,
+            first_call=_own_seconds(self._first_calls[name]),
             later=tuple(self._later[name]),
             tail=tail,
             peak_memory=latest.peak_memory,
             peak_gpu_memory=max(reply.peak_gpu_memory or 0 for reply in replies[-2:]) or None,
             # Each of a command's steps is another process.
-            own_memory=None if workload.module == "command" else replies[-1].own_memory,
+            own_memory=None if workload.kind.is_whole_process else replies[-1].own_memory,
             work=self._work[name],
             life=ending.ended_after if ending else self._life,
             failure=self._failures.get(name),
@@ -293,6 +341,13 @@ class Turns:
             written=shown_paths(closed.written, workload),
             deleted=shown_paths(closed.deleted, workload),
         )
+
+
+def _own_seconds(first_call: Timed) -> float:
+    """Leave out torch's own imports, and the waits for a core while other builds have started."""
+    seconds = sum(first_call.nanoseconds) / 1e9
+    seconds = max(seconds - first_call.waited, seconds / 2)
+    return seconds - first_call.import_seconds if seconds > first_call.import_seconds else seconds
 
 
 def _record(reply: Timed, first: int, last: int, planned: NextLap) -> TurnRecord:
@@ -313,7 +368,8 @@ def _record(reply: Timed, first: int, last: int, planned: NextLap) -> TurnRecord
 
 
 def _tokens_a_step(replies: Sequence[Timed], turns: Sequence[TurnRecord]) -> float:
-    timed = [pair for pair in zip(replies, turns, strict=True) if not pair[1].is_warm_up]
+    pairs = list(zip(replies, turns, strict=True))
+    timed = [pair for pair in pairs if not pair[1].is_warm_up] or pairs
     return sum(x.tokens / x.replicas for x, _ in timed) / sum(turn.steps for _, turn in timed)
 
 

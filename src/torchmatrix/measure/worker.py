@@ -1,5 +1,6 @@
 """The host's end of the protocol with one build's harness."""
 
+import math
 import os
 import threading
 import time
@@ -25,6 +26,7 @@ from torchmatrix.model.protocol import (
     Closed,
     Draws,
     Failure,
+    Follow,
     Import,
     Imported,
     Open,
@@ -46,6 +48,7 @@ from torchmatrix.project.snapshot import place_in_snapshot
 
 IMPORT_LIMIT = 300.0
 SETUP_LIMIT = 600.0
+_COMPILER = "torch._dynamo"
 _GRACE = 30.0  # the worker enforces each limit itself; this is for one that cannot
 _CONDITION_PASSES = 6  # reading the conditions takes the steps that it is given this many times
 
@@ -61,6 +64,8 @@ class Known:
     steps: dict[str, str] = field(default_factory=dict)  # of scripts, by workload
     # By workload, these are the modules that a supervisor can import once for all its children.
     shareable: dict[str, list[str]] = field(default_factory=dict)
+    # By workload, these are the cores that its latest first call kept busy.
+    start_up_cores: dict[str, float] = field(default_factory=dict)
     connected: set[str] = field(default_factory=set)  # These cases have had their one network.
 
 
@@ -77,6 +82,7 @@ class WorkerSpec:
     card: Card | None = None  # where the worker cannot see the other processes on it
     options: Mapping[str, Value] = field(default_factory=dict)  # where a case leaves them open
     precision_env: tuple[str, ...] = ()  # its variables that ask a library for a lower precision
+    cores: float = 1  # It may use this many.
     is_varied: bool = False  # We have changed its settings, as `tune` and `explain` do.
     known: Known = field(default_factory=Known)
     # By workload, this is the first step that any build has found. All the builds share it.
@@ -98,18 +104,38 @@ class Worker:
     def is_running(self) -> bool:
         return self._pipe is not None
 
-    def restart(self, *, timed: bool = False) -> Callable[[], Imported]:
-        """Starts a fresh process on importing torch. Gives a function that waits for that."""
+    def restart(
+        self, cases: Sequence[Case] | None = None, *, timed: bool = False
+    ) -> Callable[[], Imported]:
+        """Start a fresh process on importing torch, and return a function that waits for that.
+
+        If `cases` are given, it imports torch only if their launches can share that.
+        """
         if self._pipe:
             try:
                 self.ask(Renew(), _GRACE)
             except Failure:
                 self.close()
         self._pipe = self._pipe or self.spec.start()
-        modules = ["torch"]
-        if self.spec.extension:
-            modules.append("intel_extension_for_pytorch")
-        return self.send(Import(modules, timed), IMPORT_LIMIT)
+        modules = self._torch_modules if cases is None else self.shared_imports(cases)
+        return self.send(Import([m for m in modules if m != _COMPILER], timed), IMPORT_LIMIT)
+
+    def shared_imports(self, cases: Sequence[Case]) -> list[str]:
+        """Return the modules that the supervisor imports once for all launches of these cases."""
+        modules = []
+        for workload in (case.workload for case in cases):
+            if not workload.kind.is_script:
+                modules += self._torch_modules
+            elif "launcher" in workload.arguments:  # The user's own code runs only in its ranks.
+                modules.append("torch")
+            modules += self.spec.known.shareable.get(workload.name, [])
+        # Importing the compiler may start CUDA, which no child of the supervisor could then use.
+        has_gpu = GPU in self.spec.devices and not self.spec.gpu_problem
+        return [name for name in dict.fromkeys(modules) if not (has_gpu and name == _COMPILER)]
+
+    @property
+    def _torch_modules(self) -> list[str]:
+        return ["torch", "intel_extension_for_pytorch"] if self.spec.extension else ["torch"]
 
     def open(
         self,
@@ -121,6 +147,7 @@ class Worker:
         draws: Draws = "unwatched",
         is_altered: bool = False,
         is_full_run: bool = False,
+        follow: Follow | None = None,
         **options: Value,
     ) -> Callable[[], Opened]:
         """Start a fresh launch on setting a case up. Return a function that waits for that.
@@ -141,10 +168,11 @@ class Worker:
                 draws=draws,
                 writes=writes,
                 has_network=has_network,
+                follow=follow,
             )
             return self._start(request, case)
 
-        is_whole_program = is_full_run and workload.module in ("loop", "tests")
+        is_whole_program = is_full_run and (workload.kind.is_script or not workload.kind.is_timed)
         if workload.network == "once":
             # The cases of a sweep take their full runs together, so each needs the network.
             program = Case(workload, case.params, {}).name
@@ -156,14 +184,12 @@ class Worker:
                 known.connected.add(program)
                 # Other workers of this build may need its downloads, so they must wait for it.
                 return _then(_waited_for(self._first_step(case, has_network=True)), start)
-        if self._lacks_step(case) and not is_full_run:
+        if checking and self._lacks_step(case):
             return _then(self._first_step(case, has_network=workload.network == "all"), start)
         return start()
 
     def _plain_launch(self, case: Case) -> Open:
         workload, spec = case.workload, self.spec
-        # Importing in the supervisor may start CUDA, which no child could then use.
-        can_share = GPU not in spec.devices or spec.gpu_problem
         folder, file = _places(workload)
         return Open(
             module=workload.module,
@@ -172,7 +198,7 @@ class Worker:
             file=file,
             params={**case.params, **workload.arguments},
             options={**spec.options, **case.options},
-            shared=spec.known.shareable.get(workload.name, []) if can_share else [],
+            shared=self.shared_imports([case]),
             checking=False,
             frontend=spec.frontend,
             extension=spec.extension,
@@ -210,6 +236,10 @@ class Worker:
         """Note what a launch's first call has shown, for the launches after it."""
         name, known = case.workload.name, self.spec.known
         known.shareable.setdefault(name, list(first_call.shareable))
+        seconds = max(sum(first_call.nanoseconds) / 1e9 - first_call.waited, 1e-9)
+        is_one_process = first_call.ranks == first_call.replicas == 1 and not first_call.compiling
+        is_counted = is_one_process and first_call.cpu_seconds and case.workload.kind.has_steps
+        known.start_up_cores[name] = first_call.cpu_seconds / seconds if is_counted else math.inf
         if first_call.step and name not in known.steps:
             # Builds must be timed by the same step, unless this one's code has renamed the model.
             usual = self.spec.first_steps.setdefault(name, first_call.step)
@@ -218,7 +248,7 @@ class Worker:
             known.steps[name] = first_call.step if is_renamed else usual
 
     def _lacks_step(self, case: Case) -> bool:
-        return case.workload.module == "loop" and case.workload.name not in self.spec.known.steps
+        return case.workload.kind.is_script and case.workload.name not in self.spec.known.steps
 
     def time_limit(self, case: Case) -> float:
         """Return the seconds for one call, which depend on this build's own options too."""
@@ -373,7 +403,7 @@ def close_cases(workers: Sequence[Worker]) -> None:
 
 def require_own_fault(failure: Failure, case: Case, others: Iterable[Worker]) -> None:
     """Raise a MachineError if the launches that were open beside this one made it fail."""
-    if case.workload.module != "command":  # A command has ended by the time that the next starts.
+    if not case.workload.kind.is_whole_process:  # One has ended by the time that the next starts.
         stop_if_memory_was_shared(failure, (worker.peak_memory for worker in others))
 
 

@@ -1,9 +1,8 @@
 """From the run so far to the next round. It reads the noise and the clock, never who is faster."""
 
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import median
 
 from torchmatrix.method import parameters as p
 from torchmatrix.method.noise import noise_of
@@ -22,37 +21,58 @@ class Schedule:
 
     @property
     def has_full_run(self) -> bool:
-        return any(task.run_on and task.run_on.is_full for task in self.tasks.values())
+        return any(task.is_full_run for task in self.tasks.values())
+
+    def shared_among(self, groups: int) -> "Schedule":
+        """Return the schedule for one of several groups, which share a full run's time."""
+        tasks = {
+            name: replace(task, run_on=replace(task.run_on, seconds=task.run_on.seconds / groups))
+            for name, task in self.tasks.items()
+            if task.run_on
+        }
+        return replace(self, tasks={**self.tasks, **tasks})
+
+
+def full_runs(times: Times, *, of_all_cases: bool) -> Schedule | None:
+    """Return the round that shows each case's course, and follows the user's own programs.
+
+    It is the first. A resumed run repeats it for the scripts whose end a larger budget may reach.
+    """
+    due = {case.name: full_run_due(times, case) for case in times.run.cases}
+    tasks: dict[str, Task] = {}
+    for case in times.run.cases:
+        if times.peers[case.name][0] == case.name and (of_all_cases or due[case.name]):
+            task = known_task(times, case)
+            steps = long_steps_due(times, case)
+            task = replace(task, long_steps=steps, run_on=due[case.name])
+            tasks |= dict.fromkeys(times.peers[case.name], task)
+    return Schedule(times.run.next_round, tasks, times_imports=False, seconds=0) if tasks else None
 
 
 def next_round(times: Times, cases: Collection[str]) -> Schedule:
     run = times.run
     leaders = {times.peers[name][0] for name in cases}
-    imports = min((finished.phases.get("import", 0) for finished in run.rounds), default=0)
+    # A script imports torch itself in its first round, and its second reuses the check's import.
+    imports = median([finished.phases.get("import", 0) for finished in run.rounds[-3:]] or [0])
     tasks: dict[str, Task] = {}
     seconds = imports
     for case in (case for case in run.cases if case.name in leaders):
         task = known_task(times, case)
         if task.step_seconds:
             task, cost = _best(task, times, case, imports / len(leaders), len(leaders))
-            steps, run_on = long_steps_due(times, case), full_run_due(times, case)
-            if not (steps or run_on) and (span := times.span(case.name)):
+            steps, run_on = long_steps_due(times, case), None
+            if not steps and (span := times.span(case.name)):
                 run_on, cost = RunOn(steps=span.last), whole_seconds(times, case.name)
             if steps or run_on:
                 task = replace(task, forks=1, long_steps=steps, run_on=run_on)
             seconds += cost
-        else:
-            task = replace(task, run_on=full_run_due(times, case))
         tasks |= {name: task for name in times.peers[case.name] if name in cases}
-    # A clear choice is made in the first few rounds, and needs no figure for the import.
-    is_hurried = run.plan.question == "choice" and run.next_round <= p.LEAST_ROUNDS
-    times_imports = run.next_round in p.IMPORT_ROUNDS and not is_hurried
-    return Schedule(run.next_round, tasks, times_imports, seconds)
+    return Schedule(run.next_round, tasks, run.next_round in p.IMPORT_ROUNDS, seconds)
 
 
 def plain_round(times: Times) -> Schedule:
     """One short fork of every case, for a race that needs no interval."""
-    tasks = {case.name: known_task(times, case) for case in times.run.cases}
+    tasks = {c.name: replace(known_task(times, c), watch_seconds=0) for c in times.run.cases}
     return Schedule(times.run.next_round, tasks, times_imports=False, seconds=0)
 
 
@@ -61,13 +81,19 @@ def known_task(times: Times, case: CaseRecord) -> Task:
     cells = [times.samples(place) for place in times.cells(case.name)]
     longest = [max(reversed(samples), key=lambda sample: sample.last) for samples in cells]
     lives = [case.steps, *(sample.life for samples in cells for sample in samples)]
+    run = times.run
+    all_cells = sum(other.device in build.devices for other in run.cases for build in run.builds)
+    is_compiled = any(samples[-1].compiling for samples in cells)
     return Task(
+        watch_seconds=p.LONG_SHARE * run.plan.budget / all_cells,
+        is_whole_process=case.kind == "command",
+        is_uniform=case.kind == "built-in" and not is_compiled,
         turn_seconds=p.TURN_SECONDS[case.device],
         step_seconds=tuple(sample.seconds / sample.steps for sample in longest),
         steady=times.steady_state(case.name),
         seen=min((sample.last for sample in longest), default=0),
         life=min(filter(None, lives), default=None),
-        retakes=0 if times.is_always_crowded(case.name) else p.RETAKES,
+        retakes=0 if times.is_too_busy(case.name) else p.RETAKES,
     )
 
 
@@ -78,7 +104,10 @@ def _best(
     plan, noise = times.run.plan, noise_of(times, case.name)
     step = sum(task.step_seconds)
     set_up = sum(min(s.overhead for s in times.samples(at)) for at in times.cells(case.name))
+    latest = times.samples(times.cells(case.name)[0])[-1]
     warm_up = max(task.steady.warm_up, task.turn_steps(task.step_seconds))
+    if not latest.is_full:  # A script may have run far ahead in that one.
+        warm_up = max(warm_up, sum(turn.steps for turn in latest.turns if turn.is_warm_up))
     sd = max(p.ENOUGH_OF_MARGIN * plan.margin, p.ENOUGH_OF_GAP * noise.gap)
     enough = min(sd, plan.precision or 1) ** 2
     options: list[tuple[float, float, int, int]] = []
@@ -94,17 +123,13 @@ def _best(
 
 
 def full_run_due(times: Times, case: CaseRecord) -> RunOn | None:
-    """Once, and again if a larger budget may reach an end that has not been seen."""
+    """Return the limits of a case's full run, if it has had none or could now reach its end."""
     run, cells = times.run, times.cells(case.name)
-    is_first = case.starts_with_full_run and not run.rounds
-    if case.kind != "own" or not ((cells or is_first) and run.plan.full_seconds):
+    if case.kind != "own" or not run.plan.full_seconds or (run.rounds and not cells):
         return None
-    scripts = {each.name for each in run.cases if each.starts_with_full_run}
-    scripts |= {
-        sample.case for first in run.rounds[:1] for sample in first.samples if sample.work.step
-    }
-    seconds = run.plan.full_seconds / len({times.peers[name][0] for name in (*scripts, case.name)})
-    has_end = is_first or bool(times.samples(cells[0])[0].work.step)
+    sharing = {times.peers[other.name][0] for other in run.cases if other.is_script}
+    seconds = run.plan.full_seconds / len(sharing | {times.peers[case.name][0]})
+    has_end = case.is_script
     if full := times.coverage[cells[0]].get("full run") if cells else None:
         stages = times.coverage[cells[0]].values()
         has_seen_all = full.ending == "error" or any(each.is_complete for each in stages)
@@ -127,34 +152,24 @@ def whole_seconds(times: Times, case: str) -> float:
 
 
 def long_steps_due(times: Times, case: CaseRecord) -> int:
-    """The steps of a long process, if the case needs one: to see further, or to confirm."""
-    run, cells = times.run, times.cells(case.name)
-    if case.kind == "command" or not cells:  # each of a command's steps is a new process
+    """Return how far the next round must go: to see more of a case's course, or to confirm it."""
+    cells = times.cells(case.name)
+    if not cells:
         return 0
     task = known_task(times, case)
-    turn = task.turn_steps(task.step_seconds)
-    witnesses = {place: times.witnesses(place) for place in cells}
-    first = min(forks[0].steps if forks else 0 for forks in witnesses.values())
-
-    is_uniform = case.kind == "built-in" and not any(
-        times.samples(at)[-1].compiling for at in cells
-    )
-    step = fmean(task.step_seconds)
-    turns = p.BUILT_IN_TURNS if is_uniform else p.LONG_TURNS
-    wanted = turns * max(min(turn, task.turn_seconds / step), 1)
-    wanted = wanted if is_uniform else max(wanted, p.LONG_STEPS)
+    longest = {place: times.longest_forks(place) for place in cells}
+    seen = min(forks[0].steps if forks else 0 for forks in longest.values())
     # What changed late, or has not shown its period yet, needs a longer look.
-    if any(c.settled > first / 2 or (c.cycle and not c.period) for c in map(times.course, cells)):
-        wanted = max(wanted, 2 * first)
-    all_cells = sum(each.device in build.devices for each in run.cases for build in run.builds)
-    affordable = p.LONG_SHARE * run.plan.budget / all_cells / step
-    wanted = int(min(wanted, affordable, task.life or math.inf))
-    if wanted >= max(p.LONGER * first, p.LEAST_TURNS_SEEN * turn):
+    courses = map(times.course, cells)
+    is_open = any(c.settled > seen / 2 or (c.cycle and not c.period) for c in courses)
+    wanted = task.steps_to_watch(at_least=2 * seen if is_open else 0)
+    if wanted and wanted >= p.LONGER * seen:
         return wanted
     unconfirmed = (
         course_in(place, *forks)
-        for place, forks in witnesses.items()
-        if 0 < len(forks) < p.WITNESSES
+        for place, forks in longest.items()
+        if 0 < len(forks) < p.CONFIRMATIONS
     )
+    turn = task.turn_steps(task.step_seconds)
     is_suspect = any(course.cycle or course.settled > 1 + turn for course in unconfirmed)
-    return first + 1 if is_suspect and first else 0
+    return seen + 1 if is_suspect and seen else 0

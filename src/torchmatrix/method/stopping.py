@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torchmatrix.method import parameters as p
 from torchmatrix.method.estimate import Alpha
 from torchmatrix.model.comparison import Comparison
-from torchmatrix.model.run import Plan, Run
+from torchmatrix.model.run import Run
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,26 @@ def error_budget(run: Run, cells: int, pairs: int, settings: int) -> ErrorBudget
     setting, error = of_settings / max(settings, 1), error - of_settings
     if len(run.cases) == 1:  # its cells are its overall speedups, and count once
         return ErrorBudget(error / max(pairs, 1), error / max(pairs, 1), setting)
-    return ErrorBudget(error / 2 / max(cells, 1), error / 2 / max(pairs, 1), setting)
+    of_cells = error * (p.GATE_SHARE if run.plan.question == "gate" else 0.5)
+    return ErrorBudget(of_cells / max(cells, 1), (error - of_cells) / max(pairs, 1), setting)
+
+
+def choice_error(run: Run, builds: int) -> float:
+    """Return the error for a bound on what one build loses to another (Kim and Nelson, 2001).
+
+    A choice is wrong only through its bound against the truly fastest build, which is one of the
+    others. The bound is one end of an interval, so the interval may have twice the error.
+    """
+    return 2 * run.plan.error / max(builds - 1, 1)
 
 
 def spent(run: Run, error: float, last_round: int | None = None) -> Alpha:
     """Alpha spending: the part of `error` for an interval whose last round is that one.
 
-    It depends on why the rounds ended, and not on how many there are. Without a `last_round`, it
-    is the part for a look.
+    Without a `last_round`, it is the part for the run's next look.
     """
-    share = (1 - p.CLOSING_SHARE) / len(p.LOOKS)
+    rounds = last_round or len(run.rounds)
+    share = p.LOOKS[min((look for look in p.LOOKS if look >= rounds), default=p.MOST_ROUNDS)]
     if last_round in run.closing_rounds:
         share = p.CLOSING_SHARE * _closing(run.resumed)
     return Alpha(error * share, error * p.CLOSING_SHARE * _closing(run.resumed + 1))
@@ -87,14 +97,7 @@ def is_answered(question: Question, run: Run) -> bool:
         return True
     if plan.precision and high - low > 2 * math.log1p(plan.precision):
         return False
-    if needs_confirming(plan, len(run.rounds)):
-        return max(low, -high) > p.HIDDEN_GAP / found.rounds
     return is_decided(low, high)
-
-
-def needs_confirming(plan: Plan, rounds: int) -> bool:
-    """Whether a slow mode that has struck no process yet could still turn a close answer."""
-    return plan.confirms and rounds < p.CONFIRMING_ROUNDS
 
 
 def resolution(found: Comparison) -> float:

@@ -3,8 +3,8 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from statistics import geometric_mean
+from dataclasses import dataclass, replace
+from statistics import fmean, geometric_mean
 
 from torchmatrix.method import parameters as p
 from torchmatrix.method.turns import Lap, SteadyState, stretches
@@ -29,10 +29,30 @@ class Task:
     step_seconds: tuple[float, ...] = ()  # of each cell, once it is known
     steady: SteadyState = SteadyState()  # noqa: RUF009
     long_steps: int = 0  # if it is a long process
+    # In the first round, each cell is watched for up to this many seconds, to learn its course.
+    watch_seconds: float = 0.0
+    is_whole_process: bool = False  # Each step is a new process, so there is no course to watch.
+    is_uniform: bool = False  # Every step is known to do the same, so only the start is watched.
     seen: int = 0  # the most steps that a process has taken
     life: int | None = None  # the most that one can take
     retakes: int = p.RETAKES
     run_on: RunOn | None = None
+
+    @property
+    def is_full_run(self) -> bool:
+        return bool(self.run_on and self.run_on.is_full)
+
+    def steps_to_watch(self, at_least: int = 0) -> int:
+        """Return how many steps show a case's course, or 0 if too few fit in `watch_seconds`."""
+        if self.is_whole_process:
+            return 0
+        turn, step = self.turn_steps(self.step_seconds), fmean(self.step_seconds)
+        usual_turn = max(min(turn, self.turn_seconds / step), 1)
+        wanted = max(p.LONG_TURNS * usual_turn, p.LONG_STEPS)
+        if self.is_uniform:
+            wanted = p.BUILT_IN_TURNS * usual_turn
+        steps = int(min(max(wanted, at_least), self.watch_seconds / step, self.life or math.inf))
+        return steps if steps >= p.LEAST_TURNS_SEEN * turn else 0
 
     def turn_steps(self, step_seconds: Sequence[float]) -> int:
         """The same in every build, so that a net in training is in the same state in each."""
@@ -56,8 +76,31 @@ class NextLap:
     is_warm_up: bool = False
 
 
+def calibration_laps(task: Task, laps: Sequence[Lap]) -> Iterator[NextLap]:
+    """Yield growing laps until a step's time is known. The caller adds each to `laps`."""
+    steps = 1
+    while not task.step_seconds:
+        yield NextLap(steps, is_warm_up=True)
+        fitting = task.turn_steps(_step_seconds(laps[-1]))
+        if fitting <= p.WARM_UP_TURNS * steps:
+            return
+        steps = min(fitting, p.TURN_GROWTH * steps)
+
+
+def calibrated(task: Task, laps: Sequence[Lap]) -> Task:
+    """Return the task with what its calibration laps have shown."""
+    if task.step_seconds:
+        return task
+    task = replace(task, step_seconds=_step_seconds(laps[-1]))
+    return replace(task, long_steps=task.steps_to_watch())
+
+
+def _step_seconds(lap: Lap) -> tuple[float, ...]:
+    return tuple(turn.seconds / turn.steps for turn in lap)
+
+
 def next_laps(task: Task, laps: Sequence[Lap], chance: random.Random) -> Iterator[NextLap]:
-    """After the first call. The caller takes each lap, and adds it to `laps` before the next.
+    """Yield the laps of a calibrated task. The caller adds each to `laps` before the next.
 
     The count of timed steps is fixed before the first of them, so no stall can cut them short.
     """
@@ -65,27 +108,32 @@ def next_laps(task: Task, laps: Sequence[Lap], chance: random.Random) -> Iterato
     def taken() -> int:
         return laps[-1][0].last if laps else 1
 
-    step_seconds, steps = task.step_seconds, 1
-    while not step_seconds:
-        yield NextLap(steps, is_warm_up=True)
-        seen = tuple(turn.seconds / turn.steps for turn in laps[-1])
-        if (fitting := task.turn_steps(seen)) <= p.WARM_UP_TURNS * steps:
-            step_seconds = seen
-        steps = min(fitting, p.TURN_GROWTH * steps)
+    step_seconds = task.step_seconds
     turn, life = task.turn_steps(step_seconds), task.life or float("inf")
     is_brief = geometric_mean(step_seconds) > p.LONG_STEP_SECONDS
     usual = 1 + (1 if is_brief else chance.randint(turn, p.WARM_UP_TURNS * turn))
     warm_up = max(min(usual, life // 2), task.steady.warm_up)
     for steps in _lengths(int(warm_up) - taken(), turn, chance):
         yield NextLap(steps, is_warm_up=True)
+    while not task.is_whole_process and taken() + turn <= life / 2 and _is_settling(laps):
+        yield NextLap(turn, is_warm_up=True)
 
     due, start = max(task.timed_steps(step_seconds), task.long_steps - taken()), taken()
-    for _ in range(1 + task.retakes * (not task.long_steps)):
+    for _ in range(1 if task.long_steps else 1 + task.retakes):
         for steps in _lengths(int(min(due, life - taken())), turn, chance):
             yield NextLap(steps)
         found = stretches(laps, task.steady)
         due = sum(end - a for (a, end), is_crowded in found if is_crowded and a >= start - 1)
         start = taken()
+
+
+def _is_settling(laps: Sequence[Lap]) -> bool:
+    """Return whether these steps fault many pages in, and may still be getting slow ones."""
+    turns = [turn for lap in laps for turn in lap]
+    if not turns or not any(turn.faults > p.MANY_FAULTS * turn.seconds for turn in laps[-1]):
+        return False
+    faults, seconds = sum(turn.faults for turn in turns), sum(turn.seconds for turn in turns)
+    return faults < p.SETTLING_FAULTS and seconds < p.SETTLING_SECONDS
 
 
 def _lengths(total: int, usual: int, chance: random.Random) -> Iterator[int]:

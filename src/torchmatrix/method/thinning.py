@@ -27,6 +27,8 @@ def thinned(curve: Sequence[tuple[int, float]]) -> tuple[tuple[int, float | None
 
 
 def step_seconds(turns: Sequence[TurnRecord]) -> tuple[tuple[int, float], ...]:
+    if not turns:
+        return ()
     edges = _edges(sum(turn.steps for turn in turns))
     seconds = np.diff(clock(turns, edges)) / np.diff(edges)
     return tuple((end + 1, float(f"{x:.4g}")) for end, x in zip(edges[1:], seconds, strict=True))

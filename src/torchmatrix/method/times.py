@@ -11,9 +11,9 @@ import numpy as np
 
 from torchmatrix.method.agreements import merged_agreements
 from torchmatrix.method.estimate import Ratios, ratios_of_totals
-from torchmatrix.method.parameters import LONGER, WITNESSES
+from torchmatrix.method.parameters import CONFIRMATIONS, LONGER, MOST_CROWDED
 from torchmatrix.method.steady_state import course_in, steady_state
-from torchmatrix.method.turns import SteadyState, clock, stretches
+from torchmatrix.method.turns import SteadyState, clock, crowded, stretches
 from torchmatrix.method.whole import Span, seconds_over, span_of
 from torchmatrix.model.comparison import Course
 from torchmatrix.model.run import Coverage, Fork, Run, Sample, Stage
@@ -58,7 +58,7 @@ class Times:
         self._counted: dict[Place, list[tuple[Process, Counted]]] = {}
         self._seconds: dict[Place, dict[int, float]] = {}
         self._spans: dict[str, Span | None] = {}
-        self._always_crowded: set[str] = set()
+        self._clean_shares: dict[str, float] = {}  # This is by case, of the steps that were timed.
 
     def cells(self, case: str) -> list[Place]:
         """Those that take turns together: of this case, and of the others in its sweep."""
@@ -78,14 +78,14 @@ class Times:
         forks = [process.fork for process in self.processes(place) if process.sample.is_long]
         return sorted(forks, key=lambda fork: -fork.steps)
 
-    def witnesses(self, place: Place) -> list[Fork]:
+    def longest_forks(self, place: Place) -> list[Fork]:
         """The long processes that saw about as far as the longest."""
-        forks = self.long_forks(place)[:WITNESSES]
+        forks = self.long_forks(place)[:CONFIRMATIONS]
         return [fork for fork in forks if LONGER * fork.steps > forks[0].steps]
 
     def course(self, place: Place) -> Course:
         """As far as two or more long processes agree on it."""
-        forks = self.long_forks(place)[: max(len(self.witnesses(place)), 2)]
+        forks = self.long_forks(place)[: max(len(self.longest_forks(place)), 2)]
         course = course_in(place, *forks) if forks else Course()
         if len(forks) == 1:  # its many turns are evidence enough of this
             course = Course(rewarming=course.rewarming)
@@ -122,11 +122,18 @@ class Times:
                 return span
         return None
 
-    def is_always_crowded(self, case: str) -> bool:
-        """Then that is how the machine is, and crowded turns count."""
+    def is_too_busy(self, case: str) -> bool:
+        """Return whether other programs have spoiled most of a case's timed steps."""
+        return self._clean_share(case) < 0.5
+
+    def has_clean_turns(self, case: str) -> bool:
+        """Without any, the crowded turns give an estimate, which must never become a verdict."""
+        return self._clean_share(case) > 0
+
+    def _clean_share(self, case: str) -> float:
         for place in self.cells(case):
             self.counted(place)
-        return case in self._always_crowded
+        return self._clean_shares.get(case, 1)
 
     def counted(self, place: Place) -> list[tuple[Process, Counted]]:
         if place not in self._counted and self.processes(place):
@@ -138,27 +145,29 @@ class Times:
 
         def by(steady: SteadyState, *, calm: bool) -> dict[Place, list[tuple[Process, Counted]]]:
             def count(fork: Fork) -> dict[Place, Counted]:
-                return _counted_whole(fork, span, steady) if span else _counted(fork, steady, calm)
+                if span:
+                    return _counted_whole(fork, span, steady, calm)
+                return _counted(fork, steady, calm)
 
             return {
                 place: [
-                    (process, found[place])
+                    (process, counted[place])
                     for process in self.processes(place)
-                    if (found := count(process.fork))
+                    if (counted := count(process.fork))
                 ]
                 for place in self.cells(case)
             }
 
-        def fewest(cells: Mapping[Place, Sequence[object]]) -> int:
-            return min(map(len, cells.values()))
+        def steps(cells: Mapping[Place, Sequence[tuple[Process, Counted]]]) -> int:
+            return min(sum(counted.steps for _, counted in own) for own in cells.values())
 
-        steady = self.steady_state(case)
-        calm, every = by(steady, calm=True), by(steady, calm=False)
-        if 2 * fewest(calm) < fewest(every):
-            self._always_crowded.update(self.peers[case])
-            calm = every
         # Where no process has reached the steady state, what was timed is all that there is.
-        self._counted |= calm if fewest(calm) else by(SteadyState(), calm=False)
+        for steady in (self.steady_state(case), SteadyState(), SteadyState(counts_warm_up=True)):
+            clean, every = by(steady, calm=True), by(steady, calm=False)
+            if steps(every):
+                self._clean_shares |= dict.fromkeys(self.peers[case], steps(clean) / steps(every))
+                break
+        self._counted |= clean if steps(clean) else every
 
     def seconds(self, place: Place) -> dict[int, float]:
         """A step's time in each round: the mean over its forks."""
@@ -207,10 +216,22 @@ def _means(counted: Sequence[tuple[Process, Counted]]) -> dict[tuple[int, int], 
 
 
 @lru_cache(maxsize=8192)
-def _counted_whole(fork: Fork, span: Span, steady: SteadyState) -> dict[Place, Counted]:
-    found = {(s.build, s.case): seconds_over(s, span, steady.rewarming) for s in fork.samples}
-    cells = {place: Counted(span.steps, each, (1.0,)) for place, each in found.items() if each}
-    return cells if len(cells) == len(found) else {}
+def _counted_whole(fork: Fork, span: Span, steady: SteadyState, calm: bool) -> dict[Place, Counted]:
+    """Return nothing if the fork has not covered the span, or too much of it was crowded."""
+    laps = list(zip(*(sample.all_turns for sample in fork.samples), strict=False))
+    spoiled = [lap for lap, is_crowded in zip(laps, crowded(laps), strict=True) if is_crowded]
+    spoiled = [lap for lap in spoiled if calm and span.holds(lap[0])]
+    cells = {}
+    for index, sample in enumerate(fork.samples):
+        if not (seconds := seconds_over(sample, span, steady.rewarming)):
+            return {}
+        lost = sum(lap[index].seconds for lap in spoiled)
+        steps = span.steps - sum(lap[index].steps for lap in spoiled)
+        if lost > MOST_CROWDED * seconds * span.steps or steps <= 0:
+            return {}
+        seconds = (seconds * span.steps - lost) / steps
+        cells[sample.build, sample.case] = Counted(steps, seconds, (1.0,))
+    return cells
 
 
 @lru_cache(maxsize=8192)  # a run is judged again after every round
@@ -227,7 +248,8 @@ def _counted(fork: Fork, steady: SteadyState, calm: bool) -> dict[Place, Counted
         spent = np.diff(clock(sample.turns, kept)).ravel()
         seconds = float(spent.sum() / steps.sum())
         parts = (spent / steps / seconds).tolist()
-        if figures := [turn.figure for turn in sample.turns if turn.figure and not turn.is_warm_up]:
+        timed = [turn for turn in sample.turns if steady.counts_warm_up or not turn.is_warm_up]
+        if figures := [turn.figure for turn in timed if turn.figure]:
             seconds = fmean(figures)
             parts = [figure / seconds for figure in figures]
         cells[sample.build, sample.case] = Counted(int(steps.sum()), seconds, tuple(parts))

@@ -21,6 +21,7 @@ class SteadyState:
     warm_up: int = 0  # the last step that does not
     cycle: int = 0  # where some steps do extra work, they count only in multiples of this
     rewarming: int = 0  # steps at the start of a turn, which the other builds' turns have slowed
+    counts_warm_up: bool = False  # This is for a script that has ended before any timed turn.
 
 
 def has_waited(turn: TurnRecord) -> bool:
@@ -30,10 +31,10 @@ def has_waited(turn: TurnRecord) -> bool:
 def crowded(laps: Sequence[Lap]) -> list[bool]:
     """The laps in which another program took the cores. A turn's length is no evidence of that.
 
-    A build also waits for its own threads, so all must have waited while something else ran.
-    Beside such a lap one is enough, since a burst that begins or ends there hits only one.
+    A build also waits for its own threads, so another program must have been seen to run just
+    after the lap, or after one beside it: a burst may begin or end within a lap.
     """
-    hit = [any(turn.neighbours for turn in lap) and all(map(has_waited, lap)) for lap in laps]
+    hit = [any(turn.neighbours and has_waited(turn) for turn in lap) for lap in laps]
     if not any(hit):
         return hit
     return [
@@ -48,7 +49,7 @@ def stretches(laps: Sequence[Lap], steady: SteadyState) -> list[tuple[Stretch, b
     timed = [
         (start, end, is_crowded)
         for lap, (start, end), is_crowded in zip(laps, edges, crowded(laps), strict=True)
-        if not lap[0].is_warm_up and lap[0].first > steady.warm_up
+        if (steady.counts_warm_up or not lap[0].is_warm_up) and lap[0].first > steady.warm_up
     ]
     if not (steady.cycle and timed):
         rewarmed = ((start + steady.rewarming, end, flag) for start, end, flag in timed)

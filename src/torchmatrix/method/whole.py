@@ -31,6 +31,9 @@ class Span:
     def last(self) -> int | None:
         return None if self.is_to_the_end else self.start + self.steps
 
+    def holds(self, turn: TurnRecord) -> bool:
+        return self.start < turn.first and turn.last <= self.start + self.steps
+
 
 def seconds_over(sample: Sample, span: Span, rewarming: int) -> float | None:
     """A step's share of that time. None if the process did not get so far."""

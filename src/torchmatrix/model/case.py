@@ -1,7 +1,7 @@
 """Workloads, and the cases that their sweeps expand to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchmatrix.model.access import Network
@@ -9,6 +9,9 @@ from torchmatrix.model.build import Tree
 from torchmatrix.model.dependencies import Parts
 from torchmatrix.model.options import Value
 from torchmatrix.model.secrets import shown_param
+from torchmatrix.model.workload_kinds import FUNCTION, KINDS, WorkloadKind
+
+_COMPILE_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,18 @@ class Workload:
         return not (self.folder or self.hub_model or self.torchbench)
 
     @property
-    def starts_with_full_run(self) -> bool:
-        """A full run with the only network comes first, since the rest may need its downloads."""
-        return self.module == "loop" and self.network == "once"
+    def kind(self) -> WorkloadKind:
+        return KINDS.get(self.module or "", FUNCTION)
 
     @property
     def takes_steps(self) -> bool:
-        """Whether the user can say how many of them are the program."""
-        return bool(self.folder) and self.module not in ("command", "tests")
+        """Return whether the user can say how many steps are the program."""
+        return bool(self.folder) and self.kind.has_steps
+
+    @property
+    def may_be_timed_whole(self) -> bool:
+        """Return whether this is a script that can be timed as a process if it has no step."""
+        return self.kind.is_script and not self.arguments.keys() & {"step", "notebook"}
 
 
 @dataclass(frozen=True)
@@ -86,10 +93,16 @@ class Case:
     @property
     def time_limit(self) -> float:
         """Seconds that one call may take. The first holds compiling, or a script's start-up."""
-        if self.workload.module == "tests":  # whose one call is the whole suite
-            return self.workload.time_limit or 3600.0
-        is_long = self.compiles or self.workload.module in ("command", "loop")
-        return self.workload.time_limit or (600.0 if is_long else 60.0)
+        usual = max(self.workload.kind.call_seconds, _COMPILE_SECONDS if self.compiles else 0)
+        return self.workload.time_limit or usual
+
+    def as_whole_process(self) -> "Case":
+        """Return this script's case as a command, under the same name."""
+        parts = ("interpreter_flags", "launcher", "command")
+        given = self.workload.arguments
+        arguments = {"command": " ".join(["python", *(given[p] for p in parts if p in given)])}
+        workload = replace(self.workload, module="command", arguments=arguments, steps=None)
+        return replace(self, workload=workload)
 
 
 def spelled(value: Value) -> str:

@@ -26,7 +26,6 @@ class Comparison:
     rounds: int
     more_rounds: int | None = None  # that would settle an `unsure`; None if too many to say
     noise: float | None = None  # SD of the log-ratio between rounds
-    with_stalls: float | None = None  # always None; comparison.json keeps the key
     most_rounds: int | None = None  # as `more_rounds`, but wherever the true speedup lies
 
 
@@ -84,7 +83,6 @@ class Timing:
     own_memory: int | None = None  # the part of the peak that is not the imports'
     steps_seen: int | None = None  # in its longest-lived process
     course: Course = Course()
-    steady_gain: float | None = None  # by the steady allocator, which only format 2 has tried
     figure: float | None = None  # that a script prints. Speedups compare it, and not `seconds`.
     is_growing: bool = False  # its memory, at the last step seen
     ranks: int = 1
@@ -206,6 +204,7 @@ class Check:
     reason: str
     # Why it has tripped: something is wrong, something was not seen, or only rounds are lacking.
     cause: Literal["fault", "unseen", "rounds"] | None = None
+    needs_rounds: bool = False  # More rounds, on a quiet machine, would decide it.
 
 
 @dataclass(frozen=True)
@@ -235,3 +234,4 @@ class Analysis:
     sweeps: tuple[Sweep, ...] = ()
     compiled: tuple[Compiled, ...] = ()
     wholes: tuple[Whole, ...] = ()
+    too_busy: tuple[str, ...] = ()  # In these cases, other programs spoiled most of the turns.

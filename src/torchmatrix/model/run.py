@@ -19,6 +19,7 @@ from torchmatrix.model.protocol import (
     Kernel,
     Operator,
 )
+from torchmatrix.model.workload_kinds import StoredKind
 
 Arguments = dict[str, str | list[str] | None]  # a request's fields that chose what to measure
 
@@ -85,9 +86,14 @@ class CaseRecord:
     values: dict[str, Value] = field(default_factory=dict)
     code: str | None = None  # a digest of the user's own files
     definition: str | None = None  # a digest of its command line, or of a built-in's code
-    kind: Literal["built-in", "own", "command", "tests"] = "own"
+    kind: StoredKind = "own"
     steps: int | None = None  # the first so many are the program
-    starts_with_full_run: bool = field(default=False, compare=False)
+    is_script: bool = False
+
+    @property
+    def is_stepless(self) -> bool:
+        """Return whether this is a script in which no step was found, so that it is timed whole."""
+        return self.is_script and self.kind == "command"
 
 
 @dataclass(frozen=True)
@@ -119,9 +125,9 @@ class Plan:
     margin: float = 0.05
     precision: float | None = None  # how narrow an interval must be, even once it is decided
     error: float = 0.05
-    # What ends it: knowing which build to use, the gate's checks, or a verdict for every cell.
-    question: Literal["choice", "gate", "cells"] = "choice"
-    confirms: bool = True  # whether a close answer waits for processes that are rarely slow
+    # This says what ends it: knowing which build to use, the gate's checks, a verdict for every
+    # cell, or just the results of the full run.
+    question: Literal["choice", "gate", "cells", "results"] = "choice"
     ranks_settings: bool = False  # whether the cases of a sweep take turns together
     allocator: str = "as-shipped"
     gate: Gate | None = None  # the matrix file's
@@ -148,7 +154,7 @@ class TurnRecord:
     nanoseconds: tuple[int, ...]  # of each step, or of each of that many equal batches of them
     is_warm_up: bool = False  # as the schedule meant it
     waited: float = 0.0  # the most seconds that any one thread was ready to run and had no core
-    neighbours: int = 0  # other programs' threads that ran just after, if every build had waited
+    neighbours: int = 0  # other programs' threads that ran just after, if any build had waited
     faults: float = 0.0
     memory: int = 0  # the process's peak so far
     figure: float | None = None  # what a script has printed, inverted if more is better
@@ -194,7 +200,6 @@ class Sample:
     gpu: GpuReading | None = None
     other_gpu_processes: int = 0
     compiling: Compiling | None = None
-    steady_gain: float | None = None  # under the steady allocator, which only format 2 has tried
     written: tuple[str, ...] = ()  # files, in its throwaway layer
     deleted: tuple[str, ...] = ()
     ranks: int = 1
@@ -342,12 +347,13 @@ class Round:
     samples: tuple[Sample, ...] = ()
     outcomes: tuple[Outcome, ...] = ()
     agreements: tuple[Agreement, ...] = ()
-    imports: dict[str, float] = field(default_factory=dict)  # where workers started one by one
+    imports: dict[str, float] = field(default_factory=dict)  # the seconds, where they were timed
     pressure: Pressure = Pressure()
     phases: dict[str, float] = field(default_factory=dict)  # seconds apart from the timed turns
     sweep_agreements: tuple[Agreement, ...] = ()  # with the reference of each cell's sweep
     retried: tuple[Outcome, ...] = ()  # cells that were killed once, and taken again
     coverage: tuple[Coverage, ...] = ()
+    notes: tuple[str, ...] = ()  # These say what else the round has measured.
 
     @property
     def timed_seconds(self) -> float:

@@ -62,7 +62,7 @@ class Checkout:
                 continue
             if path.exists() and not copy.exists():  # it is too large for either side
                 continue
-            if copy.is_dir():
+            if copy.is_dir() and not copy.is_symlink():
                 shutil.rmtree(copy)
             elif copy.exists():
                 copy.unlink()

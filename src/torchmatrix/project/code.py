@@ -17,6 +17,7 @@ _NAMED = Size(bytes=2 << 30, files=20_000)  # a larger file or folder goes along
 _CODE = (".py", ".ipynb", ".yaml", ".yml", ".toml", ".json")
 _COMPILING = re.compile(rb"(?<!\bre\.)compile|dynamo|inductor|cpp_extension")
 _DISTRIBUTED = re.compile(rb"distributed|ddp|fsdp", re.I)
+_GIT = re.compile(rb"""["'`(]git\b|\b(import|from) (git|pygit2|setuptools_scm)\b""")
 _FIXED_TIME = ("blocked_autorange", "adaptive_autorange", "autorange", "do_bench")
 _CLOCKS = ("time", "perf_counter", "monotonic", "time_ns", "perf_counter_ns", "default_timer")
 
@@ -43,7 +44,7 @@ def reach_of(workload: Workload) -> Reach:
         *(import_folders(workload.root) if workload.project else ()),
     ]
     waiting = list(file.rglob("*.py")) if file.is_dir() else [file]
-    if workload.module == "loop":
+    if workload.kind.is_script:
         words = shlex.split(_command_line(workload))
         values = [word.rpartition("=")[2] for word in words]
         waiting += _existing(values, [workload.start or file.parent])
@@ -65,6 +66,10 @@ def reach_of(workload: Workload) -> Reach:
 
 def speaks_of_compiling(workload: Workload) -> bool:
     return _speaks_of(_COMPILING, workload)
+
+
+def speaks_of_git(workload: Workload) -> bool:
+    return _speaks_of(_GIT, workload)
 
 
 def speaks_of_ranks(workload: Workload) -> bool:

@@ -92,20 +92,39 @@ class Selection:
                 self.left_out.append(path)
 
 
-def copy_tree(source: Path, target: Path) -> None:
-    """With its empty folders, and with links followed."""
+def copy_tree(source: Path, target: Path, links_within: Path | None = None) -> None:
+    """Copy a file, or a folder with its empty folders.
+
+    A link to a folder under `links_within` stays a link, since a script may replace it. Any other
+    link is followed.
+    """
     try:
         if target.is_symlink():  # a mount
             return
-        if source.is_dir():
+        if links_within and not target.exists() and (inner := _linked_folder(source, links_within)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.symlink_to(inner)
+            copy_tree(source.resolve(), Path(os.path.normpath(target.parent / inner)), links_within)
+        elif source.is_dir():
             target.mkdir(parents=True, exist_ok=True)
             for entry in entries_of(source):
-                copy_tree(entry, target / entry.name)
+                copy_tree(entry, target / entry.name, links_within)
         elif not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, target)
     except OSError as error:
         raise InputError(f"cannot copy the workload's file {shown(source)}: {error}") from None
+
+
+def _linked_folder(path: Path, root: Path) -> str | None:
+    """Return the way from a link to its folder, if both really lie under `root`."""
+    if not (path.is_symlink() and path.is_dir() and path.resolve().is_relative_to(root.resolve())):
+        return None
+    real_root, real_parent = root.resolve(), path.parent.resolve()
+    is_direct = real_parent == path.parent or (
+        path.is_relative_to(root) and real_parent == real_root / path.parent.relative_to(root)
+    )
+    return os.path.relpath(path.resolve(), real_parent) if is_direct else None
 
 
 def files_digest(paths: Sequence[Path], folder: Path) -> str:

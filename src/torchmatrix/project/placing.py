@@ -52,7 +52,7 @@ def placed(workload: Workload, chosen: Chosen) -> Workload:
     root = project or folder
     if root.is_relative_to(named_from) and _names_a_file(workload, named_from):
         root = named_from
-    is_command_line = workload.module in ("loop", "pytest", "tests")
+    is_command_line = workload.kind.is_typed_command
     start, beside = named_from if named_from.is_relative_to(root) else folder, folder
     if not is_command_line and _share_a_name(start, beside):
         start, beside = beside, start
@@ -89,13 +89,13 @@ def _from_start(workload: Workload, start: Path) -> Workload:
     if workload.file is None:
         return workload
     path = f"./{os.path.relpath(workload.file, start)}"
-    if workload.module in ("pytest", "tests"):
+    if workload.kind.is_run_by_pytest:
         return replace(workload, arguments={**workload.arguments, "path": path})
     if workload.folder == workload.named_from:
         return workload
-    if workload.module == "loop":
+    if workload.kind.is_script:
         words[0] = path
-    elif workload.module == "command":
+    elif workload.kind.is_whole_process:
         words[1] = path
     else:
         return workload

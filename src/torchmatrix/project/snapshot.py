@@ -9,9 +9,10 @@ from pathlib import Path
 from torchmatrix.model.case import Workload
 from torchmatrix.model.names import first_few
 from torchmatrix.model.protocol import IMPORT_PATHS
-from torchmatrix.project.code import import_folders, reach_of
+from torchmatrix.project.code import import_folders, reach_of, speaks_of_git
 from torchmatrix.project.dependencies import dependencies_of
 from torchmatrix.project.files import ROOM, Selection, copy_tree
+from torchmatrix.project.history import copy_history
 from torchmatrix.project.manifests import declared
 from torchmatrix.project.notebooks import script_of
 
@@ -69,7 +70,9 @@ def write_snapshot(
         _link_mounts(snapshot, root, mounts)
         contents = contents_of(root, workloads, mounts)
         for path in contents.paths:
-            copy_tree(path, snapshot / place_in_snapshot(path, root))
+            copy_tree(path, snapshot / place_in_snapshot(path, root), links_within=root)
+        if any(map(speaks_of_git, workloads)):
+            copy_history(root, top)
         note = contents.note
     projects = [each.project for each in workloads if each.project]
     projects += [

@@ -26,7 +26,6 @@ def comparison_json(run: Run, analysis: Analysis) -> str:
     first, *others = recommendations(run, analysis)
     data = {
         "format": FORMAT,
-        "method": "total time",
         "recommendation": {**asdict(first), "other_devices": list(map(asdict, others))},
         "answer": answer(run, analysis),
         "upgrade": safety(analysis).state if run.upgrade else None,

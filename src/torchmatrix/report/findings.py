@@ -89,22 +89,24 @@ WORDS = {
     Kind.TIMED_WHOLE: "{case} was timed as a whole process, start-up included, and its outputs "
     'were not compared. loop: times a script by its steps, and "figure" takes a number that it '
     "prints.",
+    Kind.NO_STEP: "No repeated step was found in {case}, so it was timed as a whole process, "
+    "start-up included. --step names a function to time instead.",
     Kind.CHANGED_FILES: "{workload} changed {names:some} only in a throwaway layer. --writable "
     "PATH lets such writes through.",
     Kind.OVER_QUOTA: "{build} runs {threads} threads under a CPU quota of {quota:g} cores, so it "
     "is throttled; set fewer threads.",
     Kind.THROTTLED: "A CPU quota throttled the workers for {share:.0%} of the run.",
     Kind.STOLEN: "The hypervisor gave {share:.0%} of the CPU to other machines during the run.",
-    Kind.CROWDED: "Another program was using the CPU for {share:.0%} of the run. The affected "
-    "timings were taken again, or kept where the CPU was seldom free.",
+    Kind.CROWDED: "Another program was using the CPU for {share:.0%} of the run. The turns "
+    "that it held up were set aside.",
+    Kind.TOO_BUSY: "The machine is too busy: other programs held up most turns of {cases:some}. "
+    "Stop them, or run on cores that they do not use.",
     Kind.OVERHEATED: "The CPU was throttled for heat {count:times} during the run.",
     Kind.INTERRUPTED: "The run was interrupted after {rounds:rounds}.",
     Kind.LOST_ROUNDS: _LOST,
     Kind.LOST_CHECK: _LOST + " The check of outputs went with the first.",
     Kind.NOTE: "{text}",
     Kind.BUILD_NOTE: "{build}: {text}.",
-    Kind.FEW_ROUNDS: "{rounds} rounds can miss a slow mode that strikes under {share:.0%} of a "
-    "build's processes. The --resume flag adds rounds.",
     Kind.SWEEP_APART: "A sweep's cases did not fit in memory together, so their intervals are "
     "wider.",
     Kind.GROUPS: "To fit in memory, the builds ran in {count} groups, each with the baseline.",

@@ -8,7 +8,7 @@ from typing import Any
 
 from torchmatrix.analysis.advice import Advice, Avoid, MoreTime, advice
 from torchmatrix.method.parameters import LEAST_ROUNDS
-from torchmatrix.model.comparison import Analysis, Cell, Whole
+from torchmatrix.model.comparison import Analysis, Cell
 from torchmatrix.model.devices import GPU
 from torchmatrix.model.options import Value
 from torchmatrix.model.run import Run
@@ -92,7 +92,7 @@ def _worded(found: Advice, run: Run, analysis: Analysis, folder: str | None) -> 
         sentences = [of_sweeps.pop(0)]
     else:
         sentences = [
-            _choice(run, found, cells, analysis.wholes),
+            _choice(run, found, cells, analysis),
             *_tie_breakers(run, analysis, found.use, cells),
         ]
     names_cases = len({cell.case for cell in cells if cell.timing}) > 1
@@ -131,8 +131,8 @@ def _reason(avoid: Avoid, baseline: str, names_cases: bool) -> str:
     return f"on {first.case} " * names_cases + fault + more
 
 
-def _choice(run: Run, found: Advice, cells: list[Cell], wholes: Sequence[Whole]) -> str:
-    standing, use = found.standing, found.use
+def _choice(run: Run, found: Advice, cells: list[Cell], analysis: Analysis) -> str:
+    standing, use, wholes = found.standing, found.use, analysis.wholes
     timed = list(dict.fromkeys(cell.build for cell in cells if cell.timing))
     if use:
         return _use(run, found)
@@ -145,6 +145,8 @@ def _choice(run: Run, found: Advice, cells: list[Cell], wholes: Sequence[Whole])
         )
     if not standing.cases:
         return "No recommendation: no case ran in every build."
+    if standing.leads and set(analysis.too_busy) & set(standing.cases):
+        return "No recommendation: the machine is too busy with other programs to time the builds."
     if standing.leads and [whole.case for whole in wholes] == list(standing.cases):
         lead, seconds = standing.leads[0], wholes[0].seconds
         return (

@@ -14,7 +14,7 @@ from torchmatrix.model.comparison import Analysis, Cell, Check, Comparison, Cost
 from torchmatrix.model.explanation import Difference
 from torchmatrix.model.names import first_few
 from torchmatrix.model.releases import numbers
-from torchmatrix.model.run import Run, Upgrade
+from torchmatrix.model.run import Gate, Run, Upgrade
 from torchmatrix.report.aspects import differences, extent
 from torchmatrix.report.figures import confidence, duration, factor, interval, plural, size
 from torchmatrix.report.page import Block, Bullets, Code, Strong
@@ -41,7 +41,7 @@ def answer(run: Run, analysis: Analysis, folder: str | None = None) -> list[Bloc
     if found.check and found.state == "not safe":
         steps = _to_find_the_cause(run, analysis, found.check)
     elif found.state == "not shown":
-        steps = _to_see_more(run, old, new, folder)
+        steps = _to_see_more(run, analysis, folder)
     return [Strong(headline(run, analysis)), Bullets(lines(run, analysis)), *traceback, *steps]
 
 
@@ -63,7 +63,7 @@ def answer_without_run(asked: Upgrade, conflict: str = "") -> tuple[str, list[Bl
 def headline(run: Run, analysis: Analysis) -> str:
     found, change = safety(analysis), _change(run)
     if not found.check:
-        return f"Safe: {change}. {_worth(analysis)}".rstrip()
+        return f"Safe: {change}. {_worth(run, analysis)}".rstrip()
     cause = cause_of(run, analysis, found.check)
     if found.check.build != WHOLE_RUN:  # which may begin with a file's name
         cause = cause[0].upper() + cause[1:]
@@ -80,8 +80,9 @@ def lines(run: Run, analysis: Analysis) -> list[str]:
     found += [f"Not checked: {text}." for text in run.upgrade.unseen]
     found += [f"Covered: {_some([_covered(run, cell) for cell in new])}."] if new else []
     if analysis.comparisons:
+        found.append(f"Outputs: {_outputs(run, old, new)}.")
+    if analysis.comparisons and run.plan.question != "results":
         found += [
-            f"Outputs: {_outputs(run, old, new)}.",
             f"Speed: {_speed(run, analysis)}.",
             f"Memory: {_memory(run, analysis)}.",
             f"Start-up: {_start_up(analysis)}.",
@@ -184,16 +185,33 @@ def _overall(analysis: Analysis) -> list[Comparison]:
     return list(analysis.comparisons) if len(analysis.comparisons) == 1 else overall
 
 
-def _worth(analysis: Analysis) -> str:
+def _worth(run: Run, analysis: Analysis) -> str:
     if not (found := _overall(analysis)):
         return ""
+    if run.plan.question == "results":
+        return "Speed and memory were not compared."
     if any(check.state == "unsure" for check in analysis.checks):
-        return "A loss of speed or memory beyond the gate's limits is not ruled out."
+        return _undecided(run, analysis)
     if len(found) != 1 or found[0].verdict == "unsure":
         return "No gain in speed is established."
     if found[0].verdict == "same":
         return "It is no faster."
     return f"It is {found[0].verdict}, at {factor(found[0].speedup)}× the speed."
+
+
+def _undecided(run: Run, analysis: Analysis) -> str:
+    """Say what the gate has let pass although its limit is not ruled out."""
+    gate, workloads = run.plan.gate or Gate(), {case.name: case.workload for case in run.cases}
+    for found in sorted(analysis.comparisons, key=lambda comparison: comparison.low or 0):
+        threshold = gate.threshold_of(workloads[found.case])
+        if (found.low or 0) < 1 / (1 + threshold):
+            span = interval(found) if found.low else "from too few rounds"
+            return (
+                f"Speed is undecided{_on(run, found.case)}: {factor(found.speedup)}× ({span}), "
+                f"against a limit of {threshold * 100:g}% slower."
+            )
+    what = "Memory or p99" if gate.p99 else "Memory"
+    return f"{what} is undecided, and may be beyond the gate's limit."
 
 
 def _on(run: Run, case: str | None) -> str:
@@ -321,7 +339,13 @@ def _to_find_the_cause(run: Run, analysis: Analysis, fault: Check) -> list[Block
     )
 
 
-def _to_see_more(run: Run, old: list[Cell], new: list[Cell], folder: str | None) -> list[Block]:
+def _lacks_rounds(analysis: Analysis) -> bool:
+    check = safety(analysis).check
+    return bool(check and check.needs_rounds)
+
+
+def _to_see_more(run: Run, analysis: Analysis, folder: str | None) -> list[Block]:
+    old, new = _sides(run, analysis)
     resume = ["torchmatrix", "upgrade", "--resume", *filter(None, [folder])]
     sides = zip(old, new, strict=False)
     pairs = [pair for pair in sides if pair[0].timing and pair[1].timing]
@@ -342,6 +366,8 @@ def _to_see_more(run: Run, old: list[Cell], new: list[Cell], folder: str | None)
                 f"The whole would take about {duration(max(seconds) / 2)} in each build. To run it:"
             )
         blocks += [text, Code(shlex.join([*resume, f"--budget={budget}"]), "sh")]
+    if not blocks and _lacks_rounds(analysis):
+        blocks += ["To measure its speed for longer:", Code(shlex.join(resume), "sh")]
     stopped = [x for each in runs for x in each if x and (x.ending == "error" or unended)]
     if (steps := min((each.steps for each in stopped), default=0)) > 1:
         text = "Or shorten it with the script's own flags, or take" if blocks else "To take"

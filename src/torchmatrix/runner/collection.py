@@ -13,7 +13,7 @@ from torchmatrix.model.protocol import Failure
 
 def with_tests(workload: Workload, specs: Sequence[WorkerSpec]) -> Workload:
     """Each test becomes a value of the param `test`. The first build that can list them does."""
-    if workload.module != "pytest":
+    if not (workload.kind.is_run_by_pytest and workload.kind.is_timed):
         return workload
     failures = []
     for spec in specs:

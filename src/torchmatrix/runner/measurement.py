@@ -1,22 +1,22 @@
 """A run while it is measured. Each round is stored before the next one starts."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from torchmatrix.analysis.questions import open_cases
 from torchmatrix.analysis.verdicts import analyse
+from torchmatrix.measure.draft import Draft
 from torchmatrix.measure.rounds import Rounds
-from torchmatrix.method.rounds import Wanted, rounds_lacking, with_rounds
-from torchmatrix.method.schedule import Schedule, known_task
+from torchmatrix.method.rounds import Limits, Wanted, rounds_lacking, with_rounds
+from torchmatrix.method.schedule import Schedule, full_runs, known_task
 from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import decided
 from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.run import Plan, Round, Run
 from torchmatrix.report.figures import plural
 from torchmatrix.report.progress import line_so_far, table_so_far
-from torchmatrix.report.recommendation import answer
 from torchmatrix.store.runs import save_round, save_run
 from torchmatrix.system import console
 
@@ -31,7 +31,7 @@ class Measurement:
     def __init__(self, run: Run, rounds: Rounds, folder: Path) -> None:
         self.run = run
         self.folder = folder
-        self._rounds = rounds
+        self.rounds = rounds
         self._started = time.monotonic()
         save_run(folder, run)
 
@@ -43,57 +43,71 @@ class Measurement:
     def change_plan(self, plan: Plan) -> None:
         self._update(replace(self.run, plan=plan))
 
-    def complete(
-        self, budget: float, *, may_stretch: bool, spent: float = 0, wanted: Wanted = open_cases
-    ) -> None:
-        """Rounds for as long as they are needed and fit, and then the profiles of the gaps."""
-        # Start-up counts against the budget, but a long one was building, which does not.
-        seconds = budget - min(spent, budget / 10)
-        limit = f"{console.clock(budget)}, or one round if that takes longer"
-        if may_stretch:
-            limit = f"up to about {console.clock(budget)}"
-        console.say(f"Timing {plural(len(self.run.cases), 'case')} for {limit}.")
-        self.add_rounds(seconds, wanted, may_stretch=may_stretch)
-        analysis = analyse(self.run)
-        if self.run.plan.question == "choice" and decided(analysis.comparisons):
-            console.say(f"{answer(self.run, analysis)} Now looking for the cause of the gap.")
-        self.profile(seconds * PROFILE_SHARE, PROFILE_TURNS)
+    def announce(self, limits: Limits) -> None:
+        cases, budget = plural(len(self.run.cases), "case"), console.clock(limits.seconds)
+        if self.run.plan.question == "results":
+            console.say(f"Running {cases} for up to about {budget}, without timing.")
+        elif limits.rounds:
+            console.say(f"Timing {cases} for up to {plural(limits.rounds, 'round')}.")
+        elif limits.may_stretch:
+            console.say(f"Timing {cases} for up to about {budget}.")
+        else:
+            console.say(f"Timing {cases} for {budget}, or one round if that takes longer.")
 
-    def add_round(self, schedule: Schedule) -> Round:
-        latest = self._rounds.measure(schedule)
+    @contextmanager
+    def within(self, limits: Limits) -> Iterator[None]:
+        """Start the budget's clock, and show the progress of the rounds until the block ends."""
+        self._limits, self._earlier_rounds = limits, len(self.run.rounds)
+        self._deadline = time.monotonic() + limits.seconds
+        with console.live_table() as self._show:
+            yield
+
+    def full_run_due(self) -> Schedule | None:
+        """Return the schedule of the first round, or of one that must go further than it did."""
+        schedule = full_runs(Times(self.run), of_all_cases=self.rounds.comparing.is_due)
+        if schedule and schedule.has_full_run:
+            console.say("Now the full run of each build, in turns.")
+        return schedule
+
+    def store(self, draft: Draft) -> Round:
+        latest = draft.finished()
+        cases = tuple(
+            replace(case, kind="command", steps=None) if case.name in self.rounds.stepless else case
+            for case in self.run.cases
+        )
+        if cases != self.run.cases:
+            self._update(replace(self.run, cases=cases))
         save_round(self.folder, latest)
         self.run = replace(self.run, rounds=(*self.run.rounds, latest))
+        left, times = self._seconds_left(), Times(self.run)
+        heading = f"Round {len(self.run.rounds)}: {len(draft.cases)} of {len(cases)} cases"
+        if not self._limits.rounds:
+            heading += f", {console.clock(abs(left))} {'left' if left > 0 else 'over'}"
+        self._show(f"{heading}.", line_so_far(times), lambda: table_so_far(times))
         return latest
 
-    def add_rounds(
-        self, seconds: float, wanted: Wanted = open_cases, *, may_stretch: bool = True
-    ) -> None:
-        deadline, had = time.monotonic() + seconds, len(self.run.rounds)
+    def add_rounds(self, wanted: Wanted) -> None:
+        def measure(schedule: Schedule) -> Round:
+            if len(self.run.rounds) == self._earlier_rounds + 1 and not self._limits.rounds:
+                self._warn_if_short_of_time(schedule)
+            return self.store(self.rounds.take_turns(schedule))
 
-        def left() -> float:
-            return deadline - time.monotonic()
+        left, earlier = self._seconds_left, self._earlier_rounds
+        self._update(with_rounds(self.run, measure, left, wanted, self._limits, earlier))
 
-        def measure(times: Times, schedule: Schedule) -> Round:
-            needed = rounds_lacking(times, list(schedule.tasks)) * schedule.seconds
-            is_second = len(self.run.rounds) == had + 1 and not schedule.has_full_run
-            if is_second and needed > max(left(), 0):
-                more = "so this will take longer" if may_stretch else "which this budget lacks"
-                console.say(f"A verdict needs about {console.clock(needed)} more, {more}.")
-            if schedule.has_full_run:
-                console.say("Now the full run of each build, in turns.")
-            latest = self.add_round(schedule)
-            when = f"{console.clock(abs(left()))} {'left' if left() > 0 else 'over'}"
-            count = f"{len(schedule.tasks)} of {len(self.run.cases)} cases"
-            times = Times(self.run)
-            heading = f"Round {len(self.run.rounds)}: {count}, {when}."
-            show(heading, line_so_far(times), lambda: table_so_far(times))
-            return latest
+    def _seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
 
-        with console.live_table() as show:
-            self._update(with_rounds(self.run, measure, left, wanted, may_stretch=may_stretch))
+    def _warn_if_short_of_time(self, schedule: Schedule) -> None:
+        needed = rounds_lacking(Times(self.run), list(schedule.tasks)) * schedule.seconds
+        if needed > max(self._seconds_left(), 0):
+            outlook = "which this budget lacks"
+            if self._limits.may_stretch:
+                outlook = "so this will take longer"
+            console.say(f"A verdict needs about {console.clock(needed)} more, {outlook}.")
 
     def drop(self, builds: Collection[str]) -> None:
-        self._rounds.drop(builds)
+        self.rounds.drop(builds)
 
     def profile(self, seconds: float, turns: int) -> None:
         """The cases with a decided gap, largest first, and then those on a GPU or with ranks."""
@@ -113,7 +127,7 @@ class Measurement:
             if number > 0 and time.monotonic() - started > allowed:
                 continue
             task = known_task(times, cases[case])
-            taken = self._rounds.profile(case, names, task.turn_steps(task.step_seconds), turns)
+            taken = self.rounds.profile(case, names, task.turn_steps(task.step_seconds), turns)
             kept = [profile for profile in self.run.profiles if profile.case != case]
             self._update(replace(self.run, profiles=(*kept, *taken)))
 

@@ -70,16 +70,16 @@ def case_record(case: Case, code: str | None) -> CaseRecord:
     workload = case.workload
     arguments = {name: without_secrets(text) for name, text in workload.arguments.items()}
     definition = digest(arguments, None if workload.folder else _built_in_code())
-    record = CaseRecord(case.name, workload.name, case.device, case.shown_values, code, definition)
-    if workload.module == "command":
-        return replace(record, kind="command")
-    if workload.module == "tests":
-        return replace(record, kind="tests")
-    return replace(
-        record,
-        kind="built-in" if workload.is_built_in else "own",
+    return CaseRecord(
+        name=case.name,
+        workload=workload.name,
+        device=case.device,
+        values=case.shown_values,
+        code=code,
+        definition=definition,
+        kind="built-in" if workload.is_built_in else workload.kind.stored_as,
         steps=workload.steps,
-        starts_with_full_run=workload.starts_with_full_run,
+        is_script=workload.kind.is_script,
     )
 
 

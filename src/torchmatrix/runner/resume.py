@@ -37,7 +37,11 @@ def resumed(folder: Path, now: Run) -> Run:
     plan = replace(run.plan, budget=budget, full_seconds=now.plan.full_seconds)
     # Only a run that has shown a verdict has spent error on a last analysis.
     had_verdicts = len(run.rounds) >= LEAST_ROUNDS
-    return replace(run, plan=plan, ended="interrupted", resumed=run.resumed + int(had_verdicts))
+    scripts = {case.name for case in now.cases if case.is_script}
+    cases = tuple(replace(case, is_script=case.name in scripts) for case in run.cases)
+    return replace(
+        run, plan=plan, cases=cases, ended="interrupted", resumed=run.resumed + int(had_verdicts)
+    )
 
 
 def _changes(run: Run, now: Run) -> Iterator[str]:
@@ -49,8 +53,11 @@ def _changes(run: Run, now: Run) -> Iterator[str]:
             yield f"the build {build.name} has changed"
     cases = {case.name: case for case in now.cases}
     for case in run.cases:
-        if cases.get(case.name) != case:
+        today = cases.get(case.name)
+        if not today or (today.code, today.definition) != (case.code, case.definition):
             yield f"the workload of {case.name} has changed"
+        elif today.steps != case.steps and not case.is_stepless:
+            yield f"the steps of {case.name} have changed"
 
 
 def _is_same(stored: BuildRecord, today: BuildRecord | None) -> bool:

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from torchmatrix.analysis.questions import open_cases
 from torchmatrix.builder.prepared import Prepared, ready_among
+from torchmatrix.method.rounds import Limits
 from torchmatrix.method.times import Times
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.run import Arguments, Gate, Run, Upgrade
 from torchmatrix.runner.runner import Runner, budget_for
+from torchmatrix.runner.stages import run_stages
 
 
 def measure_upgrade(
@@ -22,15 +24,21 @@ def measure_upgrade(
     folder: Path,
     budget: float | None,
     *,
+    rounds: int | None = None,
+    is_timed: bool = True,
     resume: bool = False,
 ) -> Run:
     ready, cases = ready_among(prepared), runner.cases_for(matrix, prepared)
     seconds = budget or budget_for(ready, cases)
     plan = replace(runner.new_plan(seconds, matrix.gate or Gate()), question="gate")
+    if not is_timed:  # No rounds follow, so the full run has all of the budget.
+        plan = replace(plan, question="results", full_seconds=seconds)
     run = replace(runner.new_run(prepared, cases, plan), arguments=arguments, upgrade=asked)
     begin = runner.resume if resume else runner.start
     with begin(run, ready, cases, folder) as measurement:
-        measurement.complete(seconds, may_stretch=not budget, wanted=_open_pairs)
+        limits = Limits(seconds, may_stretch=not budget, rounds=rounds)
+        measurement.announce(limits)
+        run_stages(measurement, limits, _open_pairs, explains=True)
     return measurement.run
 
 

@@ -30,6 +30,7 @@ def migrated(data: Json) -> Json:
     for found in data.get("agreements", ()):
         found["is_unseen"] = "cannot be read" in found.get("reason", "")
     if "samples" in data:
+        data["notes"] = [note for old in data["samples"] for note in _steady_gain(old)]
         data["samples"] = _samples(data["samples"], data.get("traces", ()))
     return data
 
@@ -44,7 +45,7 @@ def _samples(timed: list[Json], traces: list[Json]) -> list[Json]:
     samples = []
     for old in timed:
         together = old["case"], old.get("group"), old.get("alone") and old["build"]
-        new = {"turns": _timed_turns(old), "fork": fork(*together), "steady_gain": _gain(old)}
+        new = {"turns": _timed_turns(old), "fork": fork(*together)}
         samples.append(old | new)
     cells = {(old["build"], old["case"]): old for old in timed}
     for trace in traces:
@@ -93,8 +94,12 @@ def _turn(first: int, steps: int, seconds: float, old: Json) -> Json:
     return {"first": first, "steps": steps, "nanoseconds": [round(1e9 * each) for each in batches]}
 
 
-def _gain(old: Json) -> float | None:
+def _steady_gain(old: Json) -> list[str]:
+    """Format 2 tried another allocator on a cell with many page faults."""
     if old.get("steady_saving") is None:
-        return None
+        return []
     usual = sum(old["turns"]) / len(old["turns"])
-    return float(1 / max(1 - old["steady_saving"] / usual, 1e-3))
+    gain = 1 / max(1 - old["steady_saving"] / usual, 1e-3)
+    return [
+        f"With the steady allocator, {old['build']} had {gain:.2f}× the speed on {old['case']}."
+    ]

@@ -11,8 +11,10 @@ from torchmatrix.system.paths import cache
 from torchmatrix.system.queue import in_order
 
 # Not under TMPDIR or a cache: every user and runner of this host must find the same file.
-_HOST_LOCK = Path("/tmp/torchmatrix.lock")
-_USE_LOCK = Path("/tmp/torchmatrix.use.lock")
+# Runners that have cores and a cache of their own can each name another folder.
+_FOLDER = Path(os.environ.get("TORCHMATRIX_LOCKS", "/tmp"))
+_HOST_LOCK = _FOLDER / "torchmatrix.lock"
+_USE_LOCK = _FOLDER / "torchmatrix.use.lock"
 
 
 def exclusive(name: str) -> AbstractContextManager[object]:

@@ -5,7 +5,6 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from torchmatrix.method.parameters import CONFIRMING_ROUNDS, HIDDEN_GAP
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.finding import Finding, Kind, finding
 from torchmatrix.model.run import Run, Sample
@@ -64,20 +63,16 @@ def cpu(run: Run, _analysis: Analysis) -> Iterator[Finding]:
 
 
 def the_run(run: Run, analysis: Analysis) -> Iterator[Finding]:
+    if analysis.too_busy:
+        yield finding(Kind.TOO_BUSY, cases=list(analysis.too_busy))
     if run.ended == "interrupted":
         yield finding(Kind.INTERRUPTED, rounds=len(run.rounds))
     if run.lost_rounds:
         kind = Kind.LOST_CHECK if run.lacks_output_check else Kind.LOST_ROUNDS
         yield finding(kind, numbers=run.lost_rounds)
     yield from (finding(Kind.NOTE, text=note) for note in run.notes)
+    yield from (finding(Kind.NOTE, text=note) for done in run.rounds for note in done.notes)
     yield from (finding(Kind.BUILD_NOTE, b.name, text=n) for b in run.builds for n in b.notes)
-    close = [
-        found.rounds
-        for found in analysis.comparisons
-        if found.verdict != "unsure" and abs(math.log(found.speedup)) < HIDDEN_GAP / found.rounds
-    ]
-    if close and (rounds := min(close)) < CONFIRMING_ROUNDS / 2:
-        yield finding(Kind.FEW_ROUNDS, rounds=rounds, share=1 - run.plan.error ** (1 / rounds))
     samples = run.samples
     if any(sample.apart for sample in samples):
         yield finding(Kind.SWEEP_APART)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from torchmatrix.analysis.costs import is_notable_memory
 from torchmatrix.analysis.coverage import has_reached_end, is_script
+from torchmatrix.method.parameters import MANY_FAULTS
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.finding import Finding, Kind, finding
 from torchmatrix.model.run import Run
@@ -12,7 +13,6 @@ from torchmatrix.model.run import Run
 _FEW_STEPS = 25
 _SLOW_FIRST_CALL = 3  # times the other build's
 _LONG_TAIL = 1.25
-_MANY_FAULTS = 20_000  # a second, which take some percent of the time
 _WHOLE_PROCESS = "runs"  # the unit of a command's work
 
 
@@ -82,7 +82,7 @@ def page_faults(run: Run, analysis: Analysis) -> Iterator[Finding]:
         f"{cell.build} on {cell.case}"
         for cell in analysis.cells
         if cell.build in able and cell.case in cases
-        if cell.timing and cell.timing.faults > _MANY_FAULTS * cell.timing.seconds
+        if cell.timing and cell.timing.faults > MANY_FAULTS * cell.timing.seconds
     ]
     if cells:
         yield finding(Kind.PAGE_FAULTS, cells=cells)
@@ -90,6 +90,7 @@ def page_faults(run: Run, analysis: Analysis) -> Iterator[Finding]:
 
 def scripts(run: Run, analysis: Analysis) -> Iterator[Finding]:
     checked = {cell.case for cell in analysis.cells if cell.agreement}
+    stepless = {case.name for case in run.cases if case.is_stepless}
     for case in (case.name for case in run.cases):
         timed = {c.build: c.timing for c in analysis.cells if c.case == case and c.timing}
         work = next((timing.work for timing in timed.values()), None)
@@ -99,6 +100,8 @@ def scripts(run: Run, analysis: Analysis) -> Iterator[Finding]:
             yield finding(Kind.TIMED_BY_STEPS, None, case, **facts)
         elif work and work.better:
             yield finding(Kind.TIMED_BY_FIGURE, case=case, better=work.better)
+        elif work and case in stepless:
+            yield finding(Kind.NO_STEP, case=case)
         elif work and work.unit == _WHOLE_PROCESS and case not in checked:
             yield finding(Kind.TIMED_WHOLE, case=case)
 

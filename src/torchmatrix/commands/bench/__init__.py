@@ -13,6 +13,7 @@ from torchmatrix.commands.bench.gpu import gpu_missing, require_gpu
 from torchmatrix.commands.bench.request import BenchRequest
 from torchmatrix.matrix.cases import planned_cases, shard_of
 from torchmatrix.matrix.selection import chosen_builds
+from torchmatrix.method.rounds import Limits
 from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case
 from torchmatrix.model.devices import DEVICES
@@ -21,6 +22,7 @@ from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.run import Plan, Run, Shards
 from torchmatrix.report.write import write_report
 from torchmatrix.runner.runner import Runner, budget_for, open_runner
+from torchmatrix.runner.stages import run_stages
 from torchmatrix.runner.versions import pin_to_run
 from torchmatrix.store.runs import latest_folder, load_header, new_folder
 
@@ -117,7 +119,11 @@ def _measure(
     try:
         with measuring as measurement:
             measurement.change_plan(_with_limits(measurement.run.plan, request))
-            measurement.complete(budget, may_stretch=not request.budget, spent=start_up)
+            # Start-up counts against the budget, but a long one was building, which does not.
+            seconds = budget - min(start_up, budget / 10)
+            limits = Limits(seconds, may_stretch=not request.budget, rounds=request.rounds)
+            measurement.announce(replace(limits, seconds=budget))
+            run_stages(measurement, limits, explains=True)
             return measurement.run
     finally:
         if measurement:

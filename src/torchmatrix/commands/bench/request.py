@@ -6,7 +6,14 @@ from typing import Annotated
 
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.shared import Resume, Selectors, VersionsRequest, budget_flag, out_flag
+from torchmatrix.arguments.shared import (
+    Resume,
+    Rounds,
+    Selectors,
+    VersionsRequest,
+    budget_flag,
+    out_flag,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +23,7 @@ class BenchRequest(VersionsRequest):
         str | None, Flag("the selected build to compare with", "BUILD", remembered=True)
     ] = None
     budget: Annotated[float | None, budget_flag("150, more for a large run")] = None
+    rounds: Rounds = None
     margin: Annotated[
         float | None, Flag("what counts as the same; default 5%", "PERCENT", values.percent)
     ] = None

@@ -12,6 +12,7 @@ from torchmatrix.commands.bisect.changes import change_in, error_type, first_cal
 from torchmatrix.commands.bisect.points import Point
 from torchmatrix.commands.bisect.state import Bisection, Change, Found, Step, save_bisection
 from torchmatrix.method.parameters import FULL_SHARE, MOST_ROUNDS
+from torchmatrix.method.rounds import Limits
 from torchmatrix.method.schedule import full_run_due
 from torchmatrix.method.stopping import is_look
 from torchmatrix.method.times import Times
@@ -25,6 +26,7 @@ from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import Run
 from torchmatrix.runner.measurement import PROFILE_SHARE, PROFILE_TURNS
 from torchmatrix.runner.runner import Runner
+from torchmatrix.runner.stages import run_stages
 from torchmatrix.system import console
 
 
@@ -173,11 +175,11 @@ class Search:
         is_profiled: bool = False,
     ) -> Run:
         plan = self.runner.quick_plan(self.budget)
-        plan = replace(plan, full_seconds=FULL_SHARE * self.budget * has_full_run)
+        plan = replace(plan, full_seconds=FULL_SHARE * self.budget if has_full_run else 0)
         run = self.runner.new_run([good, other], cases, plan)
         folder = self.emptied_folder(other.build)
         with self.runner.start(run, [good, other], cases, folder) as measurement:
-            measurement.add_rounds(self.budget, wanted)
+            run_stages(measurement, Limits(self.budget), wanted)
             if is_profiled:
                 measurement.profile(self.budget * PROFILE_SHARE, PROFILE_TURNS)
         return measurement.run

@@ -19,6 +19,7 @@ from torchmatrix.commands.explain.outputs import explain_outputs
 from torchmatrix.commands.explain.page import TOGETHER, explanation
 from torchmatrix.matrix.selection import named_builds
 from torchmatrix.method.parameters import MOST_ROUNDS
+from torchmatrix.method.rounds import Limits
 from torchmatrix.method.stopping import is_look
 from torchmatrix.model.case import Case
 from torchmatrix.model.comparison import Analysis, decided
@@ -26,6 +27,7 @@ from torchmatrix.model.run import Run
 from torchmatrix.model.variation import Variation, combined
 from torchmatrix.report.write import show
 from torchmatrix.runner.runner import Runner, open_runner
+from torchmatrix.runner.stages import run_stages
 from torchmatrix.runner.versions import pin_to_latest_run
 from torchmatrix.store.runs import new_folder
 from torchmatrix.system import console
@@ -90,7 +92,7 @@ def _measure_gap(
             is_due = measurement.seconds > seconds / 2 and is_look(run)
             return [] if is_due and decided(analyse(run).comparisons) else open_cases(run)
 
-        measurement.add_rounds(seconds, wanted)
+        run_stages(measurement, Limits(seconds), wanted)
         # A profile is one process of each build, whose luck can hide a gap that many rounds show.
         for _ in range(_PROFILE_TRIES):
             measurement.profile(0, _PROFILE_TURNS)
@@ -105,7 +107,7 @@ def _may_differ_in_import(analysis: Analysis, cases: Sequence[Case]) -> bool:
     """One import of each is a hint. A command's step has the import in it."""
     times = analysis.imports.values()
     is_hinted = len(times) == 2 and max(times) > _IMPORT_HINT * min(times)
-    return is_hinted or any(case.workload.module == "command" for case in cases)
+    return is_hinted or any(case.workload.kind.is_whole_process for case in cases)
 
 
 def _equalise(
@@ -135,7 +137,7 @@ def _equalise(
 
     console.say(f"Equalising {'; '.join(factor.name for factor in tried)}.")
     with runner.start(runner.new_run(builds, [case], plan), builds, [case], folder) as measurement:
-        measurement.add_rounds(seconds, wanted)
+        run_stages(measurement, Limits(seconds), wanted)
     return [*results(measurement.run), *already_equal]
 
 

@@ -55,7 +55,7 @@ def _shared(cases: Sequence[Case], workers: Sequence[Worker]) -> list[Case]:
         lacks_gpu = is_on_gpu(case) and worker.spec.gpu_problem
         return case.device in worker.spec.devices and not lacks_gpu
 
-    has_outputs = [case for case in cases if case.workload.module != "command"]
+    has_outputs = [case for case in cases if not case.workload.kind.is_whole_process]
     return [case for case in has_outputs if all(runs(worker, case) for worker in workers)]
 
 

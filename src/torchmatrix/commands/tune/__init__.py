@@ -14,6 +14,7 @@ from torchmatrix.commands.tune import page
 from torchmatrix.commands.tune.candidates import GROUPS, waves
 from torchmatrix.commands.tune.search import Search
 from torchmatrix.matrix.selection import named_builds
+from torchmatrix.method.rounds import Limits
 from torchmatrix.model.case import Case
 from torchmatrix.model.comparison import Analysis, Comparison
 from torchmatrix.model.devices import CPU, is_on_gpu
@@ -21,6 +22,7 @@ from torchmatrix.model.variation import Variation, combined
 from torchmatrix.report.page import Block
 from torchmatrix.report.write import show
 from torchmatrix.runner.runner import open_runner
+from torchmatrix.runner.stages import run_stages
 from torchmatrix.runner.versions import pin_to_latest_run
 from torchmatrix.store.runs import new_folder
 from torchmatrix.store.settings import save_variation
@@ -91,7 +93,7 @@ def _confirm(search: Search, shipped: ReadyBuild, seconds: float) -> list[Block]
     console.say("Confirming the best settings against the build as shipped.")
     run = runner.new_run(builds, search.cases, runner.quick_plan(seconds))
     with runner.start(run, builds, search.cases, search.folder / "confirmation") as measurement:
-        measurement.add_rounds(seconds)
+        run_stages(measurement, Limits(seconds))
     analysis = analyse(measurement.run)
     blocks = page.confirmation(measurement.run, analysis)
     found = _overall(analysis)

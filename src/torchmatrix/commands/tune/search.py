@@ -9,6 +9,7 @@ from torchmatrix.builder.builder import Builder
 from torchmatrix.builder.prepared import FailedBuild, ReadyBuild
 from torchmatrix.commands.tune.candidates import LEAST_GAIN, Candidate, Trial, leaders, trials
 from torchmatrix.method.parameters import LEAST_ROUNDS
+from torchmatrix.method.rounds import Limits
 from torchmatrix.method.schedule import plain_round
 from torchmatrix.method.times import Times
 from torchmatrix.model.case import Case
@@ -17,6 +18,7 @@ from torchmatrix.model.preloads import preloads_of
 from torchmatrix.model.run import Round, Run
 from torchmatrix.model.variation import Variation
 from torchmatrix.runner.runner import Runner
+from torchmatrix.runner.stages import run_stages
 from torchmatrix.system import console
 
 _RACE_ROUNDS = 4
@@ -107,7 +109,8 @@ class Search:
         with self.runner.start(run, builds, self.cases, self.folder / f"race-{self.races}") as race:
             for number in range(1, _RACE_ROUNDS + 1):
                 console.say(f"Race {self.races}, round {number}: {'; '.join(running)}")
-                race.add_round(plain_round(Times(race.run)))
+                schedule = plain_round(Times(race.run))
+                run_stages(race, Limits(0, rounds=1), first_round=schedule)
                 self.round_seconds = _usual_seconds(race.run.rounds[-1]) / (len(running) + 1)
                 found = trials(race.run, candidates)
                 running = [trial.candidate.name for trial in leaders(found, number)]

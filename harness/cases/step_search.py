@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Any, Callable, Iterator
 
-from ..hooks import boundaries, generation, pools
+from ..hooks import boundaries, functions, generation, pools, threads
 from ..process import stopwatch
 from ..protocol import GENERATE, IN_THREADS, OPTIMIZER
 
@@ -21,10 +21,10 @@ _WITH_OPTIMIZER, _MENTIONS_TRAINING, _OTHERWISE = (120.0, 2000), (15.0, 50), (0.
 OnCall = Callable[[str, Any, int], object]  # It gets the kind of call, its result and its start.
 
 
-class Scout:
+class StepSearch:
     """A kind of call is spelled as a step is: "optimizer", "module Net" or "function f"."""
 
-    def __init__(self, named: str | None, folder: str, may_train: bool, on_call: OnCall) -> None:
+    def __init__(self, named: str | None, may_train: bool, on_call: OnCall) -> None:
         self._named, self._may_train, self._on_call = named, may_train, on_call
         self._calls: Counter[str] = Counter()
         self._seconds: dict[str, float] = defaultdict(float)  # in each module
@@ -33,14 +33,13 @@ class Scout:
         self._first_call = self._backward_passes = 0.0
         self._has_optimizer = False
         self._in_threads: set[str] = set()
-        boundaries.let_threads_step()
+        threads.let_all_step()
         boundaries.watch_generate(functools.partial(self._count, GENERATE))
         boundaries.watch_optimizers(self._on_optimizer, functools.partial(self._count, OPTIMIZER))
         boundaries.watch_backward(self._on_backward)
         self._modules = boundaries.OutermostModules(self._around)
         if named:
-            on_function = functools.partial(self._count, f"function {named}")
-            boundaries.watch_function(named, folder, on_function)
+            functions.listeners.append(functools.partial(self._count, f"function {named}"))
 
     def found(self, *, has_ended: bool) -> str | None:
         step = self._step(has_ended)
@@ -53,7 +52,7 @@ class Scout:
         """Stop watching every module, which is too slow for the steps that are still to come."""
         self._modules.stop()
         if not step.endswith(IN_THREADS):
-            boundaries.let_only_main_step()
+            threads.let_only_main_step()
         step = step.partition(IN_THREADS)[0]
         kind, _, name = step.partition(" ")
         if kind == "module":
@@ -109,7 +108,7 @@ class Scout:
     def _count(self, step: str, result: Any = None, started: int = 0) -> None:
         with pools.lock:
             self._calls[step] += 1
-            if not boundaries.is_main():
+            if not threads.is_main():
                 self._in_threads.add(step)
             self._on_call(step, result, started)
 

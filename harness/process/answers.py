@@ -1,0 +1,162 @@
+"""Opens a case, and answers the supervisor's requests about it."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, Callable, NoReturn
+
+from .. import protocol
+from ..cases import libtorch
+from ..cases.benchmark import PytestCase
+from ..cases.case import Case, Steps
+from ..cases.command import CommandCase
+from ..cases.function import FunctionCase
+from ..cases.script import ScriptCase
+from ..cases.script_process import ScriptProcess
+from ..cases.suite import SuiteCase
+from ..hooks import boundaries, draws, generation, graphs, pools, rendezvous, warned
+from ..isolation.launch import enter_layer, isolate
+from ..isolation.throwaway import Throwaway
+from ..probe.fingerprint import fingerprint
+from ..results import profiling
+from ..results.following import Follower
+from ..results.outputs import Check
+from ..results.printing import start_listening
+from . import cores, memory, replicas
+from .endings import exit_now
+from .failures import failure_of
+from .link import Link
+from .timing import read_gpu, turn
+
+Answer = Callable[[protocol.Request[Any]], Steps[object]]
+
+_KINDS: dict[str | None, type[Case]] = {"pytest": PytestCase, "tests": SuiteCase}
+
+
+def answer_requests(
+    link: Link, first: protocol.Request[Any], slot: int = 0, script: ScriptProcess | None = None
+) -> Callable[[BaseException], NoReturn]:
+    """Answer requests until the launch is ended.
+
+    A script runs its own loop, so for one this returns when its first step is asked for. Its steps
+    then resume the answering. The result is the function that is to be told how the script ended.
+    """
+    answers = _answers(link, first, slot, script)
+
+    def resume() -> None:
+        with pools.lock:
+            next(answers)
+
+    def report(ending: BaseException) -> NoReturn:
+        with pools.lock:
+            while True:
+                answers.throw(ending)
+
+    program = next(answers)  # Only a script or a test gets past this line; see cases/case.py.
+    try:
+        program(resume)
+    except BaseException as error:
+        report(error)
+    return report
+
+
+def _answers(
+    link: Link, request: protocol.Request[Any], slot: int, script: ScriptProcess | None
+) -> Steps[NoReturn]:
+    """The first request opens a case, or asks for the fingerprint. Later ones use that case."""
+    case: Case | None = None
+    answer: Answer | None = None
+    while True:
+        reply: object
+        try:
+            if isinstance(request, protocol.Probe):
+                isolate(has_network=False)
+                reply = fingerprint(request)
+            elif isinstance(request, protocol.Open):
+                case = ScriptCase(script) if script else _new_case(request, link, slot)
+                answer = yield from _open(case, script)
+                tests = tuple(case.tests) if isinstance(case, PytestCase) else ()
+                import_seconds = script.torch_import.seconds if script else None
+                reply = protocol.Opened(case.work, tests, memory.peak(), import_seconds)
+            else:
+                assert answer
+                reply = yield from answer(request)
+        except BaseException as error:
+            steps = case.steps_done() if case and answer else 0
+            reply = replace(failure_of(error), after_steps=steps)
+        for stream in (sys.__stdout__, sys.__stderr__):
+            if stream and not stream.closed:
+                stream.flush()
+        try:
+            # A thread that a pool starts meanwhile would keep the cores of a parked one.
+            with nullcontext() if case and case.has_threads else cores.parked():
+                link.pipe.send(protocol.encode_reply(reply))
+                request = link.receive()
+        except (EOFError, BrokenPipeError):
+            exit_now(0)  # An exception would go to the user's script.
+
+
+def _new_case(request: protocol.Open, link: Link, slot: int) -> Case:
+    """Isolate this process, and make a case of any kind but a script."""
+    copies = int(request.options.get("replicas", 1))
+    if copies > 1 and (request.frontend == "cpp" or request.module in ("command", "tests")):
+        raise protocol.skipped("replicas need a step in Python, as a setup file or loop: has")
+    if not request.is_users:
+        isolate(has_network=request.has_network)
+    if request.frontend == "cpp":
+        libtorch.become(request, link.pipe)
+    if request.module == "command":  # Each of its steps is a launch, and is isolated anew.
+        return CommandCase(request, Throwaway(request, slot))
+    if request.is_users:
+        request = enter_layer(request, slot)
+    if copies > 1 and not request.checking:
+        replicas.multiply(link, copies)
+    return _KINDS.get(request.module, FunctionCase)(request)
+
+
+def _open(case: Case, script: ScriptProcess | None) -> Steps[Answer]:
+    """Set the case up, and return the function that answers the later requests."""
+    request = case.request
+    if request.checking:
+        warned.show_deprecations()
+    if request.is_users and not isinstance(case, (CommandCase, SuiteCase)):
+        rendezvous.prepare(is_new_launch=not (script and script.rank))
+        if not script:  # A script may import transformers before torch, so it is watched already.
+            generation.watch()
+    if case.device.has_graphs:
+        graphs.watch(boundaries.is_outermost)
+    answer: Answer = functools.partial(_answer, case)
+    if request.recording:
+        from ..results.replay import Replayer  # It needs more of torch than a timed case may use.
+
+        answer = Replayer(case).answer
+    elif request.checking:
+        answer = Check(case).answer
+        if request.is_users and not script:  # A script's case watches them itself.
+            boundaries.watch_optimizers(lambda _: None, lambda: None)
+    with draws.watched(case.device, request.draws, case.setup_draws, []):
+        yield from case.open()
+    if request.follow:
+        printed = (script and script.printed) or start_listening(request.follow)
+        case.follow(Follower(request.follow, case.device, printed))
+    return answer
+
+
+def _answer(case: Case, request: protocol.Request[Any]) -> Steps[object]:
+    if isinstance(request, protocol.Turn):
+        return (yield from turn(case, request))
+    if isinstance(request, protocol.ReadResults):
+        assert case.follower
+        return case.follower.results(request.files, case.request.writes == "real")
+    if isinstance(request, protocol.RunTests):
+        assert isinstance(case, SuiteCase)
+        return case.run_tests(request.only)
+    if isinstance(request, protocol.ReadGpu):
+        return (yield from read_gpu(case, request))
+    if isinstance(request, protocol.ProfileTurn):
+        return (yield from profiling.profile_turn(case, request))
+    assert isinstance(request, protocol.ReadConditions)
+    return (yield from profiling.conditions(case, request))

@@ -1,0 +1,86 @@
+"""The workers of a run: which of them can run a case, and when each must import torch anew."""
+
+from collections.abc import Collection, Sequence
+
+from torchmatrix.measure.history import History
+from torchmatrix.measure.lineup import Lineup, lineup_of
+from torchmatrix.measure.worker import Worker, WorkerSpec, outcome_of
+from torchmatrix.model.case import Case
+from torchmatrix.model.devices import is_on_gpu
+from torchmatrix.model.protocol import Failure
+from torchmatrix.model.run import Outcome
+
+
+class Pool:
+    def __init__(self, specs: Sequence[WorkerSpec], history: History) -> None:
+        self.workers = [Worker(spec) for spec in specs]
+        self._history = history
+        self._spent: set[Worker] = set()  # A round has been timed on the import that these hold.
+
+    def runs(self, worker: Worker, case: Case) -> bool:
+        has_failed = (worker.name, case.name) in self._history.outcomes
+        return case.device in worker.spec.devices and not has_failed
+
+    def ready_for(self, group: Sequence[Worker], case: Case) -> list[Worker]:
+        """Return the workers that can run a case, and start any that an earlier case took down."""
+        lost = [worker for worker in group if self.runs(worker, case) and not worker.is_running]
+        self._restart(lost, [case])
+        return [worker for worker in group if self.runs(worker, case)]
+
+    def lineup(self, cases: Sequence[Case], group: Sequence[Worker]) -> Lineup:
+        cells = [(worker, case) for case in cases for worker in self.ready_for(group, case)]
+        return lineup_of(cells, cases[0])
+
+    def begin_round(
+        self, group: Sequence[Worker], cases: Sequence[Case], *, times_imports: bool
+    ) -> dict[str, float]:
+        """Give each worker an import that no earlier round was timed on, since luck comes with it.
+
+        Return the seconds that the imports took, if they were timed.
+        """
+        self.keep_only(group)
+        stale = [worker for worker in group if worker in self._spent or not worker.is_running]
+        imports = self._restart(stale, cases, times_imports=times_imports)
+        self._spent |= {worker for worker in group if worker.shared_imports(cases)}
+        return imports if times_imports else {}
+
+    def keep_only(self, group: Collection[Worker]) -> None:
+        for worker in self.workers:
+            if worker not in group:
+                worker.close()
+
+    def drop(self, builds: Collection[str]) -> None:
+        self.keep_only([worker for worker in self.workers if worker.name not in builds])
+        self.workers = [worker for worker in self.workers if worker.name not in builds]
+
+    def skip_without_gpu(self, cases: Sequence[Case]) -> None:
+        self._history.add_outcomes(
+            [
+                Outcome(worker.name, case.name, "skipped", worker.spec.gpu_problem)
+                for worker in self.workers
+                for case in cases
+                if worker.spec.gpu_problem and is_on_gpu(case) and self.runs(worker, case)
+            ]
+        )
+
+    def _restart(
+        self, workers: Sequence[Worker], cases: Sequence[Case], *, times_imports: bool = False
+    ) -> dict[str, float]:
+        """Start them all at once, and return the seconds of those that have imported torch."""
+        imports = {}
+        self._spent -= set(workers)
+        pending = {worker: worker.restart(cases, timed=times_imports) for worker in workers}
+        for worker, wait in pending.items():
+            try:
+                seconds = wait().seconds
+            except Failure as failure:
+                lost = [case for case in cases if self.runs(worker, case)]
+                outcomes = [outcome_of(failure, worker, case, "import") for case in lost]
+                if self._history.grants_retry(outcomes):
+                    self._restart([worker], cases)
+                else:
+                    self._history.add_outcomes(outcomes)
+            else:
+                if worker.shared_imports(cases):
+                    imports[worker.name] = round(seconds, 4)
+        return imports
