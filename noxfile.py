@@ -10,10 +10,11 @@ nox.needs_version = ">=2024.4.15"
 nox.options.reuse_venv = "yes"
 
 _BENCH, _UPGRADE = "tests/commands/bench/test_{}.py", "tests/commands/upgrade/test_{}.py"
+_SCRIPTS = ("scripts", "starting_scripts", "whole_program", "projects")
 SLOW_PARTS = {
     "builds": ["tests/builder", "tests/sources/test_compiled.py", "tests/sources/test_newest.py"],
     "binaries": ["tests/sources/test_real_builds.py"],
-    "scripts": [_BENCH.format(name) for name in ("scripts", "whole_program", "projects")],
+    "scripts": [_BENCH.format(name) for name in _SCRIPTS],
     "verdicts": [_BENCH.format("bench"), _BENCH.format("speed_cases")],
     "agreement": [_BENCH.format("no_false_alarms")],
     "models": [_BENCH.format("output_cases"), _BENCH.format("own_models"), "tests/gpu"],
@@ -70,7 +71,11 @@ def report(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests, which build real images and run real PyTorch."""
     install(session, "[test]")
-    session.run("pytest", *session.posargs)
+    if session.posargs:
+        session.run("pytest", *session.posargs)
+        return
+    session.run("pytest", "-m", "not slow and not timed", "-n", "auto", "--dist", "worksteal")
+    session.run("pytest", "-m", "not slow and timed")
 
 
 @nox.session(default=False)

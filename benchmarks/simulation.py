@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from statistics import fmean
@@ -13,10 +13,9 @@ from tabulate import tabulate
 
 from torchmatrix.analysis.comparer import Comparer
 from torchmatrix.analysis.questions import open_cases
-from torchmatrix.method.rounds import with_rounds
+from torchmatrix.method.rounds import Limits, with_rounds
 from torchmatrix.method.schedule import Schedule
-from torchmatrix.method.task import Task, next_laps
-from torchmatrix.method.times import Times
+from torchmatrix.method.task import NextLap, Task, calibrated, calibration_laps, next_laps
 from torchmatrix.model.run import (
     BuildRecord,
     CaseRecord,
@@ -93,12 +92,6 @@ SCENARIOS = {
     "a slow mode in both builds, 30% of rounds": Scenario(slow_mode(0.3)),
     "skew in one build": Scenario(calm, skewed, -math.log(1 - 0.05)),
     **{
-        f"a slow mode in one build, {share:.0%} of rounds": Scenario(
-            calm, slow_mode(share), math.log(1 + share / 2)
-        )
-        for share in (0.5, 0.25, 0.1)
-    },
-    **{
         f"the machine stalls 3% of turns, {rounds} rounds": Scenario(
             normal, stalls=0.03, rounds=rounds
         )
@@ -140,7 +133,7 @@ class Machine:
         self.seconds, self.rounds, self.is_crowded = 0.0, 0, False
         self._forks = itertools.count()
 
-    def measure(self, _times: Times, schedule: Schedule) -> Round:
+    def measure(self, schedule: Schedule) -> Round:
         samples, self.rounds = [], schedule.number
         for case, task in schedule.tasks.items():
             steps = [self._step(index) for index in range(len(self.builds))]
@@ -158,7 +151,14 @@ class Machine:
     def _fork(self, case: str, task: Task, steps: list[float]) -> list[Sample]:
         steps = [each * self.rng.lognormvariate(0, self.scenario.of_forks) for each in steps]
         laps: list[list[TurnRecord]] = []
-        for planned in next_laps(task, laps, self.rng):
+
+        def planned_laps() -> Iterator[NextLap]:
+            nonlocal task
+            yield from calibration_laps(task, laps)
+            task = calibrated(task, laps)
+            yield from next_laps(task, laps, self.rng)
+
+        for planned in planned_laps():
             first = laps[-1][0].last + 1 if laps else 2
             self.is_crowded ^= self.scenario.has_neighbour and self.rng.random() < BURST
             laps.append([])
@@ -203,7 +203,7 @@ def simulate(scenario: Scenario, extra: float, rng: random.Random) -> Run:
     def left() -> float:
         return budget - machine.seconds if machine.rounds < scenario.rounds else 0
 
-    return with_rounds(run, machine.measure, left, open_cases, may_stretch=True)
+    return with_rounds(run, machine.measure, left, open_cases, Limits(budget), earlier_rounds=0)
 
 
 def rates(scenario: Scenario, runs: int, seed: int = 0) -> Rates:

@@ -1,8 +1,10 @@
 import os
 import shutil
 import sys
+import tempfile
 import venv
 import zipfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -31,6 +33,18 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         if REAL_THINGS & set(item.fixturenames):
             item.add_marker(pytest.mark.integration)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def side_by_side():
+    """Tests that run in parallel time nothing, so they need not wait for each other's locks."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        Path(folder).chmod(0o1777)  # Some tests run as another user.
+        patch.setenv("TORCHMATRIX_LOCKS", folder)
+        yield
 
 
 @pytest.fixture(autouse=True)

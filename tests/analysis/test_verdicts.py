@@ -79,18 +79,15 @@ def test_a_run_that_is_resumed_for_its_most_rounds_is_decided_wherever_the_gap_l
     assert verdicts(resumed)["other"] != "unsure"
 
 
-@pytest.mark.parametrize(
-    ("time", "verdict", "rounds"),
-    [(1, "same", 32), (1.1, "slower", 32), (1.35, "slower", 12), (3, "slower", 4)],
-)
-def test_spare_budget_confirms_a_close_verdict_and_not_a_clear_one(time, verdict, rounds):
-    run = simulated({"base": 1, "other": time}, noise=0, rounds=100)
-    assert (len(run.rounds), verdicts(run)) == (rounds, {"other": verdict})
+@pytest.mark.parametrize(("time", "verdict"), [(1, "same"), (1.2, "slower"), (3, "slower")])
+def test_a_run_stops_as_soon_as_its_question_is_answered(time, verdict):
+    run = simulated({"base": 1, "other": time}, noise=0.002, rounds=100)
+    assert (len(run.rounds), verdicts(run)) == (4, {"other": verdict})
 
 
 def test_a_decided_case_retires_and_a_noisy_one_goes_on():
     run, rng = (
-        empty_run(["base", "other"], ["calm", "noisy"], question="cells", confirms=False),
+        empty_run(["base", "other"], ["calm", "noisy"], question="cells"),
         random.Random(0),
     )
     for _ in range(4):

@@ -47,7 +47,7 @@ def test_what_a_few_turns_will_settle_gets_no_more(noise):
 def timed_laps(task, seconds, crowded=()):
     """The steps of each. Those with their number in `crowded` meet a neighbour."""
     laps, timed = [], []
-    for planned in next_laps(task, laps, random.Random(0)):
+    for planned in next_laps(replace(task, step_seconds=(seconds,)), laps, random.Random(0)):
         timed += [] if planned.is_warm_up else [planned.steps]
         first, wait = laps[-1][0].last + 1 if laps else 2, 9 * (len(timed) in crowded)
         time = (round(1e9 * seconds * planned.steps),)
@@ -77,3 +77,13 @@ def test_a_crowded_period_is_taken_again_whole():
 
 def test_no_process_is_asked_for_more_steps_than_its_script_has():
     assert sum(timed_laps(Task(0.03, step_seconds=(0.001,), life=50), 0.001)) < 50
+
+
+@pytest.mark.parametrize(("faults", "warm_up"), [(100, (1, 2)), (16_000, (7,)), (1500, (14,))])
+def test_steps_with_many_page_faults_warm_up_until_their_pages_are_recycled(faults, warm_up):
+    """Three builds take steps of 50 ms, as alexnet does."""
+    laps = []
+    for planned in next_laps(Task(0.03, step_seconds=(0.05,) * 3), laps, random.Random(0)):
+        turn = TurnRecord(len(laps) + 2, 1, (50_000_000,), planned.is_warm_up, faults=faults)
+        laps.append([turn] * 3)
+    assert sum(lap[0].is_warm_up for lap in laps) in warm_up

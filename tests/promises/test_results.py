@@ -17,8 +17,12 @@ from torchmatrix.model.run import FORMAT
 JUDGED = re.compile(
     r"\.(answer|findings|format|method|recommendation|standings|checks|costs|gaps)"
     r"|\.comparisons\[\d+\]\.(?!build|baseline|case)"
-    r"|.*\.timing\.(seconds|course|faults|first_call|own_memory|steady_gain|steps_seen|p\d\d)"
+    r"|.*\.timing\.(seconds|course|faults|first_call|own_memory|steps_seen|p\d\d)"
 )
+
+
+# These were always null or constant. The changelog has the step.
+DROPPED = {"method", "with_stalls", "steady_gain"}
 
 
 def keys_in(value):
@@ -54,10 +58,14 @@ def test_a_real_run_gives_every_key_and_all_that_it_measured(release, capsys, na
     called(capsys, "report", "run")
     comparison = json.loads((old / "comparison.json").read_text())
     lost = losses(Result("run").comparison, comparison)
-    assert [place for place in lost if not JUDGED.match(place)] == []
+    assert [
+        place
+        for place in lost
+        if not JUDGED.match(place) and place.rpartition(".")[2] not in DROPPED
+    ] == []
     if not Result("run").comparison["gaps"]:  # only a decided gap has them
         del comparison["gaps"]
-    assert keys_in(comparison) <= keys_in(Result("run").comparison)
+    assert keys_in(comparison) - DROPPED <= keys_in(Result("run").comparison)
     for ours, theirs in zip(
         Result("run").comparison["comparisons"], comparison["comparisons"], strict=True
     ):

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.runs import empty_run, sample
+from torchmatrix.method.rounds import Limits
 from torchmatrix.model.run import Round
 from torchmatrix.runner import measurement
 
@@ -13,14 +14,16 @@ def measured(monkeypatch, tmp_path):
         now = [0.0]
         monkeypatch.setattr(measurement, "time", SimpleNamespace(monotonic=lambda: now[0]))
 
-        def measure(schedule):
+        def take_turns(schedule):
             now[0] += round_seconds
             samples = sample("a", "case", [0.001] * 2), sample("b", "case", [0.004] * 2)
-            return Round(schedule.number, round_seconds, samples, phases={"import": round_seconds})
+            done = Round(schedule.number, round_seconds, samples, phases={"import": round_seconds})
+            return SimpleNamespace(finished=lambda: done, cases=["case"])
 
-        rounds = SimpleNamespace(measure=measure)
+        rounds = SimpleNamespace(take_turns=take_turns, stepless=())
         taken = measurement.Measurement(empty_run(["a", "b"]), rounds, tmp_path)
-        taken.add_rounds(100, lambda _: ["case"], **how)
+        with taken.within(Limits(100, **how)):
+            taken.add_rounds(lambda _: ["case"])
         return taken.run
 
     return measured
@@ -39,6 +42,11 @@ def test_a_run_stretches_only_to_a_first_verdict(
 ):
     assert len(measured(round_seconds, may_stretch=may_stretch).rounds) == rounds
     assert said in capsys.readouterr().err
+
+
+def test_a_number_of_rounds_takes_the_place_of_the_budget(measured):
+    assert len(measured(900, rounds=6).rounds) == 6
+    assert len(measured(1, rounds=2).rounds) == 2
 
 
 def test_the_first_round_shows_its_estimate_and_marks_it_as_running(measured, capsys):

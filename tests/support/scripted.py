@@ -8,7 +8,6 @@ from pathlib import Path
 
 from torchmatrix.engines.local import LocalEngine
 from torchmatrix.model import protocol
-from torchmatrix.system import locks
 
 MACHINE = protocol.Machine("a CPU", 2, None, 64 << 30, 64 << 30, "Linux", None)
 FINGERPRINT = protocol.Fingerprint("2.8.0", "3.12.1", blas="mkl", threads=2)
@@ -101,7 +100,7 @@ class ScriptedPipe:
 def scripted_workers(monkeypatch, seconds, kind=ScriptedPipe, **behaviour):
     """The local engine starts these in place of processes."""
     # They time nothing, so they need not wait for a real run on this host.
-    monkeypatch.setattr(locks, "_HOST_LOCK", Path("host.lock").absolute())
+    monkeypatch.setenv("TORCHMATRIX_LOCKS", str(Path.cwd()))
     monkeypatch.setattr(
         LocalEngine, "start", lambda _, install, launch: kind(launch, seconds, **behaviour)
     )

@@ -8,17 +8,19 @@ from torchmatrix.system import locks
 
 def test_the_hosts_lock_is_taken_on_a_file_open_for_writing_as_nfs_needs(tmp_path, monkeypatch):
     modes = []
-    monkeypatch.setattr(locks, "_HOST_LOCK", tmp_path / "lock")
+    monkeypatch.setenv("TORCHMATRIX_LOCKS", str(tmp_path))
     monkeypatch.setattr(
         fcntl, "flock", lambda file, _: modes.append(fcntl.fcntl(file, fcntl.F_GETFL))
     )
     with locks.timing():
         assert [mode & os.O_ACCMODE for mode in modes] == [os.O_RDWR] * 2  # and its ticket
-    assert (tmp_path / "lock").stat().st_mode & 0o777 == 0o666  # for the host's other users
+    assert (
+        tmp_path / "torchmatrix.lock"
+    ).stat().st_mode & 0o777 == 0o666  # for the host's other users
 
 
 def test_waiters_go_in_order_and_hear_for_whom_and_for_how_long(tmp_path, monkeypatch):
-    monkeypatch.setattr(locks, "_HOST_LOCK", tmp_path / "lock")
+    monkeypatch.setenv("TORCHMATRIX_LOCKS", str(tmp_path))
     said, order = [], []
     monkeypatch.setattr("torchmatrix.system.console.say", said.append)
 
@@ -28,7 +30,7 @@ def test_waiters_go_in_order_and_hear_for_whom_and_for_how_long(tmp_path, monkey
 
     threads = [threading.Thread(target=wait, args=(number,)) for number in range(4)]
     with locks.timing(600):
-        (tmp_path / "lock.queue/0-killed").write_text('["nobody", true, 1]')
+        (tmp_path / "torchmatrix.queue/0-killed").write_text('["nobody", true, 1]')
         for count, thread in enumerate(threads, 1):
             thread.start()
             wait_until(lambda count=count: len(said) == count, 5)
@@ -37,4 +39,4 @@ def test_waiters_go_in_order_and_hear_for_whom_and_for_how_long(tmp_path, monkey
     assert order == [0, 1, 2, 3]
     assert f"(process {os.getpid()}) is timing, with 1 more in line before us" in said[1]
     assert "About 11:00 to go" in said[1] or "About 10:5" in said[1]
-    assert not any((tmp_path / "lock.queue").iterdir())
+    assert not any((tmp_path / "torchmatrix.queue").iterdir())

@@ -10,11 +10,15 @@ from torchmatrix.system import console
 from torchmatrix.system.paths import cache
 from torchmatrix.system.queue import in_order
 
-# Not under TMPDIR or a cache: every user and runner of this host must find the same file.
-# Runners that have cores and a cache of their own can each name another folder.
-_FOLDER = Path(os.environ.get("TORCHMATRIX_LOCKS", "/tmp"))
-_HOST_LOCK = _FOLDER / "torchmatrix.lock"
-_USE_LOCK = _FOLDER / "torchmatrix.use.lock"
+_HOST_LOCK, _USE_LOCK = "torchmatrix.lock", "torchmatrix.use.lock"
+
+
+def _host_file(name: str) -> Path:
+    """Every user and runner of this host must find the same file, so TMPDIR is not used.
+
+    Runners that have cores and a cache of their own can each name another folder.
+    """
+    return Path(os.environ.get("TORCHMATRIX_LOCKS", "/tmp"), name)
 
 
 def exclusive(name: str) -> AbstractContextManager[object]:
@@ -27,13 +31,16 @@ def exclusive(name: str) -> AbstractContextManager[object]:
 
 def using() -> AbstractContextManager[None]:
     """For as long as a command lives: it needs its builds and scratch files while it waits, too."""
-    return _locked(_USE_LOCK, fcntl.LOCK_SH, "Waiting for `torchmatrix clean` to end.")
+    return _locked(_host_file(_USE_LOCK), fcntl.LOCK_SH, "Waiting for `torchmatrix clean` to end.")
 
 
 @contextmanager
 def cleaning() -> Iterator[None]:
     """No other command lives meanwhile."""
-    with _locked(_USE_LOCK, fcntl.LOCK_EX, "Waiting for the runs on this host to end."), timing():
+    with (
+        _locked(_host_file(_USE_LOCK), fcntl.LOCK_EX, "Waiting for the runs on this host to end."),
+        timing(),
+    ):
         yield
 
 
@@ -50,9 +57,12 @@ def timing(seconds: float | None = None) -> AbstractContextManager[None]:
 @contextmanager
 def _in_turn(*, is_timing: bool, seconds: float | None) -> Iterator[None]:
     mode = fcntl.LOCK_EX if is_timing else fcntl.LOCK_SH
-    queue = _HOST_LOCK.with_suffix(".queue")
+    queue = _host_file(_HOST_LOCK).with_suffix(".queue")
     waiting = "Waiting for another run on this host."  # one that could take no ticket
-    with in_order(queue, is_timing=is_timing, seconds=seconds), _locked(_HOST_LOCK, mode, waiting):
+    with (
+        in_order(queue, is_timing=is_timing, seconds=seconds),
+        _locked(_host_file(_HOST_LOCK), mode, waiting),
+    ):
         yield
 
 

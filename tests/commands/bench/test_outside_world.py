@@ -101,12 +101,7 @@ def registry(tmp_path, monkeypatch):
 
 
 def with_full_run(*flags, budget=2):
-    """A gate makes the run go on to the program's end, as an upgrade does."""
-    Path("matrix.yaml").write_text(Path("matrix.yaml").read_text() + "\ngate: {}")
-    result = bench(*flags, budget=budget)
-    while not result.cell("b")["coverage"]:
-        result = Result("run", torchmatrix("bench", "--resume=run", *flags, f"--budget={budget}"))
-    return result
+    return bench(*flags, "--rounds=1", budget=budget)
 
 
 def stages(result):

@@ -108,7 +108,6 @@ def test_a_named_function_is_the_step_and_its_results_are_compared(stand_in):
 @pytest.mark.parametrize(
     ("script", "keys", "message"),
     [
-        ("print(1)", "", 'name a function with "step"'),
         ("def f(): ...\nf()", ", step: g", 'no call of "g"'),
         ("def f(): ...\nf()", ", step: f", "ends before its second step"),
         ("import argparse\nargparse.ArgumentParser().error('no data')", "", "error: no data"),

@@ -87,7 +87,7 @@ def test_work_on_every_nth_step_counts(run, period):
 def test_only_what_one_long_process_has_shown_needs_a_second(run):
     run(flat, flat, stalls=0)
     rounds = load_run(Path("run")).rounds
-    assert [r.number for r in rounds if any(sample.is_long for sample in r.samples)] == [2]
+    assert [r.number for r in rounds if any(sample.is_long for sample in r.samples)] == [1]
 
 
 def test_a_default_run_of_very_short_steps_is_stored_in_under_5_mb(run):
@@ -102,7 +102,7 @@ def test_a_program_that_ends_is_timed_whole_with_its_slow_start(run):
     assert "so it is timed to its end" in result.printed
 
 
-@pytest.mark.parametrize("lost", [2, 3])
+@pytest.mark.parametrize("lost", [1, 2])
 def test_losing_a_long_process_costs_no_other_round(run, capsys, lost):
     rounds = run(flat, lambda number: MS + (number == 1200) * 0.3).compared("b")["rounds"]
     Path(f"run/rounds/000{lost}.json").unlink()

@@ -96,9 +96,7 @@ def two_sides(keys, script, hows, more=""):
 
 
 def with_full_run(budget, status=0):
-    """Two rounds, however slow the machine is."""
-    bench()
-    return Result("run", torchmatrix("bench", "--resume=run", f"--budget={budget}", status=status))
+    return bench("--rounds=1", budget=budget, status=status)
 
 
 def said(result):
