@@ -1,4 +1,4 @@
-"""A noisy neighbour: one core, busy in bursts, a third of the time."""
+"""A noisy neighbour: it takes one core in bursts."""
 
 import os
 import random
@@ -8,12 +8,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-BURST, PAUSE = 1.0, 2.0  # mean seconds
+# These give the seconds of a burst and of a pause.
+PATTERNS = {
+    "irregular": (lambda: random.expovariate(1), lambda: random.expovariate(1 / 2)),
+    "regular": (lambda: 2.0, lambda: 8.0),
+}
 
 
 @contextmanager
-def neighbour(present: bool) -> Iterator[None]:
-    process = subprocess.Popen([sys.executable, __file__]) if present else None
+def neighbour(present: bool, pattern: str = "irregular") -> Iterator[None]:
+    process = subprocess.Popen([sys.executable, __file__, pattern]) if present else None
     try:
         yield
     finally:
@@ -23,11 +27,10 @@ def neighbour(present: bool) -> Iterator[None]:
 
 
 if __name__ == "__main__":
-    parent = os.getppid()
-    busy = random.random() < BURST / (BURST + PAUSE)
+    parent, (burst, pause) = os.getppid(), PATTERNS[sys.argv[1]]
+    time.sleep(random.random() * pause())
     while os.getppid() == parent:
-        until = time.monotonic() + random.expovariate(1 / (BURST if busy else PAUSE))
+        until = time.monotonic() + burst()
         while time.monotonic() < until:
-            if not busy:
-                time.sleep(max(0, until - time.monotonic()))
-        busy = not busy
+            pass
+        time.sleep(pause())

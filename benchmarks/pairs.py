@@ -111,9 +111,12 @@ def _mean_seconds(step: Step, seconds: float) -> float:
     return elapsed / count
 
 
-if __name__ == "__main__":
-    plain_step = setup("cpu", sys.argv[1])
+def plain_seconds(step: Step) -> float:
     for _ in range(5):  # TorchScript optimises during these, however long that takes
-        plain_step()
-    _mean_seconds(plain_step, WARM_UP_SECONDS)
-    print(_mean_seconds(plain_step, TIMED_SECONDS))
+        step()
+    _mean_seconds(step, WARM_UP_SECONDS)
+    return _mean_seconds(step, TIMED_SECONDS)
+
+
+if __name__ == "__main__":
+    print(plain_seconds(setup("cpu", sys.argv[1])))

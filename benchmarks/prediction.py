@@ -19,6 +19,7 @@ from torchmatrix.system import locks
 
 Entry = dict[str, Any]
 NEWEST = {"torch": "2.13.0"}
+BUILT_IN = ("crnn", "alexnet", "matmul")
 # The function in pairs.py, what it is, and the conda builds of its sides a and b.
 PAIRS = {
     "sampling": ("`multinomial`, torch 2.6.0 → 2.8.0", {"torch": "2.6.0"}, {"torch": "2.8.0"}),
@@ -32,6 +33,10 @@ PAIRS = {
     "identical": ("A conv net against itself", NEWEST, NEWEST),
     "ranks": ("Two gloo ranks → extra work on rank 1", NEWEST, NEWEST),
     "pool": ("A pool of one thread → two", NEWEST, NEWEST),
+    **{
+        name: (f"`{name}`, MKL → OpenBLAS", NEWEST, {**NEWEST, "blas": "openblas"})
+        for name in BUILT_IN
+    },
 }
 # These pairs are scripts in timed/, which Python runs with these arguments.
 SCRIPTS = {
@@ -51,6 +56,8 @@ def predict(folder: Path, pair: str, most_runs: int) -> Entry:
     if pair in SCRIPTS:
         shutil.copy(ROOT / f"benchmarks/timed/{pair}.py", folder)
         workload, plain = {"loop": SCRIPTS[pair]}, SCRIPTS[pair].split()
+    if pair in BUILT_IN:
+        workload, plain = {"name": pair}, [str(ROOT / "benchmarks/timed/built_in.py"), pair]
     matrix = write_matrix(folder, builds=builds, workloads=[workload])
     pythons = {ready.build.name: ready.install.python for ready in built(matrix, "local")[1]}
     flags = ["--out", str(folder / "run")]

@@ -48,6 +48,7 @@ class ScriptProcess:
                 interpreter.run_as_main(arguments, notebook)
             except SystemExit as ending:
                 _raise_unless_successful(ending)
+            self._join()  # Some of the harness's imports would fail after the next line.
             interpreter.finish()
         except BaseException as error:
             if self._report:

@@ -14,7 +14,7 @@ from torchmatrix.method.parameters import LOOKS
 from torchmatrix.method.stopping import spent
 from torchmatrix.model.run import Agreement, Gate, Outcome
 
-CLOSING_ERROR = 0.05 * 0.85 * 0.5 * 0.8  # for speed, at the end, before a resume
+CLOSING_ERROR = 0.05 * 0.85 * 0.3 * 0.8  # for speed, at the end, before a resume
 
 
 def verdicts(run):
@@ -87,7 +87,7 @@ def test_a_run_stops_as_soon_as_its_question_is_answered(time, verdict):
 
 def test_a_decided_case_retires_and_a_noisy_one_goes_on():
     run, rng = (
-        empty_run(["base", "other"], ["calm", "noisy"], question="cells"),
+        empty_run(["base", "other"], ["calm", "noisy"], question="cells", confirms=False),
         random.Random(0),
     )
     for _ in range(4):
@@ -139,8 +139,9 @@ def test_a_machine_that_changes_speed_under_every_build_is_no_mode_of_theirs():
 
 def test_the_looks_and_all_the_closing_analyses_spend_no_more_than_the_error():
     run = replace(simulated({"base": 1, "slow": 1}, rounds=5), ended="budget")
+    looks = (spent(replace(run, ended="settled"), 1, look).now for look in LOOKS)
     closings = (spent(replace(run, resumed=count), 1, 5).now for count in range(1000))
-    assert 0.999 < len(LOOKS) * spent(run, 1).now + sum(closings) <= 1
+    assert 0.999 < sum(looks) + sum(closings) <= 1
 
 
 def alternating(rounds, time=1.0, sd=0.02, **plan):
@@ -203,7 +204,7 @@ def test_a_run_gives_up_where_no_run_is_long_enough_and_says_what_it_resolves():
 
 @pytest.mark.parametrize("builds", [2, 3, 6])
 def test_a_lone_cases_intervals_are_its_overall_ones_and_share_the_error_once(builds):
-    run = simulated(dict.fromkeys("abcdef"[:builds], 1), rounds=6)
+    run = simulated(dict.fromkeys("abcdef"[:builds], 1), rounds=6, precision=1e-9)
     analysis = analyse(replace(run, ended="budget"))
     cell, overall = analysis.comparisons[0], analysis.standings[0].overall[0]
     assert (cell.low, cell.high) == (overall.low, overall.high)

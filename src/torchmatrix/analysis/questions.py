@@ -42,10 +42,13 @@ def open_cases(run: Run) -> list[str]:
 
 def _questions(comparer: Comparer) -> _Asked:
     run, margin = comparer.run, comparer.run.plan.margin
+    # With a single case, its verdict is what the user reads as the answer.
+    is_lone_choice = run.plan.question == "choice" and len(run.cases) == 1
+    wants_verdicts = run.plan.question == "cells" or run.plan.precision or is_lone_choice
     for case in run.cases:
         for found in comparer.comparisons(case):
             yield from _of_the_gate(run, case, found)
-            if run.plan.question == "cells" or run.plan.precision:
+            if wants_verdicts:
                 yield [case.name], Question(found, tolerance=margin)
     if run.plan.gate and run.plan.gate.p99:
         yield from _of_the_p99(comparer, limit=1 / (1 + run.plan.gate.p99))
@@ -85,6 +88,6 @@ def _of_the_p99(comparer: Comparer, limit: float) -> _Asked:
 def _of_the_gate(run: Run, case: CaseRecord, found: Comparison) -> _Asked:
     """Without rules of its own, `bench` only gives a loss some rounds to trip the default gate."""
     limit = 1 / (1 + (run.plan.gate or Gate()).threshold_of(case.workload))
-    is_suspect = found.speedup < limit and len(run.rounds) < SUSPECT_ROUNDS
+    is_suspect = run.plan.confirms and found.speedup < limit and len(run.rounds) < SUSPECT_ROUNDS
     if run.plan.gate or is_suspect:
         yield [case.name], Question(found, boundary=limit)

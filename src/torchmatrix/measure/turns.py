@@ -181,8 +181,10 @@ class Turns:
         ]
 
     def _take_planned_laps(self, task: Task) -> None:
+        # A case that fails within the steps of an ordinary round cannot be timed at all.
+        seen = task.seen or self._taken + task.timed_steps(task.step_seconds)
         for planned in next_laps(task, self._laps, self._shuffler):
-            if not self._planned_lap(planned, task.seen):
+            if not self._planned_lap(planned, seen):
                 return
             if must_end(task, self._laps):
                 self._life = self._laps[-1][0].last

@@ -67,6 +67,7 @@ FORKS = (1, 2, 3, 4, 6, 8)  # of one import, to choose from
 TURNS = (6, 12, 24, 48, 96)  # of one fork
 FIRST_TURNS = 12
 PLANNED_ROUNDS = 16  # that the budget must hold, since a t-interval from fewer is much wider
+DEARER = 1.25  # A round may always cost this many times as much as the cheapest one.
 LEAST_LUCK = 0.01**2  # of an import or a fork: a few rounds cannot show that there is none
 # A round's SD that is low enough: of the margin for a close gap, and of a large gap itself.
 ENOUGH_OF_MARGIN, ENOUGH_OF_GAP = 0.5, 0.12

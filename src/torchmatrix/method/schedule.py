@@ -111,11 +111,14 @@ def _best(
     sd = max(p.ENOUGH_OF_MARGIN * plan.margin, p.ENOUGH_OF_GAP * noise.gap)
     enough = min(sd, plan.precision or 1) ** 2
     options: list[tuple[float, float, int, int]] = []
+    allowed = plan.budget / p.PLANNED_ROUNDS / shares
     for turns in p.TURNS:
         steps = min(replace(task, turns=turns).timed_steps(task.step_seconds), task.life or 10**9)
         for forks in p.FORKS:
             seconds = forks * (set_up + (warm_up + steps) * step)
-            if not options or imports + seconds <= plan.budget / p.PLANNED_ROUNDS / shares:
+            # Where even the cheapest round is dear, a little more of it is still worth having.
+            allowed = max(allowed, 0 if options else p.DEARER * (imports + seconds))
+            if imports + seconds <= allowed:
                 worth = max(noise.of_round(forks, steps), enough) * (imports + seconds)
                 options.append((worth, seconds, forks, turns))
     _, seconds, forks, turns = min(options)

@@ -128,6 +128,7 @@ class Plan:
     # This says what ends it: knowing which build to use, the gate's checks, a verdict for every
     # cell, or just the results of the full run.
     question: Literal["choice", "gate", "cells", "results"] = "choice"
+    confirms: bool = True  # A loss that may trip the default gate then gets some more rounds.
     ranks_settings: bool = False  # whether the cases of a sweep take turns together
     allocator: str = "as-shipped"
     gate: Gate | None = None  # the matrix file's

@@ -62,7 +62,7 @@ class Runner:
     def quick_plan(self, budget: float) -> Plan:
         """For one of several runs of a command, each about a gap that is expected to be large."""
         plan = self.new_plan(budget, gate=None)
-        return replace(plan, question="cells", full_seconds=0)
+        return replace(plan, question="cells", confirms=False, full_seconds=0)
 
     def new_run(
         self,

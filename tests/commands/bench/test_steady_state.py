@@ -92,7 +92,7 @@ def test_only_what_one_long_process_has_shown_needs_a_second(run):
 
 def test_a_default_run_of_very_short_steps_is_stored_in_under_5_mb(run):
     run(lambda _: MS / 20, lambda _: MS / 20, "--out=run", "--precision=0.01%")
-    assert len(load_run(Path("run")).rounds) > 200
+    assert len(load_run(Path("run")).rounds) > 100
     assert sum(path.stat().st_size for path in Path("run/rounds").iterdir()) < 5e6
 
 

@@ -69,12 +69,13 @@ class SharedFiles:
             sockets = [Path(path) for path in socket_paths(Path("/proc/net/unix").read_bytes())]
         except OSError:  # Only Linux has this table.
             return []
-        places = {path.resolve(): path for path in self.mounts}
-        places |= {path.resolve(): Path(HOME_FOLDERS, path.name) for path in self.home_folders}
+        # A folder of the home that is also named as a mount is in the container twice.
+        places = [(path.resolve(), path) for path in self.mounts]
+        places += [(path.resolve(), Path(HOME_FOLDERS, path.name)) for path in self.home_folders]
         return [
             str(place / socket.relative_to(source))
             for socket in map(Path.resolve, sockets)
-            for source, place in places.items()
+            for source, place in places
             if socket.is_relative_to(source)
         ]
 
