@@ -328,6 +328,7 @@ class Timed:
     # A script runs ahead while its step is looked for. Later turns only report that many steps.
     steps_ahead: int = 0
     cpu_seconds: float = 0.0  # This is the sum over all its threads.
+    paused: float = 0.0  # The clock was stopped for these seconds, while results were read.
     import_seconds: float = 0.0  # So far, its steps have spent these on torch's own imports.
 
 

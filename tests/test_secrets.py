@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cli import Result, bench, called, torchmatrix, write
+from support.cli import bench, called, torchmatrix, write
 from support.repos import toy_torch
 from torchmatrix.commands.explain.reproducer import mask_literals
 from torchmatrix.measure.messages import as_shown, new_warnings
@@ -288,11 +288,8 @@ def test_no_secret_that_a_script_prints_saves_or_raises_is_quoted(quick):
     builds = ", ".join(f"{side}: {{{quick}, env: {{SIDE: {side}}}}}" for side in "ab")
     loops = ", ".join(f"{{loop: s.py {how}, name: {how}}}" for how in ("prints", "saves", "fails"))
     write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: [{loops}]")
-    # The full run is in the second round, which a resumed run gets however slow the machine is.
-    printed = bench(status=1).printed
-    printed += torchmatrix("bench", "--resume=run", "--budget=8", status=1)
-    result = Result("run", printed)
-    assert "madeUp" not in printed + written("run")
+    result = bench("--rounds=1", budget=30, status=1)
+    assert "madeUp" not in result.printed + written("run")
     reasons = [result.cell("b", how)["agreement"]["reason"] for how in ("prints", "saves")]
     assert reasons == [
         """it prints "…'accuracy': 0.25…" in b and "…'accuracy': 0.75…" in a""",

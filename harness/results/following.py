@@ -47,7 +47,8 @@ _DEPTH = 3  # to which a step's result is searched for a tensor
 class Follower:
     def __init__(self, request: Follow, device: Device, printed: Printed) -> None:
         self._request, self._device = request, device
-        self.steps = self._backward_passes = self._paused = 0
+        self.steps = self._backward_passes = 0
+        self.paused = 0  # The clock has been stopped for this many nanoseconds.
         self._pending: list[tuple[int, Any]] = []  # values that may still be on their way
         self._curve = array.array("q"), array.array("d")  # steps and values
         self._generated: list[tuple[int, str]] = []
@@ -74,7 +75,7 @@ class Follower:
             boundaries.OutermostModules(self._around_model)
 
     def clock(self) -> int:
-        return perf_counter_ns() - self._paused
+        return perf_counter_ns() - self.paused
 
     def adopt(self, roots: Roots) -> None:
         """Before a step uses them."""
@@ -182,7 +183,7 @@ class Follower:
         elif is_tensor(value):
             value = value.clone()
         if threads.is_main() and not self._device.is_asynchronous:  # else work goes on meanwhile
-            self._paused += perf_counter_ns() - started
+            self.paused += perf_counter_ns() - started
         return value
 
     def _on_tokens(self, tokens: Any, _request: object) -> None:

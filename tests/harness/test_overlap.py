@@ -54,6 +54,7 @@ print(json.dumps([marks[-1] / 1000, sum(turns[-1].nanoseconds) / steps]))
     ["h45 k60", "h10 k1 h10 k1", "h60 k30", "h30 s k60", "h20 k40 s"],
     ids=["kernels", "launches", "loading", "hidden loading", "loss.item()"],
 )
+@pytest.mark.timed
 def test_a_turn_takes_as_long_as_its_steps_do_in_a_plain_loop(interpreters, step):
     command = [interpreters["openblas"], "-c", PROGRAM, "1", *step.split()]
     env = {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests/gpu/stand_in'}"}

@@ -23,7 +23,7 @@ def assert_holds(name, runs):
 @pytest.mark.integration  # it needs nothing, but takes long
 @pytest.mark.parametrize("name", QUICK)
 def test_intervals_are_right_and_verdicts_seldom_false(name):
-    assert_holds(name, 50)
+    assert_holds(name, 200)
 
 
 @pytest.mark.slow

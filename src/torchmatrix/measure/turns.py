@@ -166,7 +166,7 @@ class Turns:
             readings = self._read_gpu(steps)
         closed = opened.ask_each("its end", lambda worker: worker.close_case()())
         names = [*closed, *self._failures] if self._laps and not self.is_stepless else []
-        in_turns = sum(turn.seconds for name in self._work for turn in self._all_turns(name))
+        in_turns = sum(turn.wall_seconds for name in self._work for turn in self._all_turns(name))
         in_turns += sum(ending.nanoseconds / 1e9 for ending in opened.ended.values())
         overhead = max(time.monotonic() - self._started - in_turns, 0) / max(len(names), 1)
         return [
@@ -206,7 +206,7 @@ class Turns:
 
     def _run_on(self, task: Task, limits: RunOn) -> None:
         opened = self._opened
-        latest = [turn.seconds / turn.steps for lap in self._laps[-1:] for turn in lap]
+        latest = [turn.wall_seconds / turn.steps for lap in self._laps[-1:] for turn in lap]
         usual = task.turn_steps(task.step_seconds or latest or [task.turn_seconds])
         while goes_on(limits, self._standing()):
             first, steps = self._taken + 1, min(usual, (limits.steps or math.inf) - self._taken)
@@ -366,6 +366,7 @@ def _record(reply: Timed, first: int, last: int, planned: NextLap) -> TurnRecord
         faults=reply.faults,
         memory=reply.peak_memory,
         figure=reply.figure,
+        paused=round(reply.paused, 6),
     )
 
 

@@ -96,7 +96,8 @@ def calibrated(task: Task, laps: Sequence[Lap]) -> Task:
 
 
 def _step_seconds(lap: Lap) -> tuple[float, ...]:
-    return tuple(turn.seconds / turn.steps for turn in lap)
+    """Include the reading of results, which takes far longer than a step that returns a view."""
+    return tuple(turn.wall_seconds / turn.steps for turn in lap)
 
 
 def next_laps(task: Task, laps: Sequence[Lap], chance: random.Random) -> Iterator[NextLap]:

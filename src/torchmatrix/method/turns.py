@@ -25,7 +25,7 @@ class SteadyState:
 
 
 def has_waited(turn: TurnRecord) -> bool:
-    return turn.waited > CROWDED_WAIT * turn.seconds
+    return turn.waited > CROWDED_WAIT * turn.wall_seconds
 
 
 def crowded(laps: Sequence[Lap]) -> list[bool]:

@@ -159,6 +159,7 @@ class TurnRecord:
     faults: float = 0.0
     memory: int = 0  # the process's peak so far
     figure: float | None = None  # what a script has printed, inverted if more is better
+    paused: float = 0.0  # In a full run, reading the results took these further seconds.
 
     @property
     def last(self) -> int:
@@ -167,6 +168,10 @@ class TurnRecord:
     @property
     def seconds(self) -> float:
         return sum(self.nanoseconds) / 1e9
+
+    @property
+    def wall_seconds(self) -> float:
+        return self.seconds + self.paused
 
     @property
     def batch_steps(self) -> list[int]:

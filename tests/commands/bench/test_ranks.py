@@ -6,7 +6,6 @@ import pytest
 
 from support.cli import (
     ROOT,
-    Result,
     bench,
     conclusion,
     decided,
@@ -29,8 +28,7 @@ def matrix(keys, workload, *faults, more=""):
 
 
 def to_the_full_run(status=0):
-    bench(status=status)
-    return Result("run", torchmatrix("bench", "--resume=run", "--budget=60", status=status))
+    return bench("--rounds=1", budget=60, status=status)
 
 
 @pytest.mark.slow_in_docker

@@ -49,6 +49,7 @@ def two_sides(keys, workloads):
 
 
 @pytest.mark.slow_in_docker
+@pytest.mark.timed
 def test_a_training_script_is_timed_by_its_optimizer_and_started_again_when_it_ends(real):
     write("train.py", TRAIN)
     two_sides(real, "{loop: train.py right 12}")
@@ -73,6 +74,7 @@ def test_other_losses_are_a_finding_and_explain_finds_their_line(quick):
     assert "train.py:" in torchmatrix("explain", "a", "b", "--outputs")
 
 
+@pytest.mark.timed
 def test_without_an_optimizer_the_step_is_the_outermost_model_which_keeps_its_kernels(quick):
     write("pkg/__init__.py", "")
     write("pkg/serve.py", SERVE)
@@ -85,6 +87,7 @@ def test_without_an_optimizer_the_step_is_the_outermost_model_which_keeps_its_ke
     assert result.cell("b", "train")["timing"]["work"]["step"] == "module Sequential"
 
 
+@pytest.mark.timed
 def test_a_named_function_is_the_step_and_its_results_are_compared(stand_in):
     write(
         "engine.py",
@@ -122,6 +125,7 @@ def test_a_script_that_cannot_be_timed_says_why(stand_in, script, keys, message)
     assert message in " ".join(bench(status=1).printed.split())
 
 
+@pytest.mark.timed
 def test_a_printed_figure_is_compared_and_a_fixed_duration_is_not(stand_in):
     write(
         "s.py",

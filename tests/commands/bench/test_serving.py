@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from support.cli import ROOT, Result, bench, torchmatrix, write
+from support.cli import ROOT, bench, torchmatrix, write
 
 SERVER = """
     import os
@@ -34,8 +34,7 @@ def builds(keys, workload, **envs):
 def test_steps_in_a_pool_of_threads_count_and_are_compared_request_by_request(real):
     write("serve.py", SERVER)
     builds(real, "loop:serve.py", a="", twin="", late="WRONG_AT: 300")
-    bench()
-    result = Result("run", torchmatrix("bench", "--resume=run", "--budget=30"))
+    result = bench("--rounds=1", budget=30)
     twin = result.cell("twin")
     assert twin["agreement"]["kind"] == "agree"
     assert [(c["ending"], c["steps"]) for c in twin["coverage"]] == [("end", 400)]
@@ -44,6 +43,7 @@ def test_steps_in_a_pool_of_threads_count_and_are_compared_request_by_request(re
     assert "a call of Sequential, in any thread" in " ".join(result.comparison["findings"])
 
 
+@pytest.mark.timed
 def test_replicas_give_their_joint_throughput_and_each_ones_latency(quick):
     write("w.py", "import time\ndef setup(device): return lambda: time.sleep(0.02)")
     builds(quick, "{file: w.py, replicas: [1, 4]}", a="")

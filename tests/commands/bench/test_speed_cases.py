@@ -67,6 +67,7 @@ def with_verdicts(result):
     return result
 
 
+@pytest.mark.timed
 def test_periodic_work_counts_and_trips_the_gate(planted, capsys):
     found = with_verdicts(planted("periodic", budget=20)).compared("b")
     assert found["speedup"] == pytest.approx(74 / 124, rel=0.15)

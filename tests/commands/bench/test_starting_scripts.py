@@ -173,7 +173,7 @@ def test_a_cancelled_task_drops_no_later_result(quick):
             list(pool.map(answer, range(40)))
         """,
     )
-    assert bench(budget=10).cell("b")["agreement"]["kind"] == "differs"
+    assert bench("--rounds=1", budget=10).cell("b")["agreement"]["kind"] == "differs"
 
 
 def test_a_line_that_is_printed_in_many_pieces_is_kept_whole(quick):
@@ -186,7 +186,7 @@ def test_a_line_that_is_printed_in_many_pieces_is_kept_whole(quick):
         json.dump([*range(200_000), ord(os.environ["SIDE"])], sys.stdout)
         """,
     )
-    reason = bench(budget=30).cell("b")["agreement"]["reason"]
+    reason = bench("--rounds=1", budget=30).cell("b")["agreement"]["reason"]
     assert re.search("98.* in b and .*97", reason)
 
 

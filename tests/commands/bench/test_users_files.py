@@ -87,6 +87,7 @@ RESUMING = """
 
 
 @pytest.mark.parametrize("workload", ["script:train.py", "command:python train.py"])
+@pytest.mark.timed
 def test_a_script_that_resumes_is_timed_from_its_start_at_each_launch(stand_in, workload):
     write("train.py", RESUMING)
     builds = ", ".join(f"{side}: {{{stand_in}, env: {{SIDE: {side}}}}}" for side in "ab")

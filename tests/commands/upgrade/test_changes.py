@@ -71,7 +71,7 @@ def test_a_change_within_an_extra_is_checked(index):
     text = HEAD + 'dependencies = ["torch==2.1.2"]\noptional-dependencies.train = ["lib-a=={}"]\n'
     text += f'[[tool.uv.index]]\nurl = "{index.split()[1]}"'
     change({"pyproject.toml": text.format(1)}, {"pyproject.toml": text.format(2)})
-    printed = upgrade(status=0)
+    printed = upgrade("--no-timing", status=0)
     assert "(lib-a 1.0 → 2.0)" in printed
     assert 'Both sides have the extra "train"' in printed
 
@@ -111,7 +111,7 @@ def test_a_change_that_neither_side_reflects_is_not_shown(index, name, before, a
 def test_nor_is_it_safe_beside_a_change_that_was_checked(index):
     before = {"requirements.txt": "torch==2.1.2", "Pipfile.lock": "{}"}
     change(before, {"requirements.txt": "torch==2.2.2", "Pipfile.lock": "{ }"})
-    printed = upgrade("--out=run", status=5)
+    printed = upgrade("--no-timing", "--out=run", status=5)
     assert "Outputs: identical" in printed
     assert "Pipfile.lock" in torchmatrix("gate", "run", status=4)
 

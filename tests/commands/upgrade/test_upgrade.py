@@ -43,6 +43,7 @@ def upgrade(how, *flags, status=0):
     return " ".join(torchmatrix("upgrade", *flags, status=status).split())
 
 
+@pytest.mark.timed
 def test_a_safe_upgrade_gives_its_gain_and_only_the_warnings_that_are_new(project):
     printed = upgrade("fine", "--to=2.2.2")
     assert "Safe: torch 2.1.2 → 2.2.2. It is faster" in printed
@@ -114,7 +115,7 @@ def test_a_late_error_ends_the_run_and_its_command_finds_the_release(project):
     printed = loop("assert not (is_new and number == 299)", "--out=run", steps=300, status=4)
     assert "(after 299 steps)" in " ".join(printed.split())
     assert 'File "s.py", line 6, in step' in printed
-    assert len(list(Path("run/rounds").iterdir())) == 2
+    assert len(list(Path("run/rounds").iterdir())) == 1
     assert "began to fail in 2.2.2" in " ".join(torchmatrix(*offered(printed, "bisect")).split())
 
 
