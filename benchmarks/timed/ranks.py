@@ -22,7 +22,6 @@ for step in range(WARM_UP + STEPS):
     torch.nn.functional.cross_entropy(model(x), y).backward()
     optimizer.step()
 if dist.get_rank() == 0:
-    print(f"{(time.perf_counter() - started) / STEPS:.7f} seconds a step")
+    print(f"{(time.perf_counter() - started) / STEPS:.7f} seconds a step", flush=True)
 dist.barrier()
-del model, optimizer  # so that gloo's threads end before Python does
-dist.destroy_process_group()
+os._exit(0)  # In an ordinary exit, gloo's threads now and then abort the process.

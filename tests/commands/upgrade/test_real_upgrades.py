@@ -1,11 +1,10 @@
 """Real releases of torch and of other packages, whose changes show late in a program."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 
-from support.cli import ROOT, Result, offered_last, torchmatrix, write
+from support.cli import Result, offered_last, torchmatrix, write
 from support.repos import commit, git
 
 pytestmark = pytest.mark.slow
@@ -41,14 +40,6 @@ def changed_lock(before, after):
     git(".", "init")
     commit(".")
     write("requirements.txt", after)
-
-
-def test_the_readmes_checkpoint_no_longer_loads(upgrade, monkeypatch):
-    shutil.copy(ROOT / "pyproject.toml", ".")  # as in a clone
-    monkeypatch.chdir(shutil.copytree(ROOT / "examples/classifier", "examples/classifier"))
-    printed = upgrade("loop:train.py", "--to=2.13.0", status=4, budget=150)
-    assert "Not safe: torch 2.5.1 → 2.13.0. The cause: UnpicklingError" in line(printed)
-    assert 'torch.load("best.pt")' in printed
 
 
 def test_an_early_end_is_not_safe_and_a_failure_on_both_sides_is_not_shown(upgrade):

@@ -1,5 +1,6 @@
-"""Wheels of a torch that is only a version number show the command; slow tests use real ones."""
+"""Most of these use wheels of a torch that is only a version number. A few use real ones."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -192,6 +193,16 @@ def test_the_action_judges_a_pull_request_and_names_the_cause(
     summary = Path("../app-temp/STEP_SUMMARY").read_text()
     assert summary.startswith(texts[0])
     assert texts[1] in summary
+
+
+@pytest.mark.slow_in_docker
+def test_the_readmes_checkpoint_no_longer_loads(engine, monkeypatch):
+    shutil.copy(ROOT / "pyproject.toml", ".")  # A clone has it above the example.
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples/classifier", "examples/classifier"))
+    flags = "cpu-conda", "--to=2.13.0", "--workload=loop:train.py", f"--engine={engine}"
+    printed = " ".join(torchmatrix("upgrade", *flags, status=4).split())
+    assert "Not safe: torch 2.5.1 → 2.13.0. The cause: UnpicklingError" in printed
+    assert 'torch.load("best.pt")' in printed
 
 
 @pytest.mark.slow
