@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Iterator
 
 from ..probe import machine
@@ -43,10 +43,12 @@ class UndisturbedClock:
     """
 
     def __init__(self) -> None:
-        self._started = _now()
+        self._started, self._worked = _now(), thread_time()
 
     def seconds(self) -> float:
-        return _now() - self._started
+        # The clock and the waits are read one after the other, so a wait between the two readings
+        # is taken off although it was never counted.
+        return max(_now() - self._started, thread_time() - self._worked)
 
 
 def _now() -> float:

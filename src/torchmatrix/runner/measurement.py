@@ -79,12 +79,16 @@ class Measurement:
             self._update(replace(self.run, cases=cases))
         save_round(self.folder, latest)
         self.run = replace(self.run, rounds=(*self.run.rounds, latest))
+        if self.run.plan.question != "results":
+            self._show_progress(len(draft.cases))
+        return latest
+
+    def _show_progress(self, open_cases: int) -> None:
         left, times = self._seconds_left(), Times(self.run)
-        heading = f"Round {len(self.run.rounds)}: {len(draft.cases)} of {len(cases)} cases"
+        heading = f"Round {len(self.run.rounds)}: {open_cases} of {len(self.run.cases)} cases"
         if not self._limits.rounds:
             heading += f", {console.clock(abs(left))} {'left' if left > 0 else 'over'}"
         self._show(f"{heading}.", line_so_far(times), lambda: table_so_far(times))
-        return latest
 
     def add_rounds(self, wanted: Wanted) -> None:
         def measure(schedule: Schedule) -> Round:

@@ -34,7 +34,7 @@ def builds(keys, workload, **envs):
 def test_steps_in_a_pool_of_threads_count_and_are_compared_request_by_request(real):
     write("serve.py", SERVER)
     builds(real, "loop:serve.py", a="", twin="", late="WRONG_AT: 300")
-    result = bench("--rounds=1", budget=30)
+    result = bench("--rounds=2", budget=30)
     twin = result.cell("twin")
     assert twin["agreement"]["kind"] == "agree"
     assert [(c["ending"], c["steps"]) for c in twin["coverage"]] == [("end", 400)]

@@ -72,7 +72,8 @@ def test_a_change_within_an_extra_is_checked(index):
     text += f'[[tool.uv.index]]\nurl = "{index.split()[1]}"'
     change({"pyproject.toml": text.format(1)}, {"pyproject.toml": text.format(2)})
     printed = upgrade("--no-timing", status=0)
-    assert "(lib-a 1.0 → 2.0)" in printed
+    assert "(lib-a 1.0 → 2.0). Speed and memory were not compared." in printed
+    assert "Speedup" not in printed
     assert 'Both sides have the extra "train"' in printed
 
 

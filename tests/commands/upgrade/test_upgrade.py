@@ -112,12 +112,13 @@ def test_a_failure_on_both_sides_is_not_shown_and_the_steps_before_it_are_safe(p
     assert "Safe" in torchmatrix(*offered(printed, "--steps=300"), "--budget=1")
 
 
-def test_a_late_error_ends_the_run_and_its_command_finds_the_release(project):
+def test_a_late_error_ends_the_run_and_its_command_finds_the_release(project, tmp_path):
+    wheel(tmp_path / "index/torch", "2.2.0", python="311")
     printed = loop("assert not (is_new and number == 299)", "--out=run", steps=300, status=4)
     assert "(after 299 steps)" in " ".join(printed.split())
     assert 'File "s.py", line 6, in step' in printed
     assert len(list(Path("run/rounds").iterdir())) == 1
-    assert "began to fail in 2.2.2" in " ".join(torchmatrix(*offered(printed, "bisect")).split())
+    assert "began to fail in 2.2.0" in " ".join(torchmatrix(*offered(printed, "bisect")).split())
 
 
 def test_a_suite_names_the_tests_that_newly_fail_and_not_the_flaky_ones(project):

@@ -13,7 +13,6 @@ from torchmatrix.commands.bisect.points import Point
 from torchmatrix.commands.bisect.state import Bisection, Change, Found, Step, save_bisection
 from torchmatrix.method.parameters import FULL_SHARE, MOST_ROUNDS
 from torchmatrix.method.rounds import Limits
-from torchmatrix.method.schedule import full_run_due
 from torchmatrix.method.stopping import is_look
 from torchmatrix.method.times import Times
 from torchmatrix.model.build import Build
@@ -28,6 +27,8 @@ from torchmatrix.runner.measurement import PROFILE_SHARE, PROFILE_TURNS
 from torchmatrix.runner.runner import Runner
 from torchmatrix.runner.stages import run_stages
 from torchmatrix.system import console
+
+_OF_RESULTS = ("output", "failure")  # These changes show in the full run, and need no more rounds.
 
 
 @dataclass
@@ -113,12 +114,8 @@ class Search:
         metric: str | None,
     ) -> Change | None:
         def wanted(run: Run) -> Sequence[str]:
-            # A failure or a change of output shows in the first round, or in the full run.
-            is_early = len(run.rounds) in (1, 2)
-            if is_early and change_in(run, metric):
+            if len(run.rounds) == 1 and (metric in _OF_RESULTS or change_in(run, metric)):
                 return []
-            if is_early and metric in ("output", "failure"):
-                return _awaiting_full_run(run)
             if metric == "first-call" and is_look(run) and len(run.rounds) < MOST_ROUNDS:
                 found = first_calls(replace(run, ended="settled"))
                 return [each.case for each in found if each.verdict == "unsure"]
@@ -130,8 +127,8 @@ class Search:
         if change is None:
             self.stopped = _nothing_to_bisect(run, metric)
             return None
-        is_late = change.metric in ("output", "failure") and len(run.rounds) > 1
-        change = replace(change, needs_full_run=is_late or bool(Times(run).span(change.case)))
+        needs_full_run = change.metric in _OF_RESULTS or bool(Times(run).span(change.case))
+        change = replace(change, needs_full_run=needs_full_run)
         step = step_of(run, change)
         if is_mixed and change.failure:  # a mix may fail for reasons of its own
             change = replace(change, error=error_type(step.note))
@@ -192,18 +189,9 @@ class Search:
         save_bisection(self.folder, state)
 
 
-def _awaiting_full_run(run: Run) -> list[str]:
-    times = Times(run)
-    return [case.name for case in run.cases if full_run_due(times, case)]
-
-
 def _until_placed(change: Change, run: Run) -> Sequence[str]:
     """The case, until it is known which side of the change the build is on."""
-    if not run.rounds:
-        return [change.case]
     step, count = step_of(replace(run, ended="settled"), change), len(run.rounds)
-    if step.side == "unchanged" and _awaiting_full_run(run):
-        return [change.case]
     if not step.comparison or count == MOST_ROUNDS:
         return []
     is_placed = is_look(run) and step.side != "skipped"
