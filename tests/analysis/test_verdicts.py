@@ -144,9 +144,10 @@ def test_the_looks_and_all_the_closing_analyses_spend_no_more_than_the_error():
     assert 0.999 < sum(looks) + sum(closings) <= 1
 
 
-def alternating(rounds, time=1.0, sd=0.02, **plan):
-    run = empty_run(["base", "other"], **plan)
-    run = replace(run, cases=(replace(run.cases[0], kind="command"),))  # it has no long process
+def alternating(rounds, time=1.0, sd=0.02, cases=("case",), **plan):
+    run = empty_run(["base", "other"], cases, **plan)
+    # A command has no course to watch, so no round is owed for that.
+    run = replace(run, cases=tuple(replace(case, kind="command") for case in run.cases))
     for number in range(rounds):
         own = time * math.exp(sd * (-1) ** number)
         run = with_round(run, lambda build, _, own=own: own if build == "other" else 1)
@@ -168,7 +169,8 @@ def test_a_gap_within_the_margin_is_never_a_reason_to_avoid_a_build(sd):
 
 
 def test_a_choice_that_loses_little_ends_the_run_and_advises_no_more():
-    run = alternating(32, 1.025, 0.05)
+    assert open_cases(alternating(32, 1.02, 0.05)) == ["case"], "A lone case gets its verdict."
+    run = alternating(32, 1.02, 0.05, cases=("case", "second"))
     assert verdicts(run) == {"other": "unsure"}
     assert open_cases(run) == []
     [found] = advice(run, analyse(run))
@@ -208,5 +210,7 @@ def test_a_lone_cases_intervals_are_its_overall_ones_and_share_the_error_once(bu
     analysis = analyse(replace(run, ended="budget"))
     cell, overall = analysis.comparisons[0], analysis.standings[0].overall[0]
     assert (cell.low, cell.high) == (overall.low, overall.high)
-    t = math.log(cell.high / cell.low) / 2 / (cell.noise / math.sqrt(6))
+    # Skew lengthens one side, so the other is the plain t-interval.
+    reach = math.log(min(cell.high / cell.speedup, cell.speedup / cell.low))
+    t = reach / (cell.noise / math.sqrt(6))
     assert 2 * stats.t.sf(t, 5) == pytest.approx(CLOSING_ERROR / math.comb(builds, 2))

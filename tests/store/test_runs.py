@@ -120,6 +120,8 @@ def test_the_real_sample_of_each_format_opens_whole(number):
         stored = json.loads(file.read_text())
         if number < 3:
             assert_has_the_turns_of(again, stored)
+        for sample in stored.get("samples", ()):
+            assert sample.pop("steady_gain", None) is None, "Only an empty key may be dropped."
         assert losses(again, stored) == []
     assert analyse(run).comparisons
     assert load_variation(folder) != Variation()

@@ -29,7 +29,7 @@ class Estimate:
     error: float  # the standard error
     freedom: float
     rounds: int  # of the case that has the fewest
-    skew: float = 0.0  # of the mean, as far as normal noise cannot account for it
+    skew: float = 0.0  # This is the skewness of the mean.
 
     def bounds(self, alpha: float, rounds: int | None = None) -> tuple[float, float]:
         """A t-interval, longer on the side of a long tail, which few rounds underrate.
@@ -80,8 +80,6 @@ def estimate(*cases: Ratios) -> Estimate:
     freedom = sum(by_count.values()) ** 2 / spread if spread else math.inf
     error = math.sqrt(math.fsum(part**2 for part in by_round.values()))
     skew = math.fsum((part / error) ** 3 for part in by_round.values()) if error else 0
-    by_chance = 2 * math.sqrt(6) / len(by_round)  # two standard errors
-    skew = math.copysign(max(abs(skew) - by_chance, 0), skew)
     return Estimate(mean, error, min(round(freedom, 6), max(counts) - 1), min(counts), skew)
 
 

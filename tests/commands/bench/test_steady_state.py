@@ -74,7 +74,7 @@ def every(period, extra):
 
 def assert_predicts(result, truth):
     found = result.compared("b")
-    assert found["low"] <= truth <= found["high"] < 1.25 * found["low"]
+    assert found["low"] <= truth <= found["high"] < 1.3 * found["low"]
     times = [result.cell(side)["timing"]["seconds"] for side in "ab"]
     assert found["speedup"] == pytest.approx(times[0] / times[1])
 
