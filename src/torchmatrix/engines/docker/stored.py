@@ -1,10 +1,11 @@
 """Our images and volumes on an engine, for `clean`."""
 
+import time
 from functools import partial
 from typing import Any
 
 import docker
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 
 from torchmatrix.engines.docker.client import LABEL, explained
 from torchmatrix.model.engine import Stored
@@ -12,7 +13,7 @@ from torchmatrix.model.engine import Stored
 
 def stored(client: docker.APIClient, namespace: str) -> list[Stored]:
     """Images made from ours inherit our label, so the name must be ours as well."""
-    usage, labelled = client.df(), {"label": f"{LABEL}={namespace}"}
+    usage, labelled = _disk_usage(client), {"label": f"{LABEL}={namespace}"}
     # Only sizes come from there, since Docker is dropping its lists.
     shared = {image["Id"]: image["SharedSize"] for image in usage.get("Images") or []}
     used = {each["Name"]: each["UsageData"]["Size"] for each in usage.get("Volumes") or []}
@@ -30,6 +31,17 @@ def stored(client: docker.APIClient, namespace: str) -> list[Stored]:
         remove, size = partial(_remove_volume, client, volume["Name"]), used.get(volume["Name"], 0)
         found.append(Stored("volume", volume["Name"], max(size, 0), remove, costly=True))
     return found
+
+
+def _disk_usage(client: docker.APIClient) -> dict[str, Any]:
+    """An older engine adds this up for one client at a time, so wait for any other."""
+    while True:
+        try:
+            return dict(client.df())
+        except APIError as error:
+            if "already running" not in str(error.explanation):
+                raise
+        time.sleep(0.5)
 
 
 def _is_leftover(client: docker.APIClient, image: dict[str, Any], tags: list[str]) -> bool:
