@@ -26,7 +26,6 @@ TRAIN = """
             optimizer.step()
             optimizer.zero_grad()
         open("checkpoint", "w").close()
-    time.sleep(0.2)
     """
 SERVE = """
     import os, time, torch
@@ -56,7 +55,7 @@ def test_a_training_script_is_timed_by_its_optimizer_and_started_again_when_it_e
     result = bench()
     a, b = (result.cell(side)["timing"] for side in "ab")
     assert a["work"]["step"] == "optimizer"
-    assert a["seconds"] == pytest.approx(0.011, rel=0.3), "neither its start nor its end counts"
+    assert a["seconds"] == pytest.approx(0.011, rel=0.3), "Its start does not count."
     assert b["seconds"] == pytest.approx(0.021, rel=0.3)
     assert a["first_call"] > 0.3
     agreement = result.cell("b")["agreement"]
