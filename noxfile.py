@@ -116,6 +116,13 @@ def calibrate(session: nox.Session) -> None:
     session.run("python", "benchmarks/calibrate.py", *session.posargs)
 
 
+@nox.session(default=False)
+def faults(session: nox.Session) -> None:
+    """Check that upgrade finds planted faults among harmless traits: nox -s faults -- [WORD...]"""
+    install(session)
+    session.run("python", "benchmarks/faults.py", *session.posargs)
+
+
 @nox.session(name="beside-release", default=False)
 def beside_release(session: nox.Session) -> None:
     """Measure how soon this code answers, beside an earlier release."""

@@ -17,16 +17,19 @@ import json
 import re
 import typing
 from dataclasses import asdict, dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Dict, Generic, List, Literal, TypeVar
 
 from .access import Network
 
 Reply = TypeVar("Reply")
 FailureKind = Literal["skipped", "error", "timeout", "crashed"]
 Role = Literal["output", "gradient", "weight"]
-Draws = Literal["unwatched", "watched", "redrawn"]
+# This says who has chosen to write a file. "scratch" files are temporary, or lie in a hidden folder
+# outside the project.
+Author = Literal["program", "library", "scratch"]
 # Loaders give a few batches a pass. Later passes give one, or none if they feed the training.
 Shortening = Literal["few epochs", "all epochs"]
+Seeds = Dict[str, List[float]]  # These are in their order, by process and generator.
 Noun = Literal["rank", "replica"]
 # What becomes of a launch's writes under --writable. An altered program's results are junk, so they
 # are held back. A launch that is altered only "if possible" stays as it is where they cannot be.
@@ -41,6 +44,10 @@ IMPORT_PATHS = "imports.json"  # in a snapshot: its folders from which the proje
 OPTIMIZER, GENERATE = "optimizer", "generate"
 IN_THREADS = " in threads"  # ends a step whose calls come from several
 STARTER = -1  # in a group's results, the script that has started the ranks
+OTHER_WRITER = "?"  # This begins the name of any thread that prints and takes no steps.
+# What lies beyond these limits is "not compared".
+MOST_TEXT_BYTES = 1 << 30  # of one text file, and of what a program prints
+MOST_VALUES = 20_000_000  # of one file, outside its arrays
 
 
 @dataclass
@@ -255,14 +262,16 @@ class Opened:
 
 
 @dataclass(frozen=True)
-class Follow:
-    """Keep what the program computes, prints and writes. Each field alters it in some way."""
+class Alteration:
+    """How a launch differs from the program as it is. A control has some of these fields set."""
 
     shortening: Shortening | None = None
-    has_fast_clock: bool = False  # which shows what in its results is a time
-    weight_nudge: float = 0.0  # change each weight by up to this share, at the start
-    output_nudge: float = 0.0  # and each value that a model returns outside training
-    is_reseeded: bool = False
+    is_disturbed: bool = False  # Its clock runs fast, and it seems to use more memory.
+    weight_nudge: float = 0.0  # Each weight is changed by up to this share, at the start.
+    output_nudge: float = 0.0  # So is each value that a model returns outside training.
+    has_common_draws: bool = False  # Its random operators give the same numbers in every build.
+    seeds: Seeds = field(default_factory=dict)  # These replace the ones that it chooses.
+    other_seeds: int = 0  # Each number but 0 gives it other random numbers throughout.
 
 
 @dataclass(frozen=True)
@@ -282,13 +291,17 @@ class Open(Request[Opened]):
     recording: bool = False  # for the calls that its steps make
     found_step: str | None = None  # Without it, a script finds its step in its first turn.
     cold: bool = False  # torch.compile is to find nothing in its cache
-    draws: Draws = "unwatched"  # in its setup and its checked steps
+    watches_tf32: bool = False  # in its checked steps
     is_users: bool = False  # then its writes go to a throwaway layer
     writes: Writes = "real"
     network: Network = "none"  # This says which launches of the workload have one.
     has_network: bool = False  # This says whether this launch has.
     beside: str | None = None  # a second folder whose entries it finds, from the one it starts in
-    follow: Follow | None = None  # This is set for a full run, a shortened run and a control.
+    is_followed: bool = False  # Then it keeps what the program computes, prints and writes.
+    alteration: Alteration = Alteration()
+    # A launch whose results are compared sets these two itself, as it enters its layer.
+    record: str | None = None  # This is the folder of results/record.py.
+    has_common_entropy: bool = False
 
 
 # What the child does with its open case.
@@ -388,12 +401,12 @@ class CheckedStep:
     inner: tuple[str, ...] = ()  # the objects of libraries, which each release lays out anew
     inputs: dict[str, tuple[float, ...]] = field(default_factory=dict)  # samples, before step 1
     precisions: tuple[str, ...] = ()  # below float32, that the weights have or the device allows
-    stream: str | None = None  # where torch's generators stand, if the step moved them
-    draws: tuple[tuple[float, ...], ...] = ()  # a sample of each random operator's result
+    stream: str = ""  # This is a digest of where the random generators stand.
+    seeds: Seeds = field(default_factory=dict)
     warnings: tuple[str, ...] = ()  # all so far
     idle_optimizers: int = 0  # that have not stepped yet
     loss_scales: tuple[float, ...] = ()  # of a GradScaler, in each backward pass
-    ran_tf32: bool = False  # known only where the draws are watched
+    ran_tf32: bool = False  # This is known only with `watches_tf32`.
 
 
 @dataclass(frozen=True)
@@ -420,21 +433,56 @@ class ReadPieces(Request[Pieces]):
 
 @dataclass(frozen=True)
 class Sketch:
-    """An array in a few numbers. Two sketches are about as far apart as their arrays."""
+    """An array in a few numbers."""
 
     dtype: str
     shape: tuple[int, ...]
-    values: list[float]
+    digest: str
+    norm: float
+    not_finite: int  # This counts the NaNs and infinities, which the sums and the norm leave out.
+    sample: list[float]  # These are evenly spread. A small array has all its values here.
+    sums: list[float]  # This count sketch is about as far from another as their large arrays are.
 
 
 @dataclass(frozen=True)
-class SavedFile:
+class Text:
+    packed: str = ""  # This is UTF-8, compressed by zlib and encoded in base64.
+    is_cut: bool = False
+
+
+@dataclass(frozen=True)
+class Printed:
+    """Each line has its step or 0, the name of its writer, and its text, with tabs between them."""
+
+    own: Text = Text()
+    of_libraries: Text = Text()
+
+
+@dataclass(frozen=True)
+class WrittenFile:
     name: str
-    is_named: bool  # by the user's own code or flags. If not, a library chose its content.
-    text: str | None = None
-    values: dict[str, Any] = field(default_factory=dict)  # numbers and texts, by their places
+    digest: str
+    author: Author = "program"
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a file holds, by places such as `[model][fc.weight]`."""
+
+    texts: dict[str, Text] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)  # Each is a scalar or a list of scalars.
     arrays: dict[str, Sketch] = field(default_factory=dict)
-    digest: str | None = None  # of a file that cannot be read
+    settings: tuple[str, ...] = ()  # These places hold an object of a library.
+    problem: str = ""  # This says why it cannot be read.
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    step: int
+    mode: str  # This is "train", "eval" or "mixed".
+    inputs: float  # This and the next are weighted sums of the values' sizes.
+    outputs: float
+    update: float  # The model's weights have moved this far since its call before.
 
 
 @dataclass(frozen=True)
@@ -448,11 +496,12 @@ class Results:
     is_loss: bool = False
     has_scaler: bool = False
     generated: list[tuple[int, str]] = field(default_factory=list)  # tokens or texts, by step
-    printed: list[tuple[int, str]] = field(default_factory=list)  # lines of its own code, by step
-    printed_by_libraries: str = ""
-    files: tuple[SavedFile, ...] = ()
-    left_out: tuple[str, ...] = ()  # in words
-    stream: str = ""  # where torch's generators stand
+    printed: Printed = Printed()
+    files: tuple[WrittenFile, ...] = ()
+    has_real_writes: bool = False  # What it has written under --writable is not among its files.
+    calls: tuple[ModelCall, ...] = ()  # These are watched only where the draws are common.
+    stream: str = ""  # This is a digest of where the random generators stand.
+    seeds: Seeds = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     has_loader: bool = False
     progress: float | None = None  # the share of its loops that is done, if they tell
@@ -461,7 +510,20 @@ class Results:
 @dataclass(frozen=True)
 class ReadResults(Request[Results]):
     with_files: bool = True
-    files: dict[str, str] = field(default_factory=dict)  # by name. The supervisor fills them in.
+    is_reader: bool = True  # In a group, one member reads what all have printed and written.
+    files: dict[str, str] = field(default_factory=dict)  # The supervisor fills in their paths.
+
+
+@dataclass(frozen=True)
+class Files:
+    contents: dict[str, Content]
+
+
+@dataclass(frozen=True)
+class ReadFiles(Request[Files]):
+    names: list[str]
+    with_files: bool = True
+    files: dict[str, str] = field(default_factory=dict)  # The supervisor fills in their paths.
 
 
 # For a pytest suite.
@@ -609,8 +671,8 @@ def decode_request(line: bytes) -> tuple[Request[Any], float]:
     fields = json.loads(line)
     kinds = {kind.__name__: kind for kind in Request.__subclasses__()}
     kind, limit = kinds[fields.pop("op")], fields.pop("limit")
-    if fields.get("follow"):
-        fields["follow"] = Follow(**fields["follow"])
+    if kind is Open:
+        fields["alteration"] = Alteration(**fields["alteration"])
     return kind(**fields), limit
 
 

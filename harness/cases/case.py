@@ -41,7 +41,6 @@ class Case:
         self.figures: list[float] = []  # that the steps have printed
         self.has_threads = False  # whether its steps come from several
         self.latencies: list[int] = []  # of those steps, in this turn
-        self.setup_draws: list[tuple[float, ...]] = []  # if they were watched
         self.follower: Follower | None = None
         self.clock: Callable[[], int] = perf_counter_ns
         self._memory_at_start = memory.allocated("VmRSS")
@@ -64,6 +63,10 @@ class Case:
     def follow(self, follower: Follower) -> None:
         """Before the first step."""
         self.follower, self.clock = follower, follower.clock
+
+    def paused_seconds(self) -> float:
+        """Return for how long the clock has been stopped so far, while results were read."""
+        return self.follower.paused / 1e9 if self.follower else 0.0
 
     def steps_done(self) -> int:
         """0 if nobody has counted."""

@@ -25,7 +25,8 @@ from .prepare import Preparer
 
 
 class CommandCase(Case):
-    def __init__(self, request: Open, layer: Throwaway) -> None:
+    def __init__(self, request: Open, layer: Throwaway | None) -> None:
+        """Without a layer, this process is in one already, and runs the command once."""
         super().__init__(request)
         self._layer = layer
         self.is_built_in = True  # this process itself puts nothing on the GPU
@@ -46,8 +47,13 @@ class CommandCase(Case):
     def one_step(self) -> Steps[Any]:
         """Gives the nanoseconds that the process took, without those of its layer."""
         yield from ()
-        snapshot, pattern = self._layer.renew(), self.request.params.get("figure")
-        status, nanoseconds, printed = in_a_fork(lambda: self._launch(snapshot, bool(pattern)))
+        layer, pattern = self._layer, self.request.params.get("figure")
+        if layer:
+            snapshot = layer.renew()
+            status, nanoseconds, printed = in_a_fork(lambda: self._launch(layer, snapshot))
+        else:
+            enter(self.request)
+            status, nanoseconds, printed, pattern = subprocess.call(**self._command()), 1, "", None
         if status:
             if lacks_room(printed.rpartition("\n")[2]):
                 raise disk_full()
@@ -64,9 +70,21 @@ class CommandCase(Case):
             marks.append(marks[-1] + (yield from self.one_step()))
         return [*marks, marks[-1]]
 
-    def _launch(self, snapshot: Path, prints_figure: bool) -> tuple[int, int, str]:
-        isolate(has_network=self.request.has_network, layer=self._layer)
+    def _launch(self, layer: Throwaway, snapshot: Path) -> tuple[int, int, str]:
+        isolate(has_network=self.request.has_network, layer=layer)
         enter(replace(self.request, snapshot=str(snapshot)))
+        prints_figure = "figure" in self.request.params
+        with tempfile.TemporaryFile("w+", errors="replace") as printed:
+            command, output = self._command(), printed if prints_figure else subprocess.DEVNULL
+            started = perf_counter_ns()
+            status = subprocess.call(**command, stdout=output, stderr=printed)
+            nanoseconds = perf_counter_ns() - started
+            printed.seek(0)
+            text = as_they_know_it(printed.read()).strip() if status or prints_figure else ""
+        return status, nanoseconds, text
+
+    def _command(self) -> dict[str, Any]:
+        """Return the arguments with which `subprocess` starts it."""
         words = shlex.split(self.request.params["command"])
         if words[0] in ("python", "python3"):
             words[0] = sys.executable
@@ -74,14 +92,7 @@ class CommandCase(Case):
         env = {**os.environ, "PATH": path, "TORCHMATRIX_DEVICE": self.device.name}
         if self.device.name == "cpu":
             env["CUDA_VISIBLE_DEVICES"] = ""
-        with tempfile.TemporaryFile("w+", errors="replace") as printed:
-            output = printed if prints_figure else subprocess.DEVNULL
-            started = perf_counter_ns()
-            status = subprocess.call(words, env=env, stdout=output, stderr=printed)
-            nanoseconds = perf_counter_ns() - started
-            printed.seek(0)
-            text = as_they_know_it(printed.read()).strip() if status or prints_figure else ""
-        return status, nanoseconds, text
+        return {"args": words, "env": env}
 
 
 def _last_number(pattern: str, text: str) -> float:

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Callable, NoReturn
 
 from .. import BUNDLE
-from ..hooks import functions, generation, launching, seeding
+from ..hooks import functions, generation, launching, observing, seeding
 from ..hooks.launching import Rank
 from ..hooks.torch_import import TorchImport
 from ..process import replicas
 from ..process.failures import failure_of
 from ..process.link import Link
 from ..protocol import IN_THREADS, Failure, Open
-from ..results.printing import Printed, start_listening
+from ..results.printing import Speaker
 from . import interpreter
 from .compiling import Cache
 from .loading import enter
@@ -31,7 +31,6 @@ class ScriptProcess:
     def __init__(self, link: Link, request: Open, rank: Rank | None = None) -> None:
         self.request, self.rank = request, rank
         self.cache = Cache(request)
-        self.printed: Printed | None = None
         self.torch_import = TorchImport()
         self.steps = 0
         self._link = link
@@ -75,8 +74,8 @@ class ScriptProcess:
         enter(request)
         file = None if self.rank else request.file  # A rank may start in another folder.
         self.may_train = not file or bool(_TRAINING.search(Path(file).read_bytes()))
-        if request.follow:
-            self.printed = start_listening(request.follow)
+        observing.begin(request)
+        Speaker.name = f"rank {self.rank.number}" if self.rank else ""
         if name := self._function_to_watch():
             functions.watch(name, str(BUNDLE / "workloads"), before_call=self._join)
         generation.watch()

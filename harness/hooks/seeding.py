@@ -5,9 +5,21 @@ Each rank has a number of its own, as it has other draws in a plain run.
 
 from __future__ import annotations
 
+import functools
+import json
+import numbers
+import os
 import random
+from collections import Counter
+from typing import Any, Callable
 
+from ..protocol import Alteration
+from ..results.record import Record
 from .imports import after_import
+
+_MOST_SEEDS = 1000  # that are noted for each generator
+_APART = 7919  # A program may give its ranks or folds consecutive seeds.
+_LIMIT = 1 << 32  # numpy takes no larger seed.
 
 
 def seed() -> None:
@@ -28,10 +40,52 @@ def seed_torch(number: int) -> None:
     torch.manual_seed(number)
 
 
-def reseed() -> None:
-    """Make torch draw other numbers from here on, even if the workload seeds it itself."""
-    import torch
+def watch_seeds(record: Record, process: str, alteration: Alteration) -> None:
+    """Note the seeds that the program chooses, and replace them as the alteration says."""
+    pid = os.getpid()
+    counts: Counter[str] = Counter()
 
-    usual = torch.manual_seed
-    torch.manual_seed = torch.random.manual_seed = lambda seed: usual(int(seed) + 1)
-    torch.manual_seed(torch.initial_seed())
+    def chosen(generator: str, given: Any) -> Any:
+        if not isinstance(given, numbers.Real):
+            return given
+        key = f"{process} {generator}"
+        if os.getpid() == pid and counts[key] < _MOST_SEEDS:  # A fork derives its seeds.
+            plain = int(given) if isinstance(given, numbers.Integral) else float(given)
+            record.add("seeds", json.dumps([key, plain]))
+            given = next(iter(alteration.seeds.get(key, [])[counts[key] :]), given)
+            counts[key] += 1
+        if alteration.other_seeds:
+            return (int(given) + _APART * alteration.other_seeds) % _LIMIT
+        return given
+
+    def watched(generator: str, usual: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(usual)
+        def call(seed: Any = None) -> Any:
+            return usual(chosen(generator, seed))
+
+        return call
+
+    def watch_numpy(module: Any) -> None:
+        module.seed = watched("numpy", module.seed)
+        module.default_rng = watched("default_rng", module.default_rng)
+
+    def watch_torch(torch: Any) -> None:
+        torch.manual_seed = torch.random.manual_seed = watched("torch", torch.manual_seed)
+
+    usual_seed = random.Random.seed
+
+    def seed_random(generator: random.Random, a: Any = None, version: int = 2) -> None:
+        usual_seed(generator, chosen("random", a), version)
+
+    random.Random.seed = seed_random  # type: ignore[method-assign, assignment]
+    random.seed = vars(random)["_inst"].seed
+    after_import("numpy.random", watch_numpy)
+    after_import("torch", watch_torch)
+
+
+def seeds_in(record: Record) -> dict[str, list[float]]:
+    """Return the seeds that the launch has chosen so far, by process and generator."""
+    found: dict[str, list[float]] = {}
+    for key, number in map(json.loads, record.lines("seeds")):
+        found.setdefault(key, []).append(number)
+    return found

@@ -50,6 +50,9 @@ def enter_layer(request: Open, slot: int) -> Open:
     """Isolate this process in a new layer. Return the request with the snapshot that it runs in."""
     layer = Throwaway(request, slot)
     request = replace(request, snapshot=str(layer.renew()))
+    if layer.record:
+        is_sealed = layer.keeps_all_writes and not request.has_network
+        request = replace(request, record=str(layer.record.folder), has_common_entropy=is_sealed)
     isolate(has_network=request.has_network, layer=layer)
     return request
 

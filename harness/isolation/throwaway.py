@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import getpass
 import os
-import re
 import shutil
 import sys
 import sysconfig
@@ -16,6 +16,7 @@ from typing import Iterator, Sequence
 from .. import BUNDLE, FOLDER
 from ..cases import compiling
 from ..protocol import Closed, Open, skipped
+from ..results.record import Record
 from . import container, copies, landlock, linux, overlay
 from .downloads import MARK, Downloads
 from .protection import GIVEN, cache_folders, can_hold_writes, found, known_paths, protection
@@ -24,7 +25,6 @@ _KERNEL_CACHES = (".cache/torch_extensions", ".nv", ".triton")  # These lie in t
 _STARTED = "started"
 _MOST_LISTED = 200
 _LEAST_ROOM = 1 << 20  # With fewer bytes free, a disk counts as full.
-_HIDDEN = re.compile(rf"(^|/)(\.\w|tmp\w{{8}}\b|{copies.BYTECODE}/)")
 
 
 class Throwaway:
@@ -44,9 +44,26 @@ class Throwaway:
         self.discard()
         self._launch.mkdir(parents=True)
         (self._launch / _STARTED).touch()
+        if self.record:
+            self.record.folder.mkdir()
+            self.record.folder.chmod(0o1777)  # In a container, the program may run as another user.
         if self._has_copy:
             copies.make_alike(self._original, self._copy)
         return self._snapshot
+
+    @functools.cached_property
+    def record(self) -> Record | None:
+        """Only a launch whose results are compared has one."""
+        is_compared = self._request.is_followed or self._request.checking
+        return Record(self._record_folder) if is_compared else None
+
+    @property
+    def keeps_all_writes(self) -> bool:
+        return self._kind != "none" and not self._writable
+
+    def new_errors(self) -> bytes:
+        """Return what the launch has written to a stderr of its own since the last call."""
+        return self.record.new_errors() if self._was_launched and self.record else b""
 
     def mount(self, open_sockets: Sequence[str]) -> None:
         """Put this process under the layer. It must have a mount namespace of its own."""
@@ -95,12 +112,13 @@ class Throwaway:
     def written(self) -> dict[str, str]:
         """Return where the running launch finds the files that it wrote, by their names.
 
-        Hidden and temporary files are no results of the program, and nor are a library's downloads.
+        Bytecode is no result of the program, and nor are a library's downloads.
         """
         caches = set(map(Path, cache_folders()))
         paths = [path for path, file in self._changes() if file]
         names = {self._users_name_for(p): p for p in paths if caches.isdisjoint(Path(p).parents)}
-        return {name: names[name] for name in sorted(names) if not _HIDDEN.search(name)}
+        ours = {copies.BYTECODE, MARK}
+        return {name: names[name] for name in sorted(names) if ours.isdisjoint(Path(name).parts)}
 
     def discard(self) -> None:
         if not self._was_launched:
@@ -112,6 +130,7 @@ class Throwaway:
             self._downloads.keep(written, self._original)
         container.hand_over_new_files(since=(self._launch / _STARTED).stat().st_mtime)
         copies.remove(self._launch)
+        copies.remove(self._record_folder)
 
     @property
     def _writable(self) -> Sequence[str]:
@@ -126,6 +145,10 @@ class Throwaway:
     @property
     def _launch(self) -> Path:
         return Path(protection().layers, str(self._slot))
+
+    @property
+    def _record_folder(self) -> Path:
+        return self._launch.with_name(f"{self._slot}-record")
 
     @property
     def _was_launched(self) -> bool:
@@ -152,6 +175,7 @@ class Throwaway:
     def _real_paths(self) -> list[str]:
         """Return the paths under which writes are real: the user's choice, and our own folders."""
         ours = [*compiling.folders(), *([self._copy] if self._has_copy else [])]
+        ours += [self.record.folder] if self.record else []
         return [os.path.realpath(path) for path in (*map(Path, self._writable), *ours)]
 
     def _changes(self, *, with_links: bool = False) -> Iterator[tuple[str, Path | None]]:

@@ -17,14 +17,14 @@ from ..cases.function import FunctionCase
 from ..cases.script import ScriptCase
 from ..cases.script_process import ScriptProcess
 from ..cases.suite import SuiteCase
-from ..hooks import boundaries, draws, generation, graphs, pools, rendezvous, warned
+from ..hooks import boundaries, generation, graphs, observing, pools, rendezvous, warned
 from ..isolation.launch import enter_layer, isolate
 from ..isolation.throwaway import Throwaway
 from ..probe.fingerprint import fingerprint
-from ..results import profiling
+from ..results import products, profiling
 from ..results.following import Follower
 from ..results.outputs import Check
-from ..results.printing import start_listening
+from ..results.printing import Speaker
 from . import cores, memory, replicas
 from .endings import exit_now
 from .failures import failure_of
@@ -108,10 +108,16 @@ def _new_case(request: protocol.Open, link: Link, slot: int) -> Case:
         isolate(has_network=request.has_network)
     if request.frontend == "cpp":
         libtorch.become(request, link.pipe)
-    if request.module == "command":  # Each of its steps is a launch, and is isolated anew.
-        return CommandCase(request, Throwaway(request, slot))
+    if request.module == "command" and not request.is_followed:
+        return CommandCase(request, Throwaway(request, slot))  # Each step is isolated anew.
     if request.is_users:
         request = enter_layer(request, slot)
+    elif request.checking:
+        observing.alter_built_in(request.alteration)
+    observing.begin(request, runs_the_program=request.module != "command")
+    Speaker.name = ""
+    if request.module == "command":
+        return CommandCase(request, layer=None)
     if copies > 1 and not request.checking:
         replicas.multiply(link, copies)
     return _KINDS.get(request.module, FunctionCase)(request)
@@ -137,11 +143,9 @@ def _open(case: Case, script: ScriptProcess | None) -> Steps[Answer]:
         answer = Check(case).answer
         if request.is_users and not script:  # A script's case watches them itself.
             boundaries.watch_optimizers(lambda _: None, lambda: None)
-    with draws.watched(case.device, request.draws, case.setup_draws, []):
-        yield from case.open()
-    if request.follow:
-        printed = (script and script.printed) or start_listening(request.follow)
-        case.follow(Follower(request.follow, case.device, printed))
+    yield from case.open()
+    if request.is_followed and not isinstance(case, CommandCase):
+        case.follow(Follower(request.alteration, case.device))
     return answer
 
 
@@ -149,8 +153,12 @@ def _answer(case: Case, request: protocol.Request[Any]) -> Steps[object]:
     if isinstance(request, protocol.Turn):
         return (yield from turn(case, request))
     if isinstance(request, protocol.ReadResults):
-        assert case.follower
-        return case.follower.results(request.files, case.request.writes == "real")
+        follower = case.follower  # A command has none, since we do not see its steps.
+        own = follower.results() if follower else protocol.Results(steps=0)
+        step_at = follower.step_at if follower else lambda tick: tick
+        return products.with_products(own, request, case.request, step_at)
+    if isinstance(request, protocol.ReadFiles):
+        return products.read_files(request)
     if isinstance(request, protocol.RunTests):
         assert isinstance(case, SuiteCase)
         return case.run_tests(request.only)

@@ -29,6 +29,7 @@ from .pipe import Pipe
 # What the process that starts them does: it is one of them, or it only waits as torchrun does, or
 # it is the user's script and goes on when they have ended.
 Role = Literal["member", "waits", "goes on"]
+_OWN_RESULTS = protocol.ReadResults(is_reader=False)
 _POLL = 0.1  # seconds
 _TO_DIE = 0.3  # a rank's neighbours notice its end before its parent does
 _TO_REPORT = 2.0  # before the supervisor's own limit, and at most a tenth of that
@@ -70,7 +71,7 @@ class Group:
         link.pipe = member_pipe(*theirs)
         self._starter = Member(0, ours, os.getpid())
         self._members = [self._starter] if role == "member" else []
-        self._is_followed = bool(json.loads(link.opening)["follow"])
+        self._is_followed = json.loads(link.opening)["is_followed"]
         self._results: dict[int, bytes] = {}  # of members that have been let go
         self._ending: Failure | None = None  # theirs
         self._failure: Failure | None = None
@@ -112,6 +113,8 @@ class Group:
             return encode_reply(self._failure)
         if isinstance(request, (protocol.ReadCall, protocol.Replay)):
             return self._answer_by(self._members[request.rank or 0])
+        if isinstance(request, protocol.ReadFiles):
+            return self._answer_by((self._members or [self._starter])[0])
         try:
             if isinstance(request, protocol.ReadResults):
                 return self._together(self._read_results(request))
@@ -153,7 +156,7 @@ class Group:
         if ending.ended_after:  # if not, they were mere helpers, and the steps are yet to come
             self._ending = ending
             if self._is_followed:
-                self._results = self._ask(self._members, _reading(protocol.ReadResults()))
+                self._results = self._ask(self._members, _reading(_OWN_RESULTS))
         members, self._members = self._members, []
         for member in members:
             member.pipe.close()
@@ -167,7 +170,7 @@ class Group:
     def _read_results(self, request: protocol.ReadResults) -> dict[int, bytes]:
         """All flush their files, and then one reads them."""
         reader, *others = self._members or [self._starter]
-        replies = self._ask(others, _reading(replace(request, files={})))
+        replies = self._ask(others, _reading(_OWN_RESULTS))
         [last] = self._ask([reader], _reading(request)).values()
         number = protocol.STARTER if self._results else reader.number
         return {**self._results, **replies, number: last}

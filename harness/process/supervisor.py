@@ -39,6 +39,7 @@ from .pipe import Pipe
 _PR_SET_PDEATHSIG = 1
 # These are the seconds for which a script may listen on a port and do nothing else.
 _IDLE_AT_START, _IDLE_LATER = 3.0, 30.0
+_READ_FILES = (protocol.ReadResults, protocol.ReadFiles)
 _END_THE_CHILD = (protocol.Open, protocol.Probe, protocol.Close)
 
 
@@ -85,6 +86,8 @@ class Child:
     def ask(self, request: bytes, limit: float, host: Pipe) -> bytes | memoryview:
         """Return the child's reply, and say so where the machine has run out of disk or memory."""
         reply = self._reply_to(request, limit, host)
+        if self.layer:  # The host looks for a launch's last words on our stderr.
+            os.write(2, self.layer.new_errors())
         if self.layer and self.layer.is_full():  # A program may go on with its files cut short.
             return encode_reply(disk_full())
         failure = protocol.failure_in(reply)
@@ -263,7 +266,7 @@ def main() -> None:
                     children[slot] = Child(host, slot)
                 children[slot].note(request, slot)
                 layer = children[slot].layer
-                if isinstance(request, protocol.ReadResults) and request.with_files and layer:
+                if isinstance(request, _READ_FILES) and request.with_files and layer:
                     line = protocol.encode_request(replace(request, files=layer.written()), limit)
                 host.send(children[slot].ask(line, limit, host))
             else:

@@ -27,7 +27,7 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
     # turn starts with an idle device, so that work is put back, and its time is not counted.
     overlaps = device.is_asynchronous and not request.synchronise_each
     occupied = device.occupy(device.backlog) if overlaps and device.backlog else lambda: 0
-    paused = _paused(case)
+    paused = case.paused_seconds()
     stopwatch.go_on()
     *marks, ended = yield from case.timed(request.steps, request.synchronise_each)
     stopwatch.stop()
@@ -60,7 +60,7 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
         shareable=tuple(case.shareable_modules()),
         steps_ahead=case.steps_ahead(),
         cpu_seconds=cpu_seconds,
-        paused=_paused(case) - paused,
+        paused=case.paused_seconds() - paused,
         import_seconds=case.import_seconds(),
     )
 
@@ -72,10 +72,6 @@ def read_gpu(case: Case, request: ReadGpu) -> Steps[GpuReading]:
     reading = case.device.reading()
     case.device.synchronise()
     return reading
-
-
-def _paused(case: Case) -> float:
-    return case.follower.paused / 1e9 if case.follower else 0.0
 
 
 def _faults() -> int:

@@ -6,17 +6,13 @@ It reads a value with the clock stopped, and never waits for the device during a
 from __future__ import annotations
 
 import array
-import gc
 import hashlib
-import io
 import math
-import os
 import sys
 import weakref
 from collections.abc import Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import accumulate
-from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, Callable, Iterable, Iterator
 
@@ -24,28 +20,25 @@ import torch
 
 from ..cases.case import Roots, T
 from ..cases.devices import Device
-from ..hooks import boundaries, draws, dropout, generation, pools, seeding, threads, warned
+from ..hooks import boundaries, draws, dropout, generation, pools, threads, warned
 from ..hooks.shortening import shorten_loaders, watch_loaders
-from ..isolation.protection import GIVEN
-from ..protocol import Follow, Results
+from ..protocol import Alteration, Results
 from .arrays import is_plain, raw_bytes
+from .calls import Calls, has_storage
 from .held import Held
 from .nudging import nudge
-from .origins import users_code
-from .printing import MOST_BYTES, Printed
+from .printing import Speaker
 from .progress import progress
-from .saved import read_saved
 from .values import is_tensor
 
 # A step may be quicker than reading its value. So beyond this many, the gaps between readings grow.
 _ALL_READ = 1 << 14
-_MOST_FILES = 200
 _MOST_TOKENS, _MOST_CHARACTERS = 40, 1000  # of a generated result; more are sent as a digest
 _DEPTH = 3  # to which a step's result is searched for a tensor
 
 
 class Follower:
-    def __init__(self, request: Follow, device: Device, printed: Printed) -> None:
+    def __init__(self, request: Alteration, device: Device) -> None:
         self._request, self._device = request, device
         self.steps = self._backward_passes = 0
         self.paused = 0  # The clock has been stopped for this many nanoseconds.
@@ -57,21 +50,20 @@ class Follower:
         self._returned: list[tuple[str, int, Any]] = []  # This has the call, its number and value.
         self._steps_before = [0]  # This has the count of real steps before each of those calls.
         self._ticks = 0  # This counts those calls and the later steps, and labels printed lines.
-        self._printed = printed
-        printed.current_step = lambda: self._ticks + 1
+        Speaker.current_step = lambda: self._ticks + 1
+        self._model_calls = Calls()
         self._has_scaler = self._has_loader = False
         self._nudged = Held()
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
         boundaries.watch_backward(self._on_backward)
         generation.listeners.append(self._on_tokens)
-        if request.is_reseeded:
-            seeding.reseed()
         if request.shortening:
             shorten_loaders(request.shortening, lambda: self._backward_passes)
             dropout.turn_functions_off()
         else:
             watch_loaders(self._on_loader)
-        if request.shortening or request.weight_nudge or request.output_nudge:  # it is not timed
+        is_nudged = request.weight_nudge or request.output_nudge
+        if request.shortening or is_nudged or request.has_common_draws:  # These are never timed.
             boundaries.OutermostModules(self._around_model)
 
     def clock(self) -> int:
@@ -108,10 +100,10 @@ class Follower:
         self._returned.clear()
         self._collect()
         if not in_threads:  # There, values have the numbers of their tasks.
-            self._curve = array.array("q", map(self._step_at, self._curve[0])), self._curve[1]
-            self._generated = [(self._step_at(tick), text) for tick, text in self._generated]
+            self._curve = array.array("q", map(self.step_at, self._curve[0])), self._curve[1]
+            self._generated = [(self.step_at(tick), text) for tick, text in self._generated]
 
-    def _step_at(self, tick: int) -> int:
+    def step_at(self, tick: int) -> int:
         """Return the step that was under way at this count of calls and later steps."""
         calls = min(tick - 1, len(self._steps_before) - 1)
         return self._steps_before[calls] + tick - calls
@@ -121,30 +113,17 @@ class Follower:
         self._collect()
         return any(map(math.isnan, self._curve[1][-1:]))
 
-    def results(self, files: dict[str, str], writes_through: bool) -> Results:
+    def results(self) -> Results:
         self._collect()
-        _flush_files()
-        code = users_code() if files else ""
-        left_out = {
-            f"what it prints beyond {MOST_BYTES >> 20} MB": self._printed.is_cut(),
-            f"its files beyond the first {_MOST_FILES}": len(files) > _MOST_FILES,
-            "what it writes under --writable": GIVEN.writable and writes_through,
-        }
-        listed = [(name, Path(path)) for name, path in files.items()][:_MOST_FILES]
         return Results(
             steps=self.steps,
             curve=_in_order(zip(*self._curve)),
             is_loss=bool(self._backward_passes),
             has_scaler=self._has_scaler,
             generated=_in_order(self._generated),
-            printed=[(self._step_at(tick), line) for tick, line in self._printed.own_lines()],
-            printed_by_libraries=self._printed.of_libraries(),
-            stream=draws.Stream(self._device).position(),
+            calls=tuple(self._model_calls.seen),
+            stream=draws.position(self._device),
             warnings=tuple(warned.seen),
-            files=tuple(
-                read_saved(name, path, code) for name, path in listed if os.access(path, os.R_OK)
-            ),
-            left_out=tuple(text for text, is_left_out in left_out.items() if is_left_out),
             has_loader=self._has_loader,
             progress=progress(),
         )
@@ -195,14 +174,17 @@ class Follower:
         return pools.task_number() or self.steps + 1
 
     @contextmanager
-    def _around_model(self, module: Any, _arguments: Any) -> Iterator[list[Any]]:
+    def _around_model(self, module: Any, arguments: Any) -> Iterator[list[Any]]:
         if module not in self._models:
             self._models.add(module)
             self.adopt([("", list(module.parameters()))])
             if self._request.shortening:
                 dropout.turn_off_in(module)
+        before = self._request.has_common_draws and self._model_calls.before(module, arguments)
         result: list[Any] = []
         yield result
+        if before:
+            self._model_calls.after(self._step(), module, before, result)
         if self._request.output_nudge and not (module.training and torch.is_grad_enabled()):
             nudge(Held().add([("", result)]).values(), self._request.output_nudge)
 
@@ -225,8 +207,7 @@ def _is_number(value: Any) -> bool:
 def _first_value(result: Any, depth: int) -> Any:
     """The first tensor, float or text in it."""
     if is_tensor(result):
-        # An export or a transform such as vmap calls the model on tensors that have no values.
-        has_values = type(result) is torch.Tensor and is_plain(result) and _has_storage(result)
+        has_values = type(result) is torch.Tensor and is_plain(result) and has_storage(result)
         return result if has_values and not result.is_complex() else None
     if isinstance(result, (float, str)):
         return result
@@ -234,12 +215,6 @@ def _first_value(result: Any, depth: int) -> Any:
         return None
     parts = result.values() if isinstance(result, Mapping) else result[:8]
     return next((v for part in parts if (v := _first_value(part, depth - 1)) is not None), None)
-
-
-def _has_storage(tensor: Any) -> bool:
-    with suppress(RuntimeError):
-        return bool(tensor.data_ptr())
-    return False
 
 
 def _as_text(value: Any) -> str:
@@ -251,11 +226,3 @@ def _as_text(value: Any) -> str:
         data, is_long = value.encode(errors="replace"), len(value) > _MOST_CHARACTERS
         text = "" if is_long else str(value)
     return sys.intern(f"…{text} (sha1 {hashlib.sha1(data).hexdigest()[:12]})" if is_long else text)
-
-
-def _flush_files() -> None:
-    """As Python would on its way out."""
-    for value in gc.get_objects():
-        if issubclass(type(value), (io.TextIOWrapper, io.BufferedWriter)):
-            with suppress(OSError, ValueError, RuntimeError):
-                value.flush()

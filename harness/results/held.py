@@ -41,8 +41,14 @@ class Held:
             queue.extend((*part, depth + 1) for part in _parts(name, value))
         return dict(itertools.islice(self.tensors.items(), earlier, None))
 
-    def buffers(self) -> dict[str, Any]:
-        ids = {id(t) for module in self.modules.values() for t in module.buffers(recurse=False)}
+    def saved_buffers(self) -> dict[str, Any]:
+        """Return those that a checkpoint would hold. The others are a library's own bookkeeping."""
+        ids = {
+            id(buffer)
+            for module in self.modules.values()
+            for name, buffer in module.named_buffers(recurse=False)
+            if name not in getattr(module, "_non_persistent_buffers_set", ())
+        }
         return {name: tensor for name, tensor in self.tensors.items() if id(tensor) in ids}
 
 

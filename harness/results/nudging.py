@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from contextlib import suppress
 from typing import Any, Iterable
 
@@ -26,3 +27,15 @@ def nudge(tensors: Iterable[Any], share: float) -> None:
             values.add_(noise(values).mul_(values).masked_fill_(is_whole, 0))
             if tensor.is_leaf and tensor.grad is not None:
                 tensor.grad.add_(noise(values) * tensor.grad.abs().mean())
+
+
+def nudge_at_first_call(share: float) -> None:
+    """Nudge each module's weights before it first runs, in a process whose steps we do not see."""
+    nudged: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def before_call(module: Any, _inputs: Any) -> None:
+        if module not in nudged:
+            nudged.update(module.modules())
+            nudge((x for x in module.parameters() if not torch.nn.parameter.is_lazy(x)), share)
+
+    torch.nn.modules.module.register_module_forward_pre_hook(before_call)

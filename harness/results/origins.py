@@ -6,7 +6,7 @@ import functools
 import sys
 import sysconfig
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from .. import FOLDER
 
@@ -17,6 +17,8 @@ _PLUMBING = ("<", sysconfig.get_path("stdlib"), str(FOLDER))
 def origin_of(file: str) -> Literal["user", "library", "plumbing"]:
     if "/site-packages/" in file or "/dist-packages/" in file:
         return "library"
+    if file == "<string>":  # This is the code of `python -c`.
+        return "user"
     return "plumbing" if file.startswith(_PLUMBING) else "user"
 
 
@@ -29,9 +31,10 @@ def is_library_class(kind: type) -> bool:
     return origin_of(getattr(sys.modules.get(kind.__module__), "__file__", "<") or "<") == "library"
 
 
-def users_code() -> str:
-    """The flags and the source of all that the program has imported of the user's own."""
-    files = {getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]}
-    own = [Path(file) for file in files if isinstance(file, str) and origin_of(file) == "user"]
-    sources = [path.read_text(errors="replace") for path in own if path.is_file()]
-    return "\n".join([*(repr(word) for flag in sys.argv for word in flag.split("=")), *sources])
+def asker_of(frame: Any) -> str:
+    """Return the package on whose behalf this frame runs, or "" for the user's own code."""
+    while frame and origin_of(frame.f_code.co_filename) == "plumbing":
+        frame = frame.f_back
+    if not frame or origin_of(frame.f_code.co_filename) == "user":
+        return ""
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

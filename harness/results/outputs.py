@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..cases.case import Case, Roots, Steps
-from ..hooks import boundaries, draws, warned
+from ..hooks import boundaries, draws, observing, seeding, warned
 from ..hooks.graphs import when_run
 from ..protocol import CheckedStep, CheckStep, ReadPieces, Request
 from .arrays import dtype_name, sample
@@ -57,12 +57,12 @@ class Check:
         if request.last and not self._has_moved():
             self._read.clear()
         self._gradients, self._scales = {}, []
-        stream, drawn = draws.Stream(case.device), case.setup_draws if is_first else []
         tf32: list[str] = []
-        with draws.watched(case.device, case.request.draws, drawn, tf32):
+        with draws.watching_tf32(case.device, case.request.watches_tf32, tf32):
             result = yield from case.one_step()
         self._drop_overflow()
-        position = stream.position_if_moved()
+        record = observing.record
+        positions = [draws.position(case.device), *(record.lines("positions") if record else ())]
         self._reader.read("output", case.compared(result))
         if case.work["optimised"] and self._initial:
             self._reader.unread.append("the gradients and weights (in Intel's own layout)")
@@ -76,8 +76,8 @@ class Check:
             inner=tuple(self._reader.inner),
             inputs=self._inputs if is_first else {},
             precisions=self._precisions() if is_first else (),
-            stream=position,
-            draws=tuple(drawn),
+            stream=" ".join(positions),
+            seeds=seeding.seeds_in(record) if record and request.last else {},
             warnings=tuple(warned.seen),
             idle_optimizers=len(boundaries.idle_optimizers),
             loss_scales=tuple(self._scales),
@@ -138,7 +138,7 @@ class Check:
             return
         for name, distance in moved.items():
             self._reader.read(name, self._trainable[name], "weight", distance)
-        for name, buffer in self._held.buffers().items():
+        for name, buffer in self._held.saved_buffers().items():
             self._reader.read(name, buffer, "weight", _norm(buffer))
 
     def _precisions(self) -> tuple[str, ...]:

@@ -1,128 +1,183 @@
-"""The files that a program has written, in a form that is small enough to send and compare."""
+"""Reads a file that a program has written, in any format, with the program's own packages."""
 
 from __future__ import annotations
 
-import hashlib
 import importlib
+import io
 import json
-import numbers
 import pickle
 import re
-import sys
-from collections.abc import Mapping
+import shutil
+import struct
+import tempfile
+from contextlib import closing
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 
-from ..process.failures import as_they_know_it
-from ..protocol import SavedFile, Sketch
-from .arrays import dtype_name
-from .origins import is_library_class
-from .values import is_tensor
+from ..protocol import Content
+from .contents import Contents
+from .packing import Packer
 
-_WIDTH = 256  # of a sketch, which then has a distance to within about 10%
-_MOST_TEXT = 16 << 20  # bytes
-_MOST_VALUES = 500_000
-_DEPTH = 20
+_COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
+_TORCH_ZIP = re.compile(r"[^/]+/data\.pkl")
+_LEGACY_TORCH = re.compile(rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", re.S)
+_HEAD = 512  # bytes, which tell a file's format
+_LINES_AT_ONCE = 1 << 20  # characters
+_MOST_REASON = 200  # characters
 
 
-def read_saved(name: str, path: Path, users_code: str) -> SavedFile:
-    is_named = _is_named(path, users_code)
+def read_saved(path: Path) -> Content:
+    contents = Contents()
     try:
-        if load := _LOADERS.get(path.suffix.lower()):
-            content = _Content()
-            content.add("", load(path), 0)
-            return SavedFile(name, is_named, values=content.values, arrays=content.arrays)
-        if path.stat().st_size <= _MOST_TEXT and "\0" not in (text := path.read_text("utf-8")):
-            return SavedFile(name, is_named, text=as_they_know_it(text))
-    except Exception:  # it may hold anything
-        pass
-    return SavedFile(name, is_named, digest=_digest(path))
+        _read(path, path.name, "", contents)
+    except Exception as error:  # The file may hold anything.
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        # The host could not recognise a secret that had been cut.
+        return Content(problem=reason if len(reason) <= _MOST_REASON else type(error).__name__)
+    return contents.finished()
 
 
-def _is_named(path: Path, code: str) -> bool:
-    """Whether a text in the code begins with its first word, and one has its suffix."""
-    word = re.search(r"[A-Za-z]+", path.stem)
-    has_word = not word or re.search(rf"""["'/}}]_?{word[0]}(?![A-Za-z])""", code)
-    return bool(has_word and re.search(re.escape(path.suffix) + r"\b", code))
+def _read(path: Path, name: str, place: str, contents: Contents) -> None:
+    """Add what the file holds. `name` is the one that it has in its archive, if it is in one."""
+    with path.open("rb") as file:
+        head = file.read(_HEAD)
+    if members := _members(path, name, head):
+        for inner_name, suffix, stream in members:
+            with stream, tempfile.NamedTemporaryFile() as copy:
+                shutil.copyfileobj(stream, copy)
+                copy.flush()
+                _read(Path(copy.name), inner_name, place + suffix, contents)
+    elif load := _loader(name, head):
+        contents.add(place, load(path))
+    elif name.endswith(".json") and (parsed := _from_json(path)) is not None:
+        contents.add(place, parsed)
+    elif b"\0" in head:
+        raise ValueError("its format is not one that we know")
+    else:
+        packer = Packer()
+        with path.open(encoding="utf-8", errors="backslashreplace") as text:
+            while lines := text.readlines(_LINES_AT_ONCE):
+                packer.add("".join(lines))
+        contents.texts[place] = packer.finish()
 
 
-def _from_torch(path: Path) -> Any:
-    return torch.load(path, map_location="cpu", weights_only=False)  # the workload's own file
+def _members(path: Path, name: str, head: bytes) -> Iterator[tuple[str, str, Any]] | None:
+    """Return the name, the place and the stream of each file within this one, if it has any."""
+    for mark, module in _COMPRESSED.items():
+        if head.startswith(mark):
+            return iter([(Path(name).stem, "", importlib.import_module(module).open(path))])
+    if head.startswith(b"PK"):
+        archive = importlib.import_module("zipfile").ZipFile(path)
+        names = [each for each in archive.namelist() if not each.endswith("/")]
+        if not any(map(_TORCH_ZIP.fullmatch, names)):
+            return ((each, f"[{re.sub('.npy$', '', each)}]", archive.open(each)) for each in names)
+    if head[257:262] == b"ustar":
+        tar = importlib.import_module("tarfile").open(path)
+        return ((x.name, f"[{x.name}]", tar.extractfile(x)) for x in tar if x.isfile())
+    return None
 
 
-def _from_numpy(path: Path) -> Any:
-    return importlib.import_module("numpy").load(path, allow_pickle=True)
+def _loader(name: str, head: bytes) -> Callable[[Path], Any] | None:
+    if head.startswith(b"PK") or _LEGACY_TORCH.match(head):
+        return lambda path: torch.load(path, map_location="cpu", weights_only=False)
+    if ".tfevents." in name:
+        return _from_tensorboard
+    if name.endswith(".safetensors"):
+        return importlib.import_module("safetensors.torch").load_file  # type: ignore[no-any-return]
+    return next((load for marks, load in _BY_MARK.items() if head.startswith(marks)), None)
+
+
+def _from_json(path: Path) -> Any:
+    """Return None for one object on each line, which is then read as text."""
+    text = path.read_text("utf-8-sig")
+    try:
+        parsed = json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":
+            return None
+        raise ValueError("it is not valid JSON") from None
+    return [None] if parsed is None else parsed
+
+
+def _from_pickle(path: Path) -> Any:
+    with path.open("rb") as file:
+        found = [pickle.load(file)]  # The workload itself has written this.
+        while file.peek(1):
+            found.append(pickle.load(file))
+    return found[0] if len(found) == 1 else found
 
 
 def _from_image(path: Path) -> Any:
+    numpy, frames = importlib.import_module("numpy"), importlib.import_module("PIL.ImageSequence")
     with importlib.import_module("PIL.Image").open(path) as image:
-        return importlib.import_module("numpy").asarray(image, dtype="float32")
+        return numpy.stack([numpy.asarray(x, "float32") for x in frames.Iterator(image)]).squeeze()
 
 
-_LOADERS: dict[str, Callable[[Path], Any]] = {
-    **dict.fromkeys((".pt", ".pth", ".ckpt", ".bin", ".tar"), _from_torch),
-    **dict.fromkeys((".npy", ".npz"), _from_numpy),
-    **dict.fromkeys((".png", ".jpg", ".jpeg"), _from_image),
-    **dict.fromkeys((".pkl", ".pickle"), lambda path: pickle.loads(path.read_bytes())),
-    ".json": lambda path: json.loads(path.read_bytes()),
-    ".safetensors": lambda path: importlib.import_module("safetensors.torch").load_file(path),
-}
+def _from_riff(path: Path) -> Any:
+    if path.read_bytes()[8:12] != b"WAVE":
+        return _from_image(path)
+    rate, samples = importlib.import_module("scipy.io.wavfile").read(path)
+    return {"rate": rate, "samples": samples.astype("float32")}
 
 
-class _Content:
-    def __init__(self) -> None:
-        self.values: dict[str, Any] = {}
-        self.arrays: dict[str, Sketch] = {}
+def _from_hdf5(path: Path) -> Any:
+    found = {}
 
-    def add(self, place: str, value: Any, depth: int) -> None:
-        if depth > _DEPTH or len(self.values) > _MOST_VALUES:
-            raise ValueError("too large to send")
-        if issubclass(type(value), getattr(sys.modules.get("numpy"), "ndarray", ())):
-            value = torch.as_tensor(value.copy()) if value.dtype.kind in "fiub" else value.tolist()
-        parts: Any = ()
-        if is_tensor(value):
-            self.arrays[place] = _sketch(value)
-        elif isinstance(value, str):
-            self.values[place] = as_they_know_it(value)
-        elif isinstance(value, numbers.Real):
-            self.values[place] = int(value) if isinstance(value, numbers.Integral) else float(value)
-        elif isinstance(value, Mapping):
-            parts = value.items()
-        elif isinstance(value, (list, tuple)):
-            self.values[f"{place}[length]"], parts = len(value), enumerate(value)
-        elif hasattr(value, "state_dict"):
-            parts = value.state_dict().items()
-        elif hasattr(value, "__array__"):  # such as a table
-            self.add(place, value.__array__(), depth + 1)
-        elif is_library_class(type(value)) and not depth:
-            raise ValueError("a library's object, which each release lays out anew")
-        elif not is_library_class(type(value)) and not callable(value):
-            parts = getattr(value, "__dict__", {}).items()
-        for key, part in parts:
-            self.add(f"{place}[{key}]", part, depth + 1)
+    def visit(name: str, part: Any) -> None:
+        if hasattr(part, "shape"):
+            found[name] = part[()]
+
+    with importlib.import_module("h5py").File(path, "r") as file:
+        file.visititems(visit)
+    return found
 
 
-def _sketch(tensor: Any) -> Sketch:
-    """A count sketch: its rows of _WIDTH values, added up with signs that are always the same."""
-    values = tensor.detach().dequantize() if tensor.is_quantized else tensor.detach()
-    values = values.to_dense() if values.layout != torch.strided else values
-    values = (torch.view_as_real(values) if values.is_complex() else values).reshape(-1)
-    values = values.float() if values.element_size() < 4 else values
-    values = values if values.is_floating_point() else values.double()
-    whole = len(values) // _WIDTH * _WIDTH
-    rows, rest = values[:whole].view(-1, _WIDTH), values[whole:]
-    numbers = torch.arange(len(rows), device="cpu")
-    signs = (numbers * numbers * 2654435761 >> 13 & 1) * 2 - 1
-    with torch.autocast("cpu", enabled=False):
-        sums = (signs.to(rows.dtype) @ rows).tolist() if whole else []
-    return Sketch(dtype_name(tensor), tuple(tensor.shape), sums + rest.tolist())
+def _from_sqlite(path: Path) -> Any:
+    """Return its statements as a text, in which each column of a table is a column of values."""
+    with closing(importlib.import_module("sqlite3").connect(path)) as database:
+        return io.StringIO("\n".join(database.iterdump()))
 
 
-def _digest(path: Path) -> str:
-    digest = hashlib.sha1()
+def _from_onnx(path: Path) -> Any:
+    onnx = importlib.import_module("onnx")
+    graph = onnx.load(path, format="protobuf").graph
+    weights = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    return {"operators": [node.op_type for node in graph.node], "weights": weights}
+
+
+def _from_tensorboard(path: Path) -> Any:
+    """Return the scalars by their tags, and the sum of squares of each histogram."""
+    try:
+        events = importlib.import_module("tensorboard.compat.proto.event_pb2")
+    except ImportError:
+        events = importlib.import_module("tensorboardX.proto.event_pb2")
+    found: dict[str, list[float]] = {}
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        while header := file.read(12):  # It has the length of an event, and a checksum of that.
+            event = events.Event.FromString(file.read(struct.unpack("<Q4x", header)[0]))
+            file.read(4)
+            for value in event.summary.value:
+                numbers = {
+                    "simple_value": [value.simple_value],
+                    "tensor": [*value.tensor.float_val, *value.tensor.double_val],
+                    "histo": [value.histo.sum_squares],
+                }.get(value.WhichOneof("value"), [])
+                if numbers:
+                    found.setdefault(value.tag, []).extend(numbers)
+    return found
+
+
+_BY_MARK: dict[tuple[bytes, ...], Callable[[Path], Any]] = {
+    (b"\x93NUMPY",): lambda path: importlib.import_module("numpy").load(path, allow_pickle=True),
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): _from_pickle,
+    (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"II*\0", b"MM\0*"): _from_image,
+    (b"RIFF",): _from_riff,
+    (b"PAR1",): lambda path: (
+        importlib.import_module("pyarrow.parquet").read_table(path).to_pydict()
+    ),
+    (b"\x89HDF",): _from_hdf5,
+    (b"SQLite format 3",): _from_sqlite,
+    tuple(bytes([8, version]) + b"\x12\x07pytorch" for version in range(3, 16)): _from_onnx,
+}

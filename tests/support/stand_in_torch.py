@@ -24,6 +24,9 @@ class Tensor:
     def data_ptr(self):
         return id(self)
 
+    def tolist(self):
+        return []
+
     def __matmul__(self, other):
         return self
 
@@ -52,7 +55,8 @@ def ones(*_shape, **_keys):
     return Tensor()
 
 
-randint = ones
+rand = ones
+float64 = None
 manual_seed = get_rng_state = _nothing
 initial_seed = int
 no_grad = nullcontext

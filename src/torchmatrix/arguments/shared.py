@@ -153,6 +153,10 @@ class WorkloadRequest(BaseRequest):
             remembered=True,
         ),
     ] = ()
+    accept: Annotated[
+        tuple[str, ...],
+        Flag("waive the results with this name; * stands for anything", "PATTERN", remembered=True),
+    ] = ()
     gpus: Annotated[
         str | None,
         Flag(
@@ -174,6 +178,7 @@ class WorkloadRequest(BaseRequest):
         if self.network:
             matrix = with_network(matrix, self.network)
         matrix = with_variables(matrix, self.env)
+        matrix = replace(matrix, accept=(*matrix.accept, *self.accept))
         return replace(with_paths(matrix, self.mount, self.writable), cases=self.case)
 
     def open_builder(self, matrix: Matrix, builds: Sequence[Build]) -> "Builder":

@@ -330,7 +330,7 @@ def open_builder(
         network=any(workload.network != "none" for workload in matrix.workloads),
         gpus=gpus,
         # Python's sets and dicts of texts then have one order in every build.
-        env={"PYTHONHASHSEED": "0"} if any(w.kind.is_script for w in matrix.workloads) else {},
+        env={"PYTHONHASHSEED": "0"} if any(w.root for w in matrix.workloads) else {},
     )
     lookup = open_lookup(matrix.settings, engine.platform(), refresh=refresh)
     return Builder(launcher, lookup, matrix.workloads)

@@ -224,6 +224,7 @@ TOP_KEYS = {
     "writable": several(
         scalar("Where workloads may really write.", readers.read_writable), may_be_empty=True
     ),
+    "accept": several(scalar("The name of a result that may differ."), may_be_empty=True),
     "device": several(OPTION_KEYS["device"]),
     "allocator": choice("How glibc's allocator is set.", "allocator", _GLIBC),
     "memory": scalar("What the workers may use together.", readers.read_memory, ["16 GB"]),

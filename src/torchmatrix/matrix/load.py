@@ -62,6 +62,7 @@ def load_matrix(path: Path) -> Matrix:
         project=project,
         mounts=top.get("mounts", ()),
         writable=top.get("writable", ()),
+        accept=top.get("accept", ()),
         default=tuple(selector.text() for selector in top.get("default", ())),
         baselines=_baselines(top["baseline"], builds) if "baseline" in top else {},
         devices=top.get("device", ()),

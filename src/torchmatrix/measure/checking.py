@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from torchmatrix.analysis.outputs.agreement import Retake, agreements
 from torchmatrix.analysis.outputs.takes import Key, Take
 from torchmatrix.analysis.outputs.values import TOLERANCES
+from torchmatrix.measure.first_steps import Retake, agreements
 from torchmatrix.measure.messages import new_warnings
 from torchmatrix.measure.spool import Piece, Spool, open_spool
 from torchmatrix.measure.worker import Worker, close_cases, outcome_of, require_own_fault
@@ -33,7 +33,12 @@ Wanted = Callable[[Key], bool]
 
 
 def check_outputs(
-    case: Case, workers: Sequence[Worker], baseline: str, *, at_once: bool = True
+    case: Case,
+    workers: Sequence[Worker],
+    baseline: str,
+    accepted: Sequence[str],
+    *,
+    at_once: bool = True,
 ) -> tuple[list[Agreement], list[Outcome]]:
     """A build that fails here has failed the case: nobody knows what it computes."""
     if case.workload.kind.is_whole_process:
@@ -53,7 +58,7 @@ def check_outputs(
             again = checker.take([by_name[build]], how, keys.__contains__).get(build)
             return again if isinstance(again, Take) else None
 
-        judged = agreements(case.name, takes, baseline, rerun, spool.read)
+        judged = agreements(case, takes, baseline, rerun, spool.read, accepted)
     judged = [_scrubbed(_with_new_warnings(each, takes, baseline)) for each in judged]
     failures = [(by_name[name], each) for name, each in found.items() if isinstance(each, Failure)]
     return judged, [_outcome(failure, worker, case) for worker, failure in failures]
@@ -110,10 +115,11 @@ class _Checker:
                     checking=True,
                     recording=False,
                     cold=False,
-                    draws=how.draws,
+                    watches_tf32=how.watches_tf32,
                     is_altered=bool(how.nudge or self.loss_scale),
                     is_full_run=False,
-                    follow=None,
+                    is_followed=False,
+                    alteration=how.alteration,
                     **options,
                 )
                 for w in running

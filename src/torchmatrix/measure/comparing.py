@@ -1,13 +1,15 @@
 """The untimed stages, which compare what the builds compute. Each adds to the round in hand."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from torchmatrix.measure.checking import check_outputs
+from torchmatrix.measure.controls import Rules
 from torchmatrix.measure.draft import Draft, TimedSweep
 from torchmatrix.measure.followed import Seen
 from torchmatrix.measure.following import Following
 from torchmatrix.measure.pool import Pool
 from torchmatrix.measure.suites import run_suite
+from torchmatrix.measure.worker import Worker
 from torchmatrix.model.case import Case
 from torchmatrix.model.run import Agreement, Run
 
@@ -15,6 +17,10 @@ from torchmatrix.model.run import Agreement, Run
 class Comparing:
     def __init__(self, pool: Pool, run: Run) -> None:
         self._pool, self._baselines = pool, run.baselines
+        self._rules = Rules(
+            run.plan.accept, {build.name: build.fingerprint for build in run.builds}
+        )
+        self._compares_whole_runs = bool(run.plan.full_seconds)
         self.is_due = not run.rounds or run.lacks_output_check  # No first steps are compared yet.
 
     def run_test_suites(self, draft: Draft) -> None:
@@ -25,7 +31,10 @@ class Comparing:
                 _add(run_suite(case, workers, self._baselines[case.device]), draft)
 
     def compare_first_steps(self, draft: Draft) -> None:
-        """Compare their tensors, in a launch of its own: copying them disturbs time and memory."""
+        """Compare their tensors, in a launch of its own: copying them disturbs time and memory.
+
+        The first step of a command is its whole process, so its results are compared here too.
+        """
         if not self.is_due:
             return
         with draft.phase("outputs"):
@@ -33,6 +42,8 @@ class Comparing:
                 self._pool.keep_only(sweep.group)
                 for case in sweep.cases if len(sweep.group) > 1 else sweep.cases[:1]:
                     draft.agreements += self._check([case], sweep, draft)
+                    if case.workload.kind.is_whole_process and self._compares_whole_runs:
+                        _add(self._following(case, sweep.group, draft).compare_new_runs(), draft)
                 if len(sweep.cases) > 1:
                     draft.sweep_agreements += self._check(sweep.cases, sweep, draft)
         draft.history.add_first_steps(draft.agreements)
@@ -41,22 +52,22 @@ class Comparing:
     def compare_full_runs(self, draft: Draft) -> None:
         """Compare what they printed and wrote. Controls are run where that differs."""
         with draft.phase("outputs"):
-            for following in self._followings(draft):
-                _add(following.compare_full_run(), draft)
+            for full_run in draft.full_runs:
+                following = self._following(full_run.case, full_run.group, draft)
+                _add(following.compare_full_run(full_run), draft)
 
     def compare_shortened_runs(self, draft: Draft) -> None:
-        """Reach the end of each script that its full run has not, and compare that too."""
+        """Compare each script with shortened loaders too, where its full run leaves a doubt."""
         with draft.phase("outputs"):
-            for following in self._followings(draft):
-                _add(following.compare_shortened_run(draft.agreements), draft)
+            for full_run in draft.full_runs:
+                following = self._following(full_run.case, full_run.group, draft)
+                _add(following.compare_shortened_run(full_run, draft.agreements), draft)
 
-    def _followings(self, draft: Draft) -> Iterator[Following]:
-        for full_run in draft.full_runs:
-            case = full_run.case
-            self._pool.keep_only(full_run.group)
-            workers = self._pool.ready_for(full_run.group, case)
-            first_steps = draft.history.first_steps_of(case.name)
-            yield Following(full_run, workers, self._baselines[case.device], first_steps)
+    def _following(self, case: Case, group: list[Worker], draft: Draft) -> Following:
+        self._pool.keep_only(group)
+        workers, baseline = self._pool.ready_for(group, case), self._baselines[case.device]
+        first_steps = draft.history.first_steps_of(case.name)
+        return Following(case, workers, baseline, first_steps, self._rules)
 
     def _check(self, cases: Sequence[Case], sweep: TimedSweep, draft: Draft) -> list[Agreement]:
         """Compare these cells with the baseline's, on the first of the cases that it runs."""
@@ -68,6 +79,7 @@ class Comparing:
             lineup.case,
             lineup.workers,
             next(names, baseline),
+            self._rules.accepted,
             at_once=fits and cases[0].name not in history.one_at_a_time,
         )
         if history.grants_retry(lineup.named(failures)):

@@ -1,12 +1,13 @@
 """One build's full or shortened run, and what is stored of it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from torchmatrix.analysis.outputs.differences import Program
+from torchmatrix.analysis.outputs.programs import Program
+from torchmatrix.measure.worker import SETUP_LIMIT, Worker
 from torchmatrix.method.thinning import step_seconds, thinned
 from torchmatrix.model.case import Case
-from torchmatrix.model.protocol import Failure, Results
+from torchmatrix.model.protocol import Content, Failure, ReadFiles, Results
 from torchmatrix.model.run import Agreement, Coverage, Outcome, TurnRecord
 
 
@@ -14,6 +15,7 @@ from torchmatrix.model.run import Agreement, Coverage, Outcome, TurnRecord
 class Followed:
     results: Results
     coverage: Coverage  # whose build, case and stage the caller sets
+    contents: Mapping[str, Content]  # This has, by digest, each file in which the builds differ.
 
     @property
     def program(self) -> Program:
@@ -29,12 +31,30 @@ class Seen:
     outcomes: list[Outcome] = field(default_factory=list)
 
 
+def read_files(worker: Worker, results: Results, known: Collection[str]) -> dict[str, Content]:
+    """Return what the open launch's files hold, by digest, but for those with a `known` digest."""
+    names = {file.digest: file.name for file in results.files if file.digest not in known}
+    if not names:
+        return {}
+    read = worker.ask(ReadFiles(list(names.values())), SETUP_LIMIT).contents
+    return {digest: read[name] for digest, name in names.items() if name in read}
+
+
+def shared_digests(every: Iterable[Results]) -> set[str]:
+    """Return those of the files that all these runs have written alike. They need no reading."""
+    files = [{(file.name, file.digest) for file in results.files} for results in every]
+    shared = set.intersection(*files) if files else set()
+    unshared = {digest for each in files for _, digest in each - shared}
+    return {digest for _, digest in shared} - unshared
+
+
 def followed(
     results: Results,
     case: Case,
     turns: Sequence[TurnRecord],
     ending: Failure | None,
     error: str | None,
+    contents: Mapping[str, Content],
 ) -> Followed:
     has_its_steps = results.steps == case.workload.steps
     coverage = Coverage(
@@ -52,4 +72,4 @@ def followed(
         curve=thinned(results.curve),
         step_seconds=step_seconds(turns),
     )
-    return Followed(results, coverage)
+    return Followed(results, coverage, contents)

@@ -1,176 +1,177 @@
-"""What comes after a full run: its controls, and a shortened run where it did not end."""
+"""Compares whole runs of a program: the full run, a shortened run, or a command's process."""
 
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 
-from torchmatrix.analysis.outputs.differences import Program
-from torchmatrix.analysis.outputs.programs import judge_programs
+from torchmatrix.analysis.outputs.programs import Program
+from torchmatrix.measure.controls import Rules
 from torchmatrix.measure.draft import FullRun
-from torchmatrix.measure.followed import Seen
-from torchmatrix.measure.messages import new_warnings
-from torchmatrix.measure.worker import SETUP_LIMIT, Worker, close_cases, outcome_of
-from torchmatrix.method.parameters import MOST_TURN_STEPS, OUTLIVING, TURN_GROWTH
+from torchmatrix.measure.followed import Seen, shared_digests
+from torchmatrix.measure.launches import Launches
+from torchmatrix.measure.whole_runs import LEAST_SECONDS, SLOWER, WholeRuns
+from torchmatrix.measure.worker import Worker, close_cases, outcome_of
+from torchmatrix.method.parameters import OUTLIVING
 from torchmatrix.model.case import Case
-from torchmatrix.model.protocol import Failure, Follow, ReadResults, Turn
+from torchmatrix.model.protocol import Alteration, Failure
+from torchmatrix.model.results import Distance, Result
 from torchmatrix.model.run import Agreement, Coverage, Stage
 from torchmatrix.system import console
-from torchmatrix.system.secrets import scrubbed
 
-_LEAST_SECONDS = 30.0  # for a shortened run or a control, after its first step
-_SLOWER = 4  # than the baseline's run, that a control or another build may be
-_TURN_SECONDS = 1.0
+_UNREAD_WRITES = "what it writes under --writable"
 
 
-@dataclass(frozen=True)
 class Following:
-    full_run: FullRun
-    workers: Sequence[Worker]  # These have not failed.
-    baseline: str
-    first_steps: Mapping[str, Agreement]  # This is by build.
+    def __init__(
+        self,
+        case: Case,
+        workers: Sequence[Worker],
+        baseline: str,
+        first_steps: Mapping[str, Agreement],
+        rules: Rules,
+    ) -> None:
+        """The workers are those that have not failed. `first_steps` is by build."""
+        self._case, self._baseline, self._first_steps = case, baseline, first_steps
+        self._rules, self._launches = rules, Launches(case, workers)
+        self._builds = [worker.name for worker in workers]
 
-    @property
-    def case(self) -> Case:
-        return self.full_run.case
-
-    def compare_full_run(self) -> Seen:
-        seen, followed = Seen(), self.full_run.by_build
+    def compare_full_run(self, full_run: FullRun) -> Seen:
+        seen, followed = Seen(), full_run.by_build
         seen.coverage += [
-            replace(program.coverage, build=build, case=self.case.name, allowed=self._allowed)
-            for build, program in followed.items()
+            replace(each.coverage, build=build, case=self._case.name, allowed=_allowed(full_run))
+            for build, each in followed.items()
         ]
-        names = [worker.name for worker in self.workers if worker.name in followed]
-        if self.baseline in names:
-            programs = {build: followed[build].program for build in names}
-            seconds = followed[self.baseline].coverage.seconds
-            seen.agreements += self._judged("full run", Follow(), programs, seconds)
-        return seen
-
-    def compare_shortened_run(self, so_far: Sequence[Agreement]) -> Seen:
-        """There is none if the full run has ended, or has already shown a fault in every build."""
-        seen, names = Seen(), [worker.name for worker in self.workers]
-        base = self.full_run.by_build.get(self.baseline) if self.baseline in names else None
-        held = [*self.first_steps.values(), *(a for a in so_far if a.case == self.case.name)]
-        faulty = {agreement.build for agreement in held if agreement.disqualifies}
-        others = [w for w in self.workers if w.name not in (self.baseline, *faulty)]
-        is_unfinished = base and base.coverage.ending == "limit" and base.results.has_loader
-        if others and is_unfinished and self.case.workload.kind.is_script:
-            self._shortened_run(others, max(self._allowed, _LEAST_SECONDS), seen)
-        return seen
-
-    @property
-    def _allowed(self) -> float:
-        seconds = self.full_run.allowed_seconds
-        return seconds if math.isfinite(seconds) else 0
-
-    def _shortened_run(self, others: Sequence[Worker], seconds: float, seen: Seen) -> None:
-        """An error counts only if the baseline gets through."""
-        console.say(f"{self.case.name} did not end in time, so it is run with shortened loaders.")
-        stage: Stage = "shortened run"
-        failed = Coverage(self.baseline, self.case.name, stage, 0, "error")
-        for follow in (Follow(shortening="few epochs"), Follow(shortening="all epochs")):
-            started = time.monotonic()
+        programs = {build: followed[build].program for build in self._builds if build in followed}
+        if self._baseline not in programs:
+            return seen
+        base, seconds = programs[self._baseline], followed[self._baseline].coverage.seconds
+        for each in followed.values():
+            self._launches.contents.update(each.contents)
+        problem = ""
+        if base.results.has_real_writes and len(programs) > 1:
+            # The builds have written over each other's files there, so each is run once more.
             try:
-                programs = {self.baseline: self._alone(self._baseline, follow, math.inf, seconds)}
+                limits = _steps_for(base), SLOWER * seconds + LEAST_SECONDS
+                programs = {x: self._launches.run(x, Alteration(), *limits) for x in programs}
+            except Failure as failure:
+                close_cases(self._launches.workers)
+                problem = f"{_UNREAD_WRITES} is not compared: {failure.reason}"
+        agreements = self._judged("full run", Alteration(), programs, seconds)
+        seen.agreements += [self._with_problem(each, problem) for each in agreements]
+        return seen
+
+    def compare_new_runs(self, seconds: float = math.inf) -> Seen:
+        """Launch the program in each build for its results alone, the baseline for so many seconds.
+
+        A command needs this, since its timed launches are not observed.
+        """
+        others = [build for build in self._builds if build != self._baseline]
+        if self._baseline not in self._builds or not others:
+            return Seen()
+        programs: dict[str, Program] = {}
+        steps, started = self._case.workload.steps or math.inf, time.monotonic()
+        for build in (self._baseline, *others):
+            try:
+                programs[build] = self._launches.run(build, Alteration(), steps, seconds)
+            except Failure as failure:
+                close_cases([self._launches.worker(build)])
+                reason = f"{build} fails when it is run for its results: {failure.reason}"
+                unseen = Agreement(
+                    "",
+                    self._case.name,
+                    "not comparable",
+                    reason=reason,
+                    stage="full run",
+                    is_unseen=True,
+                )
+                return Seen([replace(unseen, build=other) for other in others])
+            steps, seconds = _steps_for(programs[self._baseline]), SLOWER * seconds
+        return Seen(self._judged("full run", Alteration(), programs, time.monotonic() - started))
+
+    def compare_shortened_run(self, full_run: FullRun, so_far: Sequence[Agreement]) -> Seen:
+        """Run it where the full run has not ended, or where rounding has grown in the full run.
+
+        In a few batches rounding has no time to grow, so even a small fault shows in the results.
+        """
+        seen = Seen()
+        base = full_run.by_build.get(self._baseline) if self._baseline in self._builds else None
+        if not (base and base.results.has_loader and self._case.workload.kind.is_script):
+            return seen
+        held = [*self._first_steps.values(), *(a for a in so_far if a.case == self._case.name)]
+        faulty = {agreement.build for agreement in held if agreement.disqualifies}
+        others = [build for build in self._builds if build not in (self._baseline, *faulty)]
+        reason = "did not end in time"
+        if base.coverage.ending != "limit":
+            loose = {a.build for a in held if a.stage == "full run" and _has_loose_results(a)}
+            others, reason = [build for build in others if build in loose], "amplifies rounding"
+        if others:
+            console.say(f"{self._case.name} {reason}, so it is run with shortened loaders.")
+            self._shortened_run(others, max(_allowed(full_run), LEAST_SECONDS), seen)
+        return seen
+
+    def _shortened_run(self, others: Sequence[str], seconds: float, seen: Seen) -> None:
+        """An error counts only if the baseline gets through."""
+        stage: Stage = "shortened run"
+        name, launches = self._case.name, self._launches
+        failed = Coverage(self._baseline, name, stage, 0, "error")
+        for shortening in ("few epochs", "all epochs"):
+            started, how = time.monotonic(), Alteration(shortening, has_common_draws=True)
+            try:
+                programs = {self._baseline: launches.run(self._baseline, how, math.inf, seconds)}
                 break
             except Failure as failure:
                 failed = replace(failed, reason=failure.reason)
-                close_cases([self._baseline])
+                close_cases([launches.worker(self._baseline)])
         else:
-            seen.coverage += [replace(failed, build=w.name) for w in (self._baseline, *others)]
+            seen.coverage += [replace(failed, build=build) for build in (self._baseline, *others)]
             return
         took = time.monotonic() - started
-        for worker in others if programs[self.baseline].has_ended else ():
+        for build in others if programs[self._baseline].has_ended else ():
             try:
-                programs[worker.name] = self._alone(worker, follow, math.inf, _SLOWER * seconds)
+                programs[build] = launches.run(build, how, math.inf, SLOWER * seconds)
             except Failure as failure:
-                outcome = outcome_of(failure, worker, self.case, "a step")
+                outcome = outcome_of(failure, launches.worker(build), self._case, "a step")
                 reason = f"{outcome.reason.rstrip('.')}, in the shortened run"
                 kind = "error" if outcome.kind == "skipped" else outcome.kind
                 seen.outcomes.append(replace(outcome, kind=kind, reason=reason))
         seen.coverage += [
-            Coverage(
-                build, self.case.name, stage, x.results.steps, "end" if x.has_ended else "limit"
-            )
-            for build, x in programs.items()
+            Coverage(build, name, stage, each.results.steps, "end" if each.has_ended else "limit")
+            for build, each in programs.items()
         ]
         if len(programs) > 1:
-            seen.agreements += self._judged(stage, follow, programs, took)
+            seen.agreements += self._judged(stage, how, programs, took)
 
     def _judged(
-        self, stage: Stage, follow: Follow, programs: Mapping[str, Program], seconds: float
+        self, stage: Stage, how: Alteration, programs: Mapping[str, Program], seconds: float
     ) -> list[Agreement]:
-        base = programs[self.baseline]
-        steps = OUTLIVING * base.results.steps + 1 if base.has_ended else base.results.steps
+        self._launches.undisputed.update(shared_digests(x.results for x in programs.values()))
+        limits = _steps_for(programs[self._baseline]), SLOWER * seconds + LEAST_SECONDS
+        runs = WholeRuns(self._launches, stage, how, limits, self._rules)
+        return runs.agreements(programs, self._baseline, self._first_steps)
 
-        unreachable: list[str] = []  # These are the errors of controls that lacked a network.
-
-        @cache
-        def control(how: Follow) -> Program | None:
-            way = "nudged" if how.weight_nudge or how.output_nudge else "unchanged"
-            way = "with another seed" if how.is_reseeded else way
-            console.say(
-                f"Running {self.baseline} again, {way}, to see how far it parts from itself."
-            )
-            request = replace(how, shortening=follow.shortening)
-            try:
-                limit = _SLOWER * seconds + _LEAST_SECONDS
-                return self._alone(self._baseline, request, steps, limit)
-            except Failure as failure:
-                if failure.blames_isolation:
-                    unreachable.append(failure.reason)
-            close_cases([self._baseline])
-            return None
-
-        found = judge_programs(
-            self.case.name, programs, self.baseline, self.first_steps, control, scrubbed
-        )
-        if unreachable:  # The judge has said that the baseline fails when it is run again.
-            found = [
-                replace(each, reason=f"{each.reason}: {unreachable[0]}") if each.is_unseen else each
-                for each in found
-            ]
-        return [
-            replace(
-                each,
-                stage=stage,
-                steps=each.steps if stage == "full run" else 0,
-                reason=_with_stage(scrubbed(each.reason), stage),
-                notes=tuple(map(scrubbed, each.notes)),
-                new_warnings=new_warnings(
-                    programs[each.build].results.warnings, base.results.warnings
-                ),
-            )
-            for each in found
-        ]
-
-    @property
-    def _baseline(self) -> Worker:
-        return next(worker for worker in self.workers if worker.name == self.baseline)
-
-    def _alone(self, worker: Worker, follow: Follow, steps: float, seconds: float) -> Program:
-        """Untimed, to its end or to either limit. Its model is of no use, so nothing is kept."""
-        if not worker.is_running:
-            worker.restart([self.case])()
-        worker.open(self.case, checking=False, is_altered=True, follow=follow)()
-        has_ended, taken, count, deadline = False, 0, 1, math.inf
-        try:
-            while taken < steps and (started := time.monotonic()) < deadline:
-                worker.send(Turn(count), 2 * worker.time_limit(self.case))()
-                deadline, taken = min(deadline, time.monotonic() + seconds), taken + count
-                fitting = count * min(_TURN_SECONDS / (time.monotonic() - started), TURN_GROWTH)
-                count = max(int(min(fitting, steps - taken, MOST_TURN_STEPS)), 1)
-        except Failure as failure:
-            if failure.ended_after is None:
-                raise
-            has_ended = True
-        results = worker.ask(ReadResults(), SETUP_LIMIT)
-        close_cases([worker])
-        return Program(results, has_ended)
+    def _with_problem(self, found: Agreement, problem: str) -> Agreement:
+        if not (problem and found.results):
+            return found
+        name = "file: under --writable"
+        unread = Result(name, name, "", Distance(), problem=problem, state="not compared")
+        return replace(found, results=(*found.results, unread))
 
 
-def _with_stage(reason: str, stage: Stage) -> str:
-    """Name a shortened run, since its figures are not those that the user knows."""
-    return f"{reason}, in the {stage}" if reason and stage == "shortened run" else reason
+def _allowed(full_run: FullRun) -> float:
+    return full_run.allowed_seconds if math.isfinite(full_run.allowed_seconds) else 0
+
+
+def _steps_for(base: Program) -> float:
+    """Return how far another launch may go. With other draws it may stop later than this one."""
+    return OUTLIVING * base.results.steps + 1 if base.has_ended else base.results.steps
+
+
+def _has_loose_results(found: Agreement) -> bool:
+    """Return whether the noise of a control is all that vouches for one of its results."""
+    return any(
+        result.is_tensor
+        and result.drew_alike
+        and (not result.common or result.common.error > result.tolerance)
+        for result in found.in_state("varies")
+    )

@@ -81,7 +81,6 @@ def _checked(ranks: Mapping[int, CheckedStep]) -> CheckedStep:
     def every(name: str) -> tuple[Any, ...]:
         return tuple(value for each in ranks.values() for value in getattr(each, name))
 
-    streams = [each.stream for each in ranks.values() if each.stream]
     return CheckedStep(
         leaves=tuple(
             replace(leaf, name=f"{leaf.name} on rank {rank}")
@@ -96,8 +95,8 @@ def _checked(ranks: Mapping[int, CheckedStep]) -> CheckedStep:
         **{
             x: tuple(dict.fromkeys(every(x))) for x in ("unread", "inner", "precisions", "warnings")
         },
-        stream=" ".join(streams) or None,
-        draws=every("draws"),
+        stream=" ".join(each.stream for each in ranks.values()),
+        seeds=next(iter(ranks.values())).seeds,
         idle_optimizers=max(each.idle_optimizers for each in ranks.values()),
         loss_scales=every("loss_scales"),
         ran_tf32=any(each.ran_tf32 for each in ranks.values()),
@@ -111,25 +110,22 @@ def _results(members: Mapping[int, Results]) -> Results:
     rows = zip_longest(*([(rank, x) for x in each.curve] for rank, each in ranks.items()))
     points = [point for row in rows for point in row if point]
 
-    def by_step(name: str) -> list[tuple[int, str]]:
-        found = [
-            (first.steps + 1, text) if rank == STARTER else (step, f"rank {rank}: {text}")
-            for rank, each in members.items()
-            for step, text in getattr(each, name)
-        ]
-        return sorted(found, key=lambda each: each[0])
-
+    generated = [
+        (first.steps + 1, text) if rank == STARTER else (step, f"rank {rank}: {text}")
+        for rank, each in members.items()
+        for step, text in each.generated
+    ]
     return replace(
         first,
         steps=max(each.steps for each in ranks.values()),
         curve=[point for _, point in points],
         curve_ranks=[rank for rank, _ in points] if len(ranks) > 1 else [],
-        generated=by_step("generated"),
-        printed=by_step("printed"),
-        printed_by_libraries="".join(each.printed_by_libraries for each in members.values()),
+        generated=sorted(generated, key=lambda each: each[0]),
+        printed=reader.printed,
         files=reader.files,
-        left_out=tuple(dict.fromkeys(x for each in members.values() for x in each.left_out)),
-        stream=" ".join(each.stream for each in ranks.values()),
+        has_real_writes=reader.has_real_writes,
+        seeds=reader.seeds,
+        stream=" ".join(each.stream for each in members.values()),
         warnings=tuple(dict.fromkeys(x for each in members.values() for x in each.warnings)),
     )
 

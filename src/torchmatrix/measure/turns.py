@@ -11,7 +11,7 @@ from statistics import median
 
 import numpy as np
 
-from torchmatrix.measure.followed import Followed, followed
+from torchmatrix.measure.followed import Followed, followed, read_files, shared_digests
 from torchmatrix.measure.members import latencies_of
 from torchmatrix.measure.messages import shown_paths
 from torchmatrix.measure.neighbours import Neighbours
@@ -34,7 +34,6 @@ from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.protocol import (
     Closed,
     Failure,
-    Follow,
     GpuReading,
     ReadGpu,
     ReadResults,
@@ -106,7 +105,7 @@ class Turns:
 
     def begin(self, task: Task, cold: Collection[str] = ()) -> None:
         """Launch the case, and take its first call. `cold` builds have an empty compile cache."""
-        opened, follow = self._opened, Follow() if task.is_full_run else None
+        opened = self._opened
         self._shuffler.shuffle(opened.workers)
         pending = {
             worker: worker.open(
@@ -114,7 +113,7 @@ class Turns:
                 checking=False,
                 cold=worker.name in cold,
                 is_full_run=task.is_full_run,
-                follow=follow,
+                is_followed=task.is_full_run,
             )
             for worker in opened.workers
         }
@@ -123,7 +122,7 @@ class Turns:
         set_up = opened.ask_each("setup", lambda worker: _unless_failed(replies[worker]))
         self._work = {name: Work(**reply.work) for name, reply in set_up.items()}
         self.import_seconds = {n: x.import_seconds for n, x in set_up.items() if x.import_seconds}
-        if follow:
+        if task.is_full_run:
             opened.before_closing = self._read_last_results
         at_once = self._first_calls_at_once()
         self._first_calls = opened.lap(Turn(steps=1), "the first call", at_once=at_once)
@@ -272,10 +271,17 @@ class Turns:
         opened.before_closing = lambda _: None
         request, doing = ReadResults(), "the reading of its results"
         self._results |= opened.ask_each(doing, lambda worker: worker.ask(request, SETUP_LIMIT))
+        shared = shared_digests(self._results.values())
+        contents = opened.ask_each(doing, lambda w: read_files(w, self._results[w.name], shared))
         errors = {outcome.build: outcome.reason for outcome in opened.outcomes}
         self.followed = {
             name: followed(
-                results, self._case, self._all_turns(name), opened.ended.get(name), errors.get(name)
+                results,
+                self._case,
+                self._all_turns(name),
+                opened.ended.get(name),
+                errors.get(name),
+                contents.get(name, {}),
             )
             for name, results in self._results.items()
         }

@@ -22,11 +22,10 @@ from torchmatrix.model.errors import MachineError
 from torchmatrix.model.options import Value
 from torchmatrix.model.protocol import (
     IN_THREADS,
+    Alteration,
     Close,
     Closed,
-    Draws,
     Failure,
-    Follow,
     Import,
     Imported,
     Open,
@@ -48,6 +47,7 @@ from torchmatrix.project.snapshot import place_in_snapshot
 
 IMPORT_LIMIT = 300.0
 SETUP_LIMIT = 600.0
+_UNALTERED = Alteration()
 _COMPILER = "torch._dynamo"
 _GRACE = 30.0  # the worker enforces each limit itself; this is for one that cannot
 _CONDITION_PASSES = 6  # reading the conditions takes the steps that it is given this many times
@@ -144,10 +144,11 @@ class Worker:
         checking: bool,
         recording: bool = False,
         cold: bool = False,
-        draws: Draws = "unwatched",
+        watches_tf32: bool = False,
         is_altered: bool = False,
         is_full_run: bool = False,
-        follow: Follow | None = None,
+        is_followed: bool = False,
+        alteration: Alteration = _UNALTERED,
         **options: Value,
     ) -> Callable[[], Opened]:
         """Start a fresh launch on setting a case up. Return a function that waits for that.
@@ -156,7 +157,7 @@ class Worker:
         """
         workload, known = case.workload, self.spec.known
         writes: Writes = "held back if possible" if checking or self.spec.is_varied else "real"
-        if is_altered or recording or options or draws == "redrawn":
+        if is_altered or recording or options or alteration != _UNALTERED:
             writes = "held back"
 
         def start(*, has_network: bool = workload.network == "all") -> Callable[[], Opened]:
@@ -165,10 +166,11 @@ class Worker:
                 checking=checking,
                 recording=recording,
                 cold=cold,
-                draws=draws,
+                watches_tf32=watches_tf32,
                 writes=writes,
                 has_network=has_network,
-                follow=follow,
+                is_followed=is_followed,
+                alteration=alteration,
             )
             return self._start(request, case)
 

@@ -42,7 +42,9 @@ class Times:
     def __init__(self, run: Run) -> None:
         self.run, self.peers = run, peers_of(run)
         self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
-        self.agreements = merged_agreements(a for r in run.rounds for a in r.agreements)
+        self.agreements = merged_agreements(
+            (a for r in run.rounds for a in r.agreements), run.plan.accept
+        )
         self.coverage: dict[Place, dict[Stage, Coverage]] = defaultdict(dict)
         for each in (each for finished in run.rounds for each in finished.coverage):
             self.coverage[each.build, each.case][each.stage] = each

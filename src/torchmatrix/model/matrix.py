@@ -26,6 +26,7 @@ class Matrix:
     choice: Parts = field(default_factory=Parts)  # of its extras and groups
     mounts: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
+    accept: tuple[str, ...] = ()  # The results whose names match these patterns are waived.
     env: Mapping[str, str] = field(default_factory=dict)  # from --env, for workloads in every build
     gate: Gate | None = None
     settings: Settings = field(default_factory=Settings)

@@ -19,6 +19,7 @@ from torchmatrix.model.protocol import (
     Kernel,
     Operator,
 )
+from torchmatrix.model.results import Result, ResultState
 from torchmatrix.model.workload_kinds import StoredKind
 
 Arguments = dict[str, str | list[str] | None]  # a request's fields that chose what to measure
@@ -132,6 +133,7 @@ class Plan:
     ranks_settings: bool = False  # whether the cases of a sweep take turns together
     allocator: str = "as-shipped"
     gate: Gate | None = None  # the matrix file's
+    accept: tuple[str, ...] = ()  # The results whose names match these patterns are waived.
     full_seconds: float = 0.0  # for the full runs of the user's own workloads, if they get any
 
 
@@ -291,6 +293,17 @@ class OutputFigures:
 Stage = Literal["first steps", "full run", "shortened run", "tests"]
 
 
+PartingCause = Literal["inputs", "mode", "outputs", "loss", "update"]
+
+
+@dataclass(frozen=True)
+class Parting:
+    """Where two runs of a program first differ, when both are given the same random numbers."""
+
+    step: int
+    cause: PartingCause
+
+
 @dataclass(frozen=True)
 class Agreement:
     """How a build's outputs compare with the baseline's."""
@@ -307,6 +320,18 @@ class Agreement:
     steps: int = 0  # over which a full run was compared
     is_unseen: bool = False  # it is not comparable for want of something that should be there
     detail: str = ""  # a traceback
+    results: tuple[Result, ...] = ()  # If there are any, the judge derives `kind` from them.
+    parting: Parting | None = None
+
+    def in_state(self, *states: ResultState) -> list[Result]:
+        return [result for result in self.results if result.state in states]
+
+    @property
+    def is_identical(self) -> bool:
+        """Return whether all that was compared has the same bytes in both builds."""
+        if any(result.difference for result in self.results):
+            return False
+        return self.figures.identical if self.figures else self.error == 0
 
     @property
     def disqualifies(self) -> bool:

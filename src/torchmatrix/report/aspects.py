@@ -10,6 +10,7 @@ from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import BuildRecord, Run
 from torchmatrix.report.figures import confidence, factor, interval, listing, plural, size
+from torchmatrix.report.results import sameness
 
 _LARGE = math.log(1.25)  # a change in one case that an average must not hide
 _MOST_NAMED = 4
@@ -22,8 +23,7 @@ def outputs(cells: Sequence[Cell], baseline: str) -> str:
     checked = [c.agreement for c in others if c.agreement and c.agreement.kind == "agree"]
     parts = [f"there is a fault in {listing(faulty, 'and')}"] if faulty else []
     if checked:
-        is_identical = all(each.figures and each.figures.identical for each in checked)
-        how = "identical" if is_identical else "the same but for rounding"
+        how = sameness(checked)
         parts.append(f"elsewhere {how}" if faulty or unchecked else f"{how} in every build")
         parts[-1] += extent([c for c in others if c.agreement in checked])
     if unchecked:

@@ -9,7 +9,7 @@ import jinja2
 from torchmatrix.analysis.pairs import all_pairs
 from torchmatrix.model.comparison import Analysis, Cell
 from torchmatrix.model.run import Run
-from torchmatrix.report import drawing, outputs, sweeps, tables, upgrade, why
+from torchmatrix.report import drawing, outputs, results, sweeps, tables, upgrade, why
 from torchmatrix.report.charts import charts
 from torchmatrix.report.curves import curves
 from torchmatrix.report.figures import MISSING, duration, size, step_time, throughput
@@ -96,6 +96,10 @@ def _cases(run: Run, analysis: Analysis) -> list[dict[str, Any]]:
 
 def _cell(cell: Cell) -> dict[str, Any]:
     facts, timing = [("Outputs", outputs.in_brief(cell.agreement))], cell.timing
+    for result in results.in_order(cell.agreement) if cell.agreement else ():
+        facts.append(
+            (result.name, f"{result.state}: {results.remark(result)}".removesuffix(f": {MISSING}"))
+        )
     if cell.agreement and cell.agreement.figures:
         facts += outputs.facts(cell.agreement.figures)
     if timing:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
-from torchmatrix.report import outputs, recommendation, sweeps, tables
+from torchmatrix.report import outputs, recommendation, results, sweeps, tables
 from torchmatrix.report.charts import charts
 from torchmatrix.report.figures import confidence, plural, size
 from torchmatrix.report.findings import findings
@@ -33,6 +33,7 @@ def markdown(run: Run, analysis: Analysis, *, with_charts: bool = True) -> str:
             *section("Compiling", sweeps.compiling_table(analysis)),
             *section("C++ against Python", tables.frontends(run, analysis)),
             *section("Outputs", *outputs.details(analysis)),
+            *section("Results", results.table(analysis.cells)),
             *why(run, analysis),
             *section("Cold and warm", tables.cold_and_warm(analysis)),
             *section("Latency, memory and start-up against the baseline", tables.costs(analysis)),

@@ -16,8 +16,7 @@ def in_brief(found: Agreement | None) -> str:
     kind = "NaN" if found.kind == "nan" else found.kind
     if found.error:
         return f"{kind} ({found.error:.0e})"
-    is_identical = found.figures.identical if found.figures else found.error == 0
-    return "equal" if is_identical else kind
+    return "equal" if found.is_identical and found.kind == "agree" else kind
 
 
 def details(analysis: Analysis) -> list[Block]:

@@ -14,7 +14,8 @@ from torchmatrix.model.comparison import Analysis, Cell, Check, Comparison, Cost
 from torchmatrix.model.explanation import Difference
 from torchmatrix.model.names import first_few
 from torchmatrix.model.releases import numbers
-from torchmatrix.model.run import Gate, Run, Upgrade
+from torchmatrix.model.run import Agreement, Gate, Run, Upgrade
+from torchmatrix.report import results
 from torchmatrix.report.aspects import differences, extent
 from torchmatrix.report.figures import confidence, duration, factor, interval, plural, size
 from torchmatrix.report.page import Block, Bullets, Code, Strong
@@ -22,6 +23,7 @@ from torchmatrix.report.why import command_of, explain_command, request_words, u
 
 _MOST_CASES = 3
 _MOST_CHANGES = 30
+_MOST_OFFERED = 3
 _MOST_TRACEBACK = 12  # lines
 _ROOM = 1.5  # in an advised budget, for evaluation, turn-taking and a slower day
 _FURTHER = 4  # times the last budget, where nothing tells how long the program is
@@ -42,6 +44,7 @@ def answer(run: Run, analysis: Analysis, folder: str | None = None) -> list[Bloc
         steps = _to_find_the_cause(run, analysis, found.check)
     elif found.state == "not shown":
         steps = _to_see_more(run, analysis, folder)
+    steps = [*_to_accept(new, folder), *steps]
     return [Strong(headline(run, analysis)), Bullets(lines(run, analysis)), *traceback, *steps]
 
 
@@ -81,6 +84,7 @@ def lines(run: Run, analysis: Analysis) -> list[str]:
     found += [f"Covered: {_some([_covered(run, cell) for cell in new])}."] if new else []
     if analysis.comparisons:
         found.append(f"Outputs: {_outputs(run, old, new)}.")
+    found += _results([cell.agreement for cell in new if cell.agreement])
     if analysis.comparisons and run.plan.question != "results":
         found += [
             f"Speed: {_speed(run, analysis)}.",
@@ -230,8 +234,33 @@ def _outputs(run: Run, old: list[Cell], new: list[Cell]) -> str:
     parts += [f"not compared{_on(run, cell.case)}" for cell in cells if not cell.agreement]
     if parts:
         return _some(parts)
-    is_identical = all(each.figures.identical for each in found if each.figures)
-    return ("identical" if is_identical else "the same but for rounding") + extent(cells)
+    return results.sameness(found) + extent(cells)
+
+
+def _results(found: list[Agreement]) -> Iterator[str]:
+    if results.names_in(found, "changed", "not compared", "varies", "incidental", "accepted"):
+        yield f"Results: {results.counted(found)}; report.md lists each of them."
+    yield from (
+        results.parted(each.parting) for each in found if each.parting and each.disqualifies
+    )
+    yield from results.listed(found)
+
+
+def _to_accept(new: list[Cell], folder: str | None) -> list[Block]:
+    """Nobody should waive a long list of results without reading it, so only a few are offered."""
+    found = [cell.agreement for cell in new if cell.agreement]
+    names = results.names_in(found, "changed", "not compared")
+    if not 0 < len(names) <= _MOST_OFFERED:
+        return []
+    flags = [f"--accept={name}" for name in names]
+    command = ["torchmatrix", "upgrade", "--resume", *filter(None, [folder]), *flags]
+    which = "this result" if len(names) == 1 else "these results"
+    return [
+        f"If {which} may differ, go on without {'it' if len(names) == 1 else 'them'}:",
+        Code(shlex.join(command), "sh"),
+        "To do so in every run, add this to the matrix file:",
+        Code(results.as_matrix_key(names), "yaml"),
+    ]
 
 
 def _some(parts: list[str]) -> str:
@@ -327,15 +356,14 @@ def _to_find_the_cause(run: Run, analysis: Analysis, fault: Check) -> list[Block
     blocks: list[Block] = [text, Code(command, "sh")]
     if not is_torch_alone or good == bad:  # explain knows only the builds of the matrix file
         return blocks
-    # explain looks only at the first steps.
     found, command = cells[0].agreement, explain_command(run, old, new, case)
     if found and found.disqualifies:
-        is_early = found.stage == "first steps"
+        has_operator = found.stage == "first steps" or found.parting is not None
         command = command.replace(" explain ", " explain --outputs ", 1)
-    else:
-        is_early = all(whole.case != case for whole in analysis.wholes)
+    else:  # A profile sees only the first steps.
+        has_operator = all(whole.case != case for whole in analysis.wholes)
     return blocks + ["To find the operator:", Code(command, "sh")] * bool(
-        cells[0].timing and is_early
+        cells[0].timing and has_operator
     )
 
 

@@ -88,7 +88,7 @@ def request_words(run: Run, case: str) -> list[str]:
     if len(run.cases) > 1 or run.shards or "case" in run.arguments:
         words.append(f"--case={case}")
     flags = "matrix", "engine", "torch", "workload", "sweep", "step", "steps", "extra", "group"
-    for flag in (*flags, "mount", "network", "env"):
+    for flag in (*flags, "mount", "network", "env", "accept"):
         given = run.arguments.get(flag) or []
         words += [f"--{flag}={each}" for each in ([given] if isinstance(given, str) else given)]
     return words

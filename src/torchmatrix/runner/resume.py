@@ -34,7 +34,8 @@ def resumed(folder: Path, now: Run) -> Run:
             "undo that, or start a new run",
         )
     budget = run.plan.budget + now.plan.budget
-    plan = replace(run.plan, budget=budget, full_seconds=now.plan.full_seconds)
+    accept = tuple(dict.fromkeys((*run.plan.accept, *now.plan.accept)))
+    plan = replace(run.plan, budget=budget, full_seconds=now.plan.full_seconds, accept=accept)
     # Only a run that has shown a verdict has spent error on a last analysis.
     had_verdicts = len(run.rounds) >= LEAST_ROUNDS
     scripts = {case.name for case in now.cases if case.is_script}

@@ -52,12 +52,13 @@ class Runner:
     memory: float | None  # that the workers may use together
     earlier: Path | None = None  # the bundle with the code of a git ref
     downloads: Path | None = None  # Each build that is given a network once has a folder here.
+    accept: tuple[str, ...] = ()
     first_steps: dict[str, str] = field(default_factory=dict)  # See WorkerSpec.
     known: dict[str, Known] = field(default_factory=dict)  # by the name of the user's build
 
     def new_plan(self, budget: float, gate: Gate | None) -> Plan:
         plan = Plan(budget, secrets.randbits(32), allocator=self.launcher.allocator, gate=gate)
-        return replace(plan, full_seconds=FULL_SHARE * budget)
+        return replace(plan, full_seconds=FULL_SHARE * budget, accept=self.accept)
 
     def quick_plan(self, budget: float) -> Plan:
         """For one of several runs of a command, each about a gap that is expected to be large."""
@@ -190,6 +191,7 @@ def open_runner(
             matrix.memory,
             earlier=second if earlier else None,
             downloads=downloads if has_downloads else None,
+            accept=matrix.accept,
         )
 
 

@@ -10,7 +10,8 @@ from torchmatrix.builder.prepared import Prepared, ready_among
 from torchmatrix.method.rounds import Limits
 from torchmatrix.method.times import Times
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.run import Arguments, Gate, Run, Upgrade
+from torchmatrix.model.results import INNER_TENSOR
+from torchmatrix.model.run import Agreement, Arguments, Gate, Run, Upgrade
 from torchmatrix.runner.runner import Runner, budget_for
 from torchmatrix.runner.stages import run_stages
 
@@ -48,9 +49,15 @@ def _open_pairs(run: Run) -> list[str]:
         return open_cases(run)
     times, old = Times(run), run.builds[0].name
     failed = {case for _, case in times.outcomes}
-    is_wrong = any(found.disqualifies for found in times.agreements.values())
+    is_wrong = any(map(_has_wrong_product, times.agreements.values()))
     if is_wrong or any((old, case) not in times.outcomes for case in failed):
         return []
     sides = Counter(sample.case for sample in run.rounds[0].samples)
     failed |= {c.case for r in run.rounds for c in r.coverage if c.stage == "full run" and c.reason}
     return [case for case in open_cases(run) if sides[case] > 1 and case not in failed]
+
+
+def _has_wrong_product(found: Agreement) -> bool:
+    """A user may well accept a difference in an inner tensor, and then needs the speed too."""
+    sources = {result.source for result in found.in_state("changed")}
+    return found.disqualifies and (sources != {INNER_TENSOR} or found.kind == "nan")

@@ -1,54 +1,116 @@
-"""Each build's full or shortened run against the baseline's.
-
-Where they differ, the baseline is run again as a control, to see how far it parts from itself.
-"""
+"""Every way in which two runs of a program differ, in what it gives its user."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from torchmatrix.analysis.outputs.agreement import NUDGES
-from torchmatrix.analysis.outputs.curves import FAR_BEYOND, Array, first_parting, gaps
-from torchmatrix.analysis.outputs.differences import Difference, Key, Program, differences
-from torchmatrix.analysis.outputs.quoting import Mask
-from torchmatrix.analysis.outputs.values import TOLERANCES
-from torchmatrix.analysis.outputs.wording import Names
-from torchmatrix.model.protocol import Follow, Results
-from torchmatrix.model.run import Agreement
+from torchmatrix.analysis.outputs import distances
+from torchmatrix.analysis.outputs.difference import Difference, Found, Key, Sides, quoted, saying
+from torchmatrix.analysis.outputs.files import FilePairs, source_of
+from torchmatrix.analysis.outputs.lines import TextPair
+from torchmatrix.analysis.outputs.quoting import Mask, differing_parts, mask_within, whole_line
+from torchmatrix.analysis.outputs.texts import Document
+from torchmatrix.analysis.outputs.wording import contrast
+from torchmatrix.model.protocol import Content, ModelCall, Results
+from torchmatrix.model.results import Distance
+from torchmatrix.model.run import Parting, PartingCause
 
-Control = Callable[[Follow], Program | None]
-_MOST_SLACK = 0.25  # for the results of two trainings that have rightly gone their own ways
-_COUNT_FACTOR = 4  # times the lines or results that a control changes
-_MOST_NOTES = 3
-_REPEAT = Follow(has_fast_clock=True)
-_RESEEDED = replace(_REPEAT, is_reseeded=True)
-
-
-def judge_programs(
-    case: str,
-    programs: Mapping[str, Program],
-    baseline: str,
-    first_steps: Mapping[str, Agreement],
-    control: Control,
-    mask: Mask,
-) -> list[Agreement]:
-    """The baseline has an agreement only if something is held against it."""
-    theirs, found = programs[baseline], {}
-    if len(programs) == 1 and theirs.results.is_loss and (text := _nan(theirs.results)):
-        found[baseline] = Agreement(baseline, case, "nan", reason=text)
-    if baseline in first_steps:  # then it is nothing to compare with
-        return list(found.values())
-    for build, ours in programs.items():
-        check = first_steps.get(build) or Agreement(build, case, "agree")
-        if build != baseline and not check.disqualifies:
-            pair = _Pair((build, baseline), ours, theirs, check)
-            found |= {each.build: each for each in pair.nans() or [pair.settled(control, mask)]}
-    return list(found.values())
+CURVE: Key = ("curve",)
+END: Key = ("end",)
+_PRINTED, _LOGGED = "printed", "logged by libraries"
+_UPDATE_TOLERANCE = 0.05  # An update is a small difference of weights, and has few right digits.
 
 
-def _nan(results: Results) -> str | None:
+@dataclass(frozen=True)
+class Program:
+    results: Results
+    has_ended: bool
+
+
+class Comparison:
+    """Compares runs with each other, and reads each of their texts only once."""
+
+    def __init__(self, contents: Mapping[str, Content]) -> None:
+        self._contents, self._document = contents, cache(Document)
+
+    def differences(self, ours: Program, theirs: Program, sides: Sides) -> dict[Key, Difference]:
+        """Return the most telling first. Runs that have not ended are cut at the same step."""
+        mine, other = ours.results, theirs.results
+        have_ended = ours.has_ended and theirs.has_ended
+        last = None if have_ended else min(mine.steps, other.steps)
+        found = [
+            *self._ending(ours, theirs, sides),
+            *_curve(mine, other, sides),
+            *_generated(mine, other, last, sides),
+        ]
+        for source, part in ((_PRINTED, "own"), (_LOGGED, "of_libraries")):
+            texts = (getattr(each.printed, part) for each in (mine, other))
+            a, b = (self._document(text, is_printed=True, last_step=last) for text in texts)
+            pair = TextPair(source, "it prints", a, b, sides, is_a_librarys=source == _LOGGED)
+            found += pair.differences((source,))
+        if have_ended or mine.steps == other.steps:
+            files = FilePairs(self._contents, sides, self._document)
+            found += files.differences(mine.files, other.files)
+        return dict(found)
+
+    def _ending(self, ours: Program, theirs: Program, sides: Sides) -> Found:
+        (early, first), (late, second) = sorted(
+            zip((ours, theirs), sides.names, strict=True), key=lambda side: side[0].results.steps
+        )
+        steps, more = early.results.steps, late.results.steps
+        # GradScaler can skip a step of one build, and then both have still trained on every batch.
+        has_all_losses = early.results.is_loss and len(early.results.curve) == len(
+            late.results.curve
+        )
+        if not early.has_ended or steps == more or (late.has_ended and has_all_losses):
+            return
+        text = f"it ends after {steps:,} steps in {first}, and "
+        text += f"after {more:,} in {second}" if late.has_ended else f"goes on in {second}"
+
+        def describe(mask: Mask) -> tuple[str, str]:
+            printed = self._document(early.results.printed.own, is_printed=True, last_step=None)
+            last = whole_line(printed.last_line(), mask_within(printed.context(), mask))
+            return "", f'{text}; its last line is "{last}"' if last else text
+
+        distance = Distance(count=distances.of_counts(steps, more) if late.has_ended else 1)
+        yield END, Difference("number of steps", distance, describe, is_tensor=True)
+
+
+def sources_of(program: Program, *, with_files: bool) -> list[str]:
+    """Return the name of each thing that the program has produced."""
+    results = program.results
+    found = {
+        _curve_source(results): results.curve,
+        "generated": results.generated,
+        _PRINTED: Document(results.printed.own, is_printed=True).is_filled,
+    }
+    files = [source_of(file) for file in results.files if with_files and file.author != "scratch"]
+    return [*(source for source, is_there in found.items() if is_there), *files]
+
+
+def first_lone_skip(ours: Results, theirs: Results) -> int | None:
+    """Return the point of the curve from which GradScaler has skipped an update in only one."""
+    pairs = enumerate(zip(ours.curve, theirs.curve, strict=False)) if ours.has_scaler else ()
+    return next((point for point, (mine, other) in pairs if mine[0] != other[0]), None)
+
+
+def curve_errors(ours: Results, theirs: Results) -> distances.Array:
+    return np.abs(distances.errors_of(*_curves(ours, theirs)))
+
+
+def curve_at(ours: Results, theirs: Results, point: int, sides: Sides) -> str:
+    (step, mine), (_, other) = ours.curve[point], theirs.curve[point]
+    what = "the loss" if ours.is_loss else "the norm of the output"
+    values = contrast(f"{mine:.5g}", f"{other:.5g}", sides.names)
+    return f"{what}{_on_rank(ours, point)} at step {step:,} is {values}"
+
+
+def first_nan(results: Results) -> str | None:
+    """Return a sentence about the first NaN of its curve, if it has one."""
     is_bad = (lambda value: not math.isfinite(value)) if results.is_loss else math.isnan
     point = next((n for n, (_, value) in enumerate(results.curve) if is_bad(value)), None)
     if point is None:
@@ -60,161 +122,75 @@ def _nan(results: Results) -> str | None:
     return f"{subject}{_on_rank(results, point)} is {what} {when} step {step:,}"
 
 
+def parting_of(ours: Results, theirs: Results, tolerance: float) -> Parting | None:
+    """Return where two runs with common random numbers part, and what differs first there."""
+    found = [*_first_other_call(ours.calls, theirs.calls, tolerance)][:1]
+    if (off := np.flatnonzero(curve_errors(ours, theirs) > tolerance)).size:
+        found.append(Parting(ours.curve[off[0]][0], "loss" if ours.is_loss else "outputs"))
+    return min(found, key=lambda parting: parting.step, default=None)
+
+
+def have_other_modes(ours: Results, theirs: Results) -> bool:
+    """The first step is left out, since a library may try the model out before it."""
+    modes: list[dict[int, set[str]]] = [defaultdict(set), defaultdict(set)]
+    for by_step, results in zip(modes, (ours, theirs), strict=True):
+        for call in results.calls:
+            by_step[call.step].add(call.mode)
+    last = min(ours.steps, theirs.steps) + (ours.steps == theirs.steps)
+    return any(modes[0][step] != modes[1][step] for step in range(2, last + 1))
+
+
+def _first_other_call(
+    ours: Sequence[ModelCall], theirs: Sequence[ModelCall], tolerance: float
+) -> Iterable[Parting]:
+    for mine, other in zip(ours, theirs, strict=False):
+        causes: dict[PartingCause, bool] = {
+            "update": not math.isclose(mine.update, other.update, rel_tol=_UPDATE_TOLERANCE),
+            "mode": mine.mode != other.mode,
+            "inputs": not math.isclose(mine.inputs, other.inputs, rel_tol=tolerance / 100),
+            "outputs": not math.isclose(mine.outputs, other.outputs, rel_tol=tolerance),
+        }
+        for cause in (cause for cause, differs in causes.items() if differs):
+            yield Parting(max(other.step - 1, 1) if cause == "update" else other.step, cause)
+
+
+def _curves(ours: Results, theirs: Results) -> tuple[distances.Array, distances.Array]:
+    """Return the points that both have. NaN is judged before, so here it counts as no gap."""
+    count = min(len(ours.curve), len(theirs.curve), first_lone_skip(ours, theirs) or math.inf)
+    mine, other = (np.array([v for _, v in x.curve[: int(count)]]) for x in (ours, theirs))
+    is_finite = np.isfinite(mine) & np.isfinite(other)
+    return np.where(is_finite, mine, 0), np.where(is_finite, other, 0)
+
+
+def _curve(ours: Results, theirs: Results, sides: Sides) -> Found:
+    mine, other = _curves(ours, theirs)
+    if (mine != other).any():
+        distance, point = distances.of_series(mine, other)
+        describe = saying(curve_at(ours, theirs, point, sides))
+        yield CURVE, Difference(_curve_source(theirs), distance, describe, is_tensor=True)
+
+
+def _curve_source(results: Results) -> str:
+    return "loss" if results.is_loss else "output of each step"
+
+
 def _on_rank(results: Results, point: int) -> str:
     return f" on rank {results.curve_ranks[point]}" if results.curve_ranks else ""
 
 
-def _first_lone_skip(ours: Results, theirs: Results) -> int | None:
-    """The point of the curve from which GradScaler has skipped an update in only one of them."""
-    pairs = enumerate(zip(ours.curve, theirs.curve, strict=False)) if ours.has_scaler else ()
-    return next((point for point, (mine, other) in pairs if mine[0] != other[0]), None)
+def _generated(ours: Results, theirs: Results, last: int | None, sides: Sides) -> Found:
+    mine, other = (
+        [text for step, text in each.generated if last is None or step <= last]
+        for each in (ours, theirs)
+    )
+    unequal = np.array([a != b for a, b in zip(mine, other, strict=False)])
+    if not unequal.any():
+        return
+    distance, at = distances.of_labels(unequal)
 
+    def describe(mask: Mask) -> tuple[str, str]:
+        a, b = differing_parts(mine[at], other[at], mask, is_exact=True)
+        count = f"{unequal.sum():,} of {len(other):,} generated results differ"
+        return "", f"{count}; number {at + 1:,} is {contrast(quoted(a), quoted(b), sides.names)}"
 
-class _Pair:
-    def __init__(self, names: Names, ours: Program, theirs: Program, check: Agreement) -> None:
-        self._names, self._ours, self._theirs, self._check = names, ours, theirs, check
-        self._precision = check.figures.precision if check.figures else "float32"
-        self._tolerance = TOLERANCES[self._precision]
-        self._skip = _first_lone_skip(ours.results, theirs.results)
-        self._gaps = gaps(ours.results.curve[: self._skip], theirs.results.curve)
-        self._largest = float(np.abs(self._gaps).max(initial=0))
-        self._found = differences(ours, theirs, names)
-        self._controls: list[Array] = []
-        self._usual: dict[Key, float] = {}  # the most that a control differs by
-        self._has_other_draws = False
-        self._agreement = Agreement(names[0], check.case, "agree")
-
-    def nans(self) -> list[Agreement]:
-        mine, other = self._ours.results, self._theirs.results
-        ours, theirs = _nan(mine), _nan(other)
-        if ours and theirs:  # then it is the one that does not recover
-            ours, theirs = (
-                text if not math.isfinite(results.curve[-1][1]) else None
-                for text, results in ((ours, mine), (theirs, other))
-            )
-        unseen = replace(self._agreement, kind="not comparable", is_unseen=True)
-        if ours and theirs:
-            return [replace(unseen, reason=f"{ours} in both builds")] if mine.is_loss else []
-        if theirs:
-            blamed = Agreement(self._names[1], self._check.case, "nan", reason=theirs)
-            return [blamed, replace(unseen, reason="the baseline has NaN")]
-        return [replace(self._agreement, kind="nan", reason=ours)] if ours else []
-
-    def settled(self, control: Control, mask: Mask) -> Agreement:
-        figures = self._check.figures
-        if figures and (figures.is_lossy or self._check.kind == "not comparable"):
-            # Its values are known to be others. It must still get about as far.
-            end = self._found.get(("end",))
-            if end and end.size > 2 * _MOST_SLACK:
-                return replace(self._agreement, kind="differs", reason=end.describe(mask))
-            return self._agreement
-        was_controlled = False
-        for how in self._plan():
-            if not self._disputes():
-                break
-            if again := control(how):
-                was_controlled = True
-                self._add_control(how, again)
-        if disputes := self._disputes():
-            if was_controlled:
-                return replace(self._agreement, kind="differs", reason=disputes[0](mask))
-            reason = f"{disputes[0](mask)}, and the baseline fails when it is run again"
-            return replace(self._agreement, kind="not comparable", reason=reason, is_unseen=True)
-        return self._undisputed(mask)
-
-    def _plan(self) -> Iterator[Follow]:
-        """The control that is most likely to settle it comes first."""
-        mine, other = self._ours.results, self._theirs.results
-        is_off = np.abs(self._gaps) > self._tolerance
-        if is_off[:1].any() or (mine.steps == other.steps and mine.stream != other.stream):
-            yield _RESEEDED
-        nudge = NUDGES.get(self._precision, NUDGES["bfloat16"])
-        # One of the two flips whatever rounding could, and the larger is for a run of bad luck.
-        shares = nudge, -nudge * (FAR_BEYOND if self._precision == "float32" else 1)
-        # Equal losses say little of the weights: a bias before a norm has only noise to go by.
-        has_equal_weights = not self._check.figures or self._check.figures.identical
-        if mine.is_loss and has_equal_weights and not self._slack:  # so must the control have
-            nudged = [replace(_REPEAT, output_nudge=share) for share in shares]
-        else:
-            nudged = [replace(_REPEAT, weight_nudge=share) for share in shares]
-        yield from [*nudged, _REPEAT] if self._largest else [_REPEAT, *nudged]
-
-    def _add_control(self, how: Follow, again: Program) -> None:
-        curve = gaps(again.results.curve, self._theirs.results.curve)
-        found = differences(again, self._theirs, self._names)
-        # Other draws excuse nothing where the builds' curves show that they made no difference.
-        if how.is_reseeded and len(self._gaps) and self._largest <= self._tolerance:
-            return
-        self._controls.append(curve)
-        moves = np.abs(curve).max(initial=0)
-        self._has_other_draws |= how.is_reseeded and (moves > self._tolerance or not len(curve))
-        is_free = self._has_other_draws or (how == _REPEAT and not moves)
-        for key, each in found.items():
-            size = math.inf if is_free and math.isfinite(each.size) else each.size
-            self._usual[key] = max(
-                self._usual.get(key, 0), each.size if each.kind == "count" else size
-            )
-
-    @property
-    def _slack(self) -> float:
-        """What follows from a training is as free as its loss has shown itself to be."""
-        if not self._ours.results.is_loss:
-            return 0.0
-        if self._has_other_draws or self._skip is not None:
-            return _MOST_SLACK
-        return min(FAR_BEYOND * self._largest, _MOST_SLACK)
-
-    def _disputes(self) -> list[Callable[[Mask], str]]:
-        found = [each.describe for key, each in self._found.items() if self._is_beyond(key, each)]
-        tolerance = _MOST_SLACK if self._has_other_draws else self._tolerance
-        if (point := first_parting(self._gaps, self._controls, tolerance)) is not None:
-            found.insert(0, lambda _: self._curve_at(point))
-        return found
-
-    def _is_beyond(self, key: Key, found: Difference) -> bool:
-        usual, has_parted = self._usual.get(key, 0), self._slack > self._tolerance
-        if found.kind == "note":
-            return False
-        if found.kind == "end":  # as by early stopping, or by the clock
-            return not usual and found.size > 2 * _MOST_SLACK * has_parted
-        if found.kind == "count":
-            is_luck = has_parted or self._has_other_draws or key == ("generated",)
-            return found.size > usual * (_COUNT_FACTOR if is_luck else 1)
-        tolerance = self._tolerance if found.kind == "float" else TOLERANCES["float32"]
-        return found.size - found.rounding > max(tolerance, self._slack, FAR_BEYOND * usual)
-
-    def _curve_at(self, point: int) -> str:
-        (step, ours), (_, theirs) = (x.results.curve[point] for x in (self._ours, self._theirs))
-        what = "the loss" if self._ours.results.is_loss else "the norm of the output"
-        what += _on_rank(self._ours.results, point)
-        build, baseline = self._names
-        return f"{what} at step {step:,} is {ours:.5g} in {build} and {theirs:.5g} in {baseline}"
-
-    def _undisputed(self, mask: Mask) -> Agreement:
-        mine, other = self._ours.results, self._theirs.results
-        notes = [each.describe(mask) for each in self._found.values() if each.kind == "note"]
-        notes = [*dict.fromkeys(notes)][:_MOST_NOTES] + [
-            f"{text} is not compared" for text in mine.left_out
-        ]
-        if self._has_other_draws:
-            reason = (
-                "the builds draw other random numbers, as for dropout, so after the first steps "
-                "only errors, NaN and gross differences were looked for"
-            )
-            return replace(
-                self._agreement, kind="not comparable", reason=reason, notes=tuple(notes)
-            )
-        if self._largest > self._tolerance:
-            step = mine.curve[int((np.abs(self._gaps) > self._tolerance).argmax())][0]
-            notes.append(
-                f"their {'losses' if mine.is_loss else 'outputs'} part from step {step:,} on, as "
-                "those of the baseline do when it is nudged"
-            )
-        steps, error = min(mine.steps, other.steps), self._largest
-        if self._skip is not None:
-            steps, error = mine.curve[self._skip - 1][0], max(error, self._tolerance)
-            notes.append(
-                f"GradScaler skips an update in only one build at step {steps:,}, so after that "
-                "only errors, NaN and gross differences were looked for"
-            )
-        return replace(self._agreement, error=error, steps=steps, notes=tuple(notes))
+    yield ("generated",), Difference("generated", distance, describe, is_tensor=True)

@@ -1,7 +1,6 @@
 """The checked steps of one process, and how they compare with those of another."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -131,27 +130,6 @@ def has_long_forward(found: Sequence[Deviation]) -> bool:
     return sum(each.size for each in outputs if is_float(each.leaf)) >= _SMALL
 
 
-def beyond(disputes: Sequence[Deviation], control: Sequence[Deviation]) -> list[Deviation]:
-    """The disputes that are much larger than what a control run shows in the same results."""
-
-    def group(found: Deviation) -> tuple[bool, Role, str]:
-        return found.step > 1, found.leaf.role, found.leaf.name
-
-    def distances(found: Sequence[Deviation]) -> dict[tuple[bool, Role, str], float]:
-        total: dict[tuple[bool, Role, str], float] = defaultdict(float)
-        for each in found:
-            total[group(each)] = math.hypot(total[group(each)], each.distance)
-        return total
-
-    disputed, usual = distances(disputes), distances(control)
-
-    def is_beyond(found: Deviation) -> bool:
-        factor = 10 if found.size < _SMALL and is_float(found.leaf) else 4
-        return disputed[group(found)] > factor * usual[group(found)]
-
-    return list(filter(is_beyond, disputes))
-
-
 def samples_differ(
     ours: Sequence[float], theirs: Sequence[float], precisions: Collection[str]
 ) -> bool:
@@ -171,13 +149,9 @@ def differing_inputs(ours: Take, theirs: Take) -> list[str]:
     return [n for n in mine if n in other and samples_differ(mine[n], other[n], precisions)]
 
 
-def draws_differ(ours: Take, theirs: Take) -> bool:
-    precisions = ours.precisions | theirs.precisions
-    for mine, other in zip(ours.steps, theirs.steps, strict=False):
-        if None not in (mine.stream, other.stream) and mine.stream != other.stream:
-            return True
-        if mine.draws and other.draws:
-            drawn = [[value for draw in step.draws for value in draw] for step in (mine, other)]
-            if samples_differ(drawn[0], drawn[1], precisions):
-                return True
-    return False
+def draw_alike(ours: Take, theirs: Take) -> bool:
+    """Return whether random numbers are ruled out as the cause of a difference between them."""
+    mine, other = ([step.stream for step in take.steps] for take in (ours, theirs))
+    is_alike = all(a == b or not (a and b) for a, b in zip(mine, other, strict=False))
+    have_drawn = len(set(mine)) > 1 or len(set(other)) > 1
+    return is_alike or not (have_drawn or differing_inputs(ours, theirs))

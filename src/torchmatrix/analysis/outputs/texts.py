@@ -1,45 +1,161 @@
-"""Lines of text as their wording and their numbers, without what is no result."""
+"""A text as the wordings of its lines and the values within them."""
 
+import base64
+import codecs
 import re
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
 
+from torchmatrix.model.protocol import OTHER_WRITER, Text
+
+# These describe a run by their very form. No metric, prediction or weight is written like them.
 _NO_RESULT = re.compile(
     r"""
-      \x1b\[[0-9;?]*[a-z]                                           # colours
-    | (?<![\w.)\]])~?/[a-z_.][^\s'",;:)]*                           # paths
-    | (?<![\d.])v?\d+\.\d+\.\d+[\w.+-]*                             # versions
-    | (version|cuda|cudnn|python|torch|numpy|threads)\W{1,4}v?(?!0\.)\d[\w.+-]*
-    | \d{4}[-/]\d\d[-/]\d\d | (?<![\d.])\d+:\d\d(:\d\d([.,]\d+)?)?(?![\d.])
-    | (?<![\d.])(\d{1,3},\d{3}|\d+)(\.\d+)?\ ?                      # times, rates and sizes
-      ([nuµm]?s|secs?|seconds?|mins?|minutes?|hours?|[kmg]i?b|[a-z]{1,12}/s(ec)?)\b
-    | 0x[0-9a-f]{6,} | ,\ grad_fn=<\w+>
+      \x1b\[[0-9;?]*[A-Za-z]                                        # colours
+    | (?<![\d.])(?:
+        \d+\.\d+\.\d+[\w.+-]*                                       # versions of three parts
+      | 20\d\d(?P<mark>[-/_]?)[01]\d(?P=mark)[0-3]\d[-_T]\d\d[-_]?\d\d(?:[-_]?\d\d)?(?!\d)
+      | \d{4}[-/]\d\d[-/]\d\d | \d\d/\d\d/20\d\d                    # dates
+      | \d+:\d\d:\d\d(?:[.,]\d+)?(?![\d:])                          # times of day
+      | 0x[0-9a-f]{9,}                                              # addresses
+    )
+    | (?<=\.py):\d+ | (?<=\.cpp):\d+ | (?<=\.cc):\d+ | (?<=[\w>]):\d+(?=\ -\ )  # lines of source
+    | ,\ grad_fn=<\w+>
     """,
-    re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE,
 )
-_NUMPY_SCALAR = re.compile(r"np\.(?:u?int|float|str_)\d*\(([^()]*)\)")  # as numpy 2 prints one
-_NUMBER = re.compile(r"-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3}(?!\d))?|-?\b(?:nan|inf)\b", re.I)
+_NUMPY_SCALAR = re.compile(r"np\.(?:u?int|float|str_)\d*\(([^()\n]*)\)")  # as numpy 2 prints one
+_VALUE = re.compile(
+    r"""(
+      (?<![^\W_])(?:
+        [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}                 # a uuid
+      | (?=[a-f]*\d)(?!\d+(?:e\d{1,3})?\b)[0-9a-f]{6,}              # a digest
+      | -?(?i:nan|inf)
+      )(?![^\W_])
+    | (?:(?<!\w)-)?(?:\d+\.\d+|(?<!\w)\.\d+|\d+\.(?![\w.])|\d+)(?:[eE][-+]?\d{1,3}(?!\d))?
+    )""",
+    re.VERBOSE,
+)
+_LABEL = re.compile(r"(?:[^\W\d][\w/@.-]* ){0,2}[^\W\d][\w/@.-]*(?=[\W_]*$)")
+_PLACE = "\0"  # This stands for a value in a wording.
+_CHUNK = 1 << 16  # compressed bytes
+_MOST_CONTEXT = 16 << 20  # characters
 
 
-class Line(NamedTuple):
-    step: int  # or its place in a file
-    text: str
-    numbers: list[str]
+@dataclass
+class Rows:
+    """The lines of one wording."""
+
+    labels: list[str]  # Each value has the words before it, or else those of the value before.
+    numbers: list[int] = field(default_factory=list)  # These are the lines' own, in their text.
+    values: list[list[str]] = field(default_factory=list)
+    writers: set[str] = field(default_factory=set)
+
+    def column(self, index: int) -> list[str]:
+        return [row[index] for row in self.values]
 
 
-def by_wording(lines: Iterable[tuple[int, str]]) -> dict[str, list[Line]]:
-    found = defaultdict(list)
-    for step, text in lines:
-        kept = plain(text)
-        wording = "".join(_NUMBER.sub("#", kept).split())
-        found[wording].append(Line(step, text, _NUMBER.findall(kept)))
-    found.pop("", None)
-    return found
+class Document:
+    """A text that is unpacked a piece at a time, and only if it differs from another."""
+
+    def __init__(self, text: Text, *, is_printed: bool = False, last_step: int | None = None):
+        """With `last_step`, only what its steps have printed up to that one is kept."""
+        self.text, self._is_printed, self._last_step = text, is_printed, last_step
+
+    @cached_property
+    def by_wording(self) -> dict[str, Rows]:
+        found: dict[str, Rows] = {}
+        for number, (writer, line) in enumerate(self._entries(is_plain=True)):
+            parts = _VALUE.split(line)
+            wording = "".join(_PLACE.join(parts[::2]).split())
+            if not wording:
+                continue
+            if not writer.startswith(OTHER_WRITER):
+                wording = f"{writer}\t{wording}"
+            if not (rows := found.get(wording)):
+                rows = found[wording] = Rows(_labels(parts[:-1:2]))
+            rows.numbers.append(number)
+            rows.values.append(parts[1::2])
+            rows.writers.add(writer)
+        for rows in found.values():
+            if len(rows.writers) > 1:  # Threads and processes print in any order.
+                pairs = sorted(zip(rows.values, rows.numbers, strict=True))
+                rows.values, rows.numbers = [row for row, _ in pairs], [n for _, n in pairs]
+        return found
+
+    @property
+    def is_filled(self) -> bool:
+        return any(self._blocks())
+
+    def order(self) -> dict[str, list[tuple[int, str]]]:
+        """Return the number and the wording of each line, by the writers whose order is fixed."""
+        found: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        others = {x for rows in self.by_wording.values() for x in rows.writers if _is_other(x)}
+        for wording, rows in self.by_wording.items():
+            writer = min(rows.writers)
+            if len(others) == 1 or not _is_other(writer):
+                found[writer.strip("0123456789.") if _is_other(writer) else writer] += [
+                    (number, wording) for number in rows.numbers
+                ]
+        return {writer: sorted(lines) for writer, lines in found.items()}
+
+    def line(self, number: int) -> str:
+        writer, line = next(islice(self._entries(), number, None))
+        return f"{writer}: {line}" if writer and not _is_other(writer) else line
+
+    def last_line(self) -> str:
+        numbers = [max(rows.numbers) for rows in self.by_wording.values()]
+        return self.line(max(numbers)) if numbers else ""
+
+    def context(self) -> str:
+        """Return its start, in which the keys of its secrets may stand."""
+        lines, size = [], 0
+        for _, line in self._entries():
+            lines.append(line)
+            if (size := size + len(line)) > _MOST_CONTEXT:
+                break
+        return "\n".join(lines)
+
+    def _entries(self, *, is_plain: bool = False) -> Iterator[tuple[str, str]]:
+        """Yield the writer and the text of each line."""
+        for block in self._blocks():
+            for line in (plain(block) if is_plain else block).split("\n"):
+                if not self._is_printed:
+                    yield "", line
+                    continue
+                step, writer, text = line.split("\t", 2)
+                if self._last_step is None or (
+                    int(step) <= self._last_step and not _is_other(writer)
+                ):
+                    yield writer, text
+
+    def _blocks(self) -> Iterator[str]:
+        """Yield whole lines, a few megabytes at a time."""
+        packed, unpacker = base64.b64decode(self.text.packed), zlib.decompressobj()
+        decoder, rest = codecs.getincrementaldecoder("utf-8")("replace"), ""
+        for start in range(0, len(packed), _CHUNK):
+            text = rest + decoder.decode(unpacker.decompress(packed[start : start + _CHUNK]))
+            block, has_ended, rest = text.rpartition("\n")
+            if has_ended:
+                yield block
+        if rest:
+            yield rest
 
 
 def plain(text: str) -> str:
     return _NO_RESULT.sub("", _NUMPY_SCALAR.sub(r"\1", text))
+
+
+def without_values(text: str) -> str:
+    return _VALUE.sub("#", plain(text))
+
+
+def values_in(text: str) -> list[str]:
+    return _VALUE.findall(plain(text))
 
 
 def blank_incidental(text: str) -> str:
@@ -51,9 +167,18 @@ def blank_incidental(text: str) -> str:
     return _NO_RESULT.sub(lambda match: " " * len(match[0]), _NUMPY_SCALAR.sub(unwrap, text))
 
 
-def last_digit(number: str) -> float:
-    """What it is worth, and so by how much two numbers can differ for being rounded. 0 if whole."""
-    digits, _, exponent = number.lower().partition("e")
-    if "." not in digits:
-        return 0.0
-    return float(f"1e{int(exponent or 0) - len(digits.partition('.')[2])}")
+def label_in(text: str) -> str:
+    """Return the last few words of a text that leads up to a value."""
+    found = _LABEL.search(text[-100:])
+    return found[0].strip("./-") if found else ""
+
+
+def _labels(leading: list[str]) -> list[str]:
+    labels = [""]
+    for text in leading:
+        labels.append(label_in(text) or labels[-1])
+    return labels[1:]
+
+
+def _is_other(writer: str) -> bool:
+    return writer.startswith(OTHER_WRITER)

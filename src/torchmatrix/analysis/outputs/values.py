@@ -52,6 +52,8 @@ class Deviation:
     worst: Spot | None = None
     distance: float = 0.0  # the norm of the difference
     magnitude: float = 0.0  # the norm of the values that differ
+    our_norm: float = 0.0  # This and the next are over the pieces that differ.
+    their_norm: float = 0.0
     our_nans: int = 0  # where the other side has a number
     their_nans: int = 0
     tiny: int = 0  # values that are wholly wrong, and within the tolerance for being so small
@@ -197,7 +199,10 @@ def _add_piece(found: Deviation, ours: Values, theirs: Values, start: int) -> No
                 found.worst = spot(misplaced.argmax())
             found.error = found.distance = math.inf
         gaps[not_finite] = sizes[not_finite] = 0
+        mine, other = np.where(not_finite, 0, mine), np.where(not_finite, 0, other)
 
+    found.our_norm = math.hypot(found.our_norm, _norm(mine))
+    found.their_norm = math.hypot(found.their_norm, _norm(other))
     differs = gaps > 0
     if not differs.any():
         return

@@ -9,12 +9,15 @@ from torchmatrix.commands.explain import outputs_page
 from torchmatrix.commands.explain.parting import Search
 from torchmatrix.commands.explain.reproducer import reproducer
 from torchmatrix.measure.checking import check_outputs
+from torchmatrix.measure.controls import Rules
+from torchmatrix.measure.following import Following
 from torchmatrix.measure.spool import open_spool
 from torchmatrix.measure.worker import Worker, close_cases
+from torchmatrix.method.agreements import merged_agreements
 from torchmatrix.model.case import Case
 from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.errors import TorchmatrixError
-from torchmatrix.model.protocol import Failure
+from torchmatrix.model.protocol import Alteration, Failure
 from torchmatrix.model.run import Agreement
 from torchmatrix.report.page import Block, Code
 from torchmatrix.report.write import show
@@ -23,6 +26,7 @@ from torchmatrix.store.files import save_files
 from torchmatrix.system import console, locks
 
 _SCRIPT = "reproduce.py"
+_SCRIPT_SECONDS, _FUNCTION_SECONDS = 75.0, 2.0  # The baseline is followed for so long.
 _MOST_STEPS_THAT_AGREE = 1  # to search, where the check found nothing beyond rounding
 
 
@@ -34,16 +38,18 @@ def explain_outputs(
         first, second = (stack.enter_context(closing(Worker(runner.worker_spec(r)))) for r in ready)
         workers = first, second
         checked: dict[str, list[Agreement]] = {}
+        rules = Rules(fingerprints={each.build.name: each.fingerprint for each in ready})
         for case in _shared(cases, workers):
             console.say(f"Comparing the outputs of {case.name}.")
             _start(workers)
-            checked[case.name], failures = check_outputs(case, workers, names[0])
+            checked[case.name], failures = check_outputs(case, workers, names[0], ())
             if failures:
                 failed = failures[0]
                 ending = f"{failed.build} cannot run {case.name}: {failed.reason}"
                 details = [Code(failed.detail)] if failed.detail else []
                 show([*details, ending], folder / "explanation.md")
                 return 1
+            checked[case.name] = _with_whole_run(case, workers, checked[case.name], rules)
         page = outputs_page.checks(checked)
         ending_blocks = _follow_up(workers, ready, cases, checked, folder)
     show([*page, *ending_blocks], folder / "explanation.md")
@@ -55,8 +61,20 @@ def _shared(cases: Sequence[Case], workers: Sequence[Worker]) -> list[Case]:
         lacks_gpu = is_on_gpu(case) and worker.spec.gpu_problem
         return case.device in worker.spec.devices and not lacks_gpu
 
-    has_outputs = [case for case in cases if not case.workload.kind.is_whole_process]
-    return [case for case in has_outputs if all(runs(worker, case) for worker in workers)]
+    return [case for case in cases if all(runs(worker, case) for worker in workers)]
+
+
+def _with_whole_run(
+    case: Case, workers: Sequence[Worker], first_steps: list[Agreement], rules: Rules
+) -> list[Agreement]:
+    """Where the first steps show no fault, follow the user's program as far as `upgrade` does."""
+    kind, baseline = case.workload.kind, workers[0].name
+    if _is_at_fault(first_steps) or not (case.workload.root and kind.is_timed):
+        return first_steps
+    following = Following(case, workers, baseline, {x.build: x for x in first_steps}, rules)
+    seconds = _SCRIPT_SECONDS if kind.is_script or case.workload.steps else _FUNCTION_SECONDS
+    whole = following.compare_new_runs(seconds).agreements
+    return list(merged_agreements([*first_steps, *whole], ()).values())
 
 
 def _start(workers: Sequence[Worker]) -> None:
@@ -84,14 +102,22 @@ def _follow_up(
         return ["The operators of a C++ build cannot be recorded; name its Python twin."]
     compared = 0
     for case in sorted(suspects, key=lambda case: not _is_at_fault(checked[case.name])):
-        console.say(f"Recording the operators of {case.name}.")
+        found = max(checked[case.name], key=lambda each: each.build == names[1])
         is_at_fault = _is_at_fault(checked[case.name])
-        [figures] = [each.figures for each in checked[case.name] if each.figures]
+        is_late = is_at_fault and found.stage != "first steps"
+        if is_late and (not found.parting or found.parting.cause == "mode"):
+            return [outputs_page.late_difference(found, case)]
+        if not found.figures:  # It is a command, whose operators cannot be recorded.
+            continue
+        steps = range(1, 1 + (found.figures.steps if is_at_fault else _MOST_STEPS_THAT_AGREE))
+        if is_late and found.parting:
+            steps = range(found.parting.step, found.parting.step + 1)
+        console.say(f"Recording the operators of {case.name}.")
         with open_spool() as spool:
             search = Search(case, workers, spool)
             try:
                 _start(workers)
-                culprit = search.run(figures.steps if is_at_fault else _MOST_STEPS_THAT_AGREE)
+                culprit = search.run(steps, Alteration(has_common_draws=is_late))
             except Failure as failure:
                 raise TorchmatrixError(
                     f"the operators of {case.name} could not be recorded: {failure.reason}"
@@ -103,6 +129,9 @@ def _follow_up(
                     save_files(folder, {_SCRIPT: script})
                 path = folder / _SCRIPT if script else None
                 return outputs_page.culprit(culprit, names, case, path, is_at_fault=is_at_fault)
+        if is_late:
+            conclusion = outputs_page.no_culprit(search.parting, names, case)
+            return [f"{outputs_page.late_difference(found, case)} {conclusion}"]
         if is_at_fault:
             return [outputs_page.no_culprit(search.parting, names, case)]
         compared += search.compared
@@ -110,7 +139,7 @@ def _follow_up(
 
 
 def _is_identical(found: Agreement) -> bool:
-    return found.figures is None or found.figures.identical
+    return found.is_identical or not (found.figures or found.results or found.disqualifies)
 
 
 def _is_at_fault(found: Sequence[Agreement]) -> bool:

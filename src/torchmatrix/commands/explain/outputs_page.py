@@ -12,6 +12,7 @@ from torchmatrix.model.run import Agreement
 from torchmatrix.report.figures import plural
 from torchmatrix.report.outputs import in_brief
 from torchmatrix.report.page import Block, Bullets, Code, Heading
+from torchmatrix.report.results import parted
 from torchmatrix.system.secrets import scrubbed
 
 Checked = Mapping[str, Sequence[Agreement]]  # by case
@@ -30,7 +31,7 @@ def checks(checked: Checked) -> list[Block]:
 
 def nothing_differs(names: Names, checked: Checked) -> str:
     found = [each for agreements in checked.values() for each in agreements]
-    if not any(each.figures for each in found):
+    if not any(each.figures or each.results for each in found):
         return "There is nothing to compare: no case that both builds run returns a value."
     but = "" if all(each.kind == "agree" for each in found) else ", as far as they can be read"
     return (
@@ -68,6 +69,14 @@ def culprit(
         sentences.append("No script was written: one of its arguments cannot be spelled in one.")
     code = [Code(f"{event.place}: {scrubbed(event.code)}")] if event.code else []
     return [*code, " ".join(sentences)]
+
+
+def late_difference(found: Agreement, case: Case) -> str:
+    """Say what differs in a program whose first steps agree."""
+    where = "No step's inputs, outputs or loss differ, so it comes from the code around the model."
+    if case.workload.kind.is_whole_process:
+        where = "To find the step at which they part, run it with loop: instead."
+    return f"On {case.name}, {found.reason}. {parted(found.parting) if found.parting else where}"
 
 
 def no_culprit(parting: Parting | None, names: Names, case: Case) -> str:

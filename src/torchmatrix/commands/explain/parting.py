@@ -12,6 +12,7 @@ from torchmatrix.measure.spool import Spool
 from torchmatrix.measure.worker import SETUP_LIMIT, Worker
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import (
+    Alteration,
     CallDetails,
     Event,
     Failure,
@@ -68,15 +69,20 @@ class Search:
         self.compared = self.passed_on = 0  # operators
         self.parting: Parting | None = None
 
-    def run(self, steps: int) -> Culprit | None:
+    def run(self, steps: range, alteration: Alteration) -> Culprit | None:
         # What torch.compile has fused cannot be looked into.
         opening = [
-            worker.open(self._case, checking=True, recording=True, mode="eager")
+            worker.open(
+                self._case, checking=True, recording=True, alteration=alteration, mode="eager"
+            )
             for worker in self._workers
         ]
         for wait in opening:
             wait()
-        for step in range(1, steps + 1):
+        for worker in self._workers:
+            for _ in range(1, steps.start):
+                worker.ask(RecordStep(), self._limit)
+        for step in steps:
             if culprit := self._search_step(step):
                 return culprit
         return None

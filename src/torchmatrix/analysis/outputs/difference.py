@@ -1,0 +1,51 @@
+"""One way in which two runs differ, before any control has been run."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from torchmatrix.analysis.outputs.quoting import Mask
+from torchmatrix.analysis.outputs.wording import Names
+from torchmatrix.model.results import Distance
+
+LIBRARYS_WORDING = "a library words this in its own way"
+ONLY_NEW = "the baseline has nothing to compare it with"
+
+# A key is the same for one result in every comparison with the baseline, so that a difference
+# between the builds can be set beside the one between the baseline and a control.
+Key = tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Difference:
+    source: str
+    distance: Distance
+    # This returns the rest of the result's name and a sentence. It is slow, and seldom called.
+    describe: Callable[[Mask], tuple[str, str]]
+    is_tensor: bool = False
+    is_wording: bool = False  # Lines of its source have been lost.
+    bookkeeping: str = ""
+    problem: str = ""
+    tolerance: float | None = None  # This is set if it is not that of the whole program.
+
+
+Found = Iterator[tuple[Key, Difference]]
+
+
+@dataclass(frozen=True)
+class Sides:
+    """What is known about the two builds before they run."""
+
+    names: Names
+    # Each has a word that its line must hold, and then a setting such as a version in each build.
+    facts: frozenset[tuple[str, str, str]] = frozenset()
+
+    def is_fact(self, context: str, ours: str, theirs: str) -> bool:
+        return any((ours, theirs) == pair[1:] and pair[0] in context.lower() for pair in self.facts)
+
+
+def saying(text: str, part: str = "") -> Callable[[Mask], tuple[str, str]]:
+    return lambda mask: (mask(part), mask(text))  # The name of a file or a key may hold a secret.
+
+
+def quoted(text: str) -> str:
+    return f'"{text}"'

@@ -1,0 +1,165 @@
+"""How far one series of values or one array is from another."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchmatrix.method.judge import stretches
+from torchmatrix.model.protocol import Sketch
+from torchmatrix.model.results import Distance
+
+Array = NDArray[np.float64]
+BROKEN = Distance(is_broken=True)
+_GROSS_LEVEL = 0.25  # of a metric, or of the range that it has moved through
+_GROSS_LABELS = 0.5
+_LONG = 8  # So many values have a typical size, and are not all equal by chance.
+_FINE_DIGIT = 0.02  # A last digit that is worth less of its number may differ anywhere.
+_FEW_FLIPS = 0.2  # A coarser one may differ in this share of a series.
+_DECIMAL = re.compile(r"[.eEnN]")  # This also finds nan and inf.
+
+
+def of_cells(
+    ours: Sequence[str], theirs: Sequence[str], typical: float = 0.0
+) -> tuple[Distance, int] | None:
+    """Return the distance of equally many values as they were written, and the most telling place.
+
+    `typical` is the size of their neighbours, beside which a value near zero may be rounding.
+    """
+    if ours == theirs:
+        return None
+    try:
+        mine, other = np.array(ours, np.float64), np.array(theirs, np.float64)
+    except ValueError:
+        return of_labels(np.array(ours, object) != np.array(theirs, object))
+    if not any(map(_DECIMAL.search, (*ours, *theirs))):
+        unequal = np.array(ours, object) != np.array(theirs, object)
+        (labels, place), (sizes, _) = of_labels(unequal), of_series(mine, other)
+        is_shuffled = len(ours) >= _LONG and labels.is_gross and _apart(mine, other) > _GROSS_LABELS
+        return replace(sizes, labels=labels.labels, is_gross=sizes.is_gross or is_shuffled), place
+    differing = np.flatnonzero(mine != other).tolist()
+    digits = np.zeros(len(mine))
+    digits[differing] = [min(_last_digit(ours[at]), _last_digit(theirs[at])) for at in differing]
+    distance, place = of_series(_without_rounding(mine, other, digits), other, typical)
+    return replace(distance, ratio=_ratio(mine, other, digits / 2)), place
+
+
+def of_labels(unequal: NDArray[np.bool_]) -> tuple[Distance, int]:
+    share = float(unequal.mean())
+    return Distance(labels=_short(share), is_gross=share > _GROSS_LABELS), int(unequal.argmax())
+
+
+def of_series(ours: Array, theirs: Array, typical: float = 0.0) -> tuple[Distance, int]:
+    """Return the distance of equally many numbers, and the first place that is far off."""
+    is_finite = np.isfinite(ours) & np.isfinite(theirs)
+    misplaced = ~is_finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+    if misplaced.any():
+        return BROKEN, int(misplaced.argmax())
+    mine, other = np.where(is_finite, ours, 0), np.where(is_finite, theirs, 0)
+    gaps = errors_of(mine, other, typical)
+    worst = float(np.abs(gaps).max(initial=0))
+    if not worst:
+        return Distance(), 0
+    place = int((np.abs(gaps) >= worst / 10).argmax())
+    if len(mine) >= _LONG and _has_become_constant(mine, other):
+        return BROKEN, place
+    parts = [gaps[start:end] for start, end in takewhile(lambda s: s[0] < len(gaps), stretches())]
+    levels = [float(each[-max(len(each) // 4, 1) :].mean()) for each in (mine, other)]
+    scale = max(*map(abs, levels), float(np.ptp(other)), typical)
+    distance = Distance(
+        values=_short(worst),
+        stretches=tuple(_short(np.abs(part).max()) for part in parts if len(parts) > 1),
+        biases=tuple(_short(abs(np.median(part))) for part in parts if len(parts) > 1),
+        ratio=_ratio(mine, other, np.full(len(mine), 0.5) * (mine == mine.round())),
+        is_gross=abs(levels[0] - levels[1]) > _GROSS_LEVEL * scale,
+    )
+    return distance, place
+
+
+def errors_of(ours: Array, theirs: Array, typical: float = 0.0) -> Array:
+    """Return each gap with its sign, as a share of its value's size plus that of a typical one."""
+    if len(theirs) >= _LONG:
+        typical = float(np.median(np.abs(theirs)))
+    sizes = np.maximum(np.abs(ours), np.abs(theirs)) + typical
+    return np.asarray((ours - theirs) / np.where(sizes > 0, sizes, 1))
+
+
+def of_sketches(ours: Sketch, theirs: Sketch) -> Distance:
+    if (ours.dtype, ours.shape, ours.not_finite) != (theirs.dtype, theirs.shape, theirs.not_finite):
+        return BROKEN
+    mine, other = (np.nan_to_num(x.sample, nan=0, posinf=0, neginf=0) for x in (ours, theirs))
+    is_zeroed = theirs.norm > 0 and ours.norm == 0 and len(other) > 1
+    if is_zeroed or (len(mine) >= _LONG and _has_become_constant(mine, other)):
+        return BROKEN
+    if len(mine) == 1:
+        found, _ = of_series(mine, other)
+    else:
+        sums = np.array(ours.sums), np.array(theirs.sums)
+        found = Distance(
+            values=_short(_apart(*sums) if ours.sums else _apart(mine, other)),
+            norm=_short(abs(ours.norm - theirs.norm) / (max(ours.norm, theirs.norm) or 1)),
+            distribution=_short(_apart(np.sort(mine), np.sort(other))),
+        )
+    if "float" in ours.dtype or "complex" in ours.dtype:
+        return found
+    share = max(float((mine != other).mean()), 1 / math.prod(ours.shape))
+    is_gross = found.is_gross or (len(mine) > 1 and min(share, found.values) > _GROSS_LABELS)
+    return replace(found, labels=_short(share), is_gross=is_gross)
+
+
+def of_counts(ours: int, theirs: int) -> float:
+    return _short(abs(ours - theirs) / max(ours, theirs, 1))
+
+
+def has_many_digits(number: str, least: int) -> bool:
+    """Return whether it looks measured. People choose settings with few digits."""
+    digits = number.lower().partition("e")[0]
+    return "." in digits and len(digits.replace(".", "").strip("-0")) >= least
+
+
+def _without_rounding(ours: Array, theirs: Array, digits: Array) -> Array:
+    """Return our values, with theirs wherever the two may have been rounded from the same one."""
+    with np.errstate(invalid="ignore"):
+        sizes = np.maximum(np.abs(ours), np.abs(theirs))
+        is_flipped = (digits > 0) & (np.abs(ours - theirs) <= 1.01 * digits)
+    is_coarse = is_flipped & (digits > _FINE_DIGIT * sizes)
+    has_one_digit = len(ours) < _LONG and (digits[is_coarse] * 10 >= sizes[is_coarse]).any()
+    if has_one_digit or is_coarse.sum() > max(_FEW_FLIPS * len(ours), 1):
+        is_flipped &= ~is_coarse
+    return np.where(is_flipped, theirs, ours)
+
+
+def _last_digit(number: str) -> float:
+    """Return what it is worth, and so by how much two numbers can differ for being rounded."""
+    digits, _, exponent = number.lower().partition("e")
+    if "." not in digits:
+        return 1.0 if digits.lstrip("-").isdigit() and not exponent else 0.0
+    return float(f"1e{int(exponent or 0) - len(digits.partition('.')[2])}")
+
+
+def _ratio(ours: Array, theirs: Array, least: Array) -> float:
+    """Return the median ratio of those that differ. A printed 0 stands for up to `least`."""
+    differs = (ours != theirs) & np.isfinite(ours) & np.isfinite(theirs)
+    mine, other = (np.maximum(np.abs(x), least)[differs] for x in (ours, theirs))
+    usable = (mine > 0) & (other > 0)
+    return _short(np.median(mine[usable] / other[usable])) if usable.any() else 1.0
+
+
+def _has_become_constant(ours: Array, theirs: Array) -> bool:
+    """A series with a few outliers may well lack them in another run."""
+    return bool(np.ptp(ours) == 0 and (theirs != np.median(theirs)).mean() > _FEW_FLIPS)
+
+
+def _apart(ours: Array, theirs: Array) -> float:
+    # This avoids numpy's BLAS, whose idle threads would go on spinning while builds are timed.
+    gap, mine, other = (math.sqrt(np.square(x).sum()) for x in (ours - theirs, ours, theirs))
+    return gap / max(mine, other) if 0 < gap < math.inf else 0.0
+
+
+def _short(value: float | np.floating) -> float:
+    """Keep three digits, since a run stores many of these."""
+    return float(f"{value:.3g}") if math.isfinite(value) else 1.0

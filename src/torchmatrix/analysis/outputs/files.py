@@ -1,0 +1,265 @@
+"""How the files of two runs differ, by what they hold."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+from torchmatrix.analysis.outputs import distances
+from torchmatrix.analysis.outputs.difference import (
+    LIBRARYS_WORDING,
+    ONLY_NEW,
+    Difference,
+    Found,
+    Key,
+    Sides,
+    quoted,
+    saying,
+)
+from torchmatrix.analysis.outputs.lines import TextPair
+from torchmatrix.analysis.outputs.quoting import Mask, differing_parts, mask_at
+from torchmatrix.analysis.outputs.texts import Document, plain, values_in, without_values
+from torchmatrix.analysis.outputs.wording import contrast
+from torchmatrix.model.protocol import Content, Sketch, Text, WrittenFile
+from torchmatrix.model.results import Distance
+
+_NUMBERED_PLACE = re.compile(r"\[\d+\]")
+_DIGITS = re.compile(r"\d+")
+_MEASURED_DIGITS = 6  # A float with so many in a library's file is a metric, and no setting.
+_LIBRARYS_PROSE = (".log", ".md", ".yaml", ".yml", ".lock", ".py")
+_LIBRARYS_SETTING = "a library keeps this among its own settings"
+_LIBRARYS_FILE = "a library writes this for its own use"
+_ABSENT = object()
+
+
+def source_of(file: WrittenFile) -> str:
+    return f"file: {file.name}"
+
+
+@dataclass(frozen=True)
+class FilePairs:
+    contents: Mapping[str, Content]  # These are by digest, for the files that have been read.
+    sides: Sides
+    document: Callable[[Text], Document]
+
+    def differences(self, ours: Sequence[WrittenFile], theirs: Sequence[WrittenFile]) -> Found:
+        pairs, gained = _paired(ours, theirs)
+        for place, mine, other in pairs:
+            if mine is None:
+                yield place, self._lost(other)
+                continue
+            if mine.digest != other.digest:
+                yield from self._of_file(place, mine, other)
+            yield from self._of_names(place, mine, other)
+        for file in gained:
+            describe = saying(f"only {self.sides.names[0]} writes {file.name}")
+            found = Difference(source_of(file), distances.BROKEN, describe, bookkeeping=ONLY_NEW)
+            yield ("new file", file.name), found
+
+    def _lost(self, file: WrittenFile) -> Difference:
+        content = self.contents.get(file.digest, Content())
+        values = (value for each in content.values.values() for value in _as_list(each))
+        is_own = file.author == "program" or content.arrays or any(map(_is_measured, values))
+        describe = saying(f"only {self.sides.names[1]} writes {file.name}")
+        bookkeeping = "" if is_own and file.author != "scratch" else _LIBRARYS_FILE
+        return Difference(source_of(file), distances.BROKEN, describe, bookkeeping=bookkeeping)
+
+    def _of_names(self, place: Key, ours: WrittenFile, theirs: WrittenFile) -> Found:
+        """A name may hold a metric, as those of checkpoints do."""
+        if plain(ours.name) == plain(theirs.name):
+            return
+        names = contrast(ours.name, theirs.name, self.sides.names)
+        renamed = Difference(
+            source_of(theirs),
+            Distance(labels=1),
+            saying(f"a file is called {names}", ": its name"),
+            bookkeeping="" if theirs.author == "program" else _LIBRARYS_FILE,
+        )
+        if without_values(ours.name) != without_values(theirs.name):
+            yield (*place, "name"), renamed
+            return
+        for index, (a, b) in enumerate(zip(*map(values_in, (ours.name, theirs.name)), strict=True)):
+            if found := distances.of_cells([a], [b]):
+                distance = replace(found[0], is_gross=found[0].is_gross and "." in b)
+                yield (*place, "name", index), replace(renamed, distance=distance)
+
+    def _of_file(self, place: Key, ours: WrittenFile, theirs: WrittenFile) -> Found:
+        source, name = source_of(theirs), theirs.name
+        unread = Content(problem="it was not read")
+        mine, other = (self.contents.get(file.digest, unread) for file in (ours, theirs))
+        if other.problem:
+            problem = f"{name} differs and cannot be read: {other.problem}"
+            bookkeeping = _LIBRARYS_FILE if theirs.author == "scratch" else ""
+            found = Difference(source, distances.BROKEN, saying(""), problem=problem)
+            yield place, replace(found, bookkeeping=bookkeeping)
+            return
+        if mine.problem:
+            text = f"{name} can be read in {self.sides.names[1]}, and not in {self.sides.names[0]}"
+            yield place, Difference(source, distances.BROKEN, saying(f"{text} ({mine.problem})"))
+            return
+        yield (*place, "bytes"), Difference(source, Distance(), saying(""))
+        is_a_librarys = theirs.author != "program"
+        is_prose = theirs.author == "scratch" or (is_a_librarys and name.endswith(_LIBRARYS_PROSE))
+        for part, packed in other.texts.items():
+            documents = self.document(mine.texts.get(part, Text())), self.document(packed)
+            pair = TextPair(source, f"{name}{part} has", *documents, self.sides, is_prose)
+            yield from pair.differences((*place, part))
+        yield from self._of_values(place, theirs, mine, other)
+        for part, sketch in other.arrays.items():
+            if (counterpart := mine.arrays.get(part)) != sketch:
+                yield (*place, part), self._of_array(theirs, part, counterpart, sketch)
+        places = (*mine.arrays, *mine.values, *mine.texts)
+        if gained := [x for x in places if not any(x in y for y in _all_parts(other))]:
+            describe = saying(f"only {self.sides.names[0]} has {name}{gained[0]}", gained[0])
+            found = Difference(source, distances.BROKEN, describe, bookkeeping=ONLY_NEW)
+            yield (*place, "gained"), found
+
+    def _of_array(
+        self, file: WrittenFile, part: str, ours: Sketch | None, theirs: Sketch
+    ) -> Difference:
+        subject, names = file.name + part, self.sides.names
+        distance = distances.of_sketches(ours, theirs) if ours else distances.BROKEN
+        if not ours:
+            text = f"only {names[1]} has {subject}"
+        elif (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+            mine, other = (f"{x.dtype} of shape {list(x.shape)}" for x in (ours, theirs))
+            text = f"{subject} is {contrast(mine, other, names)}"
+        elif ours.not_finite != theirs.not_finite:
+            counts = contrast(f"{ours.not_finite:,}", f"{theirs.not_finite:,}", names)
+            text = f"{subject} has NaN or infinite values, {counts}"
+        elif distance.is_broken:
+            text = f"{subject} is {ours.sample[0]:g} throughout in {names[0]}"
+        elif distance.labels:
+            text = f"{subject} differs in about {100 * distance.labels:.3g}% of its values"
+        elif distance.values >= 0.99:
+            text = f"{subject} differs wholly"
+        else:
+            text = f"{subject} differs by {100 * distance.values:.2g}% of its norm"
+        return Difference(source_of(file), distance, saying(text, part), is_tensor=True)
+
+    def _of_values(self, place: Key, file: WrittenFile, ours: Content, theirs: Content) -> Found:
+        """The values at places that differ only in an index are one result, as a column is."""
+        if ours.values == theirs.values:
+            return
+        groups = defaultdict(list)
+        for part in theirs.values:
+            groups[_NUMBERED_PLACE.sub("[*]", part)].append(part)
+        our_counts: dict[str, int] = defaultdict(int)
+        for part, value in ours.values.items():
+            our_counts[_NUMBERED_PLACE.sub("[*]", part)] += len(_as_list(value))
+        is_pickle = not file.name.removesuffix(".gz").endswith(".json")
+        for group, parts in groups.items():
+            is_setting = file.author != "program" or group.startswith(theirs.settings)
+            cells = list(_cells(parts, ours.values, theirs.values))
+            values = [value for part in parts for value in _as_list(theirs.values[part])]
+            # Optimizers and schedulers add and drop switches in the user's own checkpoint too.
+            are_switches = is_pickle and all(x is None or isinstance(x, bool) for x in values)
+            may_go = are_switches or (is_setting and not any(map(_is_measured, values)))
+            lost = [cell for cell in cells if _is_number(cell[2]) and not _is_number(cell[1])]
+            if lost or (values and not cells):
+                lacking = lost[0] if lost else (parts[0], _ABSENT, values[0])
+                describe = partial(self._described, file.name, group, *lacking)
+                bookkeeping = _LIBRARYS_SETTING if may_go else ""
+                found = Difference(source_of(file), distances.BROKEN, describe)
+                yield (*place, group), replace(found, bookkeeping=bookkeeping)
+                continue
+            if our_counts[group] != len(values):
+                counts = contrast(f"{our_counts[group]:,}", f"{len(values):,}", self.sides.names)
+                describe_count = saying(f"{file.name}{group} has {counts} values", group)
+                count = distances.of_counts(our_counts[group], len(values))
+                found = Difference(source_of(file), Distance(count=count), describe_count)
+                bookkeeping = _LIBRARYS_SETTING if may_go else ""
+                yield (*place, group, "count"), replace(found, bookkeeping=bookkeeping)
+            mine, other = ([_as_cell(cell[side]) for cell in cells] for side in (1, 2))
+            if measured := distances.of_cells(mine, other):
+                distance, at = measured
+                is_single = len(values) == 1 and not _is_number(values[0])
+                bookkeeping = LIBRARYS_WORDING if is_setting and is_single else ""
+                if self.sides.is_fact(group, mine[at], other[at]) and len(values) == 1:
+                    bookkeeping = "it is a version or a setting of the build"
+                describe = partial(self._described, file.name, group, *cells[at])
+                found = Difference(source_of(file), distance, describe, bookkeeping=bookkeeping)
+                yield (*place, group), found
+
+    def _described(
+        self, file: str, group: str, part: str, ours: Any, theirs: Any, mask: Mask
+    ) -> tuple[str, str]:
+        if ours is _ABSENT:
+            return mask(group), mask(f"only {self.sides.names[1]} has {file}{part}")
+        mine, other = differing_parts(str(ours), str(theirs), mask_at(part, mask))
+        values = contrast(quoted(mine), quoted(other), self.sides.names)
+        return mask(group), f"{mask(file + part)} is {values}"
+
+
+def _paired(
+    ours: Sequence[WrittenFile], theirs: Sequence[WrittenFile]
+) -> tuple[list[tuple[Key, WrittenFile | None, WrittenFile]], list[WrittenFile]]:
+    """Return each of their files with its key and our counterpart, and then the rest of ours.
+
+    A name may hold a date, a metric or a random word, so those that are left pair up by less.
+    """
+    likenesses: list[Callable[[str], object]] = [
+        str,
+        without_values,
+        lambda name: (name.count("/"), without_values(PurePosixPath(name).name)),
+        lambda name: (without_values(str(PurePosixPath(name).parent)), PurePosixPath(name).suffix),
+    ]
+    left, others = (sorted(files, key=_in_natural_order) for files in (ours, theirs))
+    counterparts: dict[str, WrittenFile] = {}
+    for likeness in likenesses:
+        waiting = defaultdict(list)
+        for file in left:
+            waiting[likeness(file.name), file.author if likeness is not str else ""].append(file)
+        # From the end, so that the last checkpoint of one training meets the last of the other.
+        for file in reversed(others):
+            is_loose = likeness is likenesses[-1] and file.author != "program"
+            alike = waiting[likeness(file.name), file.author if likeness is not str else ""]
+            if file.name not in counterparts and alike and not is_loose:
+                counterparts[file.name] = alike.pop()
+        left = sorted((x for files in waiting.values() for x in files), key=_in_natural_order)
+    counts: dict[str, int] = defaultdict(int)
+    pairs: list[tuple[Key, WrittenFile | None, WrittenFile]] = []
+    for file in reversed(others):
+        counts[kind := without_values(file.name)] += 1
+        pairs.append((("file", kind, counts[kind]), counterparts.get(file.name), file))
+    return pairs[::-1], left
+
+
+def _in_natural_order(file: WrittenFile) -> tuple[str, list[int]]:
+    return _DIGITS.sub("#", file.name), [int(digits) for digits in _DIGITS.findall(file.name)]
+
+
+def _all_parts(content: Content) -> tuple[Mapping[str, object], ...]:
+    return content.arrays, content.values, content.texts
+
+
+def _cells(
+    parts: Sequence[str], ours: Mapping[str, Any], theirs: Mapping[str, Any]
+) -> Iterator[tuple[str, Any, Any]]:
+    """Yield the place of each value that both have, and then ours and theirs."""
+    for part in parts:
+        mine, other = ours.get(part, _ABSENT), theirs[part]
+        if isinstance(mine, list) and isinstance(other, list):
+            pairs = enumerate(zip(mine, other, strict=False))
+            yield from ((f"{part}[{index}]", a, b) for index, (a, b) in pairs)
+        elif mine is not _ABSENT:
+            yield part, mine, other
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _is_measured(value: Any) -> bool:
+    return isinstance(value, float) and distances.has_many_digits(repr(value), _MEASURED_DIGITS)
+
+
+def _as_cell(value: Any) -> str:
+    return plain(value) if isinstance(value, str) else repr(value)

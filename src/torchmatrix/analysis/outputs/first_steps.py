@@ -1,0 +1,186 @@
+"""How the tensors of two builds' first steps differ. measure/first_steps.py runs the controls."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from torchmatrix.analysis.outputs import wording
+from torchmatrix.analysis.outputs.difference import Difference, Key, saying
+from torchmatrix.analysis.outputs.takes import (
+    Take,
+    deviations,
+    differing_inputs,
+    has_long_forward,
+    is_disputed,
+    is_lossy_pair,
+    key_of,
+    stray_gradients,
+)
+from torchmatrix.analysis.outputs.values import TEXTS, TOLERANCES, Deviation, Read, is_float
+from torchmatrix.model.protocol import Leaf
+from torchmatrix.model.results import INNER_TENSOR, Distance
+from torchmatrix.model.run import OutputFigures
+
+RETURNED = "returned"
+UNREAD: Key = ("unread",)
+_MOST_NAMED = 10
+_GROSS = 0.5  # of an output's norm, or of its labels
+_NO_TENSORS = ("float", "int", *TEXTS)
+_PARTS = {"output": ": {}", "gradient": ": gradient of {}", "weight": ": {} after training"}
+
+
+class Pair:
+    """A build's first steps beside the baseline's."""
+
+    def __init__(
+        self, names: wording.Names, ours: Take, theirs: Take, read: Read, *, is_script: bool
+    ) -> None:
+        self.names, self.ours, self.theirs = names, ours, theirs
+        self._read, self._is_script = read, is_script
+        self.is_lossy = is_lossy_pair(ours, theirs)
+        self.found = deviations(ours, theirs, read)
+        strays = [] if self.is_lossy else stray_gradients(self.found)
+        # A nudge would break a tie that both builds have, and so seem to explain these.
+        self.strays = set(map(group_of, strays)) if has_long_forward(self.found) else set()
+        self._stray_leaves = set(map(key_of, strays))
+        self.disputes = self._disputed(self.found)
+        # A second optimizer's wrong gradient is the cause of the later outputs of its step.
+        self.disputes.sort(key=lambda x: (x.step, x.step > 1 and x.leaf.role != "gradient"))
+        self._scales = {key: _scale(group) for key, group in _groups(self.disputes).items()}
+
+    @property
+    def outputs(self) -> list[Deviation]:
+        return [each for each in self.found if each.leaf.role == "output"]
+
+    def differences(self) -> dict[Key, Difference]:
+        """Return one for each tensor that is beyond the tolerance, and one for what is unread."""
+        inputs = differing_inputs(self.ours, self.theirs)
+        found: dict[Key, Difference] = {}
+        for key, group in _groups(self.disputes).items():
+            text = wording.described(group[0], self.names)
+            text += f"; {inputs[0]} already has other values" if inputs and not found else ""
+            found[key] = self._difference(group, text)
+        if unread := [*self.ours.unread, *self.theirs.unread]:
+            problem = f"{unread[0]} cannot be read"
+            found[UNREAD] = Difference(
+                self.source, Distance(), saying("", ": unread"), problem=problem
+            )
+        return found
+
+    def between(self, ours: Take, theirs: Take, *, all_gaps: bool) -> dict[Key, Difference]:
+        """Compare the disputed tensors in two other takes. A control counts `all_gaps`."""
+        found = deviations(ours, theirs, self._read, map(key_of, self.disputes))
+        found = [x for x in found if not x.is_identical] if all_gaps else self._disputed(found)
+        return {key: self._difference(group, "") for key, group in _groups(found).items()}
+
+    @property
+    def source(self) -> str:
+        """A function's outputs are its product. A script's are inner tensors like all the rest."""
+        return INNER_TENSOR if self._is_script else RETURNED
+
+    def _disputed(self, found: Sequence[Deviation]) -> list[Deviation]:
+        return [
+            each
+            for each in found
+            if is_disputed(each, is_lossy=self.is_lossy)
+            or (key_of(each) in self._stray_leaves and stray_gradients([each]))
+        ]
+
+    def _difference(self, group: Sequence[Deviation], text: str) -> Difference:
+        leaf = group[0].leaf
+        return Difference(
+            self.source if leaf.role == "output" else INNER_TENSOR,
+            _distance(group, self._scales[group_of(group[0])]),
+            saying(text, _PARTS[leaf.role].format(leaf.name)),
+            is_tensor=leaf.dtype not in _NO_TENSORS,
+            tolerance=0.0,  # It is beyond its own tolerance already.
+        )
+
+
+def group_of(found: Deviation) -> Key:
+    """The steps after the first are one result, since rounding grows through them by luck."""
+    return found.step > 1, found.leaf.role, found.leaf.name
+
+
+def _groups(found: Sequence[Deviation]) -> dict[Key, list[Deviation]]:
+    groups = defaultdict(list)
+    for each in found:
+        groups[group_of(each)].append(each)
+    return groups
+
+
+def _scale(group: Sequence[Deviation]) -> float:
+    return math.hypot(*(x.leaf.norm or max(x.our_norm, x.their_norm) for x in group)) or 1.0
+
+
+def _distance(group: Sequence[Deviation], scale: float) -> Distance:
+    leaf = group[0].leaf
+    if any(math.isinf(each.distance) for each in group):
+        return Distance(is_broken=True)
+    if not is_float(leaf):
+        sizes = (1 if leaf.dtype in TEXTS else each.size for each in group)
+        share = sum(each.differing for each in group) / sum(sizes)
+        return Distance(labels=share, is_gross=share > _GROSS)
+    ours, theirs = (
+        math.hypot(*norms)
+        for norms in zip(*((x.our_norm, x.their_norm) for x in group), strict=True)
+    )
+    found = Distance(values=math.hypot(*(each.distance for each in group)) / scale)
+    if leaf.role != "output":
+        return found
+    gap = abs(ours - theirs) / (max(ours, theirs) or 1)
+    return replace(found, ratio=ours / theirs if theirs else 1.0, is_gross=gap > _GROSS)
+
+
+def notes_of(pair: Pair) -> Iterator[str]:
+    yield from wording.notes(pair.found, pair.names)
+    unread = pair.ours.unread
+    if len(unread) > 1:
+        more = f" and {len(unread) - _MOST_NAMED:,} more" if len(unread) > _MOST_NAMED else ""
+        yield f"not compared, since it cannot be read: {', '.join(unread[:_MOST_NAMED])}{more}"
+    error = max((each.relative_distance for each in pair.outputs), default=0.0)
+    if pair.is_lossy and math.isfinite(error):
+        ours, theirs = pair.ours.precision, pair.theirs.precision
+        yield (
+            f"{pair.names[0]} computes in {ours} and {pair.names[1]} in {theirs}, which changes "
+            f"the outputs by {error:.1e} of their norm"
+        )
+
+
+def figures_of(pair: Pair) -> OutputFigures:
+    outputs = pair.outputs
+
+    def overall(role: str) -> float | None:
+        found = [each for each in pair.found if each.leaf.role == role]
+        whole = math.hypot(*(each.leaf.norm for each in found))
+        error = math.hypot(*(each.distance for each in found)) / whole if whole else math.nan
+        return error if math.isfinite(error) else None
+
+    worst = max(outputs, key=lambda each: each.error, default=None)
+    losses = [each for each in outputs if each.leaf.value is not None and pair.ours.is_training]
+    losses = [each for each in losses if each.leaf.name == losses[0].leaf.name]
+    return OutputFigures(
+        identical=all(each.is_identical for each in pair.found),
+        steps=min(len(pair.ours.steps), len(pair.theirs.steps)),
+        values=sum(1 if each.leaf.dtype in TEXTS else each.size for each in outputs),
+        differing=sum(each.differing for each in outputs),
+        worst=wording.worst_value(worst, pair.names) if worst else "",
+        rows=sum(each.rows for each in outputs),
+        rows_changed=sum(each.rows_changed for each in outputs),
+        gradient_error=overall("gradient"),
+        gradients_off=sum(each.off for each in pair.found if each.leaf.role == "gradient"),
+        weight_error=overall("weight"),
+        losses=tuple(_number(each.ours) for each in losses),
+        baseline_losses=tuple(_number(each.theirs) for each in losses),
+        precision=max(
+            pair.ours.precisions | pair.theirs.precisions | {"float32"}, key=TOLERANCES.__getitem__
+        ),
+        is_lossy=pair.is_lossy,
+    )
+
+
+def _number(leaf: Leaf | None) -> float | None:
+    """JSON has no NaN."""
+    value = leaf.value if leaf else None
+    return value if value is not None and math.isfinite(value) else None

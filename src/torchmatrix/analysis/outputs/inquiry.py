@@ -1,0 +1,156 @@
+"""Gathers the evidence about the results in which two runs differ, as the controls come in."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from torchmatrix.analysis.outputs.difference import Difference, Key
+from torchmatrix.analysis.outputs.quoting import Mask
+from torchmatrix.method.judge import is_within, judged, may_depend_on_seeds
+from torchmatrix.model.results import Control, ControlKind, Distance, Result, ResultState
+
+# A run stores this many results in each state. One more then stands for all the rest.
+_MOST_STORED = 40
+_MOST_SOURCES = 200  # This many of the sources that are the same are listed by name.
+
+
+class Inquiry:
+    def __init__(
+        self, found: Mapping[Key, Difference], tolerance: float, accepted: Sequence[str], mask: Mask
+    ) -> None:
+        self._found, self._tolerance = dict(found), tolerance
+        self._accepted = accepted
+        self._controls: list[tuple[ControlKind, Mapping[Key, Distance], bool]] = []
+        self._common: Mapping[Key, Distance] | None = None
+        self._drew_alike = True
+        self._masked = cache(mask)
+        self._describe = cache(lambda key: self._found[key].describe(mask))
+
+    @property
+    def is_open(self) -> bool:
+        """Return whether a result stands in the way that a further control might explain."""
+        return any(_is_disputed(result) and not result.problem for _, result in self._judged())
+
+    @property
+    def wants_seeds(self) -> bool:
+        return any(may_depend_on_seeds(result) for _, result in self._judged())
+
+    @property
+    def has_controls(self) -> bool:
+        return bool(self._controls)
+
+    @property
+    def has_noise(self) -> bool:
+        """Return whether a nudge has moved a result that is still in dispute."""
+        return any(
+            control.kind == "nudged" and not is_within(control.distance, [], result.tolerance)
+            for _, result in self._judged()
+            if result.state == "changed"
+            for control in result.controls
+        )
+
+    def result(self, key: Key) -> Result | None:
+        return self._result(key) if key in self._found else None
+
+    def add_control(
+        self, kind: ControlKind, found: Mapping[Key, Difference], *, is_steady: bool = False
+    ) -> None:
+        self._controls.append((kind, _distances(found), is_steady))
+
+    def add_common(self, found: Mapping[Key, Difference], *, drew_alike: bool) -> None:
+        """Add how the builds differ when they are given common random numbers."""
+        self._common, self._drew_alike = _distances(found), drew_alike
+        # Where the words depend on the draws, those runs have lines that the first ones lacked.
+        reworded = {each.source for each in self._found.values() if each.is_wording}
+        for key, each in found.items():
+            if each.source in reworded and not each.bookkeeping:
+                self._found.setdefault(key, each)
+
+    def changed(self) -> list[Key]:
+        return [key for key, result in self._judged() if result.state == "changed"]
+
+    def give_up(self, keys: Iterable[Key], problem: str) -> None:
+        """Say why these results could not be compared after all."""
+        for key in keys:
+            self._found[key] = replace(self._found[key], problem=problem)
+
+    def withdraw(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            del self._found[key]
+
+    def results(self, sources: Iterable[str]) -> tuple[Result, ...]:
+        """Return what a run stores. All of one source that is the same makes a single result."""
+        same = {source: Result(source, source) for source in map(self._masked, sources)}
+        others: dict[ResultState, list[tuple[Key, Result]]] = defaultdict(list)
+        for key, result in self._judged():
+            if result.state != "same":
+                others[result.state].append((key, result))
+                continue
+            assert result.difference
+            earlier = same.get(result.source, result).difference or Distance()
+            error = Distance(values=max(earlier.values, result.difference.values))
+            same[result.source] = Result(result.source, result.source, "", error, result.tolerance)
+        stored = [result for entries in others.values() for result in self._stored(entries)]
+        for result in stored:
+            same.pop(result.source, None)
+        return (*stored, *_folded(list(same.values())))
+
+    def _stored(self, entries: Sequence[tuple[Key, Result]]) -> Iterator[Result]:
+        for key, result in entries[:_MOST_STORED]:
+            yield self._named(key, result)
+        if rest := entries[_MOST_STORED:]:
+            first = self._named(*rest[0])
+            if first.state != "accepted":  # Accepting the first must not waive the others.
+                sources = {result.source for _, result in rest}
+                source = first.source if len(sources) == 1 else "several sources"
+                first = replace(first, source=source, name=f"{source}: {len(rest):,} more results")
+            yield replace(first, text=f"{first.text} (the first of {len(rest):,} results)")
+
+    def _judged(self) -> Iterator[tuple[Key, Result]]:
+        return ((key, self._result(key)) for key in self._found)
+
+    def _result(self, key: Key) -> Result:
+        found = self._found[key]
+        tolerance = self._tolerance if found.tolerance is None else found.tolerance
+        source = self._masked(found.source)
+        result = Result(source, source, "", found.distance, tolerance, found.is_tensor)
+        if not found.problem and is_within(found.distance, [], tolerance):
+            return result
+        result = replace(
+            result,
+            bookkeeping=found.bookkeeping,
+            problem=self._masked(found.problem),
+            controls=tuple(
+                Control(kind, shown.get(key, Distance()), is_steady)
+                for kind, shown, is_steady in self._controls
+                if not found.bookkeeping
+            ),
+            common=None if self._common is None else self._common.get(key, Distance()),
+            drew_alike=self._drew_alike,
+        )
+        result = judged(result, ())
+        if self._accepted and _is_disputed(result):  # Only then is its name needed so soon.
+            result = judged(self._named(key, result), self._accepted)
+        return result
+
+    def _named(self, key: Key, result: Result) -> Result:
+        part, text = self._describe(key)
+        return replace(result, name=result.source + part, text=text)
+
+
+def _is_disputed(result: Result) -> bool:
+    return result.state in ("changed", "not compared")
+
+
+def _distances(found: Mapping[Key, Difference]) -> dict[Key, Distance]:
+    """A file that could not be read in a control shows nothing about the noise."""
+    return {key: each.distance for key, each in found.items() if not each.problem}
+
+
+def _folded(same: list[Result]) -> list[Result]:
+    if len(same) <= _MOST_SOURCES:
+        return same
+    rest = same[_MOST_SOURCES:]
+    worst = max(rest, key=lambda each: each.difference.values if each.difference else -1)
+    return [*same[:_MOST_SOURCES], replace(worst, name=f"{len(rest):,} more files")]

@@ -1,0 +1,56 @@
+"""Untimed launches of a whole program, for its results alone."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from torchmatrix.analysis.outputs.programs import Program
+from torchmatrix.measure.followed import read_files
+from torchmatrix.measure.worker import SETUP_LIMIT, Worker, close_cases
+from torchmatrix.method.parameters import MOST_TURN_STEPS, TURN_GROWTH
+from torchmatrix.model.case import Case
+from torchmatrix.model.protocol import Alteration, Content, Failure, ReadResults, Turn
+
+_TURN_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Launches:
+    case: Case
+    workers: Sequence[Worker]
+    contents: dict[str, Content] = field(default_factory=dict)  # of all their files, by digest
+    undisputed: set[str] = field(default_factory=set)  # Files with these digests are not read.
+
+    def worker(self, build: str) -> Worker:
+        return next(worker for worker in self.workers if worker.name == build)
+
+    def run(self, build: str, alteration: Alteration, steps: float, seconds: float) -> Program:
+        """Run it to its end or to either limit. Nothing that it writes is kept."""
+        worker = self.worker(build)
+        if not worker.is_running:
+            worker.restart([self.case])()
+        worker.open(
+            self.case, checking=False, is_altered=True, is_followed=True, alteration=alteration
+        )()
+        is_whole_process = self.case.workload.kind.is_whole_process
+        has_ended = self._take_steps(worker, 1 if is_whole_process else steps, seconds)
+        results = worker.ask(ReadResults(), SETUP_LIMIT)
+        self.contents.update(read_files(worker, results, self.contents.keys() | self.undisputed))
+        close_cases([worker])
+        return Program(results, has_ended or is_whole_process)
+
+    def _take_steps(self, worker: Worker, steps: float, seconds: float) -> bool:
+        """Return whether the program has ended. The seconds count from its first step."""
+        taken, count, deadline = 0, 1, math.inf
+        try:
+            while taken < steps and (started := time.monotonic()) < deadline:
+                worker.send(Turn(count), 2 * worker.time_limit(self.case))()
+                deadline, taken = min(deadline, time.monotonic() + seconds), taken + count
+                fitting = count * min(_TURN_SECONDS / (time.monotonic() - started), TURN_GROWTH)
+                count = max(int(min(fitting, steps - taken, MOST_TURN_STEPS)), 1)
+        except Failure as failure:
+            if failure.ended_after is None:
+                raise
+            return True
+        return False
