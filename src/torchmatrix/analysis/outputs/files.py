@@ -146,10 +146,10 @@ class FilePairs:
             return
         groups = defaultdict(list)
         for part in theirs.values:
-            groups[_NUMBERED_PLACE.sub("[*]", part)].append(part)
+            groups[_NUMBERED_PLACE.sub("[#]", part)].append(part)
         our_counts: dict[str, int] = defaultdict(int)
         for part, value in ours.values.items():
-            our_counts[_NUMBERED_PLACE.sub("[*]", part)] += len(_as_list(value))
+            our_counts[_NUMBERED_PLACE.sub("[#]", part)] += len(_as_list(value))
         is_pickle = not file.name.removesuffix(".gz").endswith(".json")
         for group, parts in groups.items():
             is_setting = file.author != "program" or group.startswith(theirs.settings)

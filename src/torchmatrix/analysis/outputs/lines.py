@@ -20,7 +20,7 @@ from torchmatrix.analysis.outputs.difference import (
     saying,
 )
 from torchmatrix.analysis.outputs.quoting import Mask, differing_parts, mask_within, whole_line
-from torchmatrix.analysis.outputs.texts import Document, Rows, label_in
+from torchmatrix.analysis.outputs.texts import Document, Rows
 from torchmatrix.analysis.outputs.wording import contrast
 from torchmatrix.model.protocol import MOST_TEXT_BYTES
 from torchmatrix.model.results import Distance
@@ -29,7 +29,9 @@ _FEW_WORDINGS = 100  # A text with more is prose, whose lines are not told apart
 _LONG_LIST = 8
 _MEASURED_DIGITS = 3
 _START = re.compile(r"[^\W\d_]+")
-_PLAIN_START = re.compile(r"\W*((?:[A-Z]?[a-z]{1,16}|[A-Z]{1,8})\b)")
+_WORD = r"(?:[A-Z]?[a-z]{1,16}|[A-Z]{1,8})"
+_PLAIN_START = re.compile(rf"\W*({_WORD}\b)")
+_PLAIN_WORDS = re.compile(rf"{_WORD}(?:[ _/@.(-]+{_WORD})*\)?")
 
 
 @dataclass
@@ -119,7 +121,8 @@ class TextPair:
             return
         distance, at = found
         numbers = column.ours[at], column.theirs[at]
-        describe = partial(self._both, *column.lines[at], numbers)
+        label = self.theirs.by_wording[wording].labels[index]
+        describe = partial(self._of_value, column.lines[at], numbers, label, index)
         pairs = set(zip(column.ours, column.theirs, strict=True))
         is_fact = all(a == b or self.sides.is_fact(wording, a, b) for a, b in pairs)
         bookkeeping = "it is a version or a setting of the build" if is_fact else ""
@@ -168,7 +171,7 @@ class TextPair:
             unequal = np.array([a != b and a in other and b in mine for (_, a), (_, b) in pairs])
             if unequal.any():
                 distance, at = distances.of_labels(unequal)
-                describe = partial(self._both, pairs[at][0][0], pairs[at][1][0], None)
+                describe = partial(self._reordered, (pairs[at][0][0], pairs[at][1][0]))
                 yield ("order", writer), Difference(self.source, distance, describe)
 
     def _of_wording(
@@ -183,20 +186,30 @@ class TextPair:
             self._masks[mask] = mask_within(self.ours.context(), outer)
         return self._masks[mask]
 
-    def _both(
-        self, our_line: int, their_line: int, numbers: tuple[str, str] | None, mask: Mask
+    def _both(self, lines: tuple[int, int], numbers: tuple[str, str] | None, mask: Mask) -> str:
+        texts = self.ours.line(lines[0]), self.theirs.line(lines[1])
+        mine, other = differing_parts(*texts, self._in_context(mask), numbers=numbers)
+        return f"{mask(self.subject)} {contrast(quoted(mine), quoted(other), self.sides.names)}"
+
+    def _of_value(
+        self, lines: tuple[int, int], numbers: tuple[str, str], label: str, index: int, mask: Mask
     ) -> tuple[str, str]:
-        lines = self.ours.line(our_line), self.theirs.line(their_line)
-        mine, other = differing_parts(*lines, self._in_context(mask), numbers=numbers)
-        text = f"{mask(self.subject)} {contrast(quoted(mine), quoted(other), self.sides.names)}"
-        if not numbers:
-            return ": order of lines", text
-        label = label_in(re.split(r"(?<![^\W\d])[-\d]", other)[0])
-        return f": {label or f'line {their_line + 1}'}", text
+        name = label if self._may_be_shown(label, lines[1], mask) else f"value {index + 1}"
+        return f": {name}", self._both(lines, numbers, mask)
+
+    def _may_be_shown(self, label: str, their_line: int, mask: Mask) -> bool:
+        """A label that looks random, or that masking removes, may be a part of a secret."""
+        masked = self._in_context(mask)(self.theirs.line(their_line))
+        return bool(
+            _PLAIN_WORDS.fullmatch(label) and re.search(rf"{re.escape(label)}(?![^\W\d])", masked)
+        )
+
+    def _reordered(self, lines: tuple[int, int], mask: Mask) -> tuple[str, str]:
+        return ": order of lines", self._both(lines, None, mask)
 
     def _reworded(self, our_line: int | None, their_line: int, mask: Mask) -> tuple[str, str]:
         name, text = self._alone(None, their_line, "", mask)
-        return name, text if our_line is None else self._both(our_line, their_line, None, mask)[1]
+        return name, text if our_line is None else self._both((our_line, their_line), None, mask)
 
     def _alone(
         self, our_line: int | None, their_line: int | None, label: str, mask: Mask
@@ -204,7 +217,8 @@ class TextPair:
         side, number = (1, their_line or 0) if our_line is None else (0, our_line)
         line = whole_line((self.ours, self.theirs)[side].line(number), self._in_context(mask))
         text = f"{mask(self.subject)} {quoted(line)} only in {self.sides.names[side]}"
-        return f": {label if label and label in line else _name_of_lines(line)}", text
+        has_label = their_line is not None and self._may_be_shown(label, their_line, mask)
+        return f": {label if has_label else _name_of_lines(line)}", text
 
     def _counted(self, rows: Rows, counts: tuple[int, int], mask: Mask) -> tuple[str, str]:
         line = whole_line(self.theirs.line(rows.numbers[0]), self._in_context(mask))

@@ -40,7 +40,7 @@ _VALUE = re.compile(
     )""",
     re.VERBOSE,
 )
-_LABEL = re.compile(r"(?:[^\W\d][\w/@.-]* ){0,2}[^\W\d][\w/@.-]*(?=[\W_]*$)")
+_LABEL = re.compile(r"(?:[^\W\d][\w/@.-]* ){0,2}[^\W\d][\w/@.-]*(?: \(\w+\))?(?=[\W_]*$)")
 _PLACE = "\0"  # This stands for a value in a wording.
 _CHUNK = 1 << 16  # compressed bytes
 _MOST_CONTEXT = 16 << 20  # characters
@@ -167,7 +167,7 @@ def blank_incidental(text: str) -> str:
     return _NO_RESULT.sub(lambda match: " " * len(match[0]), _NUMPY_SCALAR.sub(unwrap, text))
 
 
-def label_in(text: str) -> str:
+def _label_in(text: str) -> str:
     """Return the last few words of a text that leads up to a value."""
     found = _LABEL.search(text[-100:])
     return found[0].strip("./-") if found else ""
@@ -176,7 +176,7 @@ def label_in(text: str) -> str:
 def _labels(leading: list[str]) -> list[str]:
     labels = [""]
     for text in leading:
-        labels.append(label_in(text) or labels[-1])
+        labels.append(_label_in(text) or labels[-1])
     return labels[1:]
 
 
