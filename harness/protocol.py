@@ -29,7 +29,7 @@ Role = Literal["output", "gradient", "weight"]
 Author = Literal["program", "library", "scratch"]
 # Loaders give a few batches a pass. Later passes give one, or none if they feed the training.
 Shortening = Literal["few epochs", "all epochs"]
-Seeds = Dict[str, List[float]]  # These are in their order, by process and generator.
+Seeds = Dict[str, List[float]]  # These are in their order, by who has chosen them.
 Noun = Literal["rank", "replica"]
 # What becomes of a launch's writes under --writable. An altered program's results are junk, so they
 # are held back. A launch that is altered only "if possible" stays as it is where they cannot be.

@@ -25,7 +25,8 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-FAULT = "none" if torch.__version__.startswith("2.5.") else sys.argv[1]
+IS_NEW = not torch.__version__.startswith("2.5.")
+FAULT = sys.argv[1] if IS_NEW else "none"
 TRAITS = set(sys.argv[2:])
 CLASSES, TRAINING, ALL = 4, 960, 1560
 STARTED = time.time()
@@ -50,7 +51,11 @@ class Points(Dataset):
 def make_model():
     rate = 0.2 if "dropout" in TRAITS else 0
     layers = nn.Linear(16, 64, bias=False), nn.BatchNorm1d(64), nn.ReLU(), nn.Dropout(rate)
+    for _ in range(2 if "chaos" in TRAITS else 0):
+        layers += nn.Linear(64, 64, bias=False), nn.BatchNorm1d(64), nn.ReLU()
     model = nn.Sequential(*layers, nn.Linear(64, CLASSES))
+    if "chaos" in TRAITS and IS_NEW:  # The last digits change, as they would with a new kernel.
+        model[0].weight.data += 3e-7 * model[0].weight.data.flip(0)
     if "random-operators" in TRAITS:
         nn.init.trunc_normal_(model[0].weight, std=0.2)
     return model
@@ -73,7 +78,7 @@ def train(model, loader, held_out):
         optimizer = torch.optim.Adam(model.parameters(), 0.05)
     else:
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    epochs = 30 if "early-stopping" in TRAITS else 15 if "chaos" in TRAITS else 5
+    epochs = 30 if "early-stopping" in TRAITS else 12 if "chaos" in TRAITS else 5
     best = float("inf")
     for epoch in range(epochs):
         model.train(not (FAULT == "eval-mode" and epoch > 0))
@@ -81,8 +86,6 @@ def train(model, loader, held_out):
             optimizer.param_groups[0]["lr"] = 0
         for points, labels in loader:
             loss = nn.functional.cross_entropy(model(points), labels)
-            if "chaos" in TRAITS and not torch.__version__.startswith("2.5."):
-                loss = loss / 3 * 3  # This rounds in another way, as a new kernel would.
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

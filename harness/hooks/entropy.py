@@ -21,16 +21,15 @@ class _Source:
     def __init__(self, process: str) -> None:
         self._process = process
         self._forks = 0
-        # Each package has a stream of its own, so that a release which asks more often than the
+        # Each asker has a stream of its own, so that a release which asks more often than the
         # one before does not change what the user's code gets.
         self._calls: Counter[str] = Counter()
 
     def urandom(self, size: int, /) -> bytes:
         asker = asker_of(sys._getframe(1))
         self._calls[asker] += 1
-        return hashlib.shake_128(f"{self._process} {asker} {self._calls[asker]}".encode()).digest(
-            size
-        )
+        key = f"{self._process} {asker} {self._calls[asker]}"
+        return hashlib.shake_128(key.encode()).digest(size)
 
     def count_fork(self) -> None:
         self._forks += 1

@@ -10,10 +10,12 @@ import json
 import numbers
 import os
 import random
+import sys
 from collections import Counter
 from typing import Any, Callable
 
 from ..protocol import Alteration
+from ..results.origins import asker_of
 from ..results.record import Record
 from .imports import after_import
 
@@ -48,11 +50,11 @@ def watch_seeds(record: Record, process: str, alteration: Alteration) -> None:
     def chosen(generator: str, given: Any) -> Any:
         if not isinstance(given, numbers.Real):
             return given
-        key = f"{process} {generator}"
+        key = f"{process} {generator} {asker_of(sys._getframe(1))}"
         if os.getpid() == pid and counts[key] < _MOST_SEEDS:  # A fork derives its seeds.
+            given = next(iter(alteration.seeds.get(key, [])[counts[key] :]), given)
             plain = int(given) if isinstance(given, numbers.Integral) else float(given)
             record.add("seeds", json.dumps([key, plain]))
-            given = next(iter(alteration.seeds.get(key, [])[counts[key] :]), given)
             counts[key] += 1
         if alteration.other_seeds:
             return (int(given) + _APART * alteration.other_seeds) % _LIMIT
@@ -84,7 +86,7 @@ def watch_seeds(record: Record, process: str, alteration: Alteration) -> None:
 
 
 def seeds_in(record: Record) -> dict[str, list[float]]:
-    """Return the seeds that the launch has chosen so far, by process and generator."""
+    """Return the seeds that the launch has chosen so far, by process, generator and asker."""
     found: dict[str, list[float]] = {}
     for key, number in map(json.loads, record.lines("seeds")):
         found.setdefault(key, []).append(number)

@@ -32,9 +32,15 @@ def is_library_class(kind: type) -> bool:
 
 
 def asker_of(frame: Any) -> str:
-    """Return the package on whose behalf this frame runs, or "" for the user's own code."""
+    """Return on whose behalf this frame runs, and which of Python's own functions was called.
+
+    A library is known by its package, and the user's code by its function.
+    """
+    called = ""
     while frame and origin_of(frame.f_code.co_filename) == "plumbing":
-        frame = frame.f_back
-    if not frame or origin_of(frame.f_code.co_filename) == "user":
-        return ""
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+        called, frame = frame.f_code.co_name, frame.f_back
+    if not frame:
+        return "nobody"
+    if origin_of(frame.f_code.co_filename) == "user":
+        return f"{Path(frame.f_code.co_filename).name} {frame.f_code.co_name} {called}"
+    return f"{str(frame.f_globals.get('__name__')).partition('.')[0]} {called}"

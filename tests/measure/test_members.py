@@ -1,7 +1,16 @@
 """The replies of a case's processes, as one."""
 
 from torchmatrix.measure.members import as_one
-from torchmatrix.model.protocol import STARTER, Operator, Profiled, Replies, Results, Timed
+from torchmatrix.model.protocol import (
+    STARTER,
+    Operator,
+    Printed,
+    Profiled,
+    Replies,
+    Results,
+    Text,
+    Timed,
+)
 
 
 def timed(*nanoseconds):
@@ -18,12 +27,12 @@ def test_replicas_keep_their_own_latencies():
     assert (found.nanoseconds, found.latencies, found.replicas) == ([99, 20], [10, 30], 2)
 
 
-def test_the_ranks_curves_alternate_and_the_scripts_own_lines_come_last():
-    ranks = {n: Results(2, [(1, n), (2, 10 + n)], printed=[(2, "done")]) for n in (0, 1)}
-    found = as_one(Replies("rank", {STARTER: Results(0, printed=[(1, "total")]), **ranks}))
+def test_the_ranks_curves_alternate_and_the_starter_has_read_what_all_have_printed():
+    ranks = {n: Results(2, [(1, n), (2, 10 + n)]) for n in (0, 1)}
+    printed = Printed(Text("all"))
+    found = as_one(Replies("rank", {STARTER: Results(0, printed=printed), **ranks}))
     assert [value for _, value in found.curve] == [0, 1, 10, 11]
-    assert found.curve_ranks == [0, 1, 0, 1]
-    assert [text for _, text in found.printed] == ["rank 0: done", "rank 1: done", "total"]
+    assert (found.curve_ranks, found.printed) == ([0, 1, 0, 1], printed)
 
 
 def test_the_profile_is_that_of_the_rank_that_the_others_wait_for():

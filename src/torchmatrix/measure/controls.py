@@ -32,3 +32,7 @@ def common_draws(own: Seeds, of_baseline: Seeds) -> Alteration:
     """A program that seeds itself from the clock is given the seeds of the baseline's first run."""
     seeds = {key: each for key, each in of_baseline.items() if len(own.get(key, ())) == len(each)}
     return Alteration(is_disturbed=True, has_common_draws=True, seeds=seeds)
+
+
+def have_other_seeds(ours: Seeds, theirs: Seeds) -> bool:
+    return any(theirs.get(key, seeds) != seeds for key, seeds in ours.items())

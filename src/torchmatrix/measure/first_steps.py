@@ -65,7 +65,8 @@ def agreements(
 
     def retake(build: str, how: Retake) -> Take | None:
         if (key := repr((build, how))) not in retakes:
-            retakes[key] = rerun(build, how, disputed)
+            again, unused = rerun(build, how, disputed), {"tf32"} - takes[build].precisions
+            retakes[key] = again and replace(again, precisions=again.precisions - unused)
         return retakes[key]
 
     found = (x for pair in pairs for x in _Settling(case.name, pair, retake, read, accepted).run())
@@ -161,7 +162,11 @@ class _Settling:
                 self._control("other seeds", Retake(alteration))
 
     def _control(self, kind: ControlKind, how: Retake) -> None:
-        pair = self._pair
+        pair, seeds = (
+            self._pair,
+            self._pair.theirs.steps[-1].seeds,
+        )  # The clock may have chosen them.
+        how = replace(how, alteration=replace(how.alteration, seeds=seeds))
         if not (again := self._retake(self._baseline, how)):
             return
         found = pair.between(again, pair.theirs, all_gaps=True)
@@ -169,8 +174,7 @@ class _Settling:
             found = {
                 k: x for k, x in found.items() if not (x.distance.is_broken or k in pair.strays)
             }
-        last, first = again.steps[-1], pair.theirs.steps[-1]
-        has_same_draws = (last.stream, last.seeds) == (first.stream, first.seeds)
+        has_same_draws = again.steps[-1].stream == pair.theirs.steps[-1].stream
         is_steady = has_same_draws and not any(each.is_tensor for each in found.values())
         self._inquiry.add_control(kind, found, is_steady=is_steady)
 
@@ -187,7 +191,8 @@ class _Settling:
     def _repeat_our_side(self) -> None:
         """Threads and GPUs add up in another order each time, and only one build may have them."""
         pair = self._pair
-        if not (again := self._retake(self._build, Retake())):
+        how = Retake(Alteration(seeds=pair.ours.steps[-1].seeds))
+        if not (again := self._retake(self._build, how)):
             return
         found = pair.between(again, pair.ours, all_gaps=True)
         if (

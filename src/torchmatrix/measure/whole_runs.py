@@ -12,7 +12,14 @@ from torchmatrix.analysis.outputs import programs as of_programs
 from torchmatrix.analysis.outputs.inquiry import Inquiry
 from torchmatrix.analysis.outputs.programs import CURVE, END, Comparison, Program
 from torchmatrix.analysis.outputs.values import TOLERANCES
-from torchmatrix.measure.controls import NUDGES, OTHER_SEEDS, REPEAT, Rules, common_draws
+from torchmatrix.measure.controls import (
+    NUDGES,
+    OTHER_SEEDS,
+    REPEAT,
+    Rules,
+    common_draws,
+    have_other_seeds,
+)
 from torchmatrix.measure.launches import Launches
 from torchmatrix.measure.messages import new_warnings
 from torchmatrix.measure.worker import close_cases
@@ -27,6 +34,7 @@ from torchmatrix.system.secrets import scrubbed
 LEAST_SECONDS = 30.0  # A shortened run or a control has at least these, after its first step.
 SLOWER = 4  # A control or another build may take this multiple of the baseline's time.
 _FIRST_STEPS = 2
+_TOGETHER = 0.01  # Losses within this share of the tolerance show that rounding has not grown.
 _LOSSY_END = 0.5  # A build of another precision may end after this share fewer steps.
 
 
@@ -111,7 +119,7 @@ def _in_words(how: Alteration, usual: Alteration) -> str:
         return "with other seeds, to see how far its results spread"
     if how.weight_nudge or how.output_nudge:
         return "nudged, to see how far rounding can move its results"
-    if how.has_common_draws and (how.seeds or not usual.has_common_draws):
+    if how.has_common_draws and not usual.has_common_draws:
         return "with random numbers that are the same in both builds"
     return "with a fast clock, to see which of its results are times"
 
@@ -185,7 +193,11 @@ class _Pair:
         mine, other = self._ours.results, self._theirs.results
         if len(self._errors) and self._errors.max() <= self._tolerance:
             return False
-        return mine.seeds != other.seeds or mine.stream != other.stream
+        return mine.stream != other.stream or have_other_seeds(mine.seeds, other.seeds)
+
+    @property
+    def _have_kept_together(self) -> bool:
+        return bool(len(self._errors) and self._errors.max() < _TOGETHER * self._tolerance)
 
     def _run_controls(self) -> None:
         """The control that is most likely to settle it comes first."""
@@ -205,6 +217,10 @@ class _Pair:
         steps.insert(0 if self._may_draw_differently else len(steps), self._compare_common)
         # Where the first two nudges are unlucky, a single value could lie beyond both.
         steps += [partial(self._nudge_once_more, factor * shares[1]) for factor in (-1 / 2, 1 / 3)]
+        if mine.is_loss and self._have_kept_together:  # Rounding may still flip a predicted label.
+            steps += [
+                partial(self._control, "nudged", replace(REPEAT, output_nudge=x)) for x in shares
+            ]
         for step in steps:
             if inquiry.is_open:
                 step()
@@ -217,13 +233,21 @@ class _Pair:
             self._control("nudged", replace(REPEAT, weight_nudge=share))
 
     def _control(self, kind: ControlKind, how: Alteration) -> None:
+        how = replace(how, seeds=self._theirs.results.seeds)  # The clock may have chosen them.
         if not (again := self._runs.again(self._baseline, how)):
             return
         found = self._runs.comparison.differences(again, self._theirs, self._sides)
         moved = (each for each in found.values() if each.is_tensor and not each.bookkeeping)
-        is_steady = again.results.seeds == self._theirs.results.seeds and not any(
+        is_steady = not how.other_seeds and not any(
             each.distance.error > self._tolerance for each in moved
         )
+        # A control that has gone its own way says nothing about two builds that have kept together.
+        if (
+            self._have_kept_together
+            and CURVE in found
+            and found[CURVE].distance.error > self._tolerance
+        ):
+            kind = "other seeds"
         self._inquiry.add_control(kind, found, is_steady=is_steady)
 
     def _compare_common(self) -> None:
@@ -238,7 +262,10 @@ class _Pair:
         mine, other = ours.results, theirs.results
         self._parting = of_programs.parting_of(mine, other, self._tolerance)
         found = self._runs.comparison.differences(ours, theirs, self._sides)
-        self._inquiry.add_common(found, drew_alike=not self._have_other_draws(ours, theirs))
+        drew_alike = not self._have_other_draws(ours, theirs)
+        self._inquiry.add_common(found, drew_alike=drew_alike)
+        if drew_alike and self._may_draw_differently and self._errors[:1].any():
+            self._inquiry.quote_from(found)
         self._control("other seeds", how)
 
     def _have_other_draws(self, ours: Program, theirs: Program) -> bool:

@@ -26,7 +26,10 @@ class Distance:
 
     @property
     def error(self) -> float:
-        return 1.0 if self.is_broken else self.values or self.labels or self.count
+        if self.is_broken:
+            return 1.0
+        # One label of many may be wholly other, and a single count may be only a little off.
+        return min(filter(None, (self.values, self.labels)), default=self.count)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,7 @@ class Control:
 
     kind: ControlKind
     distance: Distance = Distance()
-    is_steady: bool = False  # Its seeds, losses and tensors were all those of the first run.
+    is_steady: bool = False  # Its losses and tensors were all those of the first run.
 
 
 @dataclass(frozen=True)

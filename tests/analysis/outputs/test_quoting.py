@@ -2,14 +2,17 @@
 
 import pytest
 
-from torchmatrix.analysis.outputs.differences import Program, differences
+from support.texts import packed
+from torchmatrix.analysis.outputs.difference import Sides
+from torchmatrix.analysis.outputs.programs import Comparison, Program
 from torchmatrix.analysis.outputs.quoting import differing_parts
 from torchmatrix.analysis.outputs.values import deviation
 from torchmatrix.analysis.outputs.wording import described
 from torchmatrix.model.masking import mask_secrets
-from torchmatrix.model.protocol import Leaf, Results, SavedFile
+from torchmatrix.model.protocol import Content, Leaf, Printed, Results, WrittenFile
 
 NAMES = "b", "a"
+CONTENTS = {}  # by digest
 HIDDEN = "in both b and a, but the hidden part differs"
 
 
@@ -35,10 +38,10 @@ def test_only_the_part_that_differs_is_quoted_with_its_label(line, quoted):
     assert parts == (quoted.replace("#", "0.25"), quoted.replace("#", "0.75"))
 
 
-def test_a_time_is_passed_over_unless_the_texts_must_be_exact():
-    lines = "took 3.5 s, label cat", "took 12.5 s, label dog"
+def test_a_timestamp_is_passed_over_unless_the_texts_must_be_exact():
+    lines = "at 09:00:01, label cat", "at 09:00:12, label dog"
     assert differing_parts(*lines) == ("…label cat", "…label dog")
-    assert differing_parts(*lines, is_exact=True) == ("took 3.5…", "took 12.5…")
+    assert differing_parts(*lines, is_exact=True) == ("at 09:00:01…", "at 09:00:12…")
 
 
 def test_what_lies_between_two_differences_is_not_quoted():
@@ -52,16 +55,20 @@ def test_a_long_word_is_quoted_where_it_differs():
 
 
 def descriptions(ours, theirs):
-    found = differences(Program(ours, True), Program(theirs, True), NAMES)
-    return [each.describe(mask_secrets) for each in found.values()]
+    programs = Program(ours, True), Program(theirs, True)
+    found = Comparison(CONTENTS).differences(*programs, Sides(NAMES))
+    described = [each.describe(mask_secrets) for each in found.values()]
+    assert not [name for name, _ in described if "horse" in name or "madeUp" in name]
+    return [text for _, text in described if text]
 
 
 def printing(*lines):
-    return Results(1, [], printed=[(1, line) for line in lines])
+    return Results(1, [], printed=Printed(packed(f"1\t\t{line}\n" for line in lines)))
 
 
 def saving(name, **content):
-    return Results(1, [], files=(SavedFile(name, True, **content),))
+    CONTENTS[repr(content)] = Content(**content)
+    return Results(1, [], files=(WrittenFile(name, repr(content)),))
 
 
 @pytest.mark.parametrize("values", [("horse", "mouse"), ("horse17", "horse18")])
@@ -89,7 +96,7 @@ def test_a_saved_value_is_masked_by_its_key_path():
     ],
 )
 def test_a_secret_is_masked_where_its_key_is_on_another_line(start, line, quoted):
-    ours, theirs = saving("log", text=f"{start}\n{line}"), saving("log", text=start)
+    ours, theirs = (saving("log", texts={"": packed([x])}) for x in (f"{start}\n{line}", start))
     assert descriptions(ours, theirs) == [f'log has "{quoted}" only in b']
 
 

@@ -25,7 +25,8 @@ class Inquiry:
         self._common: Mapping[Key, Distance] | None = None
         self._drew_alike = True
         self._masked = cache(mask)
-        self._describe = cache(lambda key: self._found[key].describe(mask))
+        self._describe = cache(lambda found: found.describe(mask))
+        self._quoted: Mapping[Key, Difference] = {}  # These tell more than the first runs do.
 
     @property
     def is_open(self) -> bool:
@@ -66,6 +67,14 @@ class Inquiry:
         for key, each in found.items():
             if each.source in reworded and not each.bookkeeping:
                 self._found.setdefault(key, each)
+
+    def quote_from(self, common: Mapping[Key, Difference]) -> None:
+        """Describe a fault by the runs with common random numbers, where nothing else differs."""
+        self._quoted = {
+            key: each
+            for key, each in common.items()
+            if not is_within(each.distance, [], self._tolerance)
+        }
 
     def changed(self) -> list[Key]:
         return [key for key, result in self._judged() if result.state == "changed"]
@@ -135,7 +144,9 @@ class Inquiry:
         return result
 
     def _named(self, key: Key, result: Result) -> Result:
-        part, text = self._describe(key)
+        part, text = self._describe(self._found[key])
+        if result.state == "changed" and key in self._quoted:
+            text = f"{self._describe(self._quoted[key])[1]}, given the same random numbers"
         return replace(result, name=result.source + part, text=text)
 
 

@@ -1,14 +1,17 @@
 """The rules of the output check, on arrays that a test dictates."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from torchmatrix.analysis.outputs.agreement import Retake, agreements
 from torchmatrix.analysis.outputs.takes import Take
+from torchmatrix.measure.first_steps import Retake, agreements
 from torchmatrix.model.protocol import CheckedStep, Leaf, piece_size
+from torchmatrix.model.workload_kinds import FUNCTION
 
+CASE = SimpleNamespace(name="w", workload=SimpleNamespace(kind=FUNCTION))
 RAMP = np.linspace(1, 2, 1000)
 
 
@@ -46,19 +49,23 @@ def changed(values, at, to):
 RIGHT, WRONG = take([1, 2]), take([1, 2.2])
 
 
-def judged(base, other, *, again=None, nudged=None, redrawn=None, references=(None, None)):
+def judged(
+    base, other, *, again=None, nudged=None, common=None, reseeded=None, references=(None, None)
+):
     takes = {"base": base, "other": other}
 
     def rerun(build, how, _keys):
         if how.in_float64:
             return references[build == "other"]
-        if how.draws == "redrawn":
-            return redrawn
+        if how.alteration.other_seeds:
+            return reseeded
+        if how.alteration.has_common_draws and common:
+            return common[build == "other"]
         if how.nudge:
             return nudged or takes[build]
         return again if again and how == Retake() and build == "other" else takes[build]
 
-    return {each.build: each for each in agreements("w", takes, "base", rerun, bytes.fromhex)}
+    return {each.build: each for each in agreements(CASE, takes, "base", rerun, bytes.fromhex)}
 
 
 def kinds(*takes, **reruns):
@@ -85,10 +92,8 @@ def kinds(*takes, **reruns):
         (take([1, 2], stream="a"), take([1, math.nan], stream="b"), "nan"),
         (take([1, 2], stream="a"), take([1, 2], stream="a"), "agree"),
         (take([1, 2], stream="a"), take([1, 5], stream="a"), "differs"),
-        (take([1, 2], stream="a"), take([1, 5], stream="b"), "not comparable"),
+        (take([1, 2], stream="a"), take([1, 5], stream="b"), "differs"),
         (from_setup(1.0), from_setup(2.0), "differs"),
-        (from_setup(1.0, draws=((0.5,),)), from_setup(2.0, draws=((0.5,),)), "differs"),
-        (from_setup(1.0, draws=((0.5,),)), from_setup(2.0, draws=((0.7,),)), "not comparable"),
         (take(()), take(()), "not comparable"),
     ],
 )
@@ -96,10 +101,19 @@ def test_outputs_are_judged_against_the_baseline(base, other, kind):
     assert kinds(base, other) == {"other": kind}
 
 
-def test_other_draws_excuse_only_what_depends_on_them():
-    base, other = take([1, 2], stream="a"), take([1, 5], stream="b")
-    assert kinds(base, other, redrawn=take([1, 3])) == {"other": "not comparable"}
-    assert kinds(base, other, redrawn=base) == {"other": "differs"}
+def test_with_common_random_numbers_outputs_are_compared_as_closely_as_any():
+    base, other = from_setup(2.0, stream="a"), from_setup(2.5, stream="b")
+    right, wrong = from_setup(3.0, stream="c"), from_setup(3.09, stream="c")
+    assert kinds(base, other, common=(right, right)) == {"other": "agree"}
+    assert kinds(base, other, common=(right, wrong), reseeded=other) == {"other": "differs"}
+
+
+def test_draws_that_cannot_be_made_common_allow_only_the_spread_of_other_seeds():
+    base, other = from_setup(2.0, stream="a"), from_setup(2.5, stream="b")
+    assert kinds(base, other, reseeded=from_setup(1.8)) == {"other": "agree"}
+    assert kinds(base, other, reseeded=from_setup(2.01)) == {"other": "differs"}
+    zeros = take([0, 0], inputs={"x": (0.0,)}, stream="b")
+    assert kinds(base, zeros, reseeded=from_setup(0.5)) == {"other": "not comparable"}
 
 
 def test_one_value_in_the_last_piece_of_millions_is_found_and_placed():
@@ -134,7 +148,7 @@ def test_what_cannot_be_read_is_named_and_never_called_equal():
     partly = take([1, 2], unread=("output[1] (Lock)",))
     found = judged(partly, partly)["other"]
     assert found.kind == "not comparable"
-    assert found.reason == "output[1] (Lock) cannot be read; the rest agrees"
+    assert (found.reason, found.is_unseen) == ("output[1] (Lock) cannot be read", True)
 
 
 def test_a_step_that_does_not_repeat_itself_is_not_blamed():
@@ -190,6 +204,6 @@ def training(last_loss):
 def test_rounding_that_grows_in_training_is_told_from_a_real_difference():
     found = judged(training(1.0), training(1.01), nudged=training(0.99))["other"]
     assert found.kind == "agree"
-    assert "rounding grows from step to step" in found.notes[0]
+    assert [(x.name, x.state) for x in found.results] == [("returned: output", "varies")]
     assert found.figures.losses == pytest.approx((3, 2, 1.01))
     assert kinds(training(1.0), training(1.01), nudged=training(1.00001)) == {"other": "differs"}
