@@ -85,7 +85,7 @@ class Contents:
             return [(name, column.to_numpy()) for name, column in value.items()]
         if hasattr(value, "__array__"):
             return [("values", value.__array__())]
-        if is_library_class(type(value)):
+        if any(map(is_library_class, type(value).__mro__)):
             self._settings.append(place)
         fields = getattr(value, "__dict__", None)
         return fields.items() if fields is not None else [("text", str(value))]

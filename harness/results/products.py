@@ -52,7 +52,8 @@ def read_files(request: ReadFiles) -> Files:
 
 
 def _author(name: str, path: str, of_libraries: set[str]) -> Author:
-    is_a_librarys = os.path.realpath(path) in of_libraries
+    # TensorBoard names its file itself, but all that is in it are the program's metrics.
+    is_a_librarys = os.path.realpath(path) in of_libraries and ".tfevents." not in name
     is_elsewhere = name.startswith(("/", "~"))
     is_out_of_sight = "/." in name or (is_a_librarys and path.startswith(tempfile.gettempdir()))
     if _TEMPORARY.search(name) or (is_elsewhere and is_out_of_sight):

@@ -151,6 +151,7 @@ def test_lines_in_another_order_or_number_have_changed():
         (["A new message", "{'loss': '0.6931', 'rate': '0.01', 'eval_f1': '0.8125'}"], "agree"),
         (["{'loss': '0.6931', 'eval_f1': '0.4125'}"], "differs"),
         (["{'loss': '0.6931'}"], "differs"),
+        (["{'loss': '0.69', 'eval_f1': '0.81'}"], "agree"),
     ],
 )
 def test_a_library_may_reword_its_lines_and_not_change_their_metrics(ours, kind):

@@ -54,4 +54,5 @@ class Result:
     controls: tuple[Control, ...] = ()
     common: Distance | None = None  # This is between runs that were given common random numbers.
     drew_alike: bool = True  # Those runs have indeed drawn the same numbers.
+    count: int = 1  # Of a long list of results in one state, the last stands for all the rest.
     state: ResultState = "same"  # The judge sets this, and does so again whenever a run is opened.

@@ -53,7 +53,9 @@ def sameness(found: Sequence[Agreement]) -> str:
 
 
 def counted(found: Sequence[Agreement]) -> str:
-    counts = Counter(state for _, state in {(r.name, r.state) for x in found for r in x.results})
+    counts = Counter[ResultState]()
+    for _, state, count in {(r.name, r.state, r.count) for each in found for r in each.results}:
+        counts[state] += count
     return ", ".join(f"{counts[state]:,} {state}" for state in _STATES if counts[state])
 
 

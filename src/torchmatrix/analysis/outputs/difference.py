@@ -7,7 +7,6 @@ from torchmatrix.analysis.outputs.quoting import Mask
 from torchmatrix.analysis.outputs.wording import Names
 from torchmatrix.model.results import Distance
 
-LIBRARYS_WORDING = "a library words this in its own way"
 ONLY_NEW = "the baseline has nothing to compare it with"
 
 # A key is the same for one result in every comparison with the baseline, so that a difference

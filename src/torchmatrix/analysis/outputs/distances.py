@@ -115,6 +115,15 @@ def of_counts(ours: int, theirs: int) -> float:
     return _short(abs(ours - theirs) / max(ours, theirs, 1))
 
 
+def with_equal_digits(ours: str, theirs: str) -> tuple[str, str]:
+    """Return the coarser twice if it is the other one rounded. A new wording has new digits too."""
+    if "." not in ours or "." not in theirs:
+        return ours, theirs
+    coarser = max(ours, theirs, key=_last_digit)
+    is_rounded = abs(float(ours) - float(theirs)) <= 0.501 * _last_digit(coarser)
+    return (coarser, coarser) if is_rounded else (ours, theirs)
+
+
 def has_many_digits(number: str, least: int) -> bool:
     """Return whether it looks measured. People choose settings with few digits."""
     digits = number.lower().partition("e")[0]

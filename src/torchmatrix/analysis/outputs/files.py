@@ -10,7 +10,6 @@ from typing import Any
 
 from torchmatrix.analysis.outputs import distances
 from torchmatrix.analysis.outputs.difference import (
-    LIBRARYS_WORDING,
     ONLY_NEW,
     Difference,
     Found,
@@ -29,6 +28,7 @@ from torchmatrix.model.results import Distance
 _NUMBERED_PLACE = re.compile(r"\[\d+\]")
 _DIGITS = re.compile(r"\d+")
 _MEASURED_DIGITS = 6  # A float with so many in a library's file is a metric, and no setting.
+_MOST_IN_A_SETTING = 4
 _LIBRARYS_PROSE = (".log", ".md", ".yaml", ".yml", ".lock", ".py")
 _LIBRARYS_SETTING = "a library keeps this among its own settings"
 _LIBRARYS_FILE = "a library writes this for its own use"
@@ -61,8 +61,11 @@ class FilePairs:
 
     def _lost(self, file: WrittenFile) -> Difference:
         content = self.contents.get(file.digest, Content())
-        values = (value for each in content.values.values() for value in _as_list(each))
-        is_own = file.author == "program" or content.arrays or any(map(_is_measured, values))
+        is_own = (
+            file.author == "program"
+            or content.arrays
+            or any(map(_are_measured, map(_as_list, content.values.values())))
+        )
         describe = saying(f"only {self.sides.names[1]} writes {file.name}")
         bookkeeping = "" if is_own and file.author != "scratch" else _LIBRARYS_FILE
         return Difference(source_of(file), distances.BROKEN, describe, bookkeeping=bookkeeping)
@@ -157,7 +160,7 @@ class FilePairs:
             values = [value for part in parts for value in _as_list(theirs.values[part])]
             # Optimizers and schedulers add and drop switches in the user's own checkpoint too.
             are_switches = is_pickle and all(x is None or isinstance(x, bool) for x in values)
-            may_go = are_switches or (is_setting and not any(map(_is_measured, values)))
+            may_go = are_switches or (is_setting and not _are_measured(values))
             lost = [cell for cell in cells if _is_number(cell[2]) and not _is_number(cell[1])]
             if lost or (values and not cells):
                 lacking = lost[0] if lost else (parts[0], _ABSENT, values[0])
@@ -176,8 +179,10 @@ class FilePairs:
             mine, other = ([_as_cell(cell[side]) for cell in cells] for side in (1, 2))
             if measured := distances.of_cells(mine, other):
                 distance, at = measured
-                is_single = len(values) == 1 and not _is_number(values[0])
-                bookkeeping = LIBRARYS_WORDING if is_setting and is_single else ""
+                # A library's object also keeps counts, such as its rank. Its floats are compared.
+                kinds = (float,) if group.startswith(theirs.settings) else (int, float)
+                is_single = len(values) == 1 and type(values[0]) not in kinds
+                bookkeeping = _LIBRARYS_SETTING if is_setting and is_single else ""
                 if self.sides.is_fact(group, mine[at], other[at]) and len(values) == 1:
                     bookkeeping = "it is a version or a setting of the build"
                 describe = partial(self._described, file.name, group, *cells[at])
@@ -257,8 +262,11 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _is_measured(value: Any) -> bool:
-    return isinstance(value, float) and distances.has_many_digits(repr(value), _MEASURED_DIGITS)
+def _are_measured(values: Sequence[Any]) -> bool:
+    """People choose settings with few digits, and no long series of floats."""
+    floats = [repr(value) for value in values if isinstance(value, float)]
+    has_digits = any(distances.has_many_digits(each, _MEASURED_DIGITS) for each in floats)
+    return has_digits or len(floats) > _MOST_IN_A_SETTING
 
 
 def _as_cell(value: Any) -> str:

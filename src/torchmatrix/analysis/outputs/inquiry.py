@@ -114,7 +114,8 @@ class Inquiry:
                 sources = {result.source for _, result in rest}
                 source = first.source if len(sources) == 1 else "several sources"
                 first = replace(first, source=source, name=f"{source}: {len(rest):,} more results")
-            yield replace(first, text=f"{first.text} (the first of {len(rest):,} results)")
+            text = f"{first.text} (the first of {len(rest):,} results)"
+            yield replace(first, text=text, count=len(rest))
 
     def _judged(self) -> Iterator[tuple[Key, Result]]:
         return ((key, self._result(key)) for key in self._found)
@@ -164,4 +165,7 @@ def _folded(same: list[Result]) -> list[Result]:
         return same
     rest = same[_MOST_SOURCES:]
     worst = max(rest, key=lambda each: each.difference.values if each.difference else -1)
-    return [*same[:_MOST_SOURCES], replace(worst, name=f"{len(rest):,} more files")]
+    return [
+        *same[:_MOST_SOURCES],
+        replace(worst, name=f"{len(rest):,} more files", count=len(rest)),
+    ]

@@ -10,7 +10,6 @@ import numpy as np
 
 from torchmatrix.analysis.outputs import distances
 from torchmatrix.analysis.outputs.difference import (
-    LIBRARYS_WORDING,
     ONLY_NEW,
     Difference,
     Found,
@@ -107,7 +106,8 @@ class TextPair:
             pairs = zip(_up_to(counterparts, shared), _up_to(cells, shared), strict=True)
             for (our_line, _, _, ours), (their_line, wording, index, theirs) in pairs:
                 if not self.is_a_librarys or "." in ours + theirs:
-                    columns[wording, index].append((ours, theirs, (our_line, their_line)))
+                    values = distances.with_equal_digits(ours, theirs)
+                    columns[wording, index].append((*values, (our_line, their_line)))
             for (wording, index), entries in columns.items():
                 yield from self._of_column(wording, index, _Column(*zip(*entries, strict=True)), 0)
             line, wording, index, value = cells[-1]
@@ -177,7 +177,7 @@ class TextPair:
     def _of_wording(
         self, distance: Distance, describe: Callable[[Mask], tuple[str, str]]
     ) -> Difference:
-        bookkeeping = LIBRARYS_WORDING if self.is_a_librarys else ""
+        bookkeeping = "a library words this in its own way" if self.is_a_librarys else ""
         return Difference(self.source, distance, describe, bookkeeping=bookkeeping)
 
     def _in_context(self, mask: Mask) -> Mask:
