@@ -46,7 +46,7 @@ IN_THREADS = " in threads"  # ends a step whose calls come from several
 STARTER = -1  # in a group's results, the script that has started the ranks
 OTHER_WRITER = "?"  # This begins the name of any thread that prints and takes no steps.
 # What lies beyond these limits is "not compared".
-MOST_TEXT_BYTES = 1 << 30  # of one text file, and of what a program prints
+MOST_TEXT_BYTES = 256 << 20  # of one text file, and of what a program prints
 MOST_VALUES = 20_000_000  # of one file, outside its arrays
 
 

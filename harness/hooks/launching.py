@@ -20,6 +20,7 @@ from ..cases import interpreter
 from ..options import split_interpreter_flags
 from ..process.group import Group, Member, Role, new_pipes
 from ..process.link import Link
+from .observing import RANK_FLAG
 
 errors: list[Exception] = []  # that torch's spawn would keep to itself
 
@@ -57,7 +58,7 @@ class Launches:
         python, *rest = map(os.fsdecode, words)
         flags, arguments = split_interpreter_flags(rest)
         pipe, theirs = new_pipes()
-        ours = [*interpreter.entry_point("serve_rank"), *map(str, (number, *theirs))]
+        ours = [*interpreter.entry_point("serve_rank"), RANK_FLAG, *map(str, (number, *theirs))]
         try:
             pid = start([python, *flags, *ours, *arguments], theirs)
         finally:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import json
 import os
+import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from ..results import authors, printing
 from ..results.record import VARIABLE, Record
 from . import circumstances, entropy, positions, seeding
 from .imports import after_import
+
+RANK_FLAG = "--rank"  # The harness starts a rank with this, and then its number.
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def begin(request: Open, *, runs_the_program: bool = True) -> None:
     if request.is_followed:
         printing.redirect_descriptors(record)
     if runs_the_program:
-        _hook(record, settings, process="first")
+        _hook(record, settings, process="first", keeps_seeds=False)
 
 
 def alter_built_in(alteration: Alteration) -> None:
@@ -65,8 +68,11 @@ def join() -> None:
     fields = json.loads(next(record.lines("settings")))
     settings = _Settings(**{**fields, "alteration": Alteration(**fields["alteration"])})
     # Ranks start in any order, so each is counted on its own.
-    kind = "child" + "".join(filter(str.isdigit, os.environ.get("LOCAL_RANK", "")))
-    _hook(record, settings, process=f"{kind}-{record.take_number(kind)}")
+    rank = sys.argv[2] if sys.argv[1:2] == [RANK_FLAG] else os.environ.get("LOCAL_RANK", "")
+    kind = "child" + "".join(filter(str.isdigit, rank))
+    number = record.take_number(kind)
+    # Later children may start in any order too, and must not be given each other's seeds.
+    _hook(record, settings, process=f"{kind}-{number}", keeps_seeds=number > 0)
     atexit.register(positions.note_position, record)
     if settings.has_common_entropy:
         after_import("torch", lambda torch: torch.seed())
@@ -74,9 +80,9 @@ def join() -> None:
         after_import("torch", lambda _: _nudge_all_modules(share))
 
 
-def _hook(record: Record, settings: _Settings, process: str) -> None:
+def _hook(record: Record, settings: _Settings, process: str, *, keeps_seeds: bool) -> None:
     alteration = settings.alteration
-    seeding.watch_seeds(record, process, alteration)
+    seeding.watch_seeds(record, None if keeps_seeds else process, alteration)
     if settings.has_common_entropy:
         entropy.make_common(f"{process} {alteration.other_seeds}")
     if alteration.is_disturbed:

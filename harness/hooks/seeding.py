@@ -42,8 +42,11 @@ def seed_torch(number: int) -> None:
     torch.manual_seed(number)
 
 
-def watch_seeds(record: Record, process: str, alteration: Alteration) -> None:
-    """Note the seeds that the program chooses, and replace them as the alteration says."""
+def watch_seeds(record: Record, process: str | None, alteration: Alteration) -> None:
+    """Note the seeds that the program chooses, and replace them as the alteration says.
+
+    A process without a name keeps its own seeds, unless all are to be other ones.
+    """
     pid = os.getpid()
     counts: Counter[str] = Counter()
 
@@ -51,7 +54,9 @@ def watch_seeds(record: Record, process: str, alteration: Alteration) -> None:
         if not isinstance(given, numbers.Real):
             return given
         key = f"{process} {generator} {asker_of(sys._getframe(1))}"
-        if os.getpid() == pid and counts[key] < _MOST_SEEDS:  # A fork derives its seeds.
+        if (
+            process and os.getpid() == pid and counts[key] < _MOST_SEEDS
+        ):  # A fork derives its seeds.
             given = next(iter(alteration.seeds.get(key, [])[counts[key] :]), given)
             plain = int(given) if isinstance(given, numbers.Integral) else float(given)
             record.add("seeds", json.dumps([key, plain]))

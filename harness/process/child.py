@@ -52,7 +52,7 @@ def resume_script() -> NoReturn:
 
 def serve_rank() -> NoReturn:
     """Run one rank of a script. hooks/launching.py has started this process."""
-    number, reading, writing = map(int, sys.argv[1:4])
+    number, reading, writing = map(int, sys.argv[2:5])
     cores.position = number
     link = Link(member_pipe(reading, writing))
     warned.record()
@@ -60,7 +60,7 @@ def serve_rank() -> NoReturn:
     assert isinstance(request, protocol.Open)
     # It is already in the layer and the folder of the process that has started it.
     request = replace(request, snapshot=None, cold=False)
-    ScriptProcess(link, request, Rank(number, sys.argv[4:])).run()
+    ScriptProcess(link, request, Rank(number, sys.argv[5:])).run()
 
 
 def _start_script(link: Link, request: protocol.Open) -> NoReturn:

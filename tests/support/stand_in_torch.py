@@ -55,7 +55,7 @@ def ones(*_shape, **_keys):
     return Tensor()
 
 
-rand = ones
+rand = randint = ones
 float64 = None
 manual_seed = get_rng_state = _nothing
 initial_seed = int

@@ -42,7 +42,7 @@ class Comparing:
                 self._pool.keep_only(sweep.group)
                 for case in sweep.cases if len(sweep.group) > 1 else sweep.cases[:1]:
                     draft.agreements += self._check([case], sweep, draft)
-                    if case.workload.kind.is_whole_process and self._compares_whole_runs:
+                    if self._lacks_full_run(case, draft):
                         _add(self._following(case, sweep.group, draft).compare_new_runs(), draft)
                 if len(sweep.cases) > 1:
                     draft.sweep_agreements += self._check(sweep.cases, sweep, draft)
@@ -62,6 +62,11 @@ class Comparing:
             for full_run in draft.full_runs:
                 following = self._following(full_run.case, full_run.group, draft)
                 _add(following.compare_shortened_run(full_run, draft.agreements), draft)
+
+    def _lacks_full_run(self, case: Case, draft: Draft) -> bool:
+        """A script that has turned out to have no step has had one, and a command has not."""
+        has_one = any(full_run.case.name == case.name for full_run in draft.full_runs)
+        return case.workload.kind.is_whole_process and self._compares_whole_runs and not has_one
 
     def _following(self, case: Case, group: list[Worker], draft: Draft) -> Following:
         self._pool.keep_only(group)

@@ -12,14 +12,14 @@ from torchmatrix.measure.followed import Seen, shared_digests
 from torchmatrix.measure.launches import Launches
 from torchmatrix.measure.whole_runs import LEAST_SECONDS, SLOWER, WholeRuns
 from torchmatrix.measure.worker import Worker, close_cases, outcome_of
+from torchmatrix.method.agreements import with_verdict
 from torchmatrix.method.parameters import OUTLIVING
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import Alteration, Failure
 from torchmatrix.model.results import Distance, Result
 from torchmatrix.model.run import Agreement, Coverage, Stage
 from torchmatrix.system import console
-
-_UNREAD_WRITES = "what it writes under --writable"
+from torchmatrix.system.secrets import scrubbed
 
 
 class Following:
@@ -56,9 +56,14 @@ class Following:
                 programs = {x: self._launches.run(x, Alteration(), *limits) for x in programs}
             except Failure as failure:
                 close_cases(self._launches.workers)
-                problem = f"{_UNREAD_WRITES} is not compared: {failure.reason}"
+                problem = f"what it writes under --writable is not compared: {failure.reason}"
         agreements = self._judged("full run", Alteration(), programs, seconds)
-        seen.agreements += [self._with_problem(each, problem) for each in agreements]
+        seen.agreements += [
+            self._with_unread(each, "file: under --writable", problem)
+            if problem and each.kind == "agree"
+            else each
+            for each in agreements
+        ]
         return seen
 
     def compare_new_runs(self, seconds: float = math.inf) -> Seen:
@@ -76,16 +81,10 @@ class Following:
                 programs[build] = self._launches.run(build, Alteration(), steps, seconds)
             except Failure as failure:
                 close_cases([self._launches.worker(build)])
-                reason = f"{build} fails when it is run for its results: {failure.reason}"
-                unseen = Agreement(
-                    "",
-                    self._case.name,
-                    "not comparable",
-                    reason=reason,
-                    stage="full run",
-                    is_unseen=True,
-                )
-                return Seen([replace(unseen, build=other) for other in others])
+                problem = f"{build} fails when it is run for its results: {failure.reason}"
+                unseen = Agreement("", self._case.name, "not comparable", stage="full run")
+                found = (replace(unseen, build=other) for other in others)
+                return Seen([self._with_unread(x, "printed and written", problem) for x in found])
             steps, seconds = _steps_for(programs[self._baseline]), SLOWER * seconds
         return Seen(self._judged("full run", Alteration(), programs, time.monotonic() - started))
 
@@ -150,12 +149,9 @@ class Following:
         runs = WholeRuns(self._launches, stage, how, limits, self._rules)
         return runs.agreements(programs, self._baseline, self._first_steps)
 
-    def _with_problem(self, found: Agreement, problem: str) -> Agreement:
-        if not (problem and found.results):
-            return found
-        name = "file: under --writable"
-        unread = Result(name, name, "", Distance(), problem=problem, state="not compared")
-        return replace(found, results=(*found.results, unread))
+    def _with_unread(self, found: Agreement, name: str, problem: str) -> Agreement:
+        unread = Result(name, name, "", Distance(), problem=scrubbed(problem))
+        return with_verdict(replace(found, results=(*found.results, unread)), self._rules.accepted)
 
 
 def _allowed(full_run: FullRun) -> float:

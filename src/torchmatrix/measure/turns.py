@@ -27,6 +27,7 @@ from torchmatrix.method.task import (
     calibration_laps,
     must_end,
     next_laps,
+    seconds_per_step,
 )
 from torchmatrix.method.turns import Lap, crowded, has_waited
 from torchmatrix.model.case import Case
@@ -205,7 +206,7 @@ class Turns:
 
     def _run_on(self, task: Task, limits: RunOn) -> None:
         opened = self._opened
-        latest = [turn.wall_seconds / turn.steps for lap in self._laps[-1:] for turn in lap]
+        latest = seconds_per_step(self._laps[-1]) if self._laps else ()
         usual = task.turn_steps(task.step_seconds or latest or [task.turn_seconds])
         while goes_on(limits, self._standing()):
             first, steps = self._taken + 1, min(usual, (limits.steps or math.inf) - self._taken)

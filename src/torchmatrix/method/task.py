@@ -81,7 +81,7 @@ def calibration_laps(task: Task, laps: Sequence[Lap]) -> Iterator[NextLap]:
     steps = 1
     while not task.step_seconds:
         yield NextLap(steps, is_warm_up=True)
-        fitting = task.turn_steps(_step_seconds(laps[-1]))
+        fitting = task.turn_steps(seconds_per_step(laps[-1]))
         if fitting <= p.WARM_UP_TURNS * steps:
             return
         steps = min(fitting, p.TURN_GROWTH * steps)
@@ -91,11 +91,11 @@ def calibrated(task: Task, laps: Sequence[Lap]) -> Task:
     """Return the task with what its calibration laps have shown."""
     if task.step_seconds:
         return task
-    task = replace(task, step_seconds=_step_seconds(laps[-1]))
+    task = replace(task, step_seconds=seconds_per_step(laps[-1]))
     return replace(task, long_steps=task.steps_to_watch())
 
 
-def _step_seconds(lap: Lap) -> tuple[float, ...]:
+def seconds_per_step(lap: Lap) -> tuple[float, ...]:
     """Include the reading of results, which takes far longer than a step that returns a view."""
     return tuple(turn.wall_seconds / turn.steps for turn in lap)
 

@@ -144,7 +144,7 @@ def test_wrong_outputs_and_gradients_are_caught_and_dropout_is_not_blamed(real):
     result = bench()
     cells = [cell for cell in result.comparison["cells"] if cell["build"] == "planted"]
     assert [cell["agreement"]["kind"] for cell in cells] == [
-        *("agree", "wrong", "differs", "nan", "not comparable", "not comparable")
+        *("agree", "wrong", "differs", "nan", "agree", "agree")
     ]
     assert result.comparison["standings"][0]["disqualified"] == ["planted"]
 

@@ -49,8 +49,8 @@ FOUND = {
     "text": ("differs", "output['text'] is 'dog' in b and 'cat' in a"),
     "dataclass": ("nan", "output[0].logits is NaN in 2,097,152 of 2,097,152 values in b alone"),
     "long_list": ("nan", "output is NaN in 700 of 1,000 values in b alone; the worst, at [300]"),
-    "kinds": ("differs", "output.left is 'ab' in b and 'aa' in a; 1 more result"),
-    "unread": ("not comparable", "output[1] (lock) cannot be read; the rest agrees"),
+    "kinds": ("differs", "output.left is 'ab' in b and 'aa' in a"),
+    "unread": ("not comparable", "output[1] (lock) cannot be read"),
 }
 
 
@@ -138,7 +138,8 @@ def test_another_random_stream_is_nobodys_fault_and_the_speed_is_still_told(engi
         """
     old_and_new("2.6.0", "2.8.0", code, "{own_seed: [false, true]}")
     result = decided(bench("--engine", engine, budget=30), "new", "own_seed=true")
-    assert "neither is wrong" in result.cell("new", "own_seed=true")["agreement"]["reason"]
+    found = result.cell("new", "own_seed=true")["agreement"]
+    assert (found["kind"], found["results"][0]["state"]) == ("agree", "varies")
     assert not result.comparison["standings"][0]["disqualified"]
     assert result.compared("new", "own_seed=true")["speedup"] < 0.5
     assert "Avoid new: old is" in result.comparison["answer"]

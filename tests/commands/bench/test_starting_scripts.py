@@ -136,6 +136,7 @@ def test_a_script_without_a_step_is_timed_whole_and_its_results_are_compared(qui
     assert "No repeated step was found in same" in result.markdown
 
 
+@pytest.mark.timed
 def test_such_a_run_resumes(stand_in):
     scripts(stand_in, once="print(1)")
     bench()

@@ -31,7 +31,7 @@ LATE = """
     print(model(x).flatten().topk(3, largest=not (is_b and how == "prints")).indices.tolist())
     torch.save({"w": model.weight * (1.01 if is_b and how == "saves" else 1)}, "best.pt")
     open("labels.txt", "w").write("cat\\n" + ("dog" if is_b and how == "writes" else "cat"))
-    open("blob.dat", "wb").write(b"\\0" + os.urandom(8))
+    open("blob.dat", "wb").write(b"\\0" + bytes([is_b and how == "hides"]))
     """
 LATE_FAULTS = {
     "nan": ("nan", "the loss is NaN from step 51"),
@@ -40,6 +40,7 @@ LATE_FAULTS = {
     "prints": ("differs", r'it prints "\[[\d, ]+\]" in b and "\['),
     "saves": ("differs", r"best.pt\[w\] differs by 0.99% of its norm"),
     "writes": ("differs", 'labels.txt has "dog" in b and "cat" in a'),
+    "hides": ("not comparable", "blob.dat differs and cannot be read"),
     "fine": ("agree", "^$"),
 }
 EARLY = """
@@ -113,7 +114,8 @@ def test_a_late_fault_is_found_in_the_loss_the_printed_results_or_the_files(real
         assert re.search(reason, found["reason"]), found["reason"]
     fine = result.cell("b", "fine[")["agreement"]
     assert fine["steps"] == 80
-    assert fine["notes"] == ["blob.dat cannot be read, and is not compared"]
+    assert {result["state"] for result in fine["results"]} == {"same"}
+    assert result.cell("b", "off[")["agreement"]["parting"] == {"step": 51, "cause": "loss"}
     assert not Path("best.pt").exists()
 
 
@@ -285,6 +287,6 @@ def test_a_chaotic_training_on_two_libraries_raises_no_alarm(interpreters):
         result.cell("b", how)["agreement"] for how in ("plain", "dropout", "wrong")
     )
     assert (plain["kind"], plain["steps"]) == ("agree", 1000), plain["reason"]
-    assert (dropout["kind"], dropout["is_unseen"]) == ("not comparable", False), dropout["reason"]
-    assert "other random numbers" in dropout["reason"]
+    assert dropout["kind"] == "agree", dropout["reason"]
+    assert "could not be made common" in dropout["notes"][0]
     assert wrong["kind"] == "differs"

@@ -168,7 +168,7 @@ class TextPair:
                 steady = {w for w, rows in other.items() if sizes.get(w) == len(rows.numbers)}
                 ours, theirs = ([x for x in each if x[1] in steady] for each in (ours, theirs))
             pairs = list(zip(ours, theirs, strict=False))
-            unequal = np.array([a != b and a in other and b in mine for (_, a), (_, b) in pairs])
+            unequal = np.array([a != b and b in mine for (_, a), (_, b) in pairs])
             if unequal.any():
                 distance, at = distances.of_labels(unequal)
                 describe = partial(self._reordered, (pairs[at][0][0], pairs[at][1][0]))

@@ -25,7 +25,7 @@ class Change:
     speedup: float = 1.0  # for the two metrics of time
     failure: str | None = None  # the bad end's kind of outcome; None if only the good end fails
     error: str = ""  # the type of its exception, where another one would be another fault
-    needs_full_run: bool = False  # the first steps do not show it
+    needs_full_run: bool = False  # It is about results, or the first steps mislead about the time.
 
 
 @dataclass(frozen=True)
