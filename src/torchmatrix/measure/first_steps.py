@@ -126,8 +126,11 @@ class _Settling:
             reason = "the step returns no tensor"
             return [Agreement(self._build, self._case, "not comparable", reason=reason)]
         if pair.ours.precision != pair.theirs.precision and not pair.is_lossy:
-            precisions = wording.contrast(pair.ours.precision, pair.theirs.precision, pair.names)
-            text, broken = f"the model runs in {precisions}", Distance(is_broken=True)
+            text = (
+                f"the model runs in {pair.ours.precision} in {self._build}, and in "
+                f"{pair.theirs.precision} in {self._baseline}"
+            )
+            broken = Distance(is_broken=True)
             return [self._agreement([Result("precision", "precision", text, broken)])]
         self._run_controls()
         changed = set(self._inquiry.changed())
