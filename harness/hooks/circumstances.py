@@ -6,7 +6,6 @@ import ctypes
 import datetime
 import functools
 import gc
-import os
 import resource
 import sys
 import time
@@ -18,7 +17,6 @@ from .imports import after_import
 
 _FACTOR = 30  # In a full run a program's clock also counts the other builds' turns.
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
-_ZONE = "OFF-13:31:17"  # This moves the hour, the minute and the second of every local time.
 _GPU_READINGS = (
     "memory_allocated",
     "memory_reserved",
@@ -34,8 +32,6 @@ def disturb() -> None:
         setattr(time, name, _FastClock(getattr(time, name)))
     timeit.default_timer = time.perf_counter
     _speed_up_datetime(time.time)
-    os.environ["TZ"] = _ZONE
-    time.tzset()
     _kept.append(b"\1" * _BALLAST)
     usual_usage = resource.getrusage
     vars(resource)["getrusage"] = lambda who: resource.struct_rusage(

@@ -225,6 +225,15 @@ def test_with_common_random_numbers_a_small_fault_shows():
     assert judged(base, other, common=(right, wrong), reseeded=other).kind == "differs"
 
 
+def test_a_fault_shows_where_the_runs_with_common_random_numbers_word_their_lines_differently():
+    def on(day, accuracy, stream, first_loss):
+        return program([first_loss, 0.5], [f"{day}: accuracy {accuracy:.3f}"], stream=stream)
+
+    common = on("Mon", 0.88, "c", 1.2), on("Mon", 0.80, "c", 1.2)
+    base, other = on("Sun", 0.90, "a", 1.0), on("Sun", 0.85, "b", 1.1)
+    assert judged(base, other, common=common).kind == "differs"
+
+
 def test_agreement_with_common_random_numbers_excuses_no_gross_difference_without_them():
     base, right = drawn(0.90, "a", 1.0), drawn(0.89, "c", 1.2)
     assert judged(base, drawn(0.30, "b", 1.1), common=(right, right)).kind == "differs"

@@ -263,10 +263,10 @@ class _Pair:
         self._parting = of_programs.parting_of(mine, other, self._tolerance)
         found = self._runs.comparison.differences(ours, theirs, self._sides)
         drew_alike = not self._have_other_draws(ours, theirs)
+        self._control("other seeds", how)
         self._inquiry.add_common(found, drew_alike=drew_alike)
         if drew_alike and self._may_draw_differently and self._errors[:1].any():
             self._inquiry.quote_from(found)
-        self._control("other seeds", how)
 
     def _have_other_draws(self, ours: Program, theirs: Program) -> bool:
         """Return whether random numbers that we could not make common have parted the two."""

@@ -82,7 +82,7 @@ class FilePairs:
             bookkeeping="" if theirs.author == "program" else _LIBRARYS_FILE,
         )
         if without_values(ours.name) != without_values(theirs.name):
-            yield (*place, "name"), renamed
+            yield (*place, "name"), replace(renamed, is_wording=True)
             return
         for index, (a, b) in enumerate(zip(*map(values_in, (ours.name, theirs.name)), strict=True)):
             if found := distances.of_cells([a], [b]):

@@ -24,6 +24,7 @@ class Inquiry:
         self._controls: list[tuple[ControlKind, Mapping[Key, Distance], bool]] = []
         self._common: Mapping[Key, Distance] | None = None
         self._drew_alike = True
+        self._reworded = _reworded(found)  # This covers the latest control too.
         self._masked = cache(mask)
         self._describe = cache(lambda found: found.describe(mask))
         self._quoted: Mapping[Key, Difference] = {}  # These tell more than the first runs do.
@@ -58,14 +59,17 @@ class Inquiry:
         self, kind: ControlKind, found: Mapping[Key, Difference], *, is_steady: bool = False
     ) -> None:
         self._controls.append((kind, _distances(found), is_steady))
+        self._reworded = _reworded(self._found) | _reworded(found)
 
     def add_common(self, found: Mapping[Key, Difference], *, drew_alike: bool) -> None:
-        """Add how the builds differ when they are given common random numbers."""
+        """Add how the builds differ with common random numbers, after the baseline's own such run.
+
+        Where that run has other words than the first ones, its values have other keys. They then
+        become results of their own, or a fault in them would pass for agreement.
+        """
         self._common, self._drew_alike = _distances(found), drew_alike
-        # Where the words depend on the draws, those runs have lines that the first ones lacked.
-        reworded = {each.source for each in self._found.values() if each.is_wording}
         for key, each in found.items():
-            if each.source in reworded and not each.bookkeeping:
+            if each.source in self._reworded and not each.bookkeeping:
                 self._found.setdefault(key, each)
 
     def quote_from(self, common: Mapping[Key, Difference]) -> None:
@@ -153,6 +157,10 @@ class Inquiry:
 
 def _is_disputed(result: Result) -> bool:
     return result.state in ("changed", "not compared")
+
+
+def _reworded(found: Mapping[Key, Difference]) -> set[str]:
+    return {each.source for each in found.values() if each.is_wording}
 
 
 def _distances(found: Mapping[Key, Difference]) -> dict[Key, Distance]:
