@@ -234,6 +234,20 @@ def test_a_fault_shows_where_the_runs_with_common_random_numbers_word_their_line
     assert judged(base, other, common=common).kind == "differs"
 
 
+def test_a_count_that_other_draws_multiply_is_not_taken_for_a_time():
+    def scoring(count, stream, first_loss):
+        return program([first_loss, 0.5], [f"{count} of 500 are right"], stream=stream)
+
+    common = scoring(20, "c", 1.2), scoring(9, "c", 1.2)
+    assert judged(scoring(1, "a", 1.0), scoring(2, "b", 1.1), common=common).kind == "differs"
+
+
+def test_a_nudge_that_parts_excuses_nothing_where_common_random_numbers_give_equal_losses():
+    base, other, nudged = drawn(0.90, "a", 1.0), drawn(0.92, "b", 1.1), drawn(0.89, "a", 1.05)
+    common = drawn(0.88, "c", 1.2), drawn(0.88 * 1.03, "c", 1.2)
+    assert judged(base, other, common=common, nudged=nudged).kind == "differs"
+
+
 def test_agreement_with_common_random_numbers_excuses_no_gross_difference_without_them():
     base, right = drawn(0.90, "a", 1.0), drawn(0.89, "c", 1.2)
     assert judged(base, drawn(0.30, "b", 1.1), common=(right, right)).kind == "differs"

@@ -139,6 +139,8 @@ class _Pair:
         self._precision = check.figures.precision if check.figures else "float32"
         self._tolerance = TOLERANCES[self._precision]
         self._errors = of_programs.curve_errors(ours.results, theirs.results)
+        # This is the curves' worst error, or that with common random numbers if it is smaller.
+        self._gap = float(self._errors.max(initial=0))
         self._agreement = Agreement(self._build, check.case, "agree")
         self._parting: Parting | None = None
 
@@ -197,40 +199,46 @@ class _Pair:
 
     @property
     def _have_kept_together(self) -> bool:
-        return bool(len(self._errors) and self._errors.max() < _TOGETHER * self._tolerance)
+        return bool(len(self._errors) and self._gap < _TOGETHER * self._tolerance)
 
-    def _run_controls(self) -> None:
-        """The control that is most likely to settle it comes first."""
-        mine, inquiry = self._ours.results, self._inquiry
+    def _likeliest_first(self) -> Iterator[Callable[[], None]]:
+        """Yield each control only once those before it have been run, which decide the next."""
+        is_loss = self._ours.results.is_loss
+        if self._may_draw_differently:
+            yield self._compare_common
         nudge = NUDGES.get(self._precision, NUDGES["bfloat16"])
         # One of the two flips whatever rounding could, and the larger is for a run of bad luck.
         shares = nudge, -nudge * (NUMBER_FACTOR if self._precision == "float32" else 1)
+        of_weights = [replace(REPEAT, weight_nudge=share) for share in shares]
+        of_outputs = [replace(REPEAT, output_nudge=share) for share in shares]
         # Equal losses say little of the weights: a bias before a norm has only noise to go by.
         has_equal_weights = not self._check.figures or self._check.figures.identical
-        if mine.is_loss and has_equal_weights and not self._errors.any():
-            nudged = [replace(REPEAT, output_nudge=share) for share in shares]
-        else:
-            nudged = [replace(REPEAT, weight_nudge=share) for share in shares]
-        steps: list[Callable[[], None]] = [partial(self._control, "nudged", x) for x in nudged]
-        has_parted = self._errors.max(initial=0) > self._tolerance
-        steps.insert(len(steps) if has_parted else 0, partial(self._control, "repeat", REPEAT))
-        steps.insert(0 if self._may_draw_differently else len(steps), self._compare_common)
-        # Where the first two nudges are unlucky, a single value could lie beyond both.
-        steps += [partial(self._nudge_once_more, factor * shares[1]) for factor in (-1 / 2, 1 / 3)]
-        if mine.is_loss and self._have_kept_together:  # Rounding may still flip a predicted label.
-            steps += [
-                partial(self._control, "nudged", replace(REPEAT, output_nudge=x)) for x in shares
-            ]
-        for step in steps:
-            if inquiry.is_open:
-                step()
+        nudged = of_outputs if is_loss and has_equal_weights and not self._gap else of_weights
+        steps = [partial(self._control, "nudged", how) for how in nudged]
+        steps.insert(
+            1 if self._gap > self._tolerance else 0, partial(self._control, "repeat", REPEAT)
+        )
+        yield from steps
+        if not self._may_draw_differently:
+            yield self._compare_common
+        if self._inquiry.has_noise:  # With two unlucky nudges, one value could lie beyond both.
+            for factor in (-1 / 2, 1 / 3):
+                yield partial(
+                    self._control, "nudged", replace(REPEAT, weight_nudge=factor * shares[1])
+                )
+        if is_loss and self._have_kept_together and nudged is of_weights:
+            # Rounding may still have flipped a predicted label.
+            yield from (partial(self._control, "nudged", how) for how in of_outputs)
+
+    def _run_controls(self) -> None:
+        inquiry = self._inquiry
+        for step in self._likeliest_first():
+            if not inquiry.is_open:
+                break
+            step()
         for alteration in OTHER_SEEDS:
             if inquiry.wants_seeds:
                 self._control("other seeds", alteration)
-
-    def _nudge_once_more(self, share: float) -> None:
-        if self._inquiry.has_noise:
-            self._control("nudged", replace(REPEAT, weight_nudge=share))
 
     def _control(self, kind: ControlKind, how: Alteration) -> None:
         how = replace(how, seeds=self._theirs.results.seeds)  # The clock may have chosen them.
@@ -263,6 +271,8 @@ class _Pair:
         self._parting = of_programs.parting_of(mine, other, self._tolerance)
         found = self._runs.comparison.differences(ours, theirs, self._sides)
         drew_alike = not self._have_other_draws(ours, theirs)
+        if drew_alike:
+            self._gap = min(self._gap, float(of_programs.curve_errors(mine, other).max(initial=0)))
         self._control("other seeds", how)
         self._inquiry.add_common(found, drew_alike=drew_alike)
         if drew_alike and self._may_draw_differently and self._errors[:1].any():

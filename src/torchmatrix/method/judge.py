@@ -131,7 +131,8 @@ def _is_usual(difference: Distance, spread: Sequence[Distance]) -> bool:
 
 def _moves_with_the_clock(result: Result) -> bool:
     """Return whether it is a time, an amount of memory, a process id or the like."""
-    if result.is_tensor or not result.controls:
+    # Other seeds or a nudge can multiply a small count too, so it takes a plain repeat to tell.
+    if result.is_tensor or not any(control.kind == "repeat" for control in result.controls):
         return False
     for control in result.controls:
         moved = control.distance
