@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import get_args
 
 import numpy as np
 
@@ -127,7 +128,8 @@ def parting_of(ours: Results, theirs: Results, tolerance: float) -> Parting | No
     found = [*_first_other_call(ours.calls, theirs.calls, tolerance)][:1]
     if (off := np.flatnonzero(curve_errors(ours, theirs) > tolerance)).size:
         found.append(Parting(ours.curve[off[0]][0], "loss" if ours.is_loss else "outputs"))
-    return min(found, key=lambda parting: parting.step, default=None)
+    in_a_step = get_args(PartingCause)  # These are in the order in which a step comes to them.
+    return min(found, key=lambda each: (each.step, in_a_step.index(each.cause)), default=None)
 
 
 def have_other_modes(ours: Results, theirs: Results) -> bool:
