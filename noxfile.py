@@ -41,7 +41,9 @@ def torchmatrix(session: nox.Session, command: str) -> None:
     # Paths among the arguments are relative to where nox was typed.
     folder = Path(session.invoked_from)
     has_own_matrix = any((folder / name).exists() for name in ("matrix.yaml", "matrix.yml"))
-    env = {"TORCHMATRIX_PARENT": str(os.getpid())}
+    # nox has put its own environment in the place of the user's, which `upgrade` may start from.
+    env = {name: os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")}
+    env["TORCHMATRIX_PARENT"] = str(os.getpid())
     if not has_own_matrix:
         env["TORCHMATRIX_MATRIX"] = str(Path("matrix.yaml").resolve())
     session.chdir(folder)
@@ -65,6 +67,30 @@ def bench(session: nox.Session) -> None:
 def report(session: nox.Session) -> None:
     """Write a run's report again from its JSON: nox -s report -- [RUN_DIR]"""
     torchmatrix(session, "report")
+
+
+@nox.session(default=False)
+def upgrade(session: nox.Session) -> None:
+    """Say whether an upgrade is safe: nox -s upgrade -- --to 2.13.0 -- python train.py"""
+    torchmatrix(session, "upgrade")
+
+
+@nox.session(default=False)
+def bisect(session: nox.Session) -> None:
+    """Find the release that changed it: nox -s bisect -- --to 2.13.0 -- python train.py"""
+    torchmatrix(session, "bisect")
+
+
+@nox.session(default=False)
+def explain(session: nox.Session) -> None:
+    """Find out why two builds differ: nox -s explain -- old new"""
+    torchmatrix(session, "explain")
+
+
+@nox.session(default=False)
+def tune(session: nox.Session) -> None:
+    """Find a build's fastest settings: nox -s tune -- cpu-conda -- python train.py"""
+    torchmatrix(session, "tune")
 
 
 @nox.session

@@ -40,6 +40,7 @@ _FAILED = b'{"failed"'
 _PIECE = 1 << 20  # values
 _PIECES_HEADER = re.compile(rb"pieces:((?: \d+)*)\n")
 IMPORT_PATHS = "imports.json"  # in a snapshot: its folders from which the project is imported
+PROGRAMS = "programs"  # This folder of a snapshot has the project's console scripts.
 # A script's step is one of these two, "module NAME" or "function NAME".
 OPTIMIZER, GENERATE = "optimizer", "generate"
 IN_THREADS = " in threads"  # ends a step whose calls come from several
@@ -127,6 +128,29 @@ class Identity:
 @dataclass(frozen=True)
 class Identify(Request[Identity]):
     """Say where this worker runs, without importing torch."""
+
+
+@dataclass(frozen=True)
+class Installed:
+    name: str  # normalised
+    version: str
+    requires: tuple[str, ...]
+    source: dict[str, Any]  # This is its direct_url.json, if it came from a path or a URL.
+    is_conda: bool
+
+
+@dataclass(frozen=True)
+class Inventory:
+    python: str
+    packages: tuple[Installed, ...]
+    cuda: str | None  # Its torch is built for this one.
+    has_openblas: bool  # conda has installed that as the BLAS.
+    can_isolate: bool  # A launch can be given a network of its own.
+
+
+@dataclass(frozen=True)
+class ListPackages(Request[Inventory]):
+    """Say what is installed, without importing torch."""
 
 
 @dataclass(frozen=True)

@@ -88,8 +88,7 @@ class CommandCase(Case):
         words = shlex.split(self.request.params["command"])
         if words[0] in ("python", "python3"):
             words[0] = sys.executable
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-        env = {**os.environ, "PATH": path, "TORCHMATRIX_DEVICE": self.device.name}
+        env = {**os.environ, "TORCHMATRIX_DEVICE": self.device.name}
         if self.device.name == "cpu":
             env["CUDA_VISIBLE_DEVICES"] = ""
         return {"args": words, "env": env}

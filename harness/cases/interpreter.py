@@ -8,7 +8,9 @@ import functools
 import os
 import runpy
 import shlex
+import shutil
 import sys
+import sysconfig
 import threading
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -17,7 +19,8 @@ from typing import Callable, NoReturn
 
 from .. import BUNDLE, PACKAGE
 from ..process.endings import exit_now
-from ..protocol import Open
+from ..protocol import Open, misuse
+from .loading import PROGRAMS_VARIABLE
 
 # Python puts the current folder first for -c, and a file there could hide one of our imports.
 _ENTRY = (
@@ -40,6 +43,15 @@ def arguments_of(request: Open) -> list[str]:
     """Return what follows those flags on the command line."""
     parts = (request.params.get(name, "") for name in ("launcher", "command"))
     return [word for part in parts for word in shlex.split(part)]
+
+
+def console_script(name: str) -> str:
+    """Return the file of a program that the project or one of the build's packages provides."""
+    # The host's PATH may have a program of that name too, which belongs to another Python.
+    folders = (os.environ.get(PROGRAMS_VARIABLE), sysconfig.get_path("scripts"))
+    if path := shutil.which(name, path=os.pathsep.join(filter(None, folders))):
+        return path
+    raise misuse(f'"{name}" is no file, and no program of the project or of its dependencies')
 
 
 def run_as_main(arguments: list[str], notebook: Path | None) -> None:

@@ -13,8 +13,9 @@ from pathlib import Path
 from types import ModuleType
 
 from .. import PACKAGE
-from ..protocol import IMPORT_PATHS, Open
+from ..protocol import IMPORT_PATHS, PROGRAMS, Open
 
+PROGRAMS_VARIABLE = "TORCHMATRIX_PROGRAMS"  # It names the folder of the project's console scripts.
 _RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+\.[\w.]*[ \t]+import\b", re.M)
 
 
@@ -26,6 +27,10 @@ def enter(request: Open) -> None:
     if request.beside:
         for start, other in ((".", request.beside), ("..", f"{request.beside}/..")):
             _link_missing(Path(other).resolve(), Path(start).resolve(), snapshot.resolve())
+    if (programs := snapshot / PROGRAMS).is_dir():
+        os.environ[PROGRAMS_VARIABLE] = str(programs)
+    folders = [os.environ.get(PROGRAMS_VARIABLE), str(Path(sys.executable).parent)]
+    os.environ["PATH"] = os.pathsep.join([*filter(None, folders), os.getenv("PATH", os.defpath)])
     if (snapshot / IMPORT_PATHS).exists():
         listed = json.loads((snapshot / IMPORT_PATHS).read_bytes())
         paths = [str(snapshot / path) for path in listed]

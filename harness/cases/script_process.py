@@ -43,6 +43,8 @@ class ScriptProcess:
         arguments = self.rank.words if self.rank else interpreter.arguments_of(self.request)
         try:
             self._prepare()
+            if "console_script" in self.request.params and not self.rank:
+                arguments[0] = interpreter.console_script(arguments[0])
             try:
                 interpreter.run_as_main(arguments, notebook)
             except SystemExit as ending:

@@ -27,11 +27,12 @@ class SuiteCase(Case):
     def run_tests(self, only: list[str]) -> Tested:
         pytest, plugin = importlib.import_module("pytest"), _Plugin(set(only))
         params = self.request.params
-        words = [params["path"] + params.get("only", ""), *shlex.split(params.get("flags", ""))]
+        place = params["path"] + params.get("only", "")
+        words = [*filter(None, [place]), *shlex.split(params.get("flags", ""))]
         seed()
         status = pytest.main([*words, *_FLAGS], plugins=[plugin])
         if status == pytest.ExitCode.NO_TESTS_COLLECTED and not only:
-            raise misuse(f"pytest found no test in {params['path']}")
+            raise misuse(f"pytest found no test in {params['path'] or 'this folder'}")
         if status not in (0, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED):
             raise Failure("crashed", f"pytest ended with status {int(status)}")
         passed = tuple(test for test in plugin.passed if test not in plugin.failed)

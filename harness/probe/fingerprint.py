@@ -18,6 +18,7 @@ from ..cases.prepare import EXTENSION, Preparer
 from ..protocol import Fingerprint, Probe
 from . import libraries, machine
 from .cuda import with_cuda
+from .inventory import conda_metadata_folders
 
 _NOTABLE = re.compile(r"lib(mkl|.*blas|blis|.*omp|.*malloc|dnnl|cudnn|cudart|nvpl|stdc\+\+)")
 _TUNING = re.compile(
@@ -104,10 +105,7 @@ def _packages() -> dict[str, str]:
 
 
 def _wheels() -> list[str]:
-    """Not by their INSTALLER file, which says pip in many a conda package."""
-    records = Path(sys.base_prefix).glob("conda-meta/*.json")
-    listed = "".join(path.read_text(errors="replace") for path in records)
-    owned = set(re.findall(r"site-packages/([^/\"]+-info)", listed))
+    owned = conda_metadata_folders()
     names = {
         (package.metadata["Name"] or "").lower()
         for package in metadata.distributions()

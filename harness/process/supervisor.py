@@ -213,6 +213,10 @@ def _own_reply(request: protocol.Request[Any], limit: float) -> object:
         return _import_all(request)
     if isinstance(request, protocol.Identify):
         return protocol.Identity(protocol.Machine(**machine.describe()), installation_stamp())
+    if isinstance(request, protocol.ListPackages):
+        from ..probe.inventory import inventory  # Its imports would be in every script's process.
+
+        return inventory()
     if isinstance(request, protocol.ReadCounters):
         return protocol.Counters(**machine.counters())
     if isinstance(request, protocol.CountNeighbours):

@@ -33,4 +33,5 @@ def flags_of(request_type: type) -> dict[str, tuple[Any, Flag]]:
     names = [
         name for base in request_type.__mro__ for name in vars(base).get("__annotations__", ())
     ]
-    return {name: (get_args(hints[name])[0], get_args(hints[name])[1]) for name in names}
+    annotated = {name: get_args(hints[name]) for name in names}
+    return {name: (x[0], x[1]) for name, x in annotated.items() if x and isinstance(x[-1], Flag)}

@@ -10,6 +10,8 @@ from itertools import pairwise
 from typing import Any, NoReturn, TypeVar, get_origin
 
 from torchmatrix.arguments.flags import Flag, flags_of
+from torchmatrix.arguments.shared import WorkloadRequest
+from torchmatrix.arguments.typed import split_command
 from torchmatrix.model.errors import InputError
 
 R = TypeVar("R")
@@ -24,11 +26,15 @@ def parse_request(
     request_type: type[R], words: Sequence[str], prog: str, description: str, example: str = ""
 ) -> R:
     epilog = f"Example: {prog} {example}"
+    takes_command = issubclass(request_type, WorkloadRequest)
+    if takes_command:
+        epilog = f"Your own command can follow `--`, as you would type it. {epilog}"
     parser = _Parser(prog=prog, description=description, epilog=epilog, allow_abbrev=False)
     defaults = {each.name: each.default for each in fields(request_type)}  # type: ignore[arg-type]
     flags = flags_of(request_type)
     for name, (kind, flag) in flags.items():
         _add(parser, name, kind, flag, is_required=defaults[name] is MISSING)
+    words, command = split_command(words, flags) if takes_command else (words, [])
     namespace, extra = parser.parse_known_args(_with_bare_values(words, flags))
 
     given = vars(namespace)
@@ -39,7 +45,10 @@ def parse_request(
         if "selectors" not in flags or any(word.startswith("-") for word in extra[:end_of_flags]):
             parser.error(f"unknown argument {' '.join(names)}")
         given["selectors"] = [*given["selectors"], *names]
-    return request_type(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items()})
+    values = {name: tuple(x) if isinstance(x, list) else x for name, x in given.items()}
+    request: Any = request_type(**values)
+    parsed: R = request.with_command(command) if command else request
+    return parsed
 
 
 def _with_bare_values(words: Sequence[str], flags: Mapping[str, tuple[Any, Flag]]) -> list[str]:

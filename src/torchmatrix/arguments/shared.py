@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, ClassVar, TypeVar
 
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
@@ -14,11 +14,13 @@ from torchmatrix.matrix.load import (
     with_network,
     with_parts,
     with_paths,
+    with_requirements,
     with_step,
     with_steps,
     with_variables,
     with_workloads,
 )
+from torchmatrix.matrix.typed import split_variables, workload_for
 from torchmatrix.matrix.versions import with_versions
 from torchmatrix.model.build import Build
 from torchmatrix.model.engine import ENGINES
@@ -27,6 +29,7 @@ from torchmatrix.model.matrix import Matrix
 if TYPE_CHECKING:
     from torchmatrix.builder.builder import Builder
 
+_Request = TypeVar("_Request", bound="WorkloadRequest")
 Selectors = Annotated[
     tuple[str, ...], Flag("a build's name or a glob", "SELECTOR", positional=True, remembered=True)
 ]
@@ -35,6 +38,14 @@ Cases = Annotated[
 ]
 Refresh = Annotated[bool, Flag("look up the newest versions now")]
 LockOnly = Annotated[bool, Flag("with --base: the working tree's code on both sides")]
+Start = Annotated[
+    tuple[str, ...],
+    Flag(
+        "what you run today: a torch, PACKAGE==VERSION, an environment's folder, or image:NAME",
+        "VERSION|DIR|image:NAME",
+        name="--from",
+    ),
+]
 Resume = Annotated[
     Path | bool,
     Flag(
@@ -103,7 +114,9 @@ class BaseRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadRequest(BaseRequest):
-    """Of a command that installs or times workloads."""
+    """The request of a command that installs or times workloads."""
+
+    runs_tests: ClassVar[bool] = False  # Then `-- pytest` asks which tests fail, and not how long.
 
     workload: Annotated[tuple[str, ...], Flag(_WORKLOAD_HELP, "NAME|FILE.py", remembered=True)] = ()
     sweep: Annotated[
@@ -124,6 +137,12 @@ class WorkloadRequest(BaseRequest):
     group: Annotated[
         tuple[str, ...],
         Flag("install this dependency group, or pixi environment", "NAME", remembered=True),
+    ] = ()
+    requirements: Annotated[
+        tuple[str, ...],
+        Flag(
+            "take the dependencies from this file, and not the project's", "FILE", remembered=True
+        ),
     ] = ()
     mount: Annotated[
         tuple[str, ...], Flag("data to be seen at its own path", "PATH", remembered=True)
@@ -168,8 +187,15 @@ class WorkloadRequest(BaseRequest):
     ] = "all"
     refresh: Refresh = False
 
+    def with_command(self: "_Request", words: Sequence[str]) -> "_Request":
+        """Return the request with the user's own command as one more workload."""
+        variables, command = split_variables(words)
+        workload = workload_for(command, runs_tests=self.runs_tests)
+        return replace(self, workload=(*self.workload, workload), env=(*self.env, *variables))
+
     def load_matrix(self) -> Matrix:
         matrix = with_workloads(super().load_matrix(), self.workload, self.sweep)
+        matrix = with_requirements(matrix, self.requirements)
         matrix = with_parts(matrix, self.extra, self.group)
         if self.step:
             matrix = with_step(matrix, self.step)

@@ -1,31 +1,44 @@
-"""Finds the private packages that a source package needs for its own build.
-
-The installer knows only PyPI, and would take a stranger's package of the same name from there.
-"""
+"""Finds what source packages need for their own builds, where the installer cannot."""
 
 import math
 import tarfile
 import zipfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from torchmatrix.builder.pins import Base
 from torchmatrix.builder.resolver import Problem, solve
 from torchmatrix.engines.scripts import fetch_package
-from torchmatrix.model.dependencies import Dependency, Index, Target
+from torchmatrix.model.dependencies import Dependencies, Dependency, Index, Target
 from torchmatrix.model.engine import Log
 from torchmatrix.model.errors import BuildError
 from torchmatrix.project.lines import at, dependency, parse_toml
-from torchmatrix.sources.upstream.files import PUBLIC, fetched, located, search_order
+from torchmatrix.sources.upstream.files import (
+    PUBLIC,
+    fetched,
+    located,
+    search_order,
+    source_archive,
+    wheel_of,
+)
 from torchmatrix.sources.upstream.lookup import Lookup
 from torchmatrix.system.scratch import scratch
 
 _MANIFEST = "pyproject.toml"
+_USUAL_TOOLS = (
+    "setuptools",
+    "wheel",
+)  # A bare setup.py takes these for granted.
 
 
 def private_build_requirements(
     pins: Sequence[Dependency], indexes: Sequence[Index], target: Target, lookup: Lookup, log: Log
 ) -> list[Dependency]:
-    """Returns them as files on this host. `pins` have been through `fetched`."""
+    """Return them as files on this host. `pins` have been through `fetched`.
+
+    The installer knows only PyPI, and would take a stranger's package of the same name from there.
+    """
     if search_order(indexes, lookup.settings.mirrors.pypi) == [PUBLIC]:
         return []
     private: dict[str, Dependency] = {}
@@ -46,6 +59,37 @@ def private_build_requirements(
             if each.index != PUBLIC and not each.is_direct:
                 private[each.name] = fetched(each, target, lookup)
     return list(private.values())
+
+
+@dataclass(frozen=True)
+class SourceBuilds:
+    """The source packages whose builds must see the build's own packages, as files on this host."""
+
+    pins: tuple[Dependency, ...] = ()
+    tools: tuple[Dependency, ...] = ()  # Their builds need these too.
+    variables: tuple[str, ...] = ()
+
+
+def unisolated_builds(
+    pins: Sequence[Dependency], wanted: Dependencies, base: Base, lookup: Lookup, log: Log
+) -> SourceBuilds:
+    sources, texts, variables = [], list(_USUAL_TOOLS), []
+    for pin in pins:
+        settings = [each for each in wanted.unisolated if each.name in (pin.name, "*")]
+        if settings and not wheel_of(pin, base.target, lookup):
+            sources.append(source_archive(pin, base.target, lookup))
+            texts += _requirements(sources[-1], lookup, log)
+            texts += [text for each in settings for text in each.requirements]
+            variables += [text for each in settings for text in each.variables]
+    if not sources:
+        return SourceBuilds()
+    present = {**base.versions, **{pin.name: pin.version for pin in pins}}
+    listed = (dependency(text, "the build requirements", Path()) for text in texts)
+    lacking = tuple(x for x in listed if base.target.takes(x.marker) and x.name not in present)
+    forced = {name: version or "0" for name, version in present.items()}
+    solved = solve(Problem(lacking, base.target, wanted.indexes, forced=forced), lookup)
+    tools = (fetched(located(x, wanted.indexes, lookup), base.target, lookup) for x in solved)
+    return SourceBuilds(tuple(sources), tuple(tools), tuple(variables))
 
 
 def _requirements(pin: Dependency, lookup: Lookup, log: Log) -> list[str]:

@@ -7,7 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from torchmatrix.builder.build_requirements import private_build_requirements
+from torchmatrix.builder.build_requirements import (
+    SourceBuilds,
+    private_build_requirements,
+    unisolated_builds,
+)
 from torchmatrix.builder.check import mismatches
 from torchmatrix.builder.launcher import Launcher
 from torchmatrix.builder.layer import (
@@ -58,7 +62,7 @@ class _Extras:
     """What goes on top of one build."""
 
     wanted: Dependencies
-    make_layer: Callable[[Sequence[Dependency], Sequence[Dependency]], Layer | None]
+    make_layer: Callable[[Sequence[Dependency], Sequence[Dependency], SourceBuilds], Layer | None]
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,15 @@ class Builder:
             except BuildError as error:
                 found[name] = error
         return found
+
+    def gpu_problems(self, builds: Sequence[Build]) -> dict[str, str]:
+        """Return, for each CUDA build, why this host's driver or card cannot run it, if so."""
+        card, problems = self.launcher.card(), {}
+        for name, resolved in self._resolve(builds).items() if card else ():
+            if card and isinstance(resolved, Resolved) and resolved.cuda:
+                problem = driver_problem(resolved.cuda, card) or card_problem(resolved, card)
+                problems[name] = problem.cause if problem else ""
+        return problems
 
     def built_already(self, builds: Sequence[Build]) -> set[str]:
         """The names of those that `prepare` would find on the engine."""
@@ -196,7 +209,7 @@ class Builder:
         seconds = None
         if recipe and self._duration_file(recipe).exists():
             seconds = float(self._duration_file(recipe).read_text())
-        has_packages = bool(extras.wanted.packages or build.packages)
+        has_packages = bool(extras.wanted.packages or extras.wanted.replacements or build.packages)
         probed = probe(self.launcher, build, install, fresh=fresh_probe and not has_packages)
         base = Base.found(probed.fingerprint, self.lookup.platform)
         bare = ReadyBuild(resolved, recipe, install, probed, base, seconds, is_new, extras.wanted)
@@ -237,9 +250,12 @@ class Builder:
     ) -> ReadyBuild:
         build, base = bare.build, bare.base
         pins = pins_for(wanted, build, base, self.lookup) if build.frontend == "python" else []
-        added = [fetched(pin, base.target, self.lookup) for pin in pins if not base.has(pin)]
+        replaced = {pin.name for pin in wanted.replacements}
+        lacking = [pin for pin in pins if not (base.has(pin) or pin.name in replaced)]
+        added = [fetched(pin, base.target, self.lookup) for pin in (*lacking, *wanted.replacements)]
+        unisolated = unisolated_builds(added, wanted, base, self.lookup, log)
         to_build = private_build_requirements(added, wanted.indexes, base.target, self.lookup, log)
-        install, layer = bare.install, extras.make_layer(added, to_build)
+        install, layer = bare.install, extras.make_layer(added, to_build, unisolated)
         if layer and install.identity is None:  # the user may change it after the layer is made
             layer = replace(layer, key=f"{layer.key} {sorted(bare.fingerprint.packages.items())}")
         try:

@@ -31,16 +31,10 @@ class Launcher:
         """The one that cases run on, as it is now, if that can be known without a worker."""
         return first_card(self.gpus, self.engine.cards() or ()) if self.gpus else None
 
-    def worker_spec(
-        self,
-        build: Build,
-        install: Install,
-        bundle: Path,
-        *,
-        with_gpus: bool,
-        downloads: Path | None = None,
-    ) -> WorkerSpec:
-        launch = Launch(
+    def launch(
+        self, build: Build, bundle: Path, *, with_gpus: bool, downloads: Path | None = None
+    ) -> Launch:
+        return Launch(
             bundle=bundle,
             env={**self.env, **worker_env(build, self.allocator)},
             gpus=self.gpus if with_gpus else None,
@@ -52,6 +46,17 @@ class Launcher:
             caches=self.caches,
             downloads=downloads,
         )
+
+    def worker_spec(
+        self,
+        build: Build,
+        install: Install,
+        bundle: Path,
+        *,
+        with_gpus: bool,
+        downloads: Path | None = None,
+    ) -> WorkerSpec:
+        launch = self.launch(build, bundle, with_gpus=with_gpus, downloads=downloads)
         return WorkerSpec(
             name=build.name,
             start=lambda: self.engine.start(install, launch),

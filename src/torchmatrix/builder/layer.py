@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from torchmatrix.builder.build_requirements import SourceBuilds
 from torchmatrix.builder.packages import installer_input
 from torchmatrix.model.build import Build, Tree
 from torchmatrix.model.case import Case, Workload
@@ -29,6 +30,7 @@ def layer_for(
     torchbench: Tree | None,
     pins: Sequence[Dependency],
     build_requirements: Sequence[Dependency] = (),
+    unisolated: SourceBuilds | None = None,
 ) -> Layer | None:
     """`build_requirements` are the files of private packages that building the pins needs."""
     if build.frontend == "cpp":
@@ -45,21 +47,31 @@ def layer_for(
     calls_git = source_of(build).installs and any(map(speaks_of_git, workloads))
     if not (pins or models or compiler or calls_git):
         return None
-    given = installer_input(pins, build_requirements)
+    later = {pin.name for pin in unisolated.pins} if unisolated else set()
+    given = installer_input([pin for pin in pins if pin.name not in later], build_requirements)
     steps = [Step("A venv with the packages.", "overlay.sh", tuple(given.texts))]
+    inputs, texts = [given], given.texts
+    if unisolated and later:
+        inputs += [installer_input(unisolated.pins), installer_input(unisolated.tools)]
+        lists = {"unisolated.txt": inputs[1].text, "build-tools.txt": inputs[2].text}
+        arguments = (*lists, *unisolated.variables)
+        steps.append(Step("The packages whose builds need torch.", "unisolated.sh", arguments))
+        texts, compiler = texts | lists, True
+    package_trees = {name: tree for each in inputs for name, tree in each.trees.items()}
     if models:
         steps.append(Step("TorchBench.", "torchbench.sh", tuple(models)))
     trees = {"torchbench": torchbench} if models and torchbench else {}
     # A build backend such as setuptools-scm asks git for the package's version.
-    for_packages = ("git",) if given.trees or calls_git else ()
+    for_packages = ("git",) if package_trees or calls_git else ()
+    keys = [each.key for each in inputs]
     return Layer(
-        key_of(steps, compiler, [tree.ref for tree in trees.values()], given.key, *for_packages),
+        key_of(steps, compiler, [tree.ref for tree in trees.values()], *keys, *for_packages),
         tuple(steps),
         compiler=compiler,
         system_packages=_FOR_TORCHBENCH if models else for_packages,
-        files=given.files,
-        trees=trees | given.trees,
-        texts=given.texts,
+        files={name: path for each in inputs for name, path in each.files.items()},
+        trees=trees | package_trees,
+        texts=texts,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchmatrix.builder.pins import Base
+from torchmatrix.builder.wheel_indexes import with_wheel_indexes
 from torchmatrix.model.build import Build, Tree
 from torchmatrix.model.dependencies import Dependencies, Dependency, fits
 from torchmatrix.model.names import digest, first_few
@@ -44,7 +45,8 @@ def looked_up(wanted: Dependencies, lookup: Lookup) -> Dependencies:
             kept.append(replace(package, tree=pinned_tree(package.tree, lookup)))
         else:  # uv picks the commit of a git+https dependency, which then stays until --refresh
             kept.append(package)
-    return replace(wanted, packages=tuple(kept), not_python=(*wanted.not_python, *others))
+    wanted = replace(wanted, packages=tuple(kept), not_python=(*wanted.not_python, *others))
+    return with_wheel_indexes(wanted, lookup)
 
 
 def without_the_projects(wanted: Dependencies) -> Dependencies:
@@ -104,7 +106,8 @@ def package_notes(wanted: Dependencies, bases: Sequence[Base]) -> Iterator[str]:
 
 
 def _departs_from(pin: Dependency, base: Base) -> bool:
-    is_met = not pin.specifier or fits(base.versions.get(pin.name), pin.specifier)
+    specifier = re.sub(r"\+[\w.]+", "", pin.specifier)
+    is_met = not specifier or fits(base.versions.get(pin.name), specifier)
     return base.target.takes(pin.marker) and (pin.is_direct or not is_met)
 
 

@@ -73,10 +73,6 @@ def _as_released(versions: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def own_packages(build: Build) -> list[Dependency]:
-    return [dependency(text, '"packages"', Path.cwd()) for text in build.packages]
-
-
 def pins_for(wanted: Dependencies, build: Build, base: Base, lookup: Lookup) -> list[Dependency]:
     """Raises BuildError for a conflict. It downloads no package."""
     listed = [each for each in wanted.on(base.target) if _torch_runs_with(each, base)]
@@ -85,9 +81,11 @@ def pins_for(wanted: Dependencies, build: Build, base: Base, lookup: Lookup) -> 
             raise BuildError(f"{each.origin} needs {each.text}, and this build has {version}")
     locked = [located(each, wanted.indexes, lookup) for each in listed if each.role == "pin"]
     before = _with_asked(locked, [p for p in listed if p.role != "pin"], wanted, base, lookup)
-    moved = [each for each in own_packages(build) if not comes_with_torch(each.name)]
-    moved = [each for each in moved if base.target.takes(each.marker)]
-    pins = _with_moved(before, moved, listed, wanted, base, lookup) if moved else before
+    pins = before
+    for texts in (build.earlier_packages, build.packages):
+        asked = (dependency(text, '"packages"', Path.cwd()) for text in texts)
+        moved = [x for x in asked if base.target.takes(x.marker) and not comes_with_torch(x.name)]
+        pins = _with_moved(pins, moved, listed, wanted, base, lookup) if moved else pins
     if not pins:
         return []
     needs = needs_of(pins, base.target, lookup)
@@ -176,10 +174,31 @@ def _with_moved(
     preferred = {name: version for name, version in preferred.items() if name not in names}
     base = replace(base, needs={k: v for k, v in base.needs.items() if k not in names})
     fresh_for = math.inf if all(each.version for each in moved) else FRESH_SECONDS
-    for pin in _solved(packages, private, preferred, wanted, base, lookup, fresh_for):
-        if pin.name not in earlier or pin.is_direct or earlier[pin.name].version != pin.version:
-            earlier[pin.name] = pin
-    return list(earlier.values())
+    # What the user has not pinned follows, within the range that the user gives.
+    pinned = {each.name for each in listed if each.version or each.is_direct} | private.keys()
+    while True:
+        now = dict(earlier)
+        for pin in _solved(packages, private, preferred, wanted, base, lookup, fresh_for):
+            if pin.name not in earlier or pin.is_direct or earlier[pin.name].version != pin.version:
+                now[pin.name] = pin
+        free = [pin for pin in others if pin.name not in {*pinned, *(x.name for x in packages)}]
+        if not (broken := _broken_by(now, earlier, free, base, lookup)):
+            return list(now.values())
+        packages += [Dependency(name) for name in broken]
+        packages += [each for each in listed if each.name in broken]
+
+
+def _broken_by(
+    now: Mapping[str, Dependency],
+    earlier: Mapping[str, Dependency],
+    pins: Sequence[Dependency],
+    base: Base,
+    lookup: Lookup,
+) -> list[str]:
+    """Return those of the pins that have stayed, although they need what has moved."""
+    before, after = ({name: pin.version for name, pin in x.items()} for x in (earlier, now))
+    needs = needs_of([pin for pin in pins if now[pin.name] == pin], base.target, lookup)
+    return sorted({x.of.name for x in needs if x.is_met_by(before) and not x.is_met_by(after)})
 
 
 def _is_unplaced(pin: Dependency, wanted: Dependencies, lookup: Lookup) -> bool:

@@ -19,6 +19,8 @@ from torchmatrix.model.protocol import (
     Fingerprint,
     Identify,
     Identity,
+    Inventory,
+    ListPackages,
     Machine,
     Probe,
     from_json,
@@ -70,6 +72,20 @@ def probe(launcher: Launcher, build: Build, install: Install, *, fresh: bool) ->
         probed = _probe_now(launcher, build, install, known if may_reuse else None)
     write_atomically(path, launcher.settings.redact(json.dumps(asdict(probed))))
     return probed
+
+
+def inventory_of(launcher: Launcher, build: Build) -> Inventory:
+    """Return the packages of the user's own image or interpreter."""
+    install = launcher.engine.adopt(build)
+    with scratch() as bundle:
+        write_bundle(bundle)
+        spec = launcher.worker_spec(build, install, bundle, with_gpus=False)
+        with closing(Worker(spec)) as worker:
+            try:
+                worker.restart(cases=())()
+                return worker.ask(ListPackages(), IMPORT_LIMIT)
+            except Failure as failure:
+                raise BuildError(f"{failure.reason}\n{failure.detail}".strip()) from None
 
 
 def _probe_now(launcher: Launcher, build: Build, install: Install, known: Probed | None) -> Probed:

@@ -10,36 +10,38 @@ from torchmatrix.arguments.shared import (
     LockOnly,
     Resume,
     Rounds,
+    Start,
     WorkloadRequest,
     budget_flag,
     out_flag,
 )
+from torchmatrix.arguments.sides import OpenSides, open_sides
 from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
 from torchmatrix.builder.builder import Builder
 from torchmatrix.builder.prepared import FailedBuild
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.errors import BuildError, InputError, UnreadableError
-from torchmatrix.model.matrix import Matrix
-from torchmatrix.model.run import Run, Upgrade
+from torchmatrix.model.run import NEW, OLD, Run, Upgrade
 from torchmatrix.report.page import Block
 from torchmatrix.report.upgrade import answer, answer_without_run
 from torchmatrix.report.write import UPGRADE_PAGE, show, write_files
 from torchmatrix.runner.runner import open_runner
-from torchmatrix.runner.sides import model_of, sides_of
 from torchmatrix.runner.sides.pair import Sides
 from torchmatrix.runner.upgrade import measure_upgrade
 from torchmatrix.runner.versions import pin_to_run
 from torchmatrix.store.runs import latest_folder, load_header, new_folder
-from torchmatrix.system.scratch import scratch
 
 STATUSES = {"safe": 0, "not safe": 4, "not shown": 5}
 
 
 @dataclass(frozen=True, kw_only=True)
 class UpgradeRequest(WorkloadRequest):
+    runs_tests = True
+
     build: Annotated[
         str | None, Flag("how torch is installed; default: the baseline", "BUILD", positional=True)
     ] = None
+    start: Start = ()
     to: Annotated[
         tuple[str, ...],
         Flag("the torch to move to, or latest; or any package, as transformers==5.0.0", "VERSION"),
@@ -73,22 +75,24 @@ def upgrade(request: UpgradeRequest) -> int:
     except UnreadableError as error:
         if request.resume or not request.base:
             raise
-        asked = Upgrade("", "", "", request.base, unseen=(str(error),))
+        asked = Upgrade("", base=request.base, unseen=(str(error),))
         show(answer_without_run(asked)[1], folder / UPGRADE_PAGE)
         return STATUSES["not shown"]
 
 
 def _judge(request: UpgradeRequest, folder: Path) -> int:
-    matrix, model = model_of(request.load_matrix(), request.build)
-    builder = request.open_builder(matrix, [model])
-    asked = Upgrade(model.name, "", "", request.base, request.to, request.lock_only)
-    with scratch() as checkout:
-        sides = sides_of(matrix, model, asked, builder.lookup, checkout)
-        builder = replace(builder, dependencies=sides.packages)
-        if not request.resume and (early := _early_answer(sides, builder)):
+    asked = Upgrade(
+        request.build or "",
+        base=request.base,
+        to=request.to,
+        lock_only=request.lock_only,
+        start=request.start,
+    )
+    with open_sides(request, asked) as opened:
+        if not request.resume and (early := _early_answer(opened.sides, opened.builder)):
             show(early[1], folder / UPGRADE_PAGE)
             return STATUSES[early[0]]
-        _measure(request, matrix, sides, builder, folder)
+        _measure(request, opened, folder)
 
     def show_answer(run: Run, analysis: Analysis) -> None:
         show(answer(run, analysis, str(folder)), folder / UPGRADE_PAGE)
@@ -103,6 +107,7 @@ def _as_it_began(request: UpgradeRequest, folder: Path) -> UpgradeRequest:
     return replace(
         restored(request, stored.arguments),
         build=request.build or asked.build,
+        start=request.start or asked.start,
         to=request.to or asked.to,
         base=request.base or asked.base,
         lock_only=asked.lock_only,
@@ -111,38 +116,39 @@ def _as_it_began(request: UpgradeRequest, folder: Path) -> UpgradeRequest:
 
 
 def _early_answer(sides: Sides, builder: Builder) -> tuple[str, list[Block]] | None:
-    """Where the files alone give it."""
+    """Return the answer if the dependency files or the GPU decide it without a run."""
     if sides.is_unchanged:
         return answer_without_run(sides.asked)
-    conflicts = builder.conflicts([sides.old, sides.new])
-    if error := conflicts.get(sides.old.name):
+    conflicts = builder.conflicts(sides.builds)
+    if error := conflicts.get(OLD):
         raise BuildError(f"the old side cannot be installed: {error.cause}", error.fix)
-    if error := conflicts.get(sides.new.name):
-        return answer_without_run(sides.asked, str(error))
+    if conflict := sides.conflict or conflicts.get(NEW):
+        return answer_without_run(sides.asked, f"It cannot be installed: {conflict}")
+    problems = builder.gpu_problems(sides.builds) if sides.old.cuda else {}
+    if problems.get(OLD) == "" and (problem := problems.get(NEW)):
+        return answer_without_run(sides.asked, f"Only the old side can use the GPU: {problem}")
     return None
 
 
-def _measure(
-    request: UpgradeRequest, matrix: Matrix, sides: Sides, builder: Builder, folder: Path
-) -> None:
-    builds = [sides.old, sides.new]
+def _measure(request: UpgradeRequest, opened: OpenSides, folder: Path) -> None:
+    matrix, builder, sides = opened.matrix, opened.builder, opened.sides
+    builds = sides.builds
     if request.resume:
         builds = pin_to_run(builds, load_header(folder))
     launcher, refresh = builder.launcher, request.refresh
     with open_runner(matrix, launcher, refresh=refresh, earlier=sides.checkout) as runner:
         prepared = builder.prepare(builds, fresh_probe=True)
-        for side, each in zip(("old", "new"), prepared, strict=True):
+        for each in prepared:
             # That the new one cannot be installed is an answer, unless this machine is the cause.
-            if isinstance(each, FailedBuild) and (side == "old" or each.error.exit_code != 1):
-                raise type(each.error)(f"{each.build.name} could not be built", "see above")
-        # As `bench` would have stored them, so that it can resume the run too.
-        stored = {**to_stored(request), "selectors": [sides.asked.build], "torch": sides.versions}
+            name = each.build.name
+            if isinstance(each, FailedBuild) and (name == OLD or each.error.exit_code != 1):
+                raise type(each.error)(f"the {name} side could not be built", "see above")
         measure_upgrade(
             runner,
             matrix,
             prepared,
             sides.asked,
-            stored,
+            to_stored(request),
             folder,
             request.budget,
             rounds=request.rounds,

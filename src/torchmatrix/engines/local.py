@@ -116,6 +116,30 @@ class LocalEngine:
         return Install(str(prefix), str(prefix / "bin/python"), identity, install.env, install.size)
 
     def start(self, install: Install, launch: Launch) -> Pipe:
+        with ExitStack() as cleanup:
+            folder, env = self._place_for(install, launch, cleanup)
+            try:
+                pipe = _ProcessPipe([install.python, *WORKER_ARGS], folder, env)
+            except OSError as error:
+                raise BuildError(f"cannot start {install.python}: {error.strerror}") from None
+            pipe.cleanup = cleanup.pop_all()
+            return pipe
+
+    def run_attached(self, install: Install, launch: Launch, arguments: Sequence[str]) -> int:
+        with ExitStack() as cleanup:
+            folder, env = self._place_for(install, launch, cleanup)
+            env |= {name: os.environ[name] for name in ("TERM",) if name in os.environ}
+            command = [install.python, *WORKER_ARGS, *arguments]
+            process = subprocess.Popen(command, cwd=folder, env=env)
+            # The terminal sends Ctrl-C to the command too, which decides what that means.
+            usual = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            cleanup.callback(signal.signal, signal.SIGINT, usual)
+            return process.wait()
+
+    def _place_for(
+        self, install: Install, launch: Launch, cleanup: ExitStack
+    ) -> tuple[Path, dict[str, str]]:
+        """Return the folder and the variables of a new worker."""
         env = _passed_env()
         env["PATH"] = f"{Path(install.python).parent}{os.pathsep}{env['PATH']}"
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi and Docker number the cards
@@ -128,26 +152,19 @@ class LocalEngine:
             env[name] = f"{value}{os.pathsep}{kept}" if kept else value
         if launch.network:
             env |= self._settings.proxy_env()
-        with ExitStack() as cleanup:
-            # A folder of its own, as in a container: no build may read what another has written.
-            folder = cleanup.enter_context(scratch())
-            shutil.copytree(launch.bundle, folder, symlinks=True, dirs_exist_ok=True)
-            env[_MARK] = str(folder)
-            cleanup.callback(_end_marked, f"{_MARK}={folder}\0".encode())
-            access = Access(
-                mounts=[*map(str, launch.mounts)],
-                writable=[*map(str, launch.writable)],
-                caches=launch.caches.paths,
-                downloads=str(launch.downloads or ""),
-            )
-            variables = launch.variables(env, str(folder), access)
-            env = {name: value for name, value in variables.items() if value is not None}
-            try:
-                pipe = _ProcessPipe([install.python, *WORKER_ARGS], folder, env)
-            except OSError as error:
-                raise BuildError(f"cannot start {install.python}: {error.strerror}") from None
-            pipe.cleanup = cleanup.pop_all()
-            return pipe
+        # A folder of its own, as in a container: no build may read what another has written.
+        folder = cleanup.enter_context(scratch())
+        shutil.copytree(launch.bundle, folder, symlinks=True, dirs_exist_ok=True)
+        env[_MARK] = str(folder)
+        cleanup.callback(_end_marked, f"{_MARK}={folder}\0".encode())
+        access = Access(
+            mounts=[*map(str, launch.mounts)],
+            writable=[*map(str, launch.writable)],
+            caches=launch.caches.paths,
+            downloads=str(launch.downloads or ""),
+        )
+        variables = launch.variables(env, str(folder), access)
+        return folder, {name: value for name, value in variables.items() if value is not None}
 
     def stored(self) -> list[Stored]:
         return []  # its prefixes are in the cache, which is listed under either engine

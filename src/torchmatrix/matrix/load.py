@@ -28,6 +28,7 @@ from torchmatrix.model.dependencies import Parts
 from torchmatrix.model.devices import DEVICES, GPU
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
+from torchmatrix.project.lines import absolute
 from torchmatrix.project.placing import placed
 from torchmatrix.sources import may_have_cuda
 from torchmatrix.system import console
@@ -100,6 +101,15 @@ def with_workloads(matrix: Matrix, names: Sequence[str], sweeps: Sequence[str]) 
             placed(each, matrix.project) for each in read_workloads(argument(name, "--workload"))
         ]
     return replace(matrix, workloads=tuple(with_sweeps(chosen or matrix.workloads, sweeps)))
+
+
+def with_requirements(matrix: Matrix, names: Sequence[str]) -> Matrix:
+    """Apply --requirements, whose files take the place of the project's own."""
+    files = tuple(absolute(argument(name, "--requirements").path()) for name in names)
+    if not files:
+        return matrix
+    workloads = tuple(replace(each, listed_in=files) for each in matrix.workloads)
+    return replace(matrix, workloads=workloads)
 
 
 def with_paths(matrix: Matrix, mounts: Sequence[str], writable: Sequence[str]) -> Matrix:

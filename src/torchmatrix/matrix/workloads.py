@@ -109,6 +109,9 @@ def _loop(node: Node) -> Workload:
         module = node.with_text("".join(words[1:2])).matching(r"\w+(\.\w+)*", "a module's name")
         values["command"] = shlex.join(words)
         return Workload(module, "loop", arguments=values, folder=here, named_from=here)
+    if re.fullmatch(r"\w[\w-]*", words[0]) and not values and not (here / words[0]).is_file():
+        values = {"command": shlex.join(words), "console_script": words[0]}
+        return Workload(words[0], "loop", arguments=values, folder=here, named_from=here)
     path = node.with_text(words[0]).path()
     if not path.is_file():
         raise node.error(f'"{words[0]}" is a folder', "name a script, or a package with -m")
@@ -135,8 +138,10 @@ def _pytest(node: Node) -> Workload:
 def _tests(node: Node) -> Workload:
     first, *flags = _words(node)
     place, colons, test = first.partition("::")
-    found = _pytest(node.with_text(place))
     arguments = {"only": colons + test, "flags": shlex.join(flags)}
+    if first.startswith("-"):  # pytest itself finds the tests, by its arguments or its settings.
+        place, arguments = ".", {"path": "", "flags": shlex.join([first, *flags])}
+    found = _pytest(node.with_text(place))
     return replace(found, module="tests", arguments=arguments, requirements=("pytest",))
 
 
@@ -153,9 +158,12 @@ def _command(node: Node) -> Workload:
     script = next((file for file in files if file.suffix == ".py"), None)
     name = script.stem if script else Path(words[0]).name
     arguments = {"command": shlex.join(words)}
-    return Workload(
+    workload = Workload(
         name, "command", script, arguments, folder=folder, files=tuple(files), named_from=folder
     )
+    if words[1:3] == ["-m", "pytest"]:
+        return replace(workload, requirements=("pytest",))
+    return workload
 
 
 def _words(node: Node) -> list[str]:

@@ -162,7 +162,7 @@ class Worker:
 
         def start(*, has_network: bool = workload.network == "all") -> Callable[[], Opened]:
             request = replace(
-                self._plain_launch(case.with_options(options)),
+                self.plain_launch(case.with_options(options)),
                 checking=checking,
                 recording=recording,
                 cold=cold,
@@ -190,7 +190,7 @@ class Worker:
             return _then(self._first_step(case, has_network=workload.network == "all"), start)
         return start()
 
-    def _plain_launch(self, case: Case) -> Open:
+    def plain_launch(self, case: Case) -> Open:
         workload, spec = case.workload, self.spec
         folder, file = _places(workload)
         return Open(
@@ -218,7 +218,7 @@ class Worker:
 
     def _first_step(self, case: Case, *, has_network: bool) -> Callable[[], None]:
         """Start a launch that takes one step: to find that step, or to download what it needs."""
-        launch = self._plain_launch(case.with_options({"replicas": 1}))
+        launch = self.plain_launch(case.with_options({"replicas": 1}))
         try:
             self._start(replace(launch, has_network=has_network), case)()
         except Failure as failure:

@@ -38,6 +38,8 @@ class Build:
     options: Mapping[str, bool | int | float | str] = field(default_factory=dict)  # for every case
     libraries: Mapping[str, Tree] = field(default_factory=dict)
     packages: tuple[str, ...] = ()  # requirements, which go before the project's
+    # An upgrade's new side has these first, as the old one does, and then moves to `packages`.
+    earlier_packages: tuple[str, ...] = ()
     code: str | None = None  # the commit whose code it runs; None: the working tree's
     base_image: str | None = None
     system_packages: tuple[str, ...] = ()

@@ -34,6 +34,7 @@ class Workload:
     beside: Path | None = None  # another, whose entries they find where `start` lacks the name
     requirements: tuple[str, ...] = ()
     requirement_files: tuple[Path, ...] = ()
+    listed_in: tuple[Path, ...] = ()  # These files take the place of the project's own.
     libraries: tuple[str, ...] = ()
     hub_model: str | None = None
     torchbench: Tree | None = None
@@ -100,7 +101,8 @@ class Case:
         """Return this script's case as a command, under the same name."""
         parts = ("interpreter_flags", "launcher", "command")
         given = self.workload.arguments
-        arguments = {"command": " ".join(["python", *(given[p] for p in parts if p in given)])}
+        python = [] if "console_script" in given else ["python"]
+        arguments = {"command": " ".join([*python, *(given[p] for p in parts if p in given)])}
         workload = replace(self.workload, module="command", arguments=arguments, steps=None)
         return replace(self, workload=workload)
 

@@ -22,11 +22,26 @@ _WITH_TORCH = re.compile(
     r"|nccl|nvjitlink|nvshmem|nvtx)(-cu\d+)?|cuda-(toolkit|bindings|pathfinder|version)"
     r"|cudatoolkit|intel-(openmp|extension-for-pytorch)|mkl(-\w+)?"
 )
+_MODULES = {
+    "albumentationsx": "albumentations",
+    "hydra-core": "hydra",
+    "opencv-python": "cv2",
+    "opencv-python-headless": "cv2",
+    "pillow": "PIL",
+    "pyyaml": "yaml",
+    "scikit-image": "skimage",
+    "scikit-learn": "sklearn",
+}
 
 
 def comes_with_torch(name: str) -> bool:
     """True for torch itself too. Each build has its own of these."""
     return bool(_WITH_TORCH.fullmatch(name))
+
+
+def module_of(package: str) -> str:
+    """Return the name under which a package is most likely imported."""
+    return _MODULES.get(package, package.replace("-", "_"))
 
 
 def fits(version: str | None, specifier: str) -> bool:
@@ -153,13 +168,26 @@ class Dependency:
 
 
 @dataclass(frozen=True)
+class UnisolatedBuild:
+    """A package whose source is built beside the build's torch, as flash-attn must be."""
+
+    name: str  # * stands for every package.
+    requirements: tuple[str, ...] = ()  # Its build needs these too.
+    variables: tuple[str, ...] = ()  # Each is NAME=VALUE.
+
+
+@dataclass(frozen=True)
 class Dependencies:
     """For every platform and Python. Empty fields are those that the files do not speak of."""
 
     packages: tuple[Dependency, ...] = ()
     with_torch: tuple[Dependency, ...] = ()  # torch and its companions, which the build replaces
     indexes: tuple[Index, ...] = ()  # that any package may come from; the first that has it wins
+    wheel_indexes: tuple[Index, ...] = ()  # These are laid out like PyTorch's, each for one CUDA.
     prereleases: bool = False
+    unisolated: tuple[UnisolatedBuild, ...] = ()
+    # These pins are installed as they are, over the user's own environment. torch may be one.
+    replacements: tuple[Dependency, ...] = ()
     files: tuple[Path, ...] = ()  # those that were read
     pythons: tuple[str, ...] = ()  # version specifiers, the binding ones first
     libraries: tuple[str, ...] = ()  # domain libraries, which come with the build

@@ -143,6 +143,9 @@ class Engine(Protocol):
 
     def start(self, install: Install, launch: Launch) -> Pipe: ...
 
+    def run_attached(self, install: Install, launch: Launch, arguments: Sequence[str]) -> int:
+        """Run the harness with these arguments on the user's terminal, and return its status."""
+
     def stored(self) -> list[Stored]: ...
 
     def diagnose(self) -> list[Diagnosis]: ...

@@ -22,6 +22,7 @@ from torchmatrix.model.protocol import (
 from torchmatrix.model.results import Result, ResultState
 from torchmatrix.model.workload_kinds import StoredKind
 
+OLD, NEW = "old", "new"  # These are the names of an upgrade's two builds.
 Arguments = dict[str, str | list[str] | None]  # a request's fields that chose what to measure
 
 Ending = Literal["settled", "budget", "interrupted"]
@@ -436,15 +437,23 @@ class Shards:
 class Upgrade:
     """What `upgrade` was asked. The run's first build is the old side, and its second the new."""
 
-    build: str  # of the matrix file, that both are made from
-    old_torch: str
-    new_torch: str
+    build: str  # Both sides are made from this one. It is empty where an environment decides.
+    old_torch: str = ""
+    new_torch: str = ""
     base: str | None = None  # the git ref that the old side is from
     to: tuple[str, ...] = ()  # as --to was given
     lock_only: bool = False
     changed: tuple[str, ...] = ()  # the packages beside torch that are asked for in another way
     files: tuple[str, ...] = ()  # those of the code that differ
     unseen: tuple[str, ...] = ()  # changes that the two sides do not reflect
+    start: tuple[str, ...] = ()  # This is what --from gave, or the environment that was found.
+    origins: tuple[str, ...] = ()  # These say where the old and the new side's torch come from.
+
+    @property
+    def as_asked(self) -> "Upgrade":
+        """Return the question alone, without what has been found out about it."""
+        base, to, lock_only = self.base, self.to, self.lock_only
+        return Upgrade(self.build, base=base, to=to, lock_only=lock_only, start=self.start)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from email import message_from_string
 from email.message import Message
 from functools import partial
+from importlib.metadata import Distribution
 from os import environ
 from pathlib import Path
 
@@ -20,12 +21,13 @@ from torchmatrix.system.credentials import with_login
 from torchmatrix.system.paths import cache, write_atomically
 from torchmatrix.system.scratch import scratch
 
+CONSOLE_SCRIPT = "Console-Script"  # We add a header of this name for each of the package's.
 _READ_BY_SETUP = ("setup.*", "*.toml", "*.txt", "*.in", "*/*.txt", "*/*.in")
 
 
 def built_metadata(project: Path) -> Message:
     files = [path for pattern in _READ_BY_SETUP for path in project.glob(pattern)]
-    kept = cache("resolved", f"{files_digest(files, project)}.metadata")
+    kept = cache("resolved", f"{files_digest(files, project)}.headers")
     if not kept.exists():
         write_atomically(kept, _build(project))
     return message_from_string(kept.read_text(encoding="utf-8"))
@@ -62,7 +64,9 @@ def _build(project: Path) -> str:
                 f"cannot be read, since it fails ({redact(lines[-1].strip())})",
                 "list them in a requirements.txt",
             ) from None
-        return (found / "METADATA").read_text(encoding="utf-8")
+        entry_points = Distribution.at(found).entry_points.select(group="console_scripts")
+        scripts = [f"{CONSOLE_SCRIPT}: {each.name} = {each.value}\n" for each in entry_points]
+        return "".join([*scripts, (found / "METADATA").read_text(encoding="utf-8")])
 
 
 def _install(project: Path, python: str, requirements: Collection[str]) -> None:

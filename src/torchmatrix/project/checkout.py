@@ -47,6 +47,7 @@ class Checkout:
             project=workload.project and self.earlier(workload.project.resolve()),
             root=workload.root and earlier(workload.root),
             requirement_files=tuple(map(earlier, workload.requirement_files)),
+            listed_in=tuple(map(earlier, workload.listed_in)),
         )
 
     def revert(self, snapshot: Path, root: Path, workloads: Sequence[Workload]) -> None:

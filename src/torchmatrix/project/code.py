@@ -36,9 +36,10 @@ def import_folders(project: Path) -> list[Path]:
 
 def reach_of(workload: Workload) -> Reach:
     reach = Reach()
-    if workload.file is None or workload.root is None:
+    shell_scripts = [path for path in workload.files if path.suffix in (".sh", ".bash")]
+    if not (first := workload.file or next(iter(shell_scripts), None)) or workload.root is None:
         return reach
-    file = Path(os.path.normpath(workload.file))
+    file = Path(os.path.normpath(first))
     folders = [
         file if file.is_dir() else file.parent,
         *(import_folders(workload.root) if workload.project else ()),
@@ -48,6 +49,9 @@ def reach_of(workload: Workload) -> Reach:
         words = shlex.split(_command_line(workload))
         values = [word.rpartition("=")[2] for word in words]
         waiting += _existing(values, [workload.start or file.parent])
+    for script in shell_scripts:
+        names = re.findall(r"[\w./-]+\.py\b", script.read_text(errors="replace"))
+        waiting += _existing(names, [workload.start or script.parent, script.parent])
     seen = set()
     while waiting:
         path = Path(os.path.normpath(waiting.pop()))

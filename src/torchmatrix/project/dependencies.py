@@ -15,12 +15,15 @@ from torchmatrix.model.errors import InputError, UnreadableError, unknown
 from torchmatrix.model.releases import LIBRARY_REPOS
 from torchmatrix.project.code import reach_of
 from torchmatrix.project.conda import pixi_tables, read_environment, read_pixi
+from torchmatrix.project.dockerfiles import read_dockerfile
 from torchmatrix.project.indexes import indexes_for
-from torchmatrix.project.lines import at, read_toml, shown
+from torchmatrix.project.lines import at, is_wheel_index, read_toml, shown
 from torchmatrix.project.locks import read_pdm_lock, read_poetry_lock, read_pylock, read_uv_lock
-from torchmatrix.project.manifests import UNREADABLE
+from torchmatrix.project.manifests import UNREADABLE, is_dockerfile
+from torchmatrix.project.pin_files import as_the_list, further_lists
 from torchmatrix.project.pyproject import Pyproject, workspace_of
-from torchmatrix.project.requirements import read_requirements
+from torchmatrix.project.requirements import as_constraints, read_requirements
+from torchmatrix.project.script_header import read_header
 
 Reader = Callable[[Path, Path, Parts], Dependencies]  # of a file, in a project
 
@@ -62,7 +65,11 @@ _read_before: dict[object, Dependencies] = {}
 def dependencies_of(workloads: Sequence[Workload], cuda: str | None = None) -> Dependencies:
     """`cuda` is the build's, for a project that has an extra for each kind of torch."""
     wanted = sum((_of_workload(workload, cuda) for workload in workloads), Dependencies())
-    return replace(wanted, indexes=indexes_for(_config_folders(workloads), wanted.indexes))
+    return replace(
+        wanted,
+        indexes=indexes_for(_config_folders(workloads), wanted.indexes),
+        wheel_indexes=tuple(filter(is_wheel_index, wanted.indexes)),
+    )
 
 
 def _config_folders(workloads: Sequence[Workload]) -> list[Path]:
@@ -80,10 +87,16 @@ def _of_workload(workload: Workload, cuda: str | None) -> Dependencies:
     found = Dependencies()
     for path in workload.requirement_files:
         found += _sorted_out(read_file(path, path.parent), workload.root)
-    if workload.project is None:
+    for path in workload.listed_in:
+        folder = workload.project or path.parent
+        found += _as_the_projects(as_the_list(path, read_file(path, folder)), workload.root)
+    if workload.project is None or workload.listed_in:
         return found
     try:
         own = _of_project(workload.project, workload.choice, cuda)
+        further = {} if workload.requirement_files else _further_lists(workload.project, own)
+        if len(further) == 1:
+            own += _as_the_projects(further.popitem()[1], workload.project)
     except InputError as error:
         if workload.needs_project or workload.choice:
             raise
@@ -95,6 +108,23 @@ def _of_workload(workload: Workload, cuda: str | None) -> Dependencies:
     return found + own
 
 
+def undecided_lists(workload: Workload, cuda: str | None) -> list[Path]:
+    """Return the files that may each hold the project's pins, if there are several of them."""
+    if workload.project is None or workload.listed_in or workload.requirement_files:
+        return []
+    further = _further_lists(workload.project, _of_project(workload.project, workload.choice, cuda))
+    return list(further) if len(further) > 1 else []
+
+
+def _further_lists(project: Path, usual: Dependencies) -> dict[Path, Dependencies]:
+    return further_lists(project, usual, lambda path: read_file(path, project))
+
+
+def _as_the_projects(found: Dependencies, root: Path | None) -> Dependencies:
+    found = _sorted_out(found, root)
+    return replace(found, packages=tuple(replace(x, is_the_projects=True) for x in found.packages))
+
+
 def read_file(path: Path, project: Path) -> Dependencies:
     """By its name, and as it stands."""
     if UNREADABLE.fullmatch(path.name) or path.name == "pixi.lock":
@@ -103,8 +133,12 @@ def read_file(path: Path, project: Path) -> Dependencies:
             "name a requirements.txt, an environment.yml or a pixi.toml instead",
         )
     name = "pylock.toml" if fnmatch(path.name, "pylock.*.toml") else path.name
-    reader = dict(_READERS).get(name) or (read_environment if ".y" in path.suffix else _read_listed)
-    return _read(reader, path, project, Parts())
+    if is_dockerfile(path):
+        return _read(read_dockerfile, path, project, Parts())
+    by_suffix = {".py": read_header, ".yml": read_environment, ".yaml": read_environment}
+    reader = dict(_READERS).get(name) or by_suffix.get(path.suffix, _read_listed)
+    found = _read(reader, path, project, Parts())
+    return as_constraints(found) if "constraints" in path.name else found
 
 
 def _of_project(project: Path, choice: Parts, cuda: str | None) -> Dependencies:
@@ -121,9 +155,7 @@ def _of_project(project: Path, choice: Parts, cuda: str | None) -> Dependencies:
             note = f"torch is optional in {shown(path)}, so {fitting} was installed with it."
             found = _read(reader, path, project, choice + fitting) + Dependencies(notes=(note,))
         if any(each.is_wanted for each in found.packages):
-            found = _sorted_out(found, project) + _own_python(project)
-            packages = tuple(replace(each, is_the_projects=True) for each in found.packages)
-            return replace(found, packages=packages)
+            return _as_the_projects(found, project) + _own_python(project)
     if choice:
         raise InputError(f"the project has no file that could have {choice}")
     return _own_python(project)

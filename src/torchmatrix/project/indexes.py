@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torchmatrix.model.dependencies import PYPI_URLS, Index
 from torchmatrix.project import uv_config
-from torchmatrix.project.lines import is_of_pytorch
+from torchmatrix.project.lines import is_wheel_index
 from torchmatrix.project.pip_config import pip_indexes
 
 
@@ -47,7 +47,7 @@ def indexes_for(folders: Sequence[Path], listed: Sequence[Index] = ()) -> tuple[
     by_name: dict[object, Index] = {}
     for index in candidates:
         by_name.setdefault(index.name or index, index)
-    usable = (x for x in by_name.values() if not (x.is_explicit or is_of_pytorch(x)))
+    usable = (x for x in by_name.values() if not (x.is_explicit or is_wheel_index(x)))
     return tuple(dict.fromkeys(usable))
 
 

@@ -104,8 +104,8 @@ def login_prefix(tool: str, name: str) -> str:
     return name and f"{tool}_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"
 
 
-def is_of_pytorch(index: Index) -> bool:
-    """Or laid out as a mirror of it. The build brings what such an index is named for."""
+def is_wheel_index(index: Index) -> bool:
+    """Return whether it is laid out like PyTorch's, with the wheels of one CUDA version."""
     return bool(
         re.search(
             r"/whl/((nightly|test)/)?(cpu|cu\d+|rocm[\d.]+|xpu|torch_\w+\.html)/?$", index.url

@@ -38,6 +38,7 @@ def read_uv_lock(lock: Path, project: Path, choice: Parts) -> Dependencies:
 
     flags = [*(f"--extra={x}" for x in choice.extras), *(f"--group={x}" for x in choice.groups)]
     command = [find_uv_bin(), *_EXPORT.split(), "--no-header", "--color=never", *flags]
+    command.append("--no-config")  # Its settings may ask for another version of uv than ours.
     done = subprocess.run(command, cwd=project, capture_output=True, encoding="utf-8")
     if done.returncode:
         cause = " ".join(redact(done.stderr).split()).replace(f"{lock.parent}/", "")

@@ -3,27 +3,71 @@
 import os
 import re
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from torchmatrix.model.errors import InputError
 from torchmatrix.project.lines import ARCHIVES, at, read_toml
 
-UNREADABLE = re.compile(r"Pipfile(\.lock)?|conda-lock\.ya?ml|conda-[\w-]+\.lock")
+UNREADABLE = re.compile(r"Pipfile(\.lock)?|conda-lock\.ya?ml|conda-[\w-]+\.lock|.+\.py\.lock")
 _READABLE = re.compile(
     r"(uv|poetry|pdm)\.lock|(pyproject|pixi|pylock(\..+)?)\.toml|setup\.(py|cfg)"
-    r"|environment[^/]*\.ya?ml|[^/]*(requirements|constraints)[^/]*\.(txt|in)"
-    r"|requirements/[^/]+\.(txt|in)"
+    r"|environment[^/]*\.ya?ml|[^/]*(requirements|constraints)[^/]*\.in|requirements/[^/]+\.in"
 )
+_LIST = re.compile(r"(.*/)?([^/]*(requirements|constraints)[^/]*|requirements/[^/]+)\.txt")
+_DOCKERFILE = re.compile(r"(Docker|Container)file([.-].+)?|.+\.[Dd]ockerfile")
+_OTHER_PURPOSES = re.compile(r"\..*|docs?|examples?|tests?|benchmarks?|third.party|node_modules")
 _SUFFIXES = (".txt", ".in", ".toml", ".yml", ".yaml", ".lock")
 _PACKAGES_NAMED_LIKE_FILES = ("ruamel.yaml", "flufl.lock")
+_STANDS_ALONE = (".git", "pyproject.toml", "pyvenv.cfg", "conda-meta", ".torchmatrix-export")
+_MOST_ENTRIES = 100
 READ_WITH_ANOTHER = ("pixi.lock", ".python-version")
 
 
 def is_dependency_file(path: Path, project: Path) -> bool:
     name = str(path.relative_to(project)) if path.is_relative_to(project) else ""
     return name in READ_WITH_ANOTHER or bool(
-        _READABLE.fullmatch(name) or UNREADABLE.fullmatch(name)
+        _READABLE.fullmatch(name) or UNREADABLE.fullmatch(name) or _may_pin(name, project)
     )
+
+
+def is_dockerfile(path: Path) -> bool:
+    return bool(_DOCKERFILE.fullmatch(path.name)) and path.suffix != ".dockerignore"
+
+
+def pin_files(project: Path) -> list[Path]:
+    """Return the project's Dockerfiles and lists of requirements, down to two folders deep."""
+    folders = [project]
+    for folder in folders:
+        if len(folder.parts) < len(project.parts) + 2:
+            folders += [x for x in _entries(folder) if x.is_dir() and _serves_the_project(x)]
+    paths = (path for folder in folders for path in _entries(folder))
+    return [x for x in paths if _may_pin(str(x.relative_to(project)), project) and x.is_file()]
+
+
+def _may_pin(name: str, project: Path) -> bool:
+    path = Path(name)
+    if not (_LIST.fullmatch(name) or is_dockerfile(path)) or len(path.parts) > 3:
+        return False
+    return all(_serves_the_project(project / folder) for folder in path.parents[:-1])
+
+
+def _serves_the_project(folder: Path) -> bool:
+    """A folder with code of its own lists what that code needs, and one of data lists nothing."""
+    entries = _entries(folder)
+    if _OTHER_PURPOSES.fullmatch(folder.name) or any(x.name in _STANDS_ALONE for x in entries):
+        return False
+    is_for_lists = folder.name in ("requirements", "docker")
+    return len(entries) <= _MOST_ENTRIES and (
+        is_for_lists or not any(path.suffix in (".py", ".ipynb") for path in entries)
+    )
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(islice(folder.iterdir(), _MOST_ENTRIES * 10))
+    except OSError:
+        return []
 
 
 def names_a_file(entry: str, path: Path) -> bool:

@@ -9,7 +9,11 @@ from typing import Literal
 from torchmatrix.model.case import Workload
 from torchmatrix.model.errors import InputError
 from torchmatrix.project.code import import_folders
+from torchmatrix.project.console_scripts import console_scripts
 from torchmatrix.project.files import entries_of
+from torchmatrix.project.lines import absolute
+from torchmatrix.project.manifests import pin_files
+from torchmatrix.project.script_header import has_header
 from torchmatrix.system.secrets import remember_env_files
 
 Chosen = Path | Literal["none"] | None  # the matrix's `project`; None is to look for it
@@ -37,7 +41,7 @@ def find_project(folder: Path, named_from: Path) -> Path | None:
     for each in nearby:
         if any((each / name).is_file() for name in _LESSER_MARKS):
             return each
-    return None
+    return next((each for each in nearby if pin_files(each)), None)
 
 
 def placed(workload: Workload, chosen: Chosen) -> Workload:
@@ -50,6 +54,8 @@ def placed(workload: Workload, chosen: Chosen) -> Workload:
     if project and not folder.is_relative_to(project):
         raise InputError(f"{workload.name} is outside the project", 'change "project", or move it')
     root = project or folder
+    if workload.file and has_header(workload.file):
+        workload = replace(workload, listed_in=(absolute(workload.file),))
     if root.is_relative_to(named_from) and _names_a_file(workload, named_from):
         root = named_from
     is_command_line = workload.kind.is_typed_command
@@ -86,11 +92,14 @@ def _from_start(workload: Workload, start: Path) -> Workload:
     words = shlex.split(workload.arguments.get("command", ""))
     if words[:1] == ["-m"]:
         return replace(workload, file=_module_file(words[1], start, workload.project))
+    if (name := workload.arguments.get("console_script")) and workload.project:
+        module = console_scripts(workload.project).get(name, "").partition(":")[0].strip()
+        return replace(workload, file=_module_file(module, start, workload.project))
     if workload.file is None:
         return workload
     path = f"./{os.path.relpath(workload.file, start)}"
     if workload.kind.is_run_by_pytest:
-        return replace(workload, arguments={**workload.arguments, "path": path})
+        return replace(workload, arguments={"path": path, **workload.arguments})
     if workload.folder == workload.named_from:
         return workload
     if workload.kind.is_script:
@@ -104,9 +113,11 @@ def _from_start(workload: Workload, start: Path) -> Workload:
 
 def _module_file(module: str, start: Path, project: Path | None) -> Path | None:
     """None for one that a requirement brings."""
+    if not module:
+        return None
     for folder in (start, *(import_folders(project) if project else ())):
         base = folder.joinpath(*module.split("."))
-        for path in (base / "__main__.py", base.with_suffix(".py")):
+        for path in (base / "__main__.py", base.with_suffix(".py"), base / "__init__.py"):
             if path.is_file():
                 return path
     return None

@@ -6,9 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from packaging.dependency_groups import resolve_dependency_groups
+from packaging.errors import ExceptionGroup
 from packaging.utils import canonicalize_name
 
-from torchmatrix.model.dependencies import PYPI, Dependencies, Dependency, Index, Parts
+from torchmatrix.model.dependencies import (
+    PYPI,
+    Dependencies,
+    Dependency,
+    Index,
+    Parts,
+    UnisolatedBuild,
+)
 from torchmatrix.model.errors import InputError
 from torchmatrix.project.backend import built_metadata
 from torchmatrix.project.lines import (
@@ -35,9 +44,11 @@ _ALWAYS = Parts()
 class Pyproject:
     """A folder that has only a setup.py counts as one with an empty file."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.path = folder, folder / "pyproject.toml"
-        self.content = read_toml(self.path) if self.path.is_file() else {}
+    def __init__(self, folder: Path, inline: tuple[Path, dict[str, Any]] | None = None) -> None:
+        """`inline` is a script, with what its header has in place of such a file."""
+        path = folder / "pyproject.toml"
+        self.folder, self._is_inline = folder, inline is not None
+        self.path, self.content = inline or (path, read_toml(path) if path.is_file() else {})
         self.tools = at(self.content, "tool")
 
     @property
@@ -106,8 +117,7 @@ class Pyproject:
 
     def settings(self) -> Dependencies:
         """What holds for any of its packages: indexes, overrides, constraints and the Python."""
-        root = workspace_of(self.folder)
-        uv = at(Pyproject(root).tools, "uv")
+        uv = at(self._with_workspace()[-1].tools, "uv")
         overrides = at(self.tools, "pdm", "resolution", "overrides").items()
         texts = [
             name + "==" * text[:1].isdigit() + text for name, text in overrides if "/" not in text
@@ -134,6 +144,7 @@ class Pyproject:
             prereleases=uv.get("prerelease") == "allow",
             files=(self.path,) if self.content else (),
             pythons=(python,) if python else (),
+            unisolated=tuple(_unisolated(uv)),
         )
 
     def parsed(self, text: str) -> Dependency:
@@ -148,14 +159,12 @@ class Pyproject:
         return replace(dependency(text, origin, self.folder), is_editable=bool(editable))
 
     def _groups(self) -> Iterator[tuple[str, list[str]]]:
-        groups = {canonicalize_name(k): v for k, v in at(self.content, "dependency-groups").items()}
-
-        def texts_of(name: str, above: tuple[str, ...]) -> Iterator[str]:
-            for entry in groups[canonicalize_name(name)] if name not in above else ():
-                is_text = isinstance(entry, str)
-                yield from [entry] if is_text else texts_of(entry["include-group"], (*above, name))
-
-        yield from ((name, list(texts_of(name, ()))) for name in groups)
+        groups = at(self.content, "dependency-groups")
+        try:
+            yield from ((name, list(resolve_dependency_groups(groups, name))) for name in groups)
+        except ExceptionGroup as errors:
+            cause = str(errors.exceptions[0]).splitlines()[0]
+            raise InputError(f"{shown(self.path)}: in [dependency-groups], {cause}") from None
         yield from at(self.tools, "pdm", "dev-dependencies").items()
         if dev := at(self.tools, "uv").get("dev-dependencies"):
             yield "dev", dev
@@ -197,7 +206,7 @@ class Pyproject:
                 yield index_at(url, origin, folder, is_flat=is_flat, replaces_pypi=is_default)
 
     def _with_workspace(self) -> list["Pyproject"]:
-        root = workspace_of(self.folder)
+        root = self.folder if self._is_inline else workspace_of(self.folder)
         return [self] if root == self.folder else [self, Pyproject(root)]
 
     def _from_its_sources(self, package: Dependency, choice: Parts) -> list[Dependency]:
@@ -261,6 +270,16 @@ def workspace_of(project: Path) -> Path:
             )
             return folder if project in members - others else project
     return project
+
+
+def _unisolated(uv: dict[str, Any]) -> Iterator[UnisolatedBuild]:
+    """Yield the packages that uv is told to build with more than their own build requirements."""
+    extras, variables = at(uv, "extra-build-dependencies"), at(uv, "extra-build-variables")
+    names = [*uv.get("no-build-isolation-package", ()), *extras, *variables]
+    for name in dict.fromkeys([*names, *(["*"] if uv.get("no-build-isolation") else [])]):
+        needs = (x if isinstance(x, str) else x["requirement"] for x in extras.get(name, ()))
+        settings = tuple(f"{key}={value}" for key, value in at(variables, name).items())
+        yield UnisolatedBuild(canonicalize_name(name), tuple(needs), settings)
 
 
 def _extra(name: str) -> Parts:

@@ -52,7 +52,7 @@ def _read(
             for name in options.get(kind, ()):
                 included = _included(name, here, origin(line), (*above, path))
                 more = _read(included, folder, None, (*above, path))
-                found += _as_constraints(more) if kind == "constraints" else more
+                found += as_constraints(more) if kind == "constraints" else more
         found += _indexes(options, origin(line), here)
     return found
 
@@ -78,7 +78,7 @@ def _included(name: str, folder: Path, origin: str, above: tuple[Path, ...]) -> 
     return path
 
 
-def _as_constraints(found: Dependencies) -> Dependencies:
+def as_constraints(found: Dependencies) -> Dependencies:
     return replace(found, packages=tuple(replace(p, role="constraint") for p in found.packages))
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from torchmatrix.model.case import Workload
 from torchmatrix.model.names import first_few
-from torchmatrix.model.protocol import IMPORT_PATHS
+from torchmatrix.model.protocol import IMPORT_PATHS, PROGRAMS
 from torchmatrix.project.code import import_folders, reach_of, speaks_of_git
+from torchmatrix.project.console_scripts import write_console_scripts
 from torchmatrix.project.dependencies import dependencies_of
 from torchmatrix.project.files import ROOM, Selection, copy_tree
 from torchmatrix.project.history import copy_history
@@ -110,6 +111,7 @@ def _make_importable(snapshot: Path, root: Path, projects: Sequence[Path]) -> No
             text = f"Metadata-Version: 2.1\nName: {about.name}\nVersion: {about.version or 0}\n"
             (record / "METADATA").write_text(text, encoding="utf-8")
             folders.append("metadata")
+        write_console_scripts(project, snapshot / PROGRAMS)
     (snapshot / IMPORT_PATHS).write_text(json.dumps(list(dict.fromkeys(folders))))
 
 

@@ -1,11 +1,11 @@
 """Changes to a project's dependency files that the packages of the two sides do not reflect."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchmatrix.model.dependencies import Dependencies, Dependency, Target, fits
+from torchmatrix.model.dependencies import Dependencies, Dependency, Target, fits, module_of
 from torchmatrix.model.errors import InputError
 from torchmatrix.project.checkout import Checkout
 from torchmatrix.project.dependencies import read_file
@@ -21,8 +21,14 @@ class Unread:
 
 
 def unread_changes(
-    checkout: Checkout, project: Path, old: Dependencies, new: Dependencies, target: Target
+    checkout: Checkout,
+    project: Path,
+    old: Dependencies,
+    new: Dependencies,
+    target: Target,
+    imported: Collection[str],
 ) -> Iterator[Unread]:
+    """`imported` has the top-level modules that the workloads' code imports."""
     for path in checkout.changed_in(project):
         if not is_dependency_file(path, project) or path.name in READ_WITH_ANOTHER:
             continue
@@ -39,8 +45,14 @@ def unread_changes(
         except InputError as error:
             yield Unread(f"{shown(path)} has changed, and cannot be read: {error.cause}")
             continue
-        for line in (each for each in after if each not in before and each.is_wanted):
-            yield from _unmet(line, path, new, target, "")
+        for line in (each for each in after if each not in before):
+            if module_of(line.name) in imported and not _named(line, new, target):
+                yield Unread(
+                    f"{shown(path)} has changed {line.text}, which the workload imports, but that "
+                    "file was not installed; name it with --requirements"
+                )
+            elif line.is_wanted or _named(line, new, target):
+                yield from _unmet(line, path, new, target, "")
         # Where both sides have the same, as from a lock that git does not track.
         for line in (each for each in before if each not in after and each.is_wanted):
             if path.exists() and _named(line, old, target) == _named(line, new, target):

@@ -11,6 +11,7 @@ from torchmatrix.analysis.findings.faults import MOST_WARNINGS
 from torchmatrix.analysis.safety import safety
 from torchmatrix.method.parameters import FULL_SHARE, LEAST_ROUNDS
 from torchmatrix.model.comparison import Analysis, Cell, Check, Comparison, Cost
+from torchmatrix.model.devices import GPU
 from torchmatrix.model.explanation import Difference
 from torchmatrix.model.names import first_few
 from torchmatrix.model.releases import numbers
@@ -41,26 +42,46 @@ def answer(run: Run, analysis: Analysis, folder: str | None = None) -> list[Bloc
     traceback = [Code("\n".join(each.splitlines()[-_MOST_TRACEBACK:])) for each in details[:1]]
     steps: list[Block] = []
     if found.check and found.state == "not safe":
-        steps = _to_find_the_cause(run, analysis, found.check)
+        steps = _to_find_the_cause(run, analysis, found.check, folder)
     elif found.state == "not shown":
         steps = _to_see_more(run, analysis, folder)
     steps = [*_to_accept(new, folder), *steps]
     return [Strong(headline(run, analysis)), Bullets(lines(run, analysis)), *traceback, *steps]
 
 
-def answer_without_run(asked: Upgrade, conflict: str = "") -> tuple[str, list[Block]]:
-    """The state and the page, where the new side cannot be installed or is like the old."""
-    if conflict:
+def answer_without_run(asked: Upgrade, obstacle: str = "") -> tuple[str, list[Block]]:
+    """Return the state and the page, where the new side cannot run or is like the old."""
+    origins = _origins(asked, (asked.old_torch, asked.new_torch))
+    if obstacle:
         torch = f"torch {asked.old_torch} → {asked.new_torch}"
         parts = [torch] * (asked.old_torch != asked.new_torch) + list(asked.changed)
         change = _framed(asked, parts)
-        return "not safe", [Strong(f"Not safe: {change}. It cannot be installed: {conflict}.")]
+        return "not safe", [Strong(f"Not safe: {change}. {obstacle}."), Bullets(origins)]
     if asked.unseen:
-        others = Bullets([f"{text}." for text in asked.unseen[1:]])
+        others = Bullets([*(f"{text}." for text in asked.unseen[1:]), *origins])
         return "not shown", [Strong(f"Not shown: {asked.unseen[0]}."), others]
     same = "packages" if asked.lock_only or not asked.base else "packages and code"
     text = f"Nothing to check: both sides have torch {asked.new_torch} and the same {same}."
-    return "safe", [Strong(text)]
+    return "safe", [Strong(text), Bullets(origins)]
+
+
+def _origins(asked: Upgrade, versions: Sequence[str]) -> list[str]:
+    """Return the line that names each side's torch, if the run has stored where it came from."""
+    if not asked.origins:
+        return []
+    old, new = (f"{x} (from {origin})" for x, origin in zip(versions, asked.origins, strict=True))
+    if old == new:
+        return [f"Torch: both sides have {old}."]
+    return [f"Torch: old has {old}, and new has {new}."]
+
+
+def _installed_torches(run: Run) -> list[str]:
+    """The CUDA version matters only to a build that uses a GPU."""
+    texts = []
+    for build, release in zip(run.builds, _releases(run), strict=True):
+        cuda = build.fingerprint.cuda if build.fingerprint and GPU in build.devices else None
+        texts.append(f"{release} for CUDA {cuda}" if cuda else release)
+    return texts
 
 
 def headline(run: Run, analysis: Analysis) -> str:
@@ -75,11 +96,13 @@ def headline(run: Run, analysis: Analysis) -> str:
 
 def lines(run: Run, analysis: Analysis) -> list[str]:
     old, new = _sides(run, analysis)
-    if all(cell.outcome for cell in old):
-        return []
     assert run.upgrade
+    origins = _origins(run.upgrade, _installed_torches(run))
+    if all(cell.outcome for cell in old):
+        return origins
     changes = first_few(list(_changes(run).values()), _MOST_CHANGES)
     found = [f"Changed: {changes}."] if changes and changes not in _change(run) else []
+    found += origins
     found += [f"Not checked: {text}." for text in run.upgrade.unseen]
     found += [f"Covered: {_some([_covered(run, cell) for cell in new])}."] if new else []
     if analysis.comparisons:
@@ -338,33 +361,36 @@ def _measured_on(run: Run) -> str:
     assert run.upgrade
     what = run.cases[0].name if len(run.cases) == 1 else plural(len(run.cases), "case")
     sure = f", with {confidence(run.plan)} confidence" if len(run.rounds) >= LEAST_ROUNDS else ""
-    return f"Measured on {what} in {run.upgrade.build}, on {run.machine}{sure}."
+    build = f" in {run.upgrade.build}" if run.upgrade.build else ""
+    return f"Measured on {what}{build}, on {run.machine}{sure}."
 
 
-def _to_find_the_cause(run: Run, analysis: Analysis, fault: Check) -> list[Block]:
+def _to_find_the_cause(
+    run: Run, analysis: Analysis, fault: Check, folder: str | None
+) -> list[Block]:
     assert run.upgrade
     (good, bad), (old, new), case = _releases(run), (b.name for b in run.builds), fault.case
     cells = [cell for cell in analysis.cells if (cell.build, cell.case) == (new, case)]
     asked, is_torch_alone = run.upgrade, not (run.upgrade.changed or run.upgrade.files)
     ends, text = [f"--good={good}", f"--bad={bad}"], "To find the release in which it began:"
-    if asked.base or not is_torch_alone:
+    if asked.base or asked.start or not (is_torch_alone and asked.build):
         ends, text = upgrade_words(asked), "To find the package or code that causes it:"
     if not cells or not (asked.base or good != bad or asked.changed):
         return []
     words = [word for word in request_words(run, case) if not word.startswith("--torch=")]
-    command = shlex.join(["torchmatrix", "bisect", asked.build, *ends, *words])
+    command = shlex.join(["torchmatrix", "bisect", *filter(None, [asked.build]), *ends, *words])
     blocks: list[Block] = [text, Code(command, "sh")]
-    if not is_torch_alone or good == bad:  # explain knows only the builds of the matrix file
-        return blocks
     found, command = cells[0].agreement, explain_command(run, old, new, case)
+    if folder:
+        command += f" {shlex.quote(f'--run={folder}')}"
     if found and found.disqualifies:
         has_operator = found.stage == "first steps" or found.parting is not None
         command = command.replace(" explain ", " explain --outputs ", 1)
     else:  # A profile sees only the first steps.
         has_operator = all(whole.case != case for whole in analysis.wholes)
-    return blocks + ["To find the operator:", Code(command, "sh")] * bool(
-        cells[0].timing and has_operator
-    )
+    if cells[0].timing and has_operator:
+        blocks += ["To find the operator:", Code(command, "sh")]
+    return blocks
 
 
 def _lacks_rounds(analysis: Analysis) -> bool:

@@ -72,10 +72,7 @@ def next_step(run: Run, analysis: Analysis) -> list[Block]:
     """The command that explains the largest gap."""
     wholes = {whole.case for whole in analysis.wholes}  # explain times only the first steps
     gaps = [gap for gap in decided(analysis.comparisons) if gap.case not in wholes]
-    is_made_up = "ref" in run.arguments or (
-        run.upgrade and (run.upgrade.changed or run.upgrade.files)
-    )
-    if not gaps or is_made_up:  # such builds are in no matrix file
+    if not gaps:
         return []
     largest = gaps[0]
     command = explain_command(run, largest.baseline, largest.build, largest.case)
@@ -88,7 +85,7 @@ def request_words(run: Run, case: str) -> list[str]:
     if len(run.cases) > 1 or run.shards or "case" in run.arguments:
         words.append(f"--case={case}")
     flags = "matrix", "engine", "torch", "workload", "sweep", "step", "steps", "extra", "group"
-    for flag in (*flags, "mount", "network", "env", "accept"):
+    for flag in (*flags, "requirements", "mount", "network", "env", "accept"):
         given = run.arguments.get(flag) or []
         words += [f"--{flag}={each}" for each in ([given] if isinstance(given, str) else given)]
     return words
@@ -100,7 +97,7 @@ def command_of(run: Run, **changes: str) -> list[str]:
     words = ["bench", *(given.pop("selectors", None) or ())]
     if asked := run.upgrade:
         given.pop("torch", None)
-        words = ["upgrade", asked.build, *upgrade_words(asked)]
+        words = ["upgrade", *filter(None, [asked.build]), *upgrade_words(asked)]
     for flag, value in given.items():
         values = value if isinstance(value, list) else [value or "none"]
         words += [f"--{flag}={each}" for each in values]
@@ -110,7 +107,8 @@ def command_of(run: Run, **changes: str) -> list[str]:
 def upgrade_words(asked: Upgrade) -> list[str]:
     if asked.base:
         return [f"--base={asked.base}", *["--lock-only"] * asked.lock_only]
-    return [f"--to={each}" for each in asked.to or [asked.new_torch]]
+    start = [f"--from={each}" for each in asked.start]
+    return start + [f"--to={each}" for each in asked.to or [asked.new_torch]]
 
 
 def explain_command(run: Run, baseline: str, build: str, case: str) -> str:

@@ -17,14 +17,15 @@ from torchmatrix.matrix.cases import cases_on
 from torchmatrix.measure.bundle import Bundle, write_bundle, write_earlier_bundle
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.rounds import Rounds
-from torchmatrix.measure.worker import Known, WorkerSpec
+from torchmatrix.measure.worker import Known, Worker, WorkerSpec
 from torchmatrix.method.parameters import FULL_SHARE
-from torchmatrix.model.case import Case
+from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.devices import CPU, GPU
 from torchmatrix.model.engine import LibraryCaches
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.names import digest
+from torchmatrix.model.protocol import encode_request
 from torchmatrix.model.run import Gate, Plan, Run, default_budget
 from torchmatrix.project.checkout import Checkout
 from torchmatrix.runner.collection import with_tests
@@ -71,11 +72,14 @@ class Runner:
         cases: Sequence[Case],
         plan: Plan,
         preferred_baselines: Mapping[str, str] | None = None,
+        *,
+        is_upgrade: bool = False,
     ) -> Run:
         """A run with no rounds yet. Unless one is preferred, the first build is the baseline."""
         builds = build_records(prepared, plan.allocator)
         codes, ready = self.bundle.codes, ready_among(prepared)
-        notes = [*self.bundle.notes, *package_notes(ready[-1].wanted, [x.base for x in ready])]
+        bases = [] if is_upgrade else [each.base for each in ready]  # It names its own versions.
+        notes = [*self.bundle.notes, *package_notes(ready[-1].wanted, bases)]
         devices = {case.device for case in cases}
         chosen = baselines(builds, preferred_baselines or {})
         return Run(
@@ -113,8 +117,7 @@ class Runner:
 
     def worker_spec(self, ready: ReadyBuild) -> WorkerSpec:
         found = ready.fingerprint
-        bundle = self.earlier if self.earlier and ready.build.code else self.bundle.folder
-        origin = ready.varied_from or ready.build.name
+        bundle, origin = self._bundle_of(ready), ready.varied_from or ready.build.name
         downloads = self.downloads / digest(origin) if self.downloads else None
         if downloads:
             downloads.mkdir(exist_ok=True)
@@ -133,6 +136,22 @@ class Runner:
             first_steps=self.first_steps,
             known=self.known.setdefault(origin, Known()),
         )
+
+    def run_attached(self, ready: ReadyBuild, workload: Workload, command: Sequence[str]) -> int:
+        """Run a command where this workload would run, on the user's own terminal."""
+        request = replace(
+            Worker(self.worker_spec(ready)).plain_launch(Case(workload, {}, {})),
+            module="command",
+            network="none",  # No later launch needs its downloads.
+            has_network=workload.network != "none",
+        )
+        has_gpu = ready.fingerprint.gpu is not None
+        launch = self.launcher.launch(ready.build, self._bundle_of(ready), with_gpus=has_gpu)
+        arguments = encode_request(request, 0).decode(), *command
+        return self.launcher.engine.run_attached(ready.install, launch, arguments)
+
+    def _bundle_of(self, ready: ReadyBuild) -> Path:
+        return self.earlier if self.earlier and ready.build.code else self.bundle.folder
 
     def with_tests(self, matrix: Matrix, prepared: Sequence[Prepared]) -> Matrix:
         """With the tests of each pytest workload listed."""

@@ -34,7 +34,8 @@ def measure_upgrade(
     plan = replace(runner.new_plan(seconds, matrix.gate or Gate()), question="gate")
     if not is_timed:  # No rounds follow, so the full run has all of the budget.
         plan = replace(plan, question="results", full_seconds=seconds)
-    run = replace(runner.new_run(prepared, cases, plan), arguments=arguments, upgrade=asked)
+    run = runner.new_run(prepared, cases, plan, is_upgrade=True)
+    run = replace(run, arguments=arguments, upgrade=asked)
     begin = runner.resume if resume else runner.start
     with begin(run, ready, cases, folder) as measurement:
         limits = Limits(seconds, may_stretch=not budget, rounds=rounds)

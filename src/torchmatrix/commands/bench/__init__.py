@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from torchmatrix.arguments.sides import open_sides
 from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
+from torchmatrix.builder.builder import Builder
 from torchmatrix.builder.prepared import Prepared, ReadyBuild, exit_code, ready_among
-from torchmatrix.commands.bench.branch import branch_matrix
 from torchmatrix.commands.bench.cluster import bench_on_ray
 from torchmatrix.commands.bench.gpu import gpu_missing, require_gpu
 from torchmatrix.commands.bench.request import BenchRequest
+from torchmatrix.matrix.branch import branch_matrix
 from torchmatrix.matrix.cases import planned_cases, shard_of
 from torchmatrix.matrix.selection import chosen_builds
 from torchmatrix.method.rounds import Limits
@@ -20,6 +22,7 @@ from torchmatrix.model.devices import DEVICES
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.run import Plan, Run, Shards
+from torchmatrix.project.checkout import Checkout
 from torchmatrix.report.write import write_report
 from torchmatrix.runner.runner import Runner, budget_for, open_runner
 from torchmatrix.runner.stages import run_stages
@@ -31,15 +34,28 @@ def bench(request: BenchRequest) -> int:
     """Build what is missing, time the workloads, and say which build is fastest."""
     if request.resume:
         folder = folder_to_resume(request.resume, request.out) or latest_folder()
-        request = restored(replace(request, resume=folder), load_header(folder).arguments)
+        stored = load_header(folder)
+        request = restored(replace(request, resume=folder), stored.arguments)
+        if stored.upgrade:
+            with open_sides(request, stored.upgrade.as_asked) as opened:
+                builds, earlier = pin_to_run(opened.sides.builds, stored), opened.sides.checkout
+                return _bench(request, opened.matrix, builds, opened.builder, earlier)
     else:
         new_folder(request.out)  # a mistake in --out should not cost a build
     matrix, builds = _what_to_compare(request)
     if request.ray:
         return bench_on_ray(request, matrix, builds)
+    return _bench(request, matrix, builds, request.open_builder(matrix, builds))
 
-    builder = request.open_builder(matrix, builds)
-    with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
+
+def _bench(
+    request: BenchRequest,
+    matrix: Matrix,
+    builds: Sequence[Build],
+    builder: Builder,
+    earlier: Checkout | None = None,
+) -> int:
+    with open_runner(matrix, builder.launcher, refresh=request.refresh, earlier=earlier) as runner:
         started = time.monotonic()
         prepared = builder.prepare(builds, fresh_probe=True)
         start_up = time.monotonic() - started

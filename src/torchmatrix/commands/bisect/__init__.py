@@ -1,6 +1,7 @@
 """`bisect`: the release, commit or package by which a case changed."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Annotated
 
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.shared import LockOnly, WorkloadRequest, budget_flag, out_flag
+from torchmatrix.arguments.shared import LockOnly, Start, WorkloadRequest, budget_flag, out_flag
+from torchmatrix.arguments.sides import open_sides
 from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
 from torchmatrix.commands.bisect.cause import find_cause
 from torchmatrix.commands.bisect.page import bisection
@@ -24,22 +26,23 @@ from torchmatrix.commands.bisect.state import (
 from torchmatrix.matrix.load import with_tree
 from torchmatrix.matrix.selection import named_builds
 from torchmatrix.model.build import LATEST, Build, Tree
-from torchmatrix.model.errors import InputError, TorchmatrixError
+from torchmatrix.model.errors import BuildError, InputError, TorchmatrixError
 from torchmatrix.model.names import digest
 from torchmatrix.model.run import Upgrade
+from torchmatrix.report.page import Code
 from torchmatrix.report.upgrade import answer_without_run
 from torchmatrix.report.write import show
 from torchmatrix.runner.runner import open_runner
-from torchmatrix.runner.sides import model_of, sides_of
 from torchmatrix.sources import source_of
 from torchmatrix.sources.offer import pythons_for
 from torchmatrix.store.runs import new_folder
 from torchmatrix.system.paths import file_digest
-from torchmatrix.system.scratch import scratch
 
 
 @dataclass(frozen=True, kw_only=True)
 class BisectRequest(WorkloadRequest):
+    runs_tests = True
+
     build: Annotated[
         str | None,
         Flag(
@@ -65,6 +68,7 @@ class BisectRequest(WorkloadRequest):
         tuple[str, ...],
         Flag("or among those that `upgrade --to` moves", "VERSION", remembered=True),
     ] = ()
+    start: Start = ()
     lock_only: LockOnly = False
     repo: Annotated[
         str | None,
@@ -79,7 +83,7 @@ class BisectRequest(WorkloadRequest):
             remembered=True,
         ),
     ] = None
-    budget: Annotated[float, budget_flag("150 for each step")] = 150.0
+    budget: Annotated[float | None, budget_flag("150 for each step")] = None
     out: Annotated[Path | None, out_flag("results/bisect-DATE-TIME")] = None
     resume: Annotated[
         Path | bool,
@@ -91,11 +95,15 @@ def bisect(request: BisectRequest) -> int:
     """Find the release, commit or package that changed a workload's time, first call or output."""
     if request.resume:
         folder = folder_to_resume(request.resume, request.out) or latest_bisection()
-        request = restored(request, load_bisection(folder).arguments)
+        state = load_bisection(folder)
+        request = restored(request, state.arguments)
+        request = replace(request, start=request.start or state.start, lock_only=state.lock_only)
     else:
         folder = new_folder(request.out, "bisect")
     if request.base or request.to:
         return _bisect_upgrade(request, folder)
+    if request.start:
+        raise InputError("--from goes with --to", "give both, or only --good and --bad")
     if not (request.good and request.bad):
         raise InputError(
             "bisect needs --good and --bad, such as --good 2.1.2 --bad 2.6.0, or --base"
@@ -114,10 +122,13 @@ def bisect(request: BisectRequest) -> int:
     with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
         codes = runner.bundle.codes
         state = replace(_state(request, codes, folder), allocator=builder.launcher.allocator)
-        search = Search(builder, runner, matrix, request.metric, request.budget, folder, state)
+        search = Search(builder, runner, matrix, request.metric, folder, state)
         try:
             for found in _stages(search, model, ends, tree.repo):
                 stages.append(found)
+        except KeyboardInterrupt:
+            _show_progress(search, stages)
+            raise
         except TorchmatrixError:
             if stages:  # the releases' answer stands without the commits
                 show(bisection(search.state.steps, stages, ""), folder / "bisection.md")
@@ -129,12 +140,18 @@ def bisect(request: BisectRequest) -> int:
 def _bisect_upgrade(request: BisectRequest, folder: Path) -> int:
     if request.good or request.bad or request.repo or (request.base and request.to):
         raise InputError("give --base, or --to, or --good and --bad")
-    lock_only = request.lock_only or bool(request.resume and load_bisection(folder).lock_only)
-    matrix, model = model_of(request.load_matrix(), request.build)
-    builder, page = request.open_builder(matrix, [model]), folder / "bisection.md"
-    asked = Upgrade(model.name, "", "", request.base, request.to, lock_only)
-    with scratch() as checkout:
-        sides = sides_of(matrix, model, asked, builder.lookup, checkout)
+    page = folder / "bisection.md"
+    asked = Upgrade(
+        request.build or "",
+        base=request.base,
+        to=request.to,
+        lock_only=request.lock_only,
+        start=request.start,
+    )
+    with open_sides(request, asked, needs_recipes=True) as opened:
+        matrix, builder, sides = opened.matrix, opened.builder, opened.sides
+        if sides.conflict:
+            raise BuildError(f"the new side cannot be installed: {sides.conflict}")
         if sides.is_unchanged:
             show(answer_without_run(sides.asked)[1], page)
             return 1
@@ -144,11 +161,30 @@ def _bisect_upgrade(request: BisectRequest, folder: Path) -> int:
             lists = [path for each in sides.packages.values() for path in each.files]
             change = digest([file_digest(path) for path in lists], sides.old.code)
             state = _state(request, {**runner.bundle.codes, "": change}, folder)
-            state = replace(state, allocator=launcher.allocator, lock_only=lock_only)
-            search = Search(builder, runner, matrix, request.metric, request.budget, folder, state)
-            conclusion = find_cause(search, sides)
+            state = replace(
+                state,
+                allocator=launcher.allocator,
+                lock_only=asked.lock_only,
+                start=sides.asked.start,
+            )
+            search = Search(builder, runner, matrix, request.metric, folder, state)
+            try:
+                conclusion = find_cause(search, sides)
+            except KeyboardInterrupt:
+                _show_progress(search, ())
+                raise
     show(bisection(search.state.steps, (), conclusion or search.stopped), page)
     return int(not conclusion)
+
+
+def _show_progress(search: Search, stages: Sequence[Found]) -> None:
+    """Say what an interrupted bisection has found."""
+    text = "It was interrupted."
+    if search.bracket:
+        text += " So far, the change lies after {} and by {}.".format(*search.bracket)
+    command = shlex.join(["torchmatrix", "bisect", "--resume", str(search.folder)])
+    blocks = [*bisection(search.state.steps, stages, f"{text} To go on:"), Code(command, "sh")]
+    show(blocks, search.folder / "bisection.md")
 
 
 def _are_releases(ends: Sequence[str]) -> bool:
@@ -185,15 +221,13 @@ def _stages(
 
 def _state(request: BisectRequest, codes: dict[str, str | None], folder: Path) -> Bisection:
     arguments = to_stored(request)
-    if not request.resume:
-        return Bisection(arguments, codes)
-    state = load_bisection(folder)
+    state = load_bisection(folder) if request.resume else Bisection(arguments, codes)
     if state.codes != codes or state.arguments != arguments:
         raise InputError(
             f"cannot resume {folder}: its workloads or arguments have changed",
             "undo that, or start anew",
         )
-    return state
+    return replace(state, budget=request.budget or state.budget)
 
 
 def _from_source(model: Build, ends: Sequence[str]) -> Build:

@@ -99,6 +99,7 @@ class Mixes:
             python=side.build.python or side.base.target.series,
             # What `--to` moved is among the pins.
             packages=companions_among(side.build.packages),
+            earlier_packages=(),
             code=None if CODE in mix else self.old.build.code,
         )
         limits = [each for each in side.wanted.packages if each.role == "override"]

@@ -37,14 +37,18 @@ class Search:
     runner: Runner
     matrix: Matrix
     metric: str | None  # None: whichever has changed
-    budget: float  # for each step
     folder: Path
     state: Bisection
     stopped: str = ""  # why there was nothing to search for
+    bracket: tuple[str, str] | None = None  # The change lies between these points.
     dependencies: dict[str, Dependencies] = field(default_factory=dict)  # of builds with their own
 
     def __post_init__(self) -> None:
         self.builder = replace(self.builder, dependencies=self.dependencies)
+
+    @property
+    def budget(self) -> float:
+        return self.state.budget
 
     def locate(
         self, kind: str, points: Sequence[Point], known: Found | None = None
@@ -74,6 +78,7 @@ class Search:
         while untried := [index for index in range(low + 1, high) if index not in tried]:
             middle = min(untried, key=lambda index: abs(2 * index - low - high))
             tried.add(middle)
+            self.bracket = points[low].name, points[high].name
             console.say(f"{len(untried)} left between {points[low].name} and {points[high].name}.")
             side = self.step_at(points[middle], good, case, change).side
             if side == "unchanged":

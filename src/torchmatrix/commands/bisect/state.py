@@ -44,6 +44,8 @@ class Bisection:
     steps: tuple[Step, ...] = ()
     allocator: str = "steady"  # format 1 does not say, and had this default
     lock_only: bool = False
+    start: tuple[str, ...] = ()  # This is what --from gave, or the environment that was found.
+    budget: float = 150.0  # for each step
 
 
 @dataclass(frozen=True)

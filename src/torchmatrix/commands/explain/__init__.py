@@ -10,6 +10,7 @@ from torchmatrix.analysis.gaps import shows_gap
 from torchmatrix.analysis.questions import open_cases
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.arguments.flags import Flag
+from torchmatrix.arguments.recalled import Named, open_named
 from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, budget_flag, out_flag
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.explain.experiments import Experiment, evaluate
@@ -17,7 +18,6 @@ from torchmatrix.commands.explain.factors import Factor, Side, factors
 from torchmatrix.commands.explain.imports import import_gap
 from torchmatrix.commands.explain.outputs import explain_outputs
 from torchmatrix.commands.explain.page import TOGETHER, explanation
-from torchmatrix.matrix.selection import named_builds
 from torchmatrix.method.parameters import MOST_ROUNDS
 from torchmatrix.method.rounds import Limits
 from torchmatrix.method.stopping import is_look
@@ -28,7 +28,6 @@ from torchmatrix.model.variation import Variation, combined
 from torchmatrix.report.write import show
 from torchmatrix.runner.runner import Runner, open_runner
 from torchmatrix.runner.stages import run_stages
-from torchmatrix.runner.versions import pin_to_latest_run
 from torchmatrix.store.runs import new_folder
 from torchmatrix.system import console
 
@@ -51,14 +50,15 @@ class ExplainRequest(VersionsRequest):
 
 def explain(request: ExplainRequest) -> int:
     """Find out by experiment why one of two builds is slower, or computes something else."""
-    matrix = request.load_matrix()
-    builds = named_builds(matrix, request.first, request.second)
-    builder = request.open_builder(matrix, builds)
-    builds, _ = pin_to_latest_run(builds, request.run_folder, refresh=request.refresh)
-    folder = new_folder(request.out, "explain")
+    with open_named(request, (request.first, request.second), request.run_folder) as named:
+        return _explain(request, named, new_folder(request.out, "explain"))
+
+
+def _explain(request: ExplainRequest, named: Named, folder: Path) -> int:
+    matrix, launcher = named.matrix, named.builder.launcher
     experiments: list[Experiment] = []
-    with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
-        ready = builder.prepare_all(builds)
+    with open_runner(matrix, launcher, refresh=request.refresh, earlier=named.earlier) as runner:
+        ready = named.builder.prepare_all(named.builds)
         cases = runner.cases_for(matrix, ready)
         if request.outputs:
             return explain_outputs(runner, ready, cases, folder)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from torchmatrix.arguments.flags import Flag
+from torchmatrix.arguments.recalled import open_named
 from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, out_flag
 from torchmatrix.builder.preloads import preload_recipe
 from torchmatrix.builder.prepared import ReadyBuild
@@ -17,7 +18,6 @@ from torchmatrix.engines.docker import dockerfile
 from torchmatrix.engines.docker.images import base_for_dockerfile
 from torchmatrix.engines.wheels import wheel_folder
 from torchmatrix.matrix.cases import expand
-from torchmatrix.matrix.selection import named_builds
 from torchmatrix.model.build import Build, Resolved
 from torchmatrix.model.devices import CPU, GPU
 from torchmatrix.model.errors import BuildError, InputError
@@ -32,7 +32,6 @@ from torchmatrix.model.secrets import may_be_secret
 from torchmatrix.model.settings import Settings
 from torchmatrix.model.variation import Variation
 from torchmatrix.runner.records import case_record, host_record
-from torchmatrix.runner.versions import pin_to_latest_run
 from torchmatrix.sources import source_of
 from torchmatrix.sources.pins import conda_pins, wheel_pins
 from torchmatrix.store.files import save_files
@@ -55,17 +54,15 @@ class ExportRequest(VersionsRequest):
 
 def export(request: ExportRequest) -> int:
     """Write a build as it was measured: a pinned Dockerfile, its settings and a command."""
-    matrix = request.load_matrix()
-    [build] = named_builds(matrix, request.build)
-    builder = request.open_builder(matrix, [build])
-    folder = request.out or Path("export", slug(build.name))
+    folder = request.out or Path("export", slug(request.build))
     if not (folder / _MARK).exists() and any(folder.glob("*")):
         raise InputError(f"{folder} is not empty, and is no export", "give --out a new folder")
     variation = load_variation(request.tuned) if request.tuned else Variation()
     run_folder = request.tuned / "confirmation" if request.tuned else request.run_folder
-    [build], stored = pin_to_latest_run([build], run_folder, refresh=request.refresh)
+    with open_named(request, [request.build], run_folder, needs_recipes=True) as named:
+        matrix, builder, [build], stored = named.matrix, named.builder, named.builds, named.stored
+        [ready] = builder.prepare_all([variation.applied(build, build.name)])
     run = stored[1] if stored else None
-    [ready] = builder.prepare_all([variation.applied(build, build.name)])
     # A run that came from another machine, unasked, says nothing of this one's install.
     if run and not run_folder and run.host.kind != host_record(ready, builder.engine).kind:
         run = None
@@ -102,7 +99,8 @@ def _needs(
 def _as_measured(ready: ReadyBuild, run: Run | None) -> Fingerprint:
     records = {record.name: record for record in run.builds} if run else {}
     record = records.get(ready.build.name)
-    if not (record and record.fingerprint):
+    # The user's own environment has been installed anew, with the same packages.
+    if not (record and record.fingerprint) or (ready.recipe and record.source == "existing"):
         return ready.fingerprint
     if record.recipe != (ready.recipe.key if ready.recipe else None):
         raise InputError(

@@ -9,7 +9,7 @@ from torchmatrix.analysis.differences import differences
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.model.comparison import Comparison
 from torchmatrix.model.devices import is_on_gpu
-from torchmatrix.model.run import Run
+from torchmatrix.model.run import NEW, OLD, Run
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ def tracks(runs: Iterable[tuple[str, Run]]) -> list[Track]:
         for each in analyse(run).comparisons:
             machine = run.machine if each.case in on_gpu else run.host.kind
             # A shard and its merge are one measurement, and have one speedup.
-            entries = found[machine, each.case, each.build, each.baseline]
+            build, baseline = (_lasting_name(run, name) for name in (each.build, each.baseline))
+            entries = found[machine, each.case, build, baseline]
             entries[each.speedup if run.shards else name] = Point(name, run.started, each), header
     return [
         Track(
@@ -51,6 +52,14 @@ def tracks(runs: Iterable[tuple[str, Run]]) -> list[Track]:
         )
         for key, entries in sorted(found.items())
     ]
+
+
+def _lasting_name(run: Run, build: str) -> str:
+    """Every upgrade has an old and a new side, and only their versions tell two of them apart."""
+    if not (run.upgrade and build in (OLD, NEW)):
+        return build
+    torch = run.upgrade.old_torch if build == OLD else run.upgrade.new_torch
+    return f"{run.upgrade.build or build}-torch{torch}"
 
 
 def _marked(entries: Sequence[_Entry]) -> Iterator[Point]:

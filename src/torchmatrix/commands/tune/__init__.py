@@ -8,12 +8,12 @@ from typing import Annotated
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
+from torchmatrix.arguments.recalled import Named, open_named
 from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, budget_flag, out_flag
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.tune import page
 from torchmatrix.commands.tune.candidates import GROUPS, waves
 from torchmatrix.commands.tune.search import Search
-from torchmatrix.matrix.selection import named_builds
 from torchmatrix.method.rounds import Limits
 from torchmatrix.model.case import Case
 from torchmatrix.model.comparison import Analysis, Comparison
@@ -23,7 +23,6 @@ from torchmatrix.report.page import Block
 from torchmatrix.report.write import show
 from torchmatrix.runner.runner import open_runner
 from torchmatrix.runner.stages import run_stages
-from torchmatrix.runner.versions import pin_to_latest_run
 from torchmatrix.store.runs import new_folder
 from torchmatrix.store.settings import save_variation
 from torchmatrix.system import console
@@ -48,12 +47,14 @@ class TuneRequest(VersionsRequest):
 
 def tune(request: TuneRequest) -> int:
     """Search a build's runtime settings, and confirm the fastest on fresh rounds."""
-    matrix = request.load_matrix()
-    builds = named_builds(matrix, request.build)
-    builder = request.open_builder(matrix, builds)
-    [build], _ = pin_to_latest_run(builds, request.run_folder, refresh=request.refresh)
-    folder = new_folder(request.out, "tune")
-    with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
+    with open_named(request, [request.build], request.run_folder) as named:
+        return _tune(request, named, new_folder(request.out, "tune"))
+
+
+def _tune(request: TuneRequest, named: Named, folder: Path) -> int:
+    matrix, builder, [build] = named.matrix, named.builder, named.builds
+    launcher, refresh = builder.launcher, request.refresh
+    with open_runner(matrix, launcher, refresh=refresh, earlier=named.earlier) as runner:
         [shipped] = builder.prepare_all([replace(build, allocator=build.allocator or "as-shipped")])
         cases = _on_one_device(runner.cases_for(matrix, [shipped]), shipped)
         deadline = time.monotonic() + request.budget

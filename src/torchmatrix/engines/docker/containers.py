@@ -33,6 +33,8 @@ def gpu_request(gpus: str, runtime: str) -> DeviceRequest:
 class Container(Streams):
     """Created, filled, attached and then started, so that no output is missed."""
 
+    removes_itself = True
+
     def __init__(
         self,
         client: docker.APIClient,
@@ -46,6 +48,7 @@ class Container(Streams):
         super().__init__()
         self._client = client
         self._socket: Any = None
+        self._has_terminal = bool(config.get("tty"))
         # With stdin open and no TTY, the engine closes it for good when we disconnect.
         self.id: str = client.create_container(
             image,
@@ -55,7 +58,10 @@ class Container(Streams):
             labels={LABEL: namespace, _OWNER: f"{os.uname().nodename} {os.getpid()}"},
             healthcheck={"test": ["NONE"]},
             host_config=client.create_host_config(
-                auto_remove=True, init=True, log_config=LogConfig(type="none"), **host_config
+                auto_remove=self.removes_itself,
+                init=True,
+                log_config=LogConfig(type="none"),
+                **host_config,
             ),
             **config,
         )["Id"]
@@ -75,7 +81,7 @@ class Container(Streams):
 
     def _frames(self) -> Iterator[tuple[int, bytes]]:
         with suppress(SocketError):
-            yield from frames_iter(self._attached, tty=False)
+            yield from frames_iter(self._attached, tty=self._has_terminal)
 
     def receive(self, timeout: float) -> bytes:
         try:

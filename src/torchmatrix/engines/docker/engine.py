@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import docker
 from docker.errors import APIError
 
 from torchmatrix.engines.docker import dockerfile
+from torchmatrix.engines.docker.attached import AttachedContainer, has_terminal
 from torchmatrix.engines.docker.client import explained, is_local
 from torchmatrix.engines.docker.compile import compile_package
 from torchmatrix.engines.docker.containers import Container, gpu_request, remove_abandoned
@@ -34,6 +35,7 @@ from torchmatrix.system.gpus import host_cards
 from torchmatrix.system.locks import exclusive
 from torchmatrix.system.scratch import scratch
 
+_C = TypeVar("_C", bound=Container)
 _PREFIX = "/opt/torch"
 _TOOLKIT_FIX = (
     "install the NVIDIA Container Toolkit, run `sudo nvidia-ctk runtime configure "
@@ -136,11 +138,21 @@ class DockerEngine:
             return self._install(tag, "/opt/overlay/bin/python", dict(install.env))
 
     def start(self, install: Install, launch: Launch) -> Pipe:
+        return self._container(Container, install, launch, ())
+
+    def run_attached(self, install: Install, launch: Launch, arguments: Sequence[str]) -> int:
+        container = self._container(AttachedContainer, install, launch, arguments)
+        with explained():
+            return container.run_to_its_end()
+
+    def _container(
+        self, kind: type[_C], install: Install, launch: Launch, arguments: Sequence[str]
+    ) -> _C:
         with explained():
             refusal = None
             for files in shared_files(launch, is_local=is_local(self._client)):
                 try:
-                    return self._start(install, launch, files)
+                    return self._start(kind, install, launch, files, arguments)
                 except APIError as error:
                     refusal = error
             assert refusal
@@ -148,7 +160,14 @@ class DockerEngine:
                 raise refusal
             raise GpuRefusedError(f"Docker gave no GPU ({refusal.explanation})")
 
-    def _start(self, install: Install, launch: Launch, files: SharedFiles) -> Pipe:
+    def _start(
+        self,
+        kind: type[_C],
+        install: Install,
+        launch: Launch,
+        files: SharedFiles,
+        arguments: Sequence[str],
+    ) -> _C:
         memory = int(self._info["MemTotal"] * 0.9)
         # A workload that may reach out expects the host's own services at localhost.
         network = self._settings.build_network or "host"
@@ -170,16 +189,17 @@ class DockerEngine:
         image = install.identity or install.place
         user = (self.images.inspect(image) or {}).get("Config", {}).get("User", "")
         access = files.access(user, has_network=launch.network)
-        return Container(
+        return kind(
             self._client,
             self._settings.namespace,
             image,
-            [install.python, *WORKER_ARGS],
+            [install.python, *WORKER_ARGS, *arguments],
             (launch.bundle, BUNDLE.lstrip("/")),
             host_config,
             user="0" if files.may_mount else None,  # the harness then becomes the image's user
             hostname=os.uname().nodename,  # Programs print it, and it must not tell builds apart.
             working_dir=BUNDLE,
+            tty=kind is AttachedContainer and has_terminal(),
             environment=launch.variables({**env, **install.env}, BUNDLE, access),
             use_config_proxy=launch.network,
         )

@@ -1,32 +1,43 @@
 """From what `upgrade` is asked to the two sides that it compares."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from torchmatrix.matrix.builds import package_label
-from torchmatrix.matrix.document import argument
-from torchmatrix.matrix.readers import read_package, read_torch
 from torchmatrix.matrix.selection import chosen_builds, named_builds
-from torchmatrix.matrix.versions import at_version, has_versions
-from torchmatrix.model.build import LATEST, Build, Tree
+from torchmatrix.matrix.versions import has_versions
+from torchmatrix.model.build import Build, Tree
 from torchmatrix.model.case import Workload
-from torchmatrix.model.dependencies import Dependencies, Dependency, Parts, Target, companions_among
+from torchmatrix.model.dependencies import (
+    Dependencies,
+    Dependency,
+    Parts,
+    Target,
+    companions_among,
+    module_of,
+)
 from torchmatrix.model.devices import CPU
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.run import Upgrade
 from torchmatrix.project.checkout import Checkout, check_out
 from torchmatrix.project.code import reach_of
-from torchmatrix.project.dependencies import dependencies_of, optional_parts
+from torchmatrix.project.dependencies import (
+    dependencies_of,
+    optional_parts,
+    read_file,
+    undecided_lists,
+)
 from torchmatrix.project.files import files_digest
+from torchmatrix.project.lines import shown
 from torchmatrix.project.manifests import is_dependency_file
 from torchmatrix.project.placing import find_project
-from torchmatrix.runner.sides.builds import locked_build, name_in, overridden, pythons_of
+from torchmatrix.runner.sides.builds import NEWEST, locked_build, name_in, overridden, pythons_of
+from torchmatrix.runner.sides.cuda import with_locked_cuda
 from torchmatrix.runner.sides.pair import Sides
 from torchmatrix.runner.sides.reach import with_companions, with_files
+from torchmatrix.runner.sides.versions import Versions, read_versions
 from torchmatrix.sources import source_of
 from torchmatrix.sources.upstream.lookup import Lookup
 
@@ -45,15 +56,17 @@ def model_of(matrix: Matrix, name: str | None) -> tuple[Matrix, Build]:
     return matrix, replace(model, libraries=needed | dict(plain.libraries))
 
 
+class UnpinnedError(InputError):
+    """Nothing says which torch the old side has."""
+
+    sides: Sides | None = None  # Where torch does not move, both sides can have the newest.
+
+
 def sides_of(matrix: Matrix, model: Build, asked: Upgrade, lookup: Lookup, scratch: Path) -> Sides:
     """`scratch` is an empty folder, which has to last as long as the sides are used."""
-    project = _project(matrix)
-    # A built-in workload belongs to no project, but is to run beside this one's packages.
-    workloads = [
-        Workload("", project=project, needs_project=True, choice=matrix.choice),
-        *matrix.workloads,
-    ]
+    project = project_of(matrix)
     checkout = check_out(asked.base, project or Path.cwd(), scratch) if asked.base else None
+    workloads = [_with_one_list(each, model, checkout) for each in _with_packages(matrix, project)]
     old, new = _packages(workloads, checkout, model)
     if checkout and not old.files:
         raise InputError(f"at {asked.base} the project has no lock file or list of dependencies")
@@ -61,38 +74,81 @@ def sides_of(matrix: Matrix, model: Build, asked: Upgrade, lookup: Lookup, scrat
     if checkout and project and not matrix.choice and not _changed(old, new, target):
         old, new = _with_changed_parts(workloads, project, checkout, model, target) or (old, new)
 
-    to_torch, to_packages = _read_to(asked.to, model)
-    needs_pin = bool(to_torch) and model.torch == LATEST
-    builds = [
-        locked_build(model, each, (old, new), lookup, needs_pin=needs_pin) for each in (old, new)
-    ]
-    if to_torch:
-        builds[1] = replace(builds[1], name=at_version(model, to_torch).name, torch=to_torch)
-    if to_packages:
-        name = "-".join([builds[1].name, *map(package_label, to_packages)])
-        builds[1] = replace(builds[1], name=name, packages=overridden(model.packages, to_packages))
-    changed = [name_in(text) for text in to_packages] + _changed(old, new, target)
-    asked = replace(asked, old_torch=builds[0].torch, new_torch=builds[1].torch)
+    start, to = read_versions(asked.start, "--from"), read_versions(asked.to, "--to")
+    for name in companions_among([*start.packages, *to.packages]):
+        if not source_of(model).takes_companions:
+            raise InputError(f"{model.name} would not use {name} from PyPI", "name a pip build")
+    model = replace(model, packages=overridden(model.packages, start.packages))
+    (old_build, old_origin), (new_build, new_origin) = (
+        _moved_to(start, "--from", *locked_build(model, each, (old, new), lookup))
+        for each in (old, new)
+    )
+    new_build, new_origin = _moved_to(to, "--to", new_build, new_origin)
+    if to.packages:
+        packages = overridden(model.packages, to.packages)
+        new_build = replace(new_build, earlier_packages=model.packages, packages=packages)
+    changed = [*map(name_in, to.packages), *_changed(old, new, target)]
     imported = {name for each in matrix.workloads for name in reach_of(each).modules}
-    changed.sort(key=lambda name: name.replace("-", "_") not in imported)
-    sides = Sides(replace(asked, changed=tuple(changed)), builds[0], builds[1], old, new)
-    sides = with_companions(sides, target)
+    asked = replace(
+        asked,
+        old_torch=old_build.torch,
+        new_torch=new_build.torch,
+        changed=tuple(sorted(changed, key=lambda name: module_of(name) not in imported)),
+        origins=(f"{old_origin} at {asked.base}" if checkout else old_origin, new_origin),
+    )
+    sides = with_companions(Sides(asked, old_build, new_build, old, new), target)
+    sides = with_locked_cuda(sides, target, lookup)
     if checkout:
         sides = with_files(sides, matrix, project, checkout, target)
-    if sides.old.name == sides.new.name:
-        sides = replace(sides, old=replace(sides.old, name=f"{sides.old.name}-base"))
-    is_alike = replace(sides.old, name="") == replace(sides.new, name="")
-    is_alike &= (
-        pythons_of(old, model)[0] == pythons_of(new, model)[0] and old.indexes == new.indexes
+    has_same_python = pythons_of(old, model)[0] == pythons_of(new, model)[0]
+    is_alike = sides.old == sides.new and has_same_python and old.indexes == new.indexes
+    sides = replace(sides, is_unchanged=is_alike and not sides.asked.changed).named()
+    if old_origin == NEWEST and not checkout and (to.torch or not start.packages):
+        raise _unpinned(old, None if to.torch else sides)
+    return sides
+
+
+def _moved_to(versions: Versions, flag: str, build: Build, origin: str) -> tuple[Build, str]:
+    return (replace(build, torch=versions.torch), flag) if versions.torch else (build, origin)
+
+
+def _unpinned(listed: Dependencies, sides: Sides | None) -> UnpinnedError:
+    cause = "No file of the project pins a version of torch"
+    if listed.files:
+        cause = f"{' and '.join(map(shown, listed.files))} does not pin one version of torch"
+    error = UnpinnedError(
+        cause,
+        "say what you run today with --from 2.8.0, --from PATH/TO/VENV or --from image:NAME, or "
+        "activate that environment",
     )
-    return replace(sides, is_unchanged=is_alike and not sides.asked.changed)
+    error.sides = sides
+    return error
 
 
-def _project(matrix: Matrix) -> Path | None:
+def project_of(matrix: Matrix) -> Path | None:
     if matrix.project:
         return matrix.project if isinstance(matrix.project, Path) else None
     own = [workload for workload in matrix.workloads if workload.root]
     return own[0].project if own else find_project(Path.cwd(), Path.cwd())
+
+
+def _with_packages(matrix: Matrix, project: Path | None) -> list[Workload]:
+    """A built-in workload belongs to no project, but is to run beside this one's packages."""
+    return [each if each.root else replace(each, project=project) for each in matrix.workloads]
+
+
+def _with_one_list(workload: Workload, model: Build, checkout: Checkout | None) -> Workload:
+    """Of several files that could hold the project's pins, take the one that has changed."""
+    if not (workload.project and (lists := undecided_lists(workload, model.cuda))):
+        return workload
+    changed = set(checkout.changed_in(workload.project)) if checkout else set()
+    meant = [x for x in lists if changed.intersection(read_file(x, workload.project).files)]
+    if len(meant) != 1:
+        raise InputError(
+            f"the project's pins could be those of {' or '.join(map(shown, meant or lists))}",
+            'name one with --requirements FILE, or under the workload\'s "requirements"',
+        )
+    return replace(workload, requirement_files=tuple(meant))
 
 
 def _packages(
@@ -141,16 +197,3 @@ def _changed(old: Dependencies, new: Dependencies, target: Target) -> list[str]:
         return {(p.name or (p.path or Path()).name, content_of(p)) for p in side.on(target)}
 
     return sorted({name for name, _ in entries(old) ^ entries(new)})
-
-
-def _read_to(texts: Sequence[str], model: Build) -> tuple[str | None, list[str]]:
-    torch, packages = None, []
-    for text in texts:
-        if re.match(r"v?\d|(latest|stable|nightly)$|torch(?![\w.-])", text.strip(), re.I):
-            torch = read_torch(argument(text, "--to"))
-        else:
-            packages.append(read_package(argument(text, "--to")))
-    for name in companions_among(packages):
-        if not source_of(model).takes_companions:
-            raise InputError(f"{model.name} would not use {name} from PyPI", "name a pip build")
-    return torch, packages

@@ -10,13 +10,14 @@ from packaging.specifiers import SpecifierSet
 
 from torchmatrix.builder.align import PYTHONS
 from torchmatrix.builder.resolve import offers_of, suits
-from torchmatrix.matrix.versions import at_version
 from torchmatrix.model.build import LATEST, Build, Tree
 from torchmatrix.model.dependencies import Dependencies, Target
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.releases import numbers
-from torchmatrix.project.lines import dependency, shown
+from torchmatrix.project.lines import dependency
 from torchmatrix.sources.upstream.lookup import Lookup
+
+NEWEST = "the newest release that fits, since nothing pins it"
 
 
 def pythons_of(wanted: Dependencies, model: Build) -> list[str]:
@@ -39,13 +40,10 @@ def _torch_in(wanted: Dependencies, target: Target) -> str:
 
 
 def locked_build(
-    model: Build,
-    wanted: Dependencies,
-    both: Sequence[Dependencies],
-    lookup: Lookup,
-    *,
-    needs_pin: bool,
-) -> Build:
+    model: Build, wanted: Dependencies, both: Sequence[Dependencies], lookup: Lookup
+) -> tuple[Build, str]:
+    """Return the build, and where its version of torch comes from. That is NEWEST without a pin."""
+
     def by_python(side: Dependencies) -> list[str]:
         return [_torch_in(side, Target(x, lookup.platform)) for x in pythons_of(side, model)]
 
@@ -53,22 +51,18 @@ def locked_build(
         model = replace(model, python=pythons_of(wanted, model)[0])
     specifier = by_python(wanted)[0]
     pinned = re.findall(r"==(\d+\.\d+(?:\.\d+)?)", specifier)
-    version = max(pinned, key=len, default=model.torch)
-    if not pinned and needs_pin:
-        cause = f"{' and '.join(map(shown, wanted.files))} does not pin one version of torch"
-        raise InputError(
-            cause
-            if wanted.files
-            else "found no project with a lock file or a list of dependencies",
-            "pin torch there, or compare two versions with `torchmatrix bench --torch A,B`",
-        )
-    if version == LATEST:  # then the project's own tool would take the newest that fits
+    version, origin = max(pinned, key=len, default=model.torch), f"the build {model.name}"
+    if pinned:
+        entries = wanted.with_torch_on(Target(pythons_of(wanted, model)[0], lookup.platform))
+        fitting = (x for x in entries if x.name == "torch" and version in x.specifier + x.url)
+        origin = next(fitting).origin
+    elif version == LATEST:  # The project's own tool would take the newest that fits.
         offered = {offer.torch or "" for offer in offers_of(model, lookup)}
-        if not (fitting := list(SpecifierSet(specifier).filter(offered))):
+        if not (allowed := list(SpecifierSet(specifier).filter(offered))):
             raise InputError(f"{model.name} has no torch{specifier}", "name another build")
-        version = max(fitting, key=numbers)
+        version, origin = max(allowed, key=numbers), NEWEST
     libraries = dict.fromkeys(wanted.libraries, Tree()) | dict(model.libraries)
-    return replace(at_version(model, version), libraries=libraries)
+    return replace(model, torch=version, libraries=libraries), origin
 
 
 def name_in(text: str) -> str:

@@ -9,12 +9,15 @@ from pathlib import Path
 from torchmatrix.model.dependencies import Dependencies, Dependency, Target
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.project.checkout import Checkout
+from torchmatrix.project.code import reach_of
 from torchmatrix.project.lines import shown
 from torchmatrix.project.manifests import is_dependency_file
 from torchmatrix.project.unread import unread_changes
 from torchmatrix.runner.sides.builds import overridden
 from torchmatrix.runner.sides.pair import Sides
 from torchmatrix.sources import source_of
+
+_OF_PYTORCH = re.compile(r"/whl/(cpu|cu\d+)/")
 
 
 def with_companions(sides: Sides, target: Target) -> Sides:
@@ -30,15 +33,11 @@ def with_companions(sides: Sides, target: Target) -> Sides:
     for name in sorted(old.keys() | new.keys()):
         pair = [side.get(name, Dependency(name)) for side in (old, new)]
         before, after = (each.url or each.specifier.lstrip("=") or "any" for each in pair)
-        labels = [re.search(r"(?:\+|%2B)cu(\d\d)(\d)", text) for text in (before, after)]
-        if before == after or (
-            name == "torch" and not any("+" in x or "/" in x for x in (before, after))
-        ):
+        # cuda.py looks after torch's label, and nothing after a file of the user's own.
+        is_by_label = all(not x.is_direct or _OF_PYTORCH.search(x.url) for x in pair)
+        if before == after or (name == "torch" and is_by_label):
             continue
-        if name == "torch" and is_pip and sides.new.cuda and all(labels):
-            cudas = [f"{label[1]}.{label[2]}" for label in labels if label]
-            builds = [replace(b, cuda=cuda) for b, cuda in zip(builds, cudas, strict=True)]
-        elif name != "torch" and is_pip and (sides.new.cuda or not _is_for_cuda(name)):
+        if name != "torch" and is_pip and (sides.new.cuda or not _is_for_cuda(name)):
             texts = [[each.text] * bool(each.specifier) for each in pair]
             builds = [
                 replace(b, packages=overridden(t, b.packages))
@@ -65,15 +64,17 @@ def with_files(
     asked, old, new = sides.asked, sides.old_packages, sides.new_packages
     roots = list(dict.fromkeys(each.root for each in matrix.workloads if each.root))
     changed = [path for root in roots for path in checkout.changed_in(root)] * (not asked.lock_only)
+    scripts = {each.file for each in matrix.workloads}  # Their headers may list dependencies.
     code = [
         p
         for p in changed
-        if p not in new.files and not (project and is_dependency_file(p, project))
+        if p in scripts or not (p in new.files or (project and is_dependency_file(p, project)))
     ]
     has_more = bool(
         code or asked.changed or replace(sides.old, name="") != replace(sides.new, name="")
     )
-    unread = list(unread_changes(checkout, project, old, new, target)) if project else []
+    imported = {name for each in matrix.workloads for name in reach_of(each).modules}
+    unread = list(unread_changes(checkout, project, old, new, target, imported)) if project else []
     unseen = [each.text for each in unread if each.is_installed or not has_more]
     notes = tuple(f"{each.text}." for each in unread if each.text not in unseen)
     if not asked.lock_only:

@@ -205,6 +205,13 @@ def fetched(pin: Dependency, target: Target, lookup: Lookup) -> Dependency:
     return replace(pin, path=path, hashes=())
 
 
+def source_archive(pin: Dependency, target: Target, lookup: Lookup) -> Dependency:
+    """Return a pin that has no wheel as a file on this host, also if it is from PyPI."""
+    if pin.index == PUBLIC and not pin.is_direct:
+        pin = replace(pin, index=None, files=_files_of(pin, PUBLIC, lookup))
+    return fetched(pin, target, lookup)
+
+
 def _download(url: str, path: Path, lookup: Lookup) -> None:
     import requests
 

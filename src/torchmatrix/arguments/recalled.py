@@ -1,0 +1,96 @@
+"""Finds builds by the names that a run has printed, also where the matrix file lacks them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchmatrix.arguments.shared import VersionsRequest
+from torchmatrix.arguments.sides import open_sides
+from torchmatrix.arguments.stored import restored
+from torchmatrix.builder.builder import Builder
+from torchmatrix.matrix.branch import branch_matrix
+from torchmatrix.matrix.load import find_matrix, load_matrix
+from torchmatrix.matrix.selection import matching, named_builds
+from torchmatrix.matrix.versions import with_versions
+from torchmatrix.model.build import Build
+from torchmatrix.model.errors import BuildError, InputError
+from torchmatrix.model.matrix import Matrix
+from torchmatrix.model.run import NEW, OLD, Run
+from torchmatrix.project.checkout import Checkout
+from torchmatrix.runner.versions import pin_to_latest_run, pin_to_run
+from torchmatrix.store.runs import load_header, run_folders
+from torchmatrix.system import console
+
+
+@dataclass(frozen=True)
+class Named:
+    matrix: Matrix
+    builder: Builder
+    builds: list[Build]  # These have the versions of the stored run.
+    stored: tuple[Path, Run] | None
+    earlier: Checkout | None = None  # The old side of an upgrade may run this code.
+
+
+@contextmanager
+def open_named(
+    request: VersionsRequest,
+    names: Sequence[str],
+    folder: Path | None,
+    *,
+    needs_recipes: bool = False,
+) -> Iterator[Named]:
+    """`folder` is that of the run which has measured them. Without it, the latest one serves."""
+    stored = _run_that_made(request, names, folder)
+    if stored:
+        console.say(f"Taking {' and '.join(names)} from {stored[0]}.")
+        request = _as_in(request, stored[1])
+    if stored and (upgrade := stored[1].upgrade):
+        with open_sides(request, upgrade.as_asked, needs_recipes=needs_recipes) as opened:
+            if opened.sides.conflict and NEW in names:
+                raise BuildError(f"the new side cannot be installed: {opened.sides.conflict}")
+            sides = {side.name: side for side in pin_to_run(opened.sides.builds, stored[1])}
+            builds = [sides[name] for name in names]
+            yield Named(opened.matrix, opened.builder, builds, stored, opened.sides.checkout)
+        return
+    matrix = request.load_matrix()
+    if stored and "ref" in stored[1].arguments:
+        matrix = _with_branch(matrix, stored[1])
+    builds = named_builds(matrix, *names)
+    builder = request.open_builder(matrix, builds)
+    folder = stored[0] if stored else folder
+    yield Named(matrix, builder, *pin_to_latest_run(builds, folder, refresh=request.refresh))
+
+
+def _run_that_made(
+    request: VersionsRequest, names: Sequence[str], folder: Path | None
+) -> tuple[Path, Run] | None:
+    """Return the run whose flags have made these builds, unless the request makes them itself."""
+    if len(set(names)) < len(names):
+        return None
+    if folder and (run := load_header(folder)).upgrade and {*names} <= {OLD, NEW}:
+        return folder, run
+    matrix = load_matrix(find_matrix(request.matrix))
+    if request.torch:
+        matrix = with_versions(matrix, request.torch.split(","), "--torch")
+    if all(matching(matrix.builds, name) for name in names):
+        return None
+    for path in [folder] if folder else reversed(run_folders()):
+        with suppress(InputError):  # Nobody has asked for a damaged run.
+            run = load_header(path)
+            can_be_made = not run.upgrade or {*names} <= {OLD, NEW}
+            if can_be_made and {*names} <= {build.name for build in run.builds}:
+                return path, run
+    return None
+
+
+def _as_in(request: VersionsRequest, run: Run) -> VersionsRequest:
+    """A workload that is given now replaces the run's, with the flags that belong to that one."""
+    own = ("sweep", "case", "step", "steps") if request.workload else ()
+    return restored(request, {name: x for name, x in run.arguments.items() if name not in own})
+
+
+def _with_branch(matrix: Matrix, run: Run) -> Matrix:
+    repo, ref, base = (str(run.arguments.get(name) or "") for name in ("repo", "ref", "base"))
+    selectors = run.arguments.get("selectors") or ()
+    return branch_matrix(matrix, selectors, repo or None, ref, base or None)

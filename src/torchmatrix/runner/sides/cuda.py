@@ -1,0 +1,63 @@
+"""Gives each side of an upgrade the CUDA that the project's own files would install."""
+
+import re
+from dataclasses import dataclass, replace
+
+from torchmatrix.model.dependencies import Dependencies, Target
+from torchmatrix.model.releases import matches, numbers, release_of
+from torchmatrix.runner.sides.pair import Sides
+from torchmatrix.sources import source_of
+from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.sources.upstream.pypi import cuda_on_pypi
+from torchmatrix.system.gpus import host_cards
+
+_LABEL = re.compile(r"(?:\+|%2B|/)(?:cpu|cu(\d\d)(\d))(?![\da-z])")
+
+
+@dataclass(frozen=True)
+class _Choice:
+    cuda: str | None
+    is_labelled: bool  # Otherwise it is the one that PyPI's wheel happens to have.
+
+
+def with_locked_cuda(sides: Sides, target: Target, lookup: Lookup) -> Sides:
+    old = _choice_in(sides.old_packages, sides.old.torch, target, lookup)
+    new = _choice_in(sides.new_packages, sides.new.torch, target, lookup)
+    if new.is_labelled and new.cuda and sides.asked.to:
+        new = replace(new, cuda=nearest_cuda(new.cuda, sides.new.torch))
+    is_pip, asked = source_of(sides.new).takes_companions, sides.new.cuda
+    if is_pip and asked and old.cuda and new.cuda:
+        # A build that names another CUDA than PyPI's says where the user's wheels come from.
+        if old.is_labelled or new.is_labelled or matches(asked, old.cuda):
+            builds = replace(sides.old, cuda=old.cuda), replace(sides.new, cuda=new.cuda)
+            return replace(sides, old=builds[0], new=builds[1])
+        return sides
+    if old.cuda == new.cuda:
+        return sides
+    change = " → ".join(f"CUDA {each.cuda}" if each.cuda else "no CUDA" for each in (old, new))
+    text = f"{sides.asked.build} has its own torch, so it cannot show {change}"
+    if sides.asked.base and (old.is_labelled or new.is_labelled):
+        unseen = (*sides.asked.unseen, f"{text}; name a pip build with CUDA")
+        return replace(sides, asked=replace(sides.asked, unseen=unseen))
+    if not (is_pip and host_cards()):
+        return sides
+    note = Dependencies(notes=(f"{text}. To test that on the GPU, name a pip build with CUDA.",))
+    return replace(sides, new_packages=sides.new_packages + note)
+
+
+def nearest_cuda(cuda: str, torch: str) -> str:
+    """Return this CUDA if that torch has wheels for it, and otherwise the next that it has."""
+    offered = release.cudas if (release := release_of(torch)) else (cuda,)
+    return next((each for each in offered if numbers(each) >= numbers(cuda)), offered[-1])
+
+
+def _choice_in(wanted: Dependencies, torch: str, target: Target, lookup: Lookup) -> _Choice:
+    entries = [each for each in wanted.with_torch_on(target) if each.name == "torch"]
+    places = [text for each in entries for text in (each.specifier, each.url)]
+    places += [each.index.url for each in entries if each.index]
+    if not any(each.index or each.is_direct for each in entries):
+        places += [index.url for index in wanted.wheel_indexes]
+    if label := next(filter(None, map(_LABEL.search, places)), None):
+        return _Choice(label[1] and f"{label[1]}.{label[2]}", is_labelled=True)
+    is_known = entries and release_of(torch)
+    return _Choice(cuda_on_pypi(torch, lookup) if is_known else None, is_labelled=False)
