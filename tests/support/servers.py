@@ -86,7 +86,9 @@ def served(folder, broken=(), *, authorization=None, stalled=(), missing=404):
         server.server_close()
 
 
-def wheel(folder, version, python="312", cuda=None, name="torch", says=None, requires=None):
+def wheel(
+    folder, version, python="312", cuda=None, name="torch", says=None, requires=None, blas=None
+):
     """A wheel whose torch has a version and little else. With `says`, it lies about that."""
     tag = f"cp{python}-cp{python}-linux_x86_64"
     path = folder / f"{name}-{version}-{tag}.whl"
@@ -96,7 +98,8 @@ def wheel(folder, version, python="312", cuda=None, name="torch", says=None, req
         archive.writestr(
             f"{name}/__init__.py",
             (STAND_IN.read_text() if name == "torch" else "from types import SimpleNamespace\n")
-            + f"__version__ = {says or version!r}\nversion = SimpleNamespace(cuda={cuda!r})\n",
+            + f"__version__ = {says or version!r}\nversion = SimpleNamespace(cuda={cuda!r})\n"
+            + (f"__config__ = SimpleNamespace(show=lambda: 'BLAS_INFO={blas}')" if blas else ""),
         )
         metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         metadata += f"Requires-Dist: {requires}\n" if requires else ""

@@ -29,21 +29,18 @@ def further_lists(
         if path not in usual.files:
             with suppress(InputError):  # If such a file has changed, an upgrade says so.
                 found[path] = read(path)
+    for_users = {x: each for x, each in found.items() if not _FOR_DEVELOPERS.search(x.stem.lower())}
+    found = for_users or found
     included = {path for each in found.values() for path in each.files[1:]}
     found = {path: each for path, each in found.items() if path not in included}
     has_list = any(each.is_wanted for each in usual.packages)
     if pinning := {path: each for path, each in found.items() if pins_torch(each)}:
         found = pinning
-    elif has_list:
+    elif has_list or not for_users:
         return {}
     # What a Dockerfile installs is what runs in production.
     images = {path: each for path, each in found.items() if is_dockerfile(path) and each.packages}
-    lists = {
-        path: each
-        for path, each in found.items()
-        if each.packages and not _FOR_DEVELOPERS.search(path.stem.lower())
-    }
-    chosen = images or lists or pinning
+    chosen = images or {path: each for path, each in found.items() if each.packages}
     return chosen if has_list else {path: as_the_list(path, each) for path, each in chosen.items()}
 
 
