@@ -25,6 +25,16 @@ OPENING = """
     shift
     exec "$@"
     """
+# A process under Landlock may mount nothing, as under Ubuntu's rule on user namespaces. The kernel
+# stacks 16 of its rule sets at most, so after 16 there is no Landlock either.
+WITHOUT = """
+import os, sys
+sys.path.insert(0, sys.argv[1])
+from harness.isolation.landlock import allow_writes_only_under
+for _ in range(int(sys.argv[2])):
+    allow_writes_only_under(["/"])
+os.execv(sys.argv[3], sys.argv[3:])
+"""
 
 
 class OrdinaryUser:

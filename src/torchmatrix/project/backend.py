@@ -1,6 +1,7 @@
 """A project's metadata from its build backend, for requirements that a setup.py computes."""
 
 import subprocess
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from email import message_from_string
@@ -46,7 +47,8 @@ def _build(project: Path) -> str:
     from build import BuildBackendException, BuildException, ProjectBuilder
     from build.env import DefaultIsolatedEnv
 
-    with scratch() as folder, DefaultIsolatedEnv(installer="uv") as env:
+    with scratch() as folder, DefaultIsolatedEnv(installer="uv") as env, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They are advice for whoever publishes the package.
         copy_package(project, folder / project.name)
         install = partial(_install, project, env.python_executable)
         try:

@@ -11,10 +11,11 @@ from torchmatrix.analysis.findings.faults import MOST_WARNINGS
 from torchmatrix.analysis.safety import safety
 from torchmatrix.method.parameters import FULL_SHARE, LEAST_ROUNDS
 from torchmatrix.model.comparison import Analysis, Cell, Check, Comparison, Cost
+from torchmatrix.model.dependencies import comes_with_torch
 from torchmatrix.model.devices import GPU
 from torchmatrix.model.explanation import Difference
 from torchmatrix.model.names import first_few
-from torchmatrix.model.releases import numbers
+from torchmatrix.model.releases import LIBRARY_REPOS, numbers
 from torchmatrix.model.run import Agreement, Gate, Run, Upgrade
 from torchmatrix.report import results
 from torchmatrix.report.aspects import differences, extent
@@ -148,6 +149,8 @@ def _changes(run: Run) -> dict[str, str]:
         found["the code"] = f"the code ({first_few(files, _MOST_CASES)})"
     installed = package_changes(*run.builds)
     others = [name for name, pair in installed.items() if can_matter(Difference(name, *pair))]
+    if old != new:  # It goes without saying that another torch brings its own CUDA libraries.
+        others = [name for name in others if name in LIBRARY_REPOS or not comes_with_torch(name)]
     for name in (*run.upgrade.changed, *others):
         if name in installed:
             before, after = installed[name]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import COMMAND, ROOT, Result, bench, decided, write
-from support.users import ordinary_user
+from support.users import WITHOUT, ordinary_user
 
 TRAINING = """
     import glob, os, torch
@@ -177,18 +177,6 @@ def test_a_hugging_face_folder_that_cannot_be_read_stops_nothing(
         finally:
             Path(closed).chmod(0o700)
         assert Result("run").cell("a")["timing"]
-
-
-# A process under Landlock may mount nothing, as under Ubuntu's rule on user namespaces. The kernel
-# stacks 16 of its rule sets at most, so after 16 there is no Landlock either.
-WITHOUT = """
-import os, sys
-sys.path.insert(0, sys.argv[1])
-from harness.isolation.landlock import allow_writes_only_under
-for _ in range(int(sys.argv[2])):
-    allow_writes_only_under(["/"])
-os.execv(sys.argv[3], sys.argv[3:])
-"""
 
 
 def bench_without(what, *flags, out):

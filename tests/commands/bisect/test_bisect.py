@@ -52,6 +52,19 @@ def test_releases_that_cannot_be_installed_leave_a_range_and_a_bisection_resumes
     assert Path("out/2.6.0/run.json").read_text() == ends
 
 
+def test_an_interrupted_bisection_says_what_it_has_found_and_resumes_with_its_budget(releases):
+    command = [*COMMAND, *map(str, releases), "--sweep", "what=failure", "--budget=7"]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, **streams) as process:
+        next(line for line in process.stdout if line.startswith("Trying"))
+        process.send_signal(signal.SIGINT)
+        printed = " ".join(process.stdout.read().split())
+    assert process.returncode == 130
+    assert "So far, the change lies after 2.0.1 and by 2.6.0" in printed
+    assert "began to fail in 2.5.1" in conclusion(torchmatrix("bisect", "--resume", "out"))
+    assert json.loads(Path("out/2.5.1/run.json").read_text())["plan"]["budget"] == 7
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("what", "words"),

@@ -47,7 +47,7 @@ def test_an_early_end_is_not_safe_and_a_failure_on_both_sides_is_not_shown(upgra
     stops = "if step == 50 and torch.__version__ >= '2.6': print('loss is NaN'); break"
     write("train.py", TRAINING.replace("LATER", stops))
     printed = line(upgrade("loop:train.py", "--to=2.13.0", status=4))
-    assert "ends after 50 steps in cpu-conda-torch2.13.0" in printed
+    assert "ends after 50 steps in new" in printed
     assert "loss is NaN" in printed
     write("train.py", TRAINING.replace("LATER", "assert step < 200"))
     assert "Not shown" in upgrade("loop:train.py", "--to=2.13.0", status=5)

@@ -71,7 +71,7 @@ def test_a_changed_lock_is_compared_with_the_one_at_a_ref(project):
     write("requirements.txt", "torch==2.2.2")
     printed = upgrade("differs", "--base=HEAD", status=4)
     assert "Not safe: the change of the lock (torch 2.1.2 → 2.2.2)" in printed
-    assert "explain --outputs own-torch2.1.2 own-torch2.2.2" in printed
+    assert "explain --outputs old new" in printed
 
 
 def loop(body, *flags, steps=600, status):
@@ -152,9 +152,7 @@ def test_a_suite_names_the_tests_that_newly_fail_and_not_the_flaky_ones(project)
     assert "test_it.py::test_new, tests/test_it.py::test_after_another newly fails" in text
     assert "test_flaky fails only now and then" in text
     assert "2.2.2" in torchmatrix(*offered(printed, "bisect"))
-    assert "test_always fails in own-torch2.1.2 too" in " ".join(
-        run("-k 'fine or always'", 5).split()
-    )
+    assert "test_always fails in old too" in " ".join(run("-k 'fine or always'", 5).split())
     assert "ran its tests, of which 1 pass" in run("-k fine", status=0)
 
 
@@ -166,6 +164,9 @@ def test_a_project_that_does_not_pin_torch_is_told_what_to_do(project):
 def test_bench_takes_versions_from_a_flag(project):
     result = bench("own", "--torch=2.1.2,2.2.2", "--engine=local", "--sweep=how=fine")
     assert result.compared("own-torch2.2.2")["baseline"] == "own-torch2.1.2"
+    code = "import torch; print('it has', torch.__version__)"
+    printed = torchmatrix("run", "own-torch2.2.2", "--run=run", "--", "python", "-c", code)
+    assert "it has 2.2.2" in printed
 
 
 @pytest.mark.slow
