@@ -43,7 +43,9 @@ class FunctionCase(Case):
         settings.keep_autocast_to_forward(chosen)
         seed()
         extras = {name: value for name, value in offered.items() if name in accepted}
-        made = setup(self.device.name, **request.params, **extras)
+        if not accepted and self.device.name != "cpu":
+            raise skipped(f"its setup() takes no device, so it cannot run on {self.device.name}")
+        made = setup(self.device.name, **request.params, **extras) if accepted else setup()
         prepare.require_use()
         self.take_parts(_parts(made))
         self.work["optimised"] = prepare.optimised

@@ -53,7 +53,7 @@ def placed(workload: Workload, chosen: Chosen) -> Workload:
         project = find_project(folder, named_from)
     if project and not folder.is_relative_to(project):
         raise InputError(f"{workload.name} is outside the project", 'change "project", or move it')
-    root = project or folder
+    root = project or (chosen is None and _repository_of(folder)) or folder
     if workload.file and has_header(workload.file):
         workload = replace(workload, listed_in=(absolute(workload.file),))
     if root.is_relative_to(named_from) and _names_a_file(workload, named_from):
@@ -72,6 +72,14 @@ def placed(workload: Workload, chosen: Chosen) -> Workload:
     )
     remember_env_files(root)
     return _from_start(workload, start)
+
+
+def _repository_of(folder: Path) -> Path | None:
+    """Code that lists no dependencies may still import from the rest of its repository."""
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    if top is None or Path.home().is_relative_to(top) or (top / "pyproject.toml").exists():
+        return None  # It is the user's dotfiles, or our own checkout.
+    return top
 
 
 def _share_a_name(first: Path, second: Path) -> bool:

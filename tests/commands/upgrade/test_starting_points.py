@@ -82,7 +82,8 @@ def change(before, after):
 def test_without_a_pin_the_error_offers_from_and_from_names_the_old_side(index):
     write("requirements.txt", "torch>=2")
     assert "--from 2.8.0, --from PATH/TO/VENV" in line(upgrade("--to=2.8.0", status=2))
-    printed = line(upgrade("--from=2.5.1", "--to=2.8.0"))
+    write("model.py", "def setup(): return lambda: 1.0")
+    printed = line(upgrade("--from=2.5.1", "--to=2.8.0", "--workload=model.py"))
     assert "Torch: old has 2.5.1 (from --from), and new has 2.8.0 (from --to)." in printed
     assert "neither a version nor an environment" in upgrade("--from=nowhere", "--to=2.8", status=2)
 
@@ -262,3 +263,12 @@ def test_a_console_script_of_the_project_runs_alone_and_from_a_shell_script(inde
         flags = "--to=2.8.0", "--engine=local", "--no-timing"
         printed = torchmatrix("upgrade", *flags, "--", *command, status=4)
         assert '"loss True" in new' in line(printed)
+
+
+def test_a_script_without_a_project_sees_the_rest_of_its_repository(index, monkeypatch):
+    git(".", "init")
+    environment(index)
+    write("lab/model.py", "")
+    write("lab/task/train.py", "import sys; sys.path.append('../..'); import torch, lab.model")
+    monkeypatch.chdir("lab/task")
+    assert "Safe" in upgrade("--from=../../.venv", "--to=2.8.0")

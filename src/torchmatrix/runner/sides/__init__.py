@@ -114,8 +114,8 @@ def _moved_to(versions: Versions, flag: str, build: Build, origin: str) -> tuple
 
 def _unpinned(listed: Dependencies, sides: Sides | None) -> UnpinnedError:
     cause = "No file of the project pins a version of torch"
-    if listed.files:
-        cause = f"{' and '.join(map(shown, listed.files))} does not pin one version of torch"
+    if len(listed.files) == 1:
+        cause = f"{shown(listed.files[0])} does not pin one version of torch"
     error = UnpinnedError(
         cause,
         "say what you run today with --from 2.8.0, --from PATH/TO/VENV or --from image:NAME, or "

@@ -36,12 +36,14 @@ def with_locked_cuda(sides: Sides, target: Target, lookup: Lookup) -> Sides:
         return sides
     change = " → ".join(f"CUDA {each.cuda}" if each.cuda else "no CUDA" for each in (old, new))
     text = f"{sides.asked.build} has its own torch, so it cannot show {change}"
-    if sides.asked.base and (old.is_labelled or new.is_labelled):
+    # Without a card nobody could test it here, which matters if nothing else of torch changes.
+    has_card, is_labelled = bool(host_cards()), old.is_labelled or new.is_labelled
+    if sides.asked.base and is_labelled and (has_card or sides.old.torch == sides.new.torch):
         unseen = (*sides.asked.unseen, f"{text}; name a pip build with CUDA")
         return replace(sides, asked=replace(sides.asked, unseen=unseen))
-    if not (is_pip and host_cards()):
+    if not (is_labelled or (is_pip and has_card)):
         return sides
-    note = Dependencies(notes=(f"{text}. To test that on the GPU, name a pip build with CUDA.",))
+    note = Dependencies(notes=(f"{text}. A pip build with CUDA tests that on a GPU.",))
     return replace(sides, new_packages=sides.new_packages + note)
 
 
