@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -91,10 +92,10 @@ def offered(printed, part):
 
 
 def offered_last(printed, name):
-    """The arguments of the command that it ends with, which must be `name`."""
-    words = shlex.split(printed.rpartition("torchmatrix ")[2])
-    assert words[0] == name
-    return words
+    """The arguments of the last such command, also where the lines have been joined."""
+    _, command, rest = printed.rpartition(f"torchmatrix {name} ")
+    assert command, printed
+    return [name, *shlex.split(re.split(r"\sTo find ", rest)[0])]
 
 
 def wait_until(condition, seconds):

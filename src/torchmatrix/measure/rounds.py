@@ -110,7 +110,7 @@ class Rounds:
             draft.full_runs += _full_runs(sweep, group, task, parts)
             if any(part.turns.is_stepless for part in parts):
                 sweep = self._time_whole([case.name for case in sweep])
-                task = Task(task.turn_seconds, is_whole_process=True)
+                task = Task(task.turn_seconds, is_whole_process=True, is_timed=task.is_timed)
                 parts += self._time_sweep(sweep, group, task, shuffler, may_be_cold=True)
             is_apart = min(len(sweep), sum(bool(part.samples) for part in parts)) > 1
             draft.sweeps.append(TimedSweep(sweep, group, fits_in_memory=not is_apart))

@@ -87,6 +87,7 @@ def known_task(times: Times, case: CaseRecord) -> Task:
     return Task(
         watch_seconds=p.LONG_SHARE * run.plan.budget / all_cells,
         is_whole_process=case.kind == "command",
+        is_timed=run.plan.question != "results",
         is_uniform=case.kind == "built-in" and not is_compiled,
         turn_seconds=p.TURN_SECONDS[case.device],
         step_seconds=tuple(sample.seconds / sample.steps for sample in longest),

@@ -32,6 +32,7 @@ class Task:
     # In the first round, each cell is watched for up to this many seconds, to learn its course.
     watch_seconds: float = 0.0
     is_whole_process: bool = False  # Each step is a new process, so there is no course to watch.
+    is_timed: bool = True  # Otherwise only its results are wanted.
     is_uniform: bool = False  # Every step is known to do the same, so only the start is watched.
     seen: int = 0  # the most steps that a process has taken
     life: int | None = None  # the most that one can take
@@ -41,6 +42,11 @@ class Task:
     @property
     def is_full_run(self) -> bool:
         return bool(self.run_on and self.run_on.is_full)
+
+    @property
+    def needs_one_step(self) -> bool:
+        """Return whether a single launch of the process shows all that is asked of it."""
+        return self.is_whole_process and not self.is_timed
 
     def steps_to_watch(self, at_least: int = 0) -> int:
         """Return how many steps show a case's course, or 0 if too few fit in `watch_seconds`."""
@@ -78,6 +84,9 @@ class NextLap:
 
 def calibration_laps(task: Task, laps: Sequence[Lap]) -> Iterator[NextLap]:
     """Yield growing laps until a step's time is known. The caller adds each to `laps`."""
+    if task.needs_one_step:
+        yield NextLap(1)
+        return
     steps = 1
     while not task.step_seconds:
         yield NextLap(steps, is_warm_up=True)
@@ -109,6 +118,8 @@ def next_laps(task: Task, laps: Sequence[Lap], chance: random.Random) -> Iterato
     def taken() -> int:
         return laps[-1][0].last if laps else 1
 
+    if task.needs_one_step:
+        return
     step_seconds = task.step_seconds
     turn, life = task.turn_steps(step_seconds), task.life or float("inf")
     is_brief = geometric_mean(step_seconds) > p.LONG_STEP_SECONDS

@@ -282,6 +282,7 @@ def test_each_launch_has_its_own_ports_and_memory_and_the_users_caches(
     assert not Path("hf/datasets/rows.lock").exists()
 
 
+@pytest.mark.timed  # It must run alone, since it looks at the whole machine.
 def test_a_built_in_workload_leaves_nothing_in_shared_memory(interpreters):
     write("matrix.yaml", f"builds: {{a: {{source: existing, python: '{interpreters['mkl']}'}}}}")
     before = set(Path("/dev/shm").iterdir())

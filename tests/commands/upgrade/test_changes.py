@@ -100,7 +100,7 @@ def test_a_change_within_an_extra_is_checked(index):
             "requirements.txt",
             "torch==2.1.2+cu118\nnvidia-cudnn-cu12==9.1.0.70",
             "torch==2.1.2+cu121\nnvidia-cudnn-cu12==9.5.1.17",
-            "cannot show nvidia-cudnn-cu12 9.1.0.70 → 9.5.1.17, torch 2.1.2+cu118 → 2.1.2+cu121",
+            "cannot show CUDA 11.8 → CUDA 12.1",
         ),
     ],
 )

@@ -37,6 +37,8 @@ def courses(_run: Run, analysis: Analysis) -> Iterator[Finding]:
         course, place = timing.course, (cell.build, cell.case)
         if any(whole.case == cell.case for whole in analysis.wholes):
             continue  # its verdict is about all the steps
+        if timing.steps_seen is None:
+            continue  # Each step was a new process, so only the machine can have changed.
         if course.slowing:
             kind = Kind.KEEPS_SLOWING if course.slowing > 1 else Kind.KEEPS_GAINING
             yield finding(kind, *place, steps=timing.steps_seen, factor=course.slowing)
