@@ -12,6 +12,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 STAND_IN = Path(__file__).with_name("stand_in_torch.py")
+_used_ports = set()
 
 
 def closed_url():
@@ -77,7 +78,13 @@ def served(folder, broken=(), *, authorization=None, stalled=(), missing=404):
         def log_message(self, *args):
             pass
 
-    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder))
+    # What an index has listed is cached by its URL, so no two servers may have had the same port.
+    while True:
+        server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder))
+        if server.server_port not in _used_ports:
+            break
+        server.server_close()
+    _used_ports.add(server.server_port)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     try:
         yield f"http://127.0.0.1:{server.server_port}"
