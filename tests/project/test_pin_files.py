@@ -30,6 +30,11 @@ def test_a_scripts_header_is_its_project(start, newline):
     }
 
 
+def test_the_header_of_a_packages_own_script_does_not_bring_the_published_package():
+    write("pyproject.toml", '[project]\nname = "lab"\nversion = "0"\ndependencies = ["six"]')
+    assert listed('# /// script\n# dependencies = ["lab"]\n# ///') == {"requirement six"}
+
+
 def test_files_in_a_folder_complete_a_list_without_pins():
     write("requirements.txt", "torch\npandas")
     write("env/requirements.txt", "-c constraints.txt\npandas==2.3.3")

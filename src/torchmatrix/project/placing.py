@@ -13,7 +13,7 @@ from torchmatrix.project.console_scripts import console_scripts
 from torchmatrix.project.files import entries_of
 from torchmatrix.project.lines import absolute
 from torchmatrix.project.manifests import pin_files
-from torchmatrix.project.script_header import has_header
+from torchmatrix.project.script_header import is_its_own_project
 from torchmatrix.system.secrets import remember_env_files
 
 Chosen = Path | Literal["none"] | None  # the matrix's `project`; None is to look for it
@@ -54,7 +54,7 @@ def placed(workload: Workload, chosen: Chosen) -> Workload:
     if project and not folder.is_relative_to(project):
         raise InputError(f"{workload.name} is outside the project", 'change "project", or move it')
     root = project or (chosen is None and _repository_of(folder)) or folder
-    if workload.file and has_header(workload.file):
+    if workload.file and is_its_own_project(workload.file, project):
         workload = replace(workload, listed_in=(absolute(workload.file),))
     if root.is_relative_to(named_from) and _names_a_file(workload, named_from):
         root = named_from

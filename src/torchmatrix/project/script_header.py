@@ -6,13 +6,22 @@ from pathlib import Path
 from torchmatrix.model.dependencies import Dependencies, Parts
 from torchmatrix.model.errors import InputError
 from torchmatrix.project.lines import parse_toml, shown
+from torchmatrix.project.manifests import declared
 from torchmatrix.project.pyproject import Pyproject
 
 _HEADER = re.compile(r"^# /// script *\n((?:#(?: .*)?\n)+)# /// *$", re.M)
+_TORCH_PIN = re.compile(r"""["']torch *==""")
 
 
-def has_header(path: Path) -> bool:
-    return path.suffix == ".py" and path.is_file() and _header_of(path) is not None
+def is_its_own_project(script: Path, project: Path | None) -> bool:
+    """Return whether its header decides what is installed.
+
+    A package's own scripts have headers for those who run them without a checkout. Such a header
+    would bring the published package in place of the user's code, so it counts only if it has pins.
+    """
+    header = _header_of(script) if script.suffix == ".py" and script.is_file() else None
+    is_in_a_package = project and declared(project / "pyproject.toml").name
+    return header is not None and bool(not is_in_a_package or _TORCH_PIN.search(header))
 
 
 def read_header(script: Path, _project: Path, _choice: Parts) -> Dependencies:
