@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchmatrix.matrix.selection import chosen_builds, named_builds
 from torchmatrix.matrix.versions import has_versions
-from torchmatrix.model.build import Build, Tree
+from torchmatrix.model.build import LATEST, Build, Tree
 from torchmatrix.model.case import Workload
 from torchmatrix.model.dependencies import (
     Dependencies,
@@ -66,7 +66,12 @@ def sides_of(matrix: Matrix, model: Build, asked: Upgrade, lookup: Lookup, scrat
     """`scratch` is an empty folder, which has to last as long as the sides are used."""
     project = project_of(matrix)
     checkout = check_out(asked.base, project or Path.cwd(), scratch) if asked.base else None
-    workloads = [_with_one_list(each, model, checkout) for each in _with_packages(matrix, project)]
+    start, to = read_versions(asked.start, "--from"), read_versions(asked.to, "--to")
+    needs_pin = model.torch == LATEST and not start.torch
+    workloads = [
+        _with_one_list(each, model, checkout, needs_pin=needs_pin)
+        for each in _with_packages(matrix, project)
+    ]
     old, new = _packages(workloads, checkout, model)
     if checkout and not old.files:
         raise InputError(f"at {asked.base} the project has no lock file or list of dependencies")
@@ -74,7 +79,6 @@ def sides_of(matrix: Matrix, model: Build, asked: Upgrade, lookup: Lookup, scrat
     if checkout and project and not matrix.choice and not _changed(old, new, target):
         old, new = _with_changed_parts(workloads, project, checkout, model, target) or (old, new)
 
-    start, to = read_versions(asked.start, "--from"), read_versions(asked.to, "--to")
     for name in companions_among([*start.packages, *to.packages]):
         if not source_of(model).takes_companions:
             raise InputError(f"{model.name} would not use {name} from PyPI", "name a pip build")
@@ -137,15 +141,19 @@ def _with_packages(matrix: Matrix, project: Path | None) -> list[Workload]:
     return [each if each.root else replace(each, project=project) for each in matrix.workloads]
 
 
-def _with_one_list(workload: Workload, model: Build, checkout: Checkout | None) -> Workload:
+def _with_one_list(
+    workload: Workload, model: Build, checkout: Checkout | None, *, needs_pin: bool
+) -> Workload:
     """Of several files that could hold the project's pins, take the one that has changed."""
     if not (workload.project and (lists := undecided_lists(workload, model.cuda))):
         return workload
     changed = set(checkout.changed_in(workload.project)) if checkout else set()
     meant = [x for x in lists if changed.intersection(read_file(x, workload.project).files)]
+    if not (meant or needs_pin):
+        return workload
     if len(meant) != 1:
-        raise InputError(
-            f"the project's pins could be those of {' or '.join(map(shown, meant or lists))}",
+        raise (InputError if checkout else UnpinnedError)(
+            f"The project's pins could be those of {' or '.join(map(shown, meant or lists))}",
             'name one with --requirements FILE, or under the workload\'s "requirements"',
         )
     return replace(workload, requirement_files=tuple(meant))
