@@ -6,6 +6,7 @@ import pytest
 
 from support.cli import write
 from torchmatrix.matrix.load import load_matrix, with_workloads
+from torchmatrix.project.code import reach_of
 from torchmatrix.project.dependencies import dependencies_of, undecided_lists
 from torchmatrix.system.paths import asset
 
@@ -85,3 +86,11 @@ def test_a_list_that_pins_torch_needs_no_other():
     write("requirements.txt", "torch==2.8.0")
     write("Dockerfile", "FROM pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime")
     assert listed() == {"requirement torch==2.8.0"}
+
+
+def test_a_suite_at_the_top_of_a_project_does_not_reach_into_its_environment():
+    write("test_it.py", "import six")
+    write(".venv/pyvenv.cfg", "")
+    write(".venv/lib/package.py", "import numpy")
+    [suite] = with_workloads(load_matrix(asset("matrix.yaml")), ["tests:-q"], ()).workloads
+    assert reach_of(suite).modules == {"six"}

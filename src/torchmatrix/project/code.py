@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchmatrix.model.case import Workload
-from torchmatrix.project.files import Size, is_generated, size_of
+from torchmatrix.project.files import Size, files_in, is_generated, size_of
 from torchmatrix.project.manifests import declared
 from torchmatrix.project.notebooks import is_notebook, script_of
 
@@ -44,7 +44,8 @@ def reach_of(workload: Workload) -> Reach:
         file if file.is_dir() else file.parent,
         *(import_folders(workload.root) if workload.project else ()),
     ]
-    waiting = list(file.rglob("*.py")) if file.is_dir() else [file]
+    # A folder of tests may be the project itself, with a virtual environment in it.
+    waiting = [x for x in files_in(file) if x.suffix == ".py"] if file.is_dir() else [file]
     if workload.kind.is_script:
         words = shlex.split(_command_line(workload))
         values = [word.rpartition("=")[2] for word in words]
