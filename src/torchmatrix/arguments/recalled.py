@@ -22,6 +22,10 @@ from torchmatrix.runner.versions import pin_to_latest_run, pin_to_run
 from torchmatrix.store.runs import load_header, run_folders
 from torchmatrix.system import console
 
+# Whoever let one run reach real files or services has not allowed that to a later command.
+_PERMISSIONS = ("writable", "network")
+_OF_A_WORKLOAD = ("sweep", "case", "step", "steps")
+
 
 @dataclass(frozen=True)
 class Named:
@@ -86,8 +90,8 @@ def _run_that_made(
 
 def _as_in(request: VersionsRequest, run: Run) -> VersionsRequest:
     """A workload that is given now replaces the run's, with the flags that belong to that one."""
-    own = ("sweep", "case", "step", "steps") if request.workload else ()
-    return restored(request, {name: x for name, x in run.arguments.items() if name not in own})
+    left_out = {*_PERMISSIONS, *(_OF_A_WORKLOAD if request.workload else ())}
+    return restored(request, {name: x for name, x in run.arguments.items() if name not in left_out})
 
 
 def _with_branch(matrix: Matrix, run: Run) -> Matrix:

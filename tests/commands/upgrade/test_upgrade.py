@@ -162,11 +162,13 @@ def test_a_project_that_does_not_pin_torch_is_told_what_to_do(project):
 
 
 def test_bench_takes_versions_from_a_flag(project):
-    result = bench("own", "--torch=2.1.2,2.2.2", "--engine=local", "--sweep=how=fine")
+    flags = "--torch=2.1.2,2.2.2", "--engine=local", "--sweep=how=fine", "--writable=."
+    result = bench("own", *flags)
     assert result.compared("own-torch2.2.2")["baseline"] == "own-torch2.1.2"
-    code = "import torch; print('it has', torch.__version__)"
+    code = "import torch; print('it has', torch.__version__); open('written', 'w')"
     printed = torchmatrix("run", "own-torch2.2.2", "--run=run", "--", "python", "-c", code)
     assert "it has 2.2.2" in printed
+    assert not Path("written").exists(), "only the run itself was allowed to write here"
 
 
 @pytest.mark.slow
