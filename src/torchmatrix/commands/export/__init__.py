@@ -54,13 +54,13 @@ class ExportRequest(VersionsRequest):
 
 def export(request: ExportRequest) -> int:
     """Write a build as it was measured: a pinned Dockerfile, its settings and a command."""
-    folder = request.out or Path("export", slug(request.build))
-    if not (folder / _MARK).exists() and any(folder.glob("*")):
-        raise InputError(f"{folder} is not empty, and is no export", "give --out a new folder")
     variation = load_variation(request.tuned) if request.tuned else Variation()
     run_folder = request.tuned / "confirmation" if request.tuned else request.run_folder
     with open_named(request, [request.build], run_folder, needs_recipes=True) as named:
         matrix, builder, [build], stored = named.matrix, named.builder, named.builds, named.stored
+        folder = request.out or Path("export", slug(build.name))
+        if not (folder / _MARK).exists() and any(folder.glob("*")):
+            raise InputError(f"{folder} is not empty, and is no export", "give --out a new folder")
         [ready] = builder.prepare_all([variation.applied(build, build.name)])
     run = stored[1] if stored else None
     # A run that came from another machine, unasked, says nothing of this one's install.
