@@ -35,6 +35,7 @@ class Workload:
     requirements: tuple[str, ...] = ()
     requirement_files: tuple[Path, ...] = ()
     listed_in: tuple[Path, ...] = ()  # These files take the place of the project's own.
+    pinned_in: Path | None = None  # Of several files that could complete those, this one does.
     libraries: tuple[str, ...] = ()
     hub_model: str | None = None
     torchbench: Tree | None = None

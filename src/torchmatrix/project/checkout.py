@@ -48,6 +48,7 @@ class Checkout:
             root=workload.root and earlier(workload.root),
             requirement_files=tuple(map(earlier, workload.requirement_files)),
             listed_in=tuple(map(earlier, workload.listed_in)),
+            pinned_in=workload.pinned_in and earlier(workload.pinned_in),
         )
 
     def revert(self, snapshot: Path, root: Path, workloads: Sequence[Workload]) -> None:

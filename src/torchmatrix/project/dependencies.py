@@ -94,9 +94,7 @@ def _of_workload(workload: Workload, cuda: str | None) -> Dependencies:
         return found
     try:
         own = _of_project(workload.project, workload.choice, cuda)
-        further = {} if workload.requirement_files else _further_lists(workload.project, own)
-        if len(further) == 1:
-            own += _as_the_projects(further.popitem()[1], workload.project)
+        own += _as_the_projects(_further_pins(workload, workload.project, own), workload.project)
     except InputError as error:
         if workload.needs_project or workload.choice:
             raise
@@ -110,14 +108,23 @@ def _of_workload(workload: Workload, cuda: str | None) -> Dependencies:
 
 def undecided_lists(workload: Workload, cuda: str | None) -> list[Path]:
     """Return the files that may each hold the project's pins, if there are several of them."""
-    if workload.project is None or workload.listed_in or workload.requirement_files:
+    is_decided = workload.listed_in or workload.requirement_files or workload.pinned_in
+    if workload.project is None or is_decided:
         return []
     further = _further_lists(workload.project, _of_project(workload.project, workload.choice, cuda))
     return list(further) if len(further) > 1 else []
 
 
+def _further_pins(workload: Workload, project: Path, usual: Dependencies) -> Dependencies:
+    """Return what the one file says that completes the project's usual ones, if there is one."""
+    if workload.pinned_in:
+        return read_found_file(workload.pinned_in, project)
+    further = {} if workload.requirement_files else _further_lists(project, usual)
+    return further.popitem()[1] if len(further) == 1 else Dependencies()
+
+
 def _further_lists(project: Path, usual: Dependencies) -> dict[Path, Dependencies]:
-    return further_lists(project, usual, lambda path: read_file(path, project))
+    return further_lists(project, usual, lambda path: read_found_file(path, project))
 
 
 def _as_the_projects(found: Dependencies, root: Path | None) -> Dependencies:
@@ -137,7 +144,12 @@ def read_file(path: Path, project: Path) -> Dependencies:
         return _read(read_dockerfile, path, project, Parts())
     by_suffix = {".py": read_header, ".yml": read_environment, ".yaml": read_environment}
     reader = dict(_READERS).get(name) or by_suffix.get(path.suffix, _read_listed)
-    found = _read(reader, path, project, Parts())
+    return _read(reader, path, project, Parts())
+
+
+def read_found_file(path: Path, project: Path) -> Dependencies:
+    """Nobody has named this file, so only its name tells whether its lines are to be installed."""
+    found = read_file(path, project)
     return as_constraints(found) if "constraints" in path.name else found
 
 

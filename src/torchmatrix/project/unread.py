@@ -8,7 +8,7 @@ from pathlib import Path
 from torchmatrix.model.dependencies import Dependencies, Dependency, Target, fits, module_of
 from torchmatrix.model.errors import InputError
 from torchmatrix.project.checkout import Checkout
-from torchmatrix.project.dependencies import read_file
+from torchmatrix.project.dependencies import read_found_file
 from torchmatrix.project.lines import shown
 from torchmatrix.project.manifests import READ_WITH_ANOTHER, UNREADABLE, is_dependency_file
 from torchmatrix.project.pyproject import Pyproject
@@ -74,7 +74,7 @@ def _in_other_parts(
 
 
 def _listed(path: Path, project: Path, target: Target) -> list[Dependency]:
-    found = read_file(path, project).on(target) if path.is_file() else []
+    found = read_found_file(path, project).on(target) if path.is_file() else []
     return [each for each in found if not each.path]
 
 

@@ -146,6 +146,16 @@ def test_of_several_lists_the_one_that_has_changed_is_taken(index):
     assert "(table 1.0 → 2.0)" in line(upgrade("--base=HEAD", imports="table", status=4))
 
 
+def test_a_file_of_constraints_is_installed_only_when_the_user_names_it(index):
+    before = {f"{name}/constraints.txt": "torch==2.5.1\nhub==1.0" for name in ("env", "prod")}
+    change({"requirements.txt": "torch\ntable", **before}, {})
+    write("env/constraints.txt", "torch==2.8.0\nhub==1.0")
+    upgrade("--base=HEAD")
+    assert "hub" not in packages_of("new")
+    upgrade("--to=2.8.0", "--requirements=prod/constraints.txt")
+    assert packages_of("new")["hub"] == "1.0"
+
+
 def test_an_unused_file_that_moves_an_imported_package_is_not_shown(index):
     write("train.py", "import torch, hub")
     change(

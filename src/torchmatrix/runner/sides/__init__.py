@@ -156,7 +156,7 @@ def _with_one_list(
             f"The project's pins could be those of {' or '.join(map(shown, meant or lists))}",
             'name one with --requirements FILE, or under the workload\'s "requirements"',
         )
-    return replace(workload, requirement_files=tuple(meant))
+    return replace(workload, pinned_in=meant[0])
 
 
 def _packages(
