@@ -92,6 +92,7 @@ def _hook(record: Record, settings: _Settings, process: str, *, keeps_seeds: boo
     if settings.is_followed:
         printing.listen(record)
         authors.watch(record)
+        after_import("tokenizers.models", lambda models: authors.watch_vocabularies(models, record))
 
 
 def _make_draws_common(torch: Any, record: Record, alteration: Alteration) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,31 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 def watch(record: Record) -> None:
     def on_event(event: str, details: tuple[Any, ...]) -> None:
         if event == "open" and details[2] & _WRITING and not isinstance(details[0], int):
-            path = Path(os.fsdecode(details[0]))
-            if path.parent != record.folder and _is_a_librarys(path, sys._getframe().f_back):
-                record.add("opened", os.path.realpath(path))
+            _note(record, Path(os.fsdecode(details[0])), sys._getframe().f_back)
 
     sys.addaudithook(on_event)
+
+
+def watch_vocabularies(models: Any, record: Record) -> None:
+    """`tokenizers` names these files itself, and writes them from Rust, which Python cannot see."""
+    original = models.Model.save
+
+    def save(*args: Any, **kwargs: Any) -> Any:
+        paths = original(*args, **kwargs)
+        caller = sys._getframe(1)
+        # Whoever asks `tokenizers` directly has made a vocabulary, which is then the product.
+        if caller.f_globals.get("__name__", "").partition(".")[0] != "tokenizers":
+            for path in paths:
+                _note(record, Path(path), caller)
+        return paths
+
+    with suppress(TypeError):  # A release may forbid changes to its classes.
+        models.Model.save = save
+
+
+def _note(record: Record, path: Path, frame: Any) -> None:
+    if path.parent != record.folder and _is_a_librarys(path, frame):
+        record.add("opened", os.path.realpath(path))
 
 
 def _is_a_librarys(path: Path, frame: Any) -> bool:

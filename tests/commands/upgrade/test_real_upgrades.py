@@ -123,6 +123,26 @@ def test_a_librarys_cache_is_no_result_and_the_generated_tokens_are(upgrade):
     assert "1 of 20 generated results differ; number 20" in printed
 
 
+def test_a_vocabulary_may_go_if_transformers_saved_it_and_not_if_the_program_did(upgrade):
+    script = """
+        import os, sys, tokenizers, torch, transformers
+        trained = tokenizers.ByteLevelBPETokenizer()
+        trained.train_from_iterator(["ab ab ab"], show_progress=False)
+        transformers.GPT2TokenizerFast.from_pretrained("given").save_pretrained("saved")
+        os.remove("saved/tokenizer.json")  # The two releases convert this tokenizer differently.
+        if "own" in sys.argv and transformers.__version__ < "5":
+            trained.save_model(".")
+        """
+    write("save.py", script)
+    write("given/vocab.json", '{"a": 0, "b": 1, "ab": 2, "<|endoftext|>": 3}')
+    write("given/merges.txt", "#version: 0.2\na b\n")
+    changed_lock(TRANSFORMERS.format("4.56.2"), TRANSFORMERS.format("5.27.1"))
+    printed = upgrade("script:save.py", "--base=HEAD", "--no-timing", status=0)
+    assert "file: saved/merges.txt" in line(printed)
+    printed = line(upgrade("script:save.py own", "--base=HEAD", "--no-timing", status=4))
+    assert "only old writes merges.txt" in printed
+
+
 def test_a_model_that_now_runs_in_float16_is_not_safe(upgrade):
     code = """
         import tempfile, torch
