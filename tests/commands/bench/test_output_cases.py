@@ -137,7 +137,7 @@ def test_another_random_stream_is_nobodys_fault_and_the_speed_is_still_told(engi
             return lambda: torch.multinomial(weights, 1, generator=generator())
         """
     old_and_new("2.6.0", "2.8.0", code, "{own_seed: [false, true]}")
-    result = decided(bench("--engine", engine, budget=30), "new", "own_seed=true")
+    result = decided(bench("--engine", engine, budget=90), "new", "own_seed=true")
     found = result.cell("new", "own_seed=true")["agreement"]
     assert (found["kind"], found["results"][0]["state"]) == ("agree", "varies")
     assert not result.comparison["standings"][0]["disqualified"]
