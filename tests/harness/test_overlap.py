@@ -9,20 +9,20 @@ from support.cli import ROOT, bench, write
 
 PROGRAM = """
 import json, sys, torch
-from sitecustomize import CYCLES_PER_NANOSECOND, card
+from sitecustomize import CYCLES_PER_NANOSECOND, driver
 from harness import protocol
 from harness.cases import case
 from harness.process import timing
 
 now = 0
-card.clock = lambda: now
-card.wait_until = lambda moment: globals().update(now=max(now, moment))
+driver.clock = lambda: now
+driver.wait_until = lambda moment: globals().update(now=max(now, moment))
 
 class Program(case.Case):
     def __init__(self):
         options = {"device": "cuda"}
         super().__init__(protocol.Open(None, None, ".", None, {}, options, [], False, "", False))
-        self.clock = card.clock
+        self.clock = driver.clock
 
     def one_step(self):
         global now
@@ -32,6 +32,8 @@ class Program(case.Case):
                 now += nanoseconds
             elif word[0] == "k":
                 torch.cuda._sleep(nanoseconds * CYCLES_PER_NANOSECOND)
+            elif word[0] == "d":
+                torch.cuda.set_device(int(word[1:]))
             else:
                 torch.cuda.synchronize()
         yield from ()
@@ -49,11 +51,19 @@ print(json.dumps([marks[-1] / 1000, sum(turns[-1].nanoseconds) / steps]))
 """
 
 
-@pytest.mark.parametrize(
-    "step",  # host work and kernels in milliseconds, and s where the host waits for the device
-    ["h45 k60", "h10 k1 h10 k1", "h60 k30", "h30 s k60", "h20 k40 s"],
-    ids=["kernels", "launches", "loading", "hidden loading", "loss.item()"],
-)
+# h is work of the host and k is a kernel, both in milliseconds. At s the host waits for the current
+# card, and d makes another card the current one.
+STEPS = {
+    "kernels": "h45 k60",
+    "launches": "h10 k1 h10 k1",
+    "loading": "h60 k30",
+    "hidden loading": "h30 s k60",
+    "loss.item()": "h20 k40 s",
+    "the second card is current": "d1 h45 k60",
+}
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=list(STEPS))
 @pytest.mark.timed
 def test_a_turn_takes_as_long_as_its_steps_do_in_a_plain_loop(interpreters, step):
     command = [interpreters["openblas"], "-c", PROGRAM, "1", *step.split()]
