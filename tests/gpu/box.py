@@ -11,6 +11,7 @@ from pathlib import Path
 
 WORKLOADS = Path(__file__).with_name("workloads")
 STAND_IN = Path(__file__).with_name("stand_in")
+NOT_RUN = None  # A check gives this in place of True or False where the machine cannot decide it.
 
 
 class OutOfTimeError(Exception):
@@ -25,6 +26,7 @@ class Box:
     deadline: float
     writable: tuple = ()
     env: tuple = ()  # of every build, as pairs
+    engine: str = "auto"
 
     @property
     def on_gpu(self):
@@ -36,7 +38,9 @@ class Box:
             return self
         shutil.copytree(STAND_IN, self.folder / "stand_in", dirs_exist_ok=True)
         env["PYTHONPATH"] = str(self.folder / "stand_in")
-        return replace(self, device="cuda", env=tuple(env.items()))
+        # Docker would refuse to start a container with a GPU, before the stand-in could load.
+        engine = self.engine if "image" in self.keys else "local"
+        return replace(self, device="cuda", env=tuple(env.items()), engine=engine)
 
     def write_matrix(self, name, builds, workloads):
         """`builds` are the keys that each one adds to the build under test."""
@@ -69,7 +73,7 @@ class Box:
     def bench(self, name, builds, workloads, seconds=None, env=None, full=False):
         """One round, and then the `full` run. With `seconds`, enough rounds for a verdict."""
         self.write_matrix(name, builds, workloads)
-        flags = f"--out={name}", f"--budget={seconds or 1}"
+        flags = f"--out={name}", f"--budget={seconds or 1}", f"--engine={self.engine}"
         _, printed = self.torchmatrix("bench", name, *flags, env=env)
         assert (self.folder / name / "comparison.json").exists(), printed[-3000:]
         if full:

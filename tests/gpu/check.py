@@ -19,15 +19,21 @@ STATES = {True: "passed", False: "failed", None: "not run"}
 
 def parse_flags():
     parser = argparse.ArgumentParser(description=__doc__)
-    add, names = parser.add_argument, [group.__name__ for group in GROUPS]
+    add = parser.add_argument
     add("--python", help="an interpreter with PyTorch; default: this one, or else a new build")
     add("--image", help="a Docker image with PyTorch, in place of an interpreter")
     add("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses without a GPU")
     add("--out", type=Path, default=Path("gpu-checks.json"), help="default: gpu-checks.json")
     add("--keep", type=Path, metavar="DIR", help="copy the runs and logs here")
-    add("--only", action="append", choices=names, help="only this group; may be repeated")
+    add(
+        "--only",
+        action="append",
+        type=lambda name: name.replace("_", "-"),
+        choices=list(GROUPS),
+        help="only this group; may be repeated",
+    )
     add("--writable", action="append", default=[], metavar="PATH", help="as in bench")
-    add("--seconds", type=float, default=465, help="for all the checks; default: 465")
+    add("--seconds", type=float, default=1800, help="for all the checks; default: 1800")
     return parser.parse_args()
 
 
@@ -42,15 +48,15 @@ def build_keys(flags):
     return {"source": "pip", "cuda": 12}
 
 
-def results_of(group, box):
+def results_of(group_name, box):
     """What a group found, and then why it stopped, if it did."""
     try:
-        for name, held, seen in group(box):
+        for name, held, seen in GROUPS[group_name](box):
             yield {"name": name, "state": STATES[held], "seen": seen}
     except OutOfTimeError:
-        yield {"name": group.__name__, "state": "failed", "seen": "the time ran out"}
+        yield {"name": group_name, "state": "failed", "seen": "the time ran out"}
     except Exception:
-        yield {"name": group.__name__, "state": "failed", "seen": traceback.format_exc(limit=-2)}
+        yield {"name": group_name, "state": "failed", "seen": traceback.format_exc(limit=-2)}
 
 
 def run_checks(flags, folder):
@@ -67,10 +73,10 @@ def run_checks(flags, folder):
 
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")
     results = {"started": now, "device": flags.device, "seconds": 0, "checks": []}
-    for group in GROUPS:
-        if flags.only and group.__name__ not in flags.only:
+    for group_name in GROUPS:
+        if flags.only and group_name not in flags.only:
             continue
-        for result in results_of(group, box):
+        for result in results_of(group_name, box):
             results["seconds"] = round(time.monotonic() - started)
             results["checks"].append(result)
             print(f"{results['seconds']:4} s  {result['state']:8} {result['name']}", flush=True)

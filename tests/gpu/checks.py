@@ -9,9 +9,9 @@ import subprocess
 from contextlib import contextmanager
 from dataclasses import replace
 
-from box import WORKLOADS
+from box import NOT_RUN, WORKLOADS
+from first_try import first_try
 
-NOT_RUN = None
 NEIGHBOUR = "on the GPU in"  # of the warning of other processes
 HOLD_THE_GPU = (
     "import sys, torch; torch.ones(1, device='cuda'); print(flush=True); sys.stdin.read()"
@@ -281,8 +281,9 @@ def default_suite(box):
         yield "its larger sizes keep the GPU busy", min(larger) > 0.5, shares
 
 
-# The most telling first, in case the time runs out.
-GROUPS = (
-    *(verdicts, rules, scripts, programs, tf32_tolerance, tf32, large_model, compiled),
-    *(ranks, replicas, exclusive, default_suite, cudnn, lost_gpu),
+# A GPU may be there for only a few minutes, so the checks that teach the most come first.
+_IN_ORDER = (
+    *(first_try, rules, verdicts, scripts, programs, ranks, tf32_tolerance, tf32, large_model),
+    *(compiled, replicas, exclusive, default_suite, cudnn, lost_gpu),
 )
+GROUPS = {group.__name__.replace("_", "-"): group for group in _IN_ORDER}
