@@ -86,6 +86,15 @@ class Box:
         return report
 
 
+def is_skipped(cell):
+    return cell["outcome"] is not None and cell["outcome"]["kind"] == "skipped"
+
+
+def judgement(cell):
+    """Return how a cell's outputs compare with the baseline's, or else why it has none."""
+    return cell["agreement"] or cell["outcome"]
+
+
 class Report:
     def __init__(self, folder):
         self.data = json.loads((folder / "comparison.json").read_text(encoding="utf-8"))

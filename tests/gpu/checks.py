@@ -9,7 +9,7 @@ import subprocess
 from contextlib import contextmanager
 from dataclasses import replace
 
-from box import NOT_RUN, WORKLOADS
+from box import NOT_RUN, WORKLOADS, is_skipped, judgement
 from first_try import first_try
 
 NEIGHBOUR = "on the GPU in"  # of the warning of other processes
@@ -112,7 +112,7 @@ def compiled(box):
     workload = {"name": "ops", "params": {"op": "softmax"}}
     report = box.bench("compile", {"a": {}, "b": {"options": {"mode": "compile"}}}, workload)
     cell = report.cell("b")
-    if cell["outcome"] and cell["outcome"]["kind"] == "skipped":  # such as with no C compiler
+    if is_skipped(cell):  # such as with no C compiler
         yield "torch.compile runs and agrees", NOT_RUN, cell["outcome"]["reason"]
         return
     seen = {"first_call": report.timing("b")["first_call"], "agreement": cell["agreement"]}
@@ -159,7 +159,7 @@ def scripts(box):
         cells = {build: report.cell(build) for build in builds}
         ends = {c["stage"]: (c["ending"], c["steps"]) for c in cells["twin"]["coverage"]}
         yield f"a {stage} reaches the end", ends.get(stage, "")[:1] == ("end",), ends
-        twin, wrong = (cells[b]["agreement"] or cells[b]["outcome"] for b in ("twin", "wrong"))
+        twin, wrong = (judgement(cells[b]) for b in ("twin", "wrong"))
         yield f"a {stage} in mixed precision raises no alarm", twin["kind"] == "agree", twin
         is_caught = wrong["kind"] == "differs" and "model.pt" in wrong["reason"]
         yield f"a {stage} shows a wrong checkpoint", is_caught, wrong["reason"]
@@ -178,13 +178,13 @@ def programs(box):
         workload = f"loop:programs.py {on.device} {how}"
         report = on.bench(f"script-{how}", builds, workload, full=True)
         twin, *others = (report.cell(build) for build in builds if build != "a")
-        if twin["outcome"] and twin["outcome"]["kind"] == "skipped":  # such as with no C compiler
+        if is_skipped(twin):  # such as with no C compiler
             yield f"a script with {label} runs", NOT_RUN, twin["outcome"]["reason"]
             continue
         ends = [(c["ending"], c["steps"]) for c in twin["coverage"] if c["stage"] == "full run"]
         steps = 200 if how == "graph" else 197
         yield f"a script with {label} has every step seen", ends == [("end", steps)], ends
-        found = [cell["agreement"] or cell["outcome"] for cell in (twin, *others)]
+        found = [judgement(cell) for cell in (twin, *others)]
         is_told = [each["kind"] for each in found] == ["agree"] + ["differs"] * len(others)
         yield f"a script with {label} is blamed only for a fault", is_told, found
 
@@ -201,7 +201,7 @@ def ranks(box):
         ends = [(c["ending"], c["steps"]) for c in report.cell("twin")["coverage"]]
         yield f"{label} has every step seen", ends == [("end", 60)], ends
         twin, wrong = (report.cell(build) for build in ("twin", "wrong"))
-        found = [cell["agreement"] or cell["outcome"] for cell in (twin, wrong)]
+        found = [judgement(cell) for cell in (twin, wrong)]
         place = "on rank 1 at step 31" if count > 1 else "at step 31"
         is_told = found[0]["kind"] == "agree" and place in found[1]["reason"]
         yield f"{label} is blamed only for a fault", is_told, found
@@ -239,7 +239,7 @@ def exclusive(box):
     on = replace(box.with_a_gpu(EXCLUSIVE=str(lock)), writable=(*box.writable, str(lock)))
     env = {} if box.on_gpu else _with_nvidia_smi(box.folder / "programs")
     report = on.bench("exclusive", {"a": {}, "b": {}}, workload, env=env)
-    kind = (report.cell("b")["agreement"] or report.cell("b")["outcome"])["kind"]
+    kind = judgement(report.cell("b"))["kind"]
     yield name, kind == "agree" and "one at a time" in report.findings, (kind, report.findings)
 
 

@@ -4,7 +4,7 @@ import json
 import subprocess
 from dataclasses import replace
 
-from box import NOT_RUN, WORKLOADS, Report
+from box import NOT_RUN, WORKLOADS, Report, is_skipped, judgement
 
 SAFE, NOT_SAFE = 0, 4  # These are the exit statuses of upgrade.
 # Each script has the edit that plants a fault in it.
@@ -41,25 +41,22 @@ def _bench(project, script):
     report = Report(project.folder / "results/bench")
 
     cases = {case["device"]: case["name"] for case in report.run["cases"]}
-    outcomes = {device: report.cell("a", case)["outcome"] for device, case in cases.items()}
-    tried = [device for device, outcome in outcomes.items() if not _is_skipped(outcome)]
+    cells = {device: report.cell("a", case) for device, case in cases.items()}
+    tried = [device for device, cell in cells.items() if not is_skipped(cell)]
+    outcomes = {device: cell["outcome"] for device, cell in cells.items()}
     yield f"{script} runs on its own device alone", tried == [project.device], outcomes
 
     case = cases[project.device]
     twin, wrong = (report.cell(build, case) for build in ("twin", "wrong"))
-    judged = twin["agreement"] or twin["outcome"]
+    judged = judgement(twin)
     is_timed = bool(twin["timing"])
     yield (
         f"bench times {script} and raises no alarm",
         is_timed and judged["kind"] == "agree",
         judged,
     )
-    judged = wrong["agreement"] or wrong["outcome"]
+    judged = judgement(wrong)
     yield f"bench finds a dead learning rate in {script}", judged["kind"] == "differs", judged
-
-
-def _is_skipped(outcome):
-    return outcome is not None and outcome["kind"] == "skipped"
 
 
 def _commit(folder):

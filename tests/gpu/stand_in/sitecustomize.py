@@ -66,14 +66,6 @@ class Driver:
     def set_device(self, device):
         self.current_card = self.start(device)
 
-    @contextmanager
-    def on_device(self, device):
-        earlier, self.current_card = self.current_card, self.card_of(device)
-        try:
-            yield
-        finally:
-            self.current_card = earlier
-
     def end_of_queue(self, device=None):
         return max(self.busy_until[self.start(device)], self.clock())
 
@@ -186,7 +178,6 @@ vars(torch.cuda).update(
     device_count=lambda: driver.card_count,
     current_device=driver.start,
     set_device=driver.set_device,
-    device=driver.on_device,
     get_device_properties=lambda _device=None: PROPERTIES,
     get_device_capability=lambda _device=None: (PROPERTIES.major, PROPERTIES.minor),
     synchronize=driver.synchronize,
