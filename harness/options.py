@@ -190,11 +190,3 @@ _ROWS = (
     ),
 )
 OPTIONS = {option.name: option for option in _ROWS}
-
-
-def split_interpreter_flags(words: list[str]) -> tuple[list[str], list[str]]:
-    """Split what follows `python` into the interpreter's own flags and the program to run."""
-    count = 0
-    while count < len(words) and words[count].startswith("-") and words[count] not in ("-m", "-c"):
-        count += 2 if words[count] in ("-W", "-X", "--check-hash-based-pycs") else 1
-    return words[:count], words[count:]

@@ -85,5 +85,6 @@ def test_the_harness_runs_on_python_38_with_torch_113_and_no_numpy(python310, tm
         """,
     )
     assert (
-        "of the gap is aten::mm" in bench("--workload", "sized.py", budget=30, out="two").markdown
+        "of the gap is in aten::mm"
+        in bench("--workload", "sized.py", budget=30, out="two").markdown
     )

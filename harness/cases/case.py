@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Callable, Generator, List, Tuple, TypeVar
 
 from ..hooks.torch_import import SHAREABLE
 from ..process import memory
-from ..protocol import Open
+from ..protocol import Open, Request
 from . import settings
 from .compiling import Cache
 from .devices import DEVICES, Device
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Program = Callable[[Callable[[], object]], None]  # the user's, given what to call after each step
 Steps = Generator[Program, None, T]
+Answer = Callable[[Request[Any]], Steps[object]]
 Roots = List[Tuple[str, Any]]  # by name, the values through which a step reaches its tensors
 
 
@@ -43,6 +44,7 @@ class Case:
         self.stepping_threads: set[int] = set()  # These threads have ended any of those steps.
         self.latencies: list[int] = []  # of those steps, in this turn
         self.follower: Follower | None = None
+        self.answer: Answer | None = None  # A case that has no steps in Python answers for itself.
         self.clock: Callable[[], int] = perf_counter_ns
         self._memory_at_start = memory.allocated("VmRSS")
 

@@ -9,9 +9,21 @@ import math
 import sys
 from dataclasses import replace
 from time import perf_counter_ns
+from typing import Any
 
 from ..process import cores, memory
-from ..protocol import HttpRequest, Open, Results, Sampled, Timed, skipped
+from ..protocol import (
+    HttpRequest,
+    Open,
+    ReadResults,
+    Request,
+    Results,
+    Sampled,
+    SampleTurn,
+    Timed,
+    Turn,
+    skipped,
+)
 from ..results.sampling import allow_sampling, sampling
 from ..serving.answers import by_route
 from ..serving.client import Client, Exchange, RequestError
@@ -40,6 +52,7 @@ class ServerCase(Case):
         self._kept: list[Exchange] = []
         self._first_statuses: dict[int, int] = {}  # by the request's place in its file
         self._client: Client | None = None
+        self.answer = self._answer
 
     def open(self) -> Steps[None]:
         if sys.platform != "linux":
@@ -49,7 +62,16 @@ class ServerCase(Case):
         enter(self.request)
         yield from ()
 
-    def take_turn(self, steps: int) -> Timed:
+    def _answer(self, request: Request[Any]) -> Steps[object]:
+        yield from ()
+        if isinstance(request, Turn):
+            return self._take_turn(request.steps)
+        if isinstance(request, SampleTurn):
+            return self._sample(request.steps)
+        assert isinstance(request, ReadResults)
+        return self._results()
+
+    def _take_turn(self, steps: int) -> Timed:
         if not self._client:
             return self._start()
         processes = self._server.processes()
@@ -64,12 +86,12 @@ class ServerCase(Case):
             first_bytes=[exchange.first_byte - exchange.sent for exchange in exchanges],
         )
 
-    def sample(self, steps: int) -> Sampled:
+    def _sample(self, steps: int) -> Sampled:
         with sampling(self._server.processes()[0], is_server=True) as result:
             self._send(steps * self._size)
         return result[0]
 
-    def results(self) -> Results:
+    def _results(self) -> Results:
         """Return the server's answers.
 
         First send the requests that no turn has come to, so that each has an answer.

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Callable, Sequence
 
 from ..cases import interpreter
-from ..options import split_interpreter_flags
+from ..command_words import split_interpreter_flags
 from ..process.group import Group, Member, Role, new_pipes
 from ..process.link import Link
 from .observing import RANK_FLAG

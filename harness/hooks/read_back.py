@@ -1,7 +1,7 @@
 """Sees a program read a file that it has written, or look for one to resume from.
 
-On the old side of an upgrade, a copy of the file is kept. In a launch that is given old files, that
-copy takes the file's place just before it is read. Nothing here imports torch.
+An ordinary launch keeps a copy of each such file. In a launch that is given old files, the old
+side's copy takes the file's place just before it is read. Nothing here imports torch.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from ..results.record import Record, copy_name, original_name
 from .imports import after_import
 
 _NO_DATA = re.compile(r"^/(proc|sys|dev)/|\.(py|pyc|so|lock)$|/(site|dist)-packages/")
-_TEMPORARY = re.compile(r"(?<![^/])tmp\w{8}\b")  # Python's tempfile gives each launch other names.
+TEMPORARY_NAME = re.compile(r"(?<![^/])tmp\w{8}\b")  # Python's tempfile makes these at random.
 _MADE = "\0"  # In the log of paths that were sought, this marks a folder that was then made.
 _MOST_SOUGHT = 2000
 # These read a file from native code, which Python's audit events do not cover.
@@ -131,25 +131,27 @@ class Watcher:
 
         return call
 
+    @property
+    def _may_resume_yet(self) -> bool:
+        """A program resumes before its first step. Later it only looks before it saves."""
+        is_starting = Speaker.current_step() <= 1 and len(self._sought) < _MOST_SOUGHT
+        return is_starting and not self._old_files
+
     def _on_absence(self, path: str) -> None:
-        self._note_sought(self._name_of(path))
+        if self._may_resume_yet:
+            self._note_sought(self._name_of(path))
 
     def _on_listing(self, path: str) -> None:
         caller = sys._getframe(3).f_code.co_filename
-        if not caller.startswith("<frozen importlib"):
+        if self._may_resume_yet and not caller.startswith("<frozen importlib"):
             self._note_sought(self._name_of(path) + os.sep)
 
     def _on_new_folder(self, path: str) -> None:
-        if (name := self._name_of(path)) in self._sought:
+        if self._may_resume_yet and (name := self._name_of(path)) in self._sought:
             self._note_sought(_MADE + name)
 
     def _note_sought(self, line: str) -> None:
-        """Record a path that the program has looked for, if it is still starting up.
-
-        A program resumes before its first step. Later it only looks before it saves.
-        """
-        is_starting = Speaker.current_step() <= 1 and len(self._sought) < _MOST_SOUGHT
-        if is_starting and line not in self._sought and not self._old_files:
+        if line not in self._sought:
             self._sought.add(line)
             self._record.add("sought", line)
 
@@ -228,7 +230,8 @@ class Watcher:
         """Return the name under which every build knows this file."""
         real = os.path.realpath(path)
         is_in_project = real.startswith(str(self._start.parent) + os.sep)
-        return _TEMPORARY.sub("tmp*", os.path.relpath(real, self._start) if is_in_project else real)
+        name = os.path.relpath(real, self._start) if is_in_project else real
+        return TEMPORARY_NAME.sub("tmp*", name)
 
 
 def _start_of(record: Record) -> int:

@@ -11,7 +11,7 @@ from typing import Any, Callable, NoReturn
 from .. import protocol
 from ..cases import libtorch
 from ..cases.benchmark import PytestCase
-from ..cases.case import Case, Steps
+from ..cases.case import Answer, Case, Steps
 from ..cases.command import CommandCase
 from ..cases.function import FunctionCase
 from ..cases.script import ScriptCase
@@ -30,8 +30,6 @@ from .endings import exit_now
 from .failures import failure_of
 from .link import Link
 from .timing import read_gpu, turn
-
-Answer = Callable[[protocol.Request[Any]], Steps[object]]
 
 _KINDS: dict[str | None, type[Case]] = {"pytest": PytestCase, "tests": SuiteCase}
 
@@ -106,9 +104,8 @@ def _answers(
 def _new_case(request: protocol.Open, link: Link, slot: int) -> Case:
     """Isolate this process, and make a case of any kind but a script."""
     copies = int(request.options.get("replicas", 1))
-    if copies > 1 and (
-        request.frontend == "cpp" or request.module in ("command", "tests", "serve")
-    ):
+    runs_in_children = request.module in ("command", "serve")
+    if copies > 1 and (runs_in_children or request.frontend == "cpp" or request.module == "tests"):
         raise protocol.skipped("replicas need a step in Python, as a setup file or loop: has")
     if not request.is_users:
         isolate(has_network=request.has_network)
@@ -120,7 +117,7 @@ def _new_case(request: protocol.Open, link: Link, slot: int) -> Case:
         request = enter_layer(request, slot)
     elif request.checking:
         observing.alter_built_in(request.alteration)
-    observing.begin(request, runs_the_program=request.module not in ("command", "serve"))
+    observing.begin(request, runs_the_program=not runs_in_children)
     Speaker.name = ""
     if request.module == "command":
         return CommandCase(request, layer=None)
@@ -140,9 +137,9 @@ def _open(case: Case, script: ScriptProcess | None) -> Steps[Answer]:
         warned.show_deprecations()
     if request.is_sampled:
         profiling.allow_sampling_from_now_on()
-    if request.module == "serve":
+    if case.answer:
         yield from case.open()
-        return functools.partial(_answer_for_server, case)
+        return case.answer
     if request.is_users and not isinstance(case, (CommandCase, SuiteCase)):
         rendezvous.prepare(is_new_launch=not (script and script.rank))
         if not script:  # A script may import transformers before torch, so it is watched already.
@@ -162,16 +159,6 @@ def _open(case: Case, script: ScriptProcess | None) -> Steps[Answer]:
     if request.is_followed and not isinstance(case, CommandCase):
         case.follow(Follower(request.alteration, case.device))
     return answer
-
-
-def _answer_for_server(case: Any, request: protocol.Request[Any]) -> Steps[object]:
-    yield from ()
-    if isinstance(request, protocol.Turn):
-        return case.take_turn(request.steps)
-    if isinstance(request, protocol.SampleTurn):
-        return case.sample(request.steps)
-    assert isinstance(request, protocol.ReadResults)
-    return case.results()
 
 
 def _answer(case: Case, request: protocol.Request[Any]) -> Steps[object]:

@@ -6,7 +6,6 @@ import gc
 import hashlib
 import io
 import os
-import re
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
@@ -18,8 +17,6 @@ from ..isolation.protection import GIVEN
 from ..protocol import Author, Files, Open, ReadFiles, ReadResults, Results, WrittenFile
 from . import printing
 from .saved import read_saved
-
-_TEMPORARY = re.compile(r"(^|/)tmp\w{8}\b")  # Python's tempfile makes such names.
 
 
 @read_back.unwatched()
@@ -63,7 +60,7 @@ def _author(name: str, path: str, of_libraries: set[str]) -> Author:
     is_a_librarys = os.path.realpath(path) in of_libraries and ".tfevents." not in name
     is_elsewhere = name.startswith(("/", "~"))
     is_out_of_sight = "/." in name or (is_a_librarys and path.startswith(tempfile.gettempdir()))
-    if _TEMPORARY.search(name) or (is_elsewhere and is_out_of_sight):
+    if read_back.TEMPORARY_NAME.search(name) or (is_elsewhere and is_out_of_sight):
         return "scratch"
     return "library" if is_a_librarys else "program"
 

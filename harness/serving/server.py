@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Callable
 
 from ..cases import interpreter
+from ..command_words import ports_named_in, read_assignments
 from ..process import listening, orphans
 from ..process.failures import as_they_know_it, error_type_in, hint
 from ..protocol import Failure
 from .client import Address
 
-_NAMED_PORT = re.compile(r"(?:port[ =]|-p |:)(\d{2,5})\b", re.I)
 _STILL_STARTING = (502, 503)
 _NO_SUCH_PAGE = (404, 405)
 _POLL_SECONDS, _PROBE_SECONDS = 0.02, 5.0
@@ -35,8 +35,7 @@ class Server:
     ) -> None:
         self._command = command
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        env = {**os.environ, "PYTHONUNBUFFERED": "1"}
-        env.update(word.partition("=")[::2] for word in shlex.split(variables))
+        env = {**os.environ, "PYTHONUNBUFFERED": "1", **read_assignments(variables)}
         self._started = time.monotonic()
         self._process = subprocess.Popen(
             _with_our_python(shlex.split(command)),
@@ -107,7 +106,7 @@ class Server:
     def _addresses(self) -> list[Address]:
         """Return only its own sockets, since a port that it names may be another program's."""
         own = listening.addresses_of(self.processes())
-        named = {int(port) for port in _NAMED_PORT.findall(self._command)}
+        named = ports_named_in(self._command)
         return sorted([address for address in own if address[1] in named] or own)
 
 

@@ -81,7 +81,7 @@ def test_every_pin_is_kept_but_those_that_come_with_torch_and_these_are_named(re
     assert (torch_of(found), found.libraries) == (["==2.8.0+cpu"], ("torchvision",))
     pinned, other = Base(LINUX, {"torch": "2.8.0+cpu"}), Base(LINUX, {"torch": "2.13.0"})
     [note] = package_notes(found, [pinned])
-    assert "let go: torchvision==0.23.0" in note
+    assert "ignores these pins: torchvision==0.23.0" in note
     [note] = package_notes(found, [pinned, other])
     assert "torch==2.8.0+cpu, torchvision==0.23.0, nvidia-cublas-cu12==12.8.4.1, triton" in note
 

@@ -85,17 +85,24 @@ def conclusion(printed):
     return " ".join(printed.rstrip().rpartition("\n\n")[2].split())
 
 
-def offered(printed, part):
-    """The arguments of the only command that it offers with `part` in it."""
+def offered(printed, part, *flags):
+    """The arguments of the only command that it offers with `part` in it, with more flags."""
     [command] = [line for line in printed.splitlines() if "torchmatrix " in line and part in line]
-    return shlex.split(command)[1:]
+    return with_flags(shlex.split(command)[1:], flags)
 
 
-def offered_last(printed, name):
+def offered_last(printed, name, *flags):
     """The arguments of the last such command, also where the lines have been joined."""
     _, command, rest = printed.rpartition(f"torchmatrix {name} ")
     assert command, printed
-    return [name, *shlex.split(re.split(r"\s(?:To find|To look|If th)", rest)[0])]
+    words = shlex.split(re.split(r"\s(?:To find|To look|If th)", rest)[0])
+    return with_flags([name, *words], flags)
+
+
+def with_flags(words, flags):
+    """Add flags at the end of our own words, which may be followed by the user's command."""
+    end = words.index("--") if "--" in words else len(words)
+    return [*words[:end], *flags, *words[end:]]
 
 
 def wait_until(condition, seconds):

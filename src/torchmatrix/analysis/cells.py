@@ -61,15 +61,15 @@ def _timing(times: Times, place: Place) -> Timing:
     if better := samples[0].work.better:
         figure = seconds if better == "lower" else 1 / seconds
         seconds = sum(turn.seconds for turn in turns) / steps
-    latencies = Counter[int]()
+    latencies, first_bytes = Counter[int](), Counter[int]()
     for sample in counted:
         latencies.update(sample.latencies)
+        first_bytes.update(sample.first_bytes)
     own_peaks = [s.own_memory for s in samples if s.own_memory is not None]
     is_command = next(case.kind for case in times.run.cases if case.name == place[1]) == "command"
     longest = max(samples, key=lambda sample: sample.life or sample.all_turns[-1].last)
     tokens = [sample.tokens for sample in counted if sample.tokens]
     first_tokens = [sample.first_token for sample in counted if sample.first_token]
-    first_bytes = [sample.first_byte for sample in counted if sample.first_byte]
     leak, is_growing = _growth(longest)
     return Timing(
         seconds=seconds,
@@ -90,7 +90,7 @@ def _timing(times: Times, place: Place) -> Timing:
         ranks=max(sample.ranks for sample in samples),
         tokens_per_second=fmean(tokens) / seconds if tokens else None,
         first_token=median(first_tokens) if first_tokens else None,
-        first_byte=median(first_bytes) if first_bytes else None,
+        first_byte=percentile(first_bytes, "p50"),
     )
 
 

@@ -91,12 +91,12 @@ def installer_input(
 
 def package_notes(wanted: Dependencies, bases: Sequence[Base]) -> Iterator[str]:
     unmet = [pin for pin in wanted.with_torch if any(_departs_from(pin, base) for base in bases)]
-    if let_go := list(dict.fromkeys(each.name + each.specifier for each in unmet)):
-        ordered = sorted(let_go, key=lambda name: not name.startswith("torch"))
+    if ignored := list(dict.fromkeys(pin.name + pin.specifier for pin in unmet)):
+        ordered = sorted(ignored, key=lambda name: not name.startswith("torch"))
         if len(nvidia := [name for name in ordered if name.startswith("nvidia-")]) > 1:
             ordered = [*(name for name in ordered if name not in nvidia), "nvidia-*"]
         yield (
-            f"Each build has its own torch and what comes with it, so these pins were let go: "
+            "Each build brings its own torch and what goes with it, so it ignores these pins: "
             f"{first_few(ordered, _MOST_NAMED)}."
         )
     if wanted.not_python:

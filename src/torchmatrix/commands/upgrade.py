@@ -125,7 +125,8 @@ def _early_answer(sides: Sides, builder: Builder) -> tuple[str, list[Block]] | N
     if conflict := sides.conflict or conflicts.get(NEW):
         return answer_without_run(sides.asked, f"It cannot be installed: {conflict}")
     problems = builder.gpu_problems(sides.builds) if sides.old.cuda else {}
-    if problems.get(OLD) == "" and (problem := problems.get(NEW)):
+    problem = problems.get(NEW) if sides.new.cuda else "the new side's torch has no CUDA"
+    if problems.get(OLD) == "" and problem:
         return answer_without_run(sides.asked, f"Only the old side can use the GPU: {problem}")
     return None
 

@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchmatrix.model.command_words import split_interpreter_flags
 from torchmatrix.model.errors import InputError
-from torchmatrix.model.options import split_interpreter_flags
 
 # A command that begins with one of these needs no `--` before it, which nox would have taken.
 WELL_KNOWN = re.compile(r"python[\d.]*|torchrun|accelerate|pytest")

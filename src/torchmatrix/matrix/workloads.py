@@ -18,8 +18,9 @@ from torchmatrix.matrix.readers import read_tree
 from torchmatrix.matrix.servers import server_workload
 from torchmatrix.model.build import Tree
 from torchmatrix.model.case import Workload
+from torchmatrix.model.command_words import split_interpreter_flags
 from torchmatrix.model.errors import unknown
-from torchmatrix.model.options import OPTIONS, Value, split_interpreter_flags
+from torchmatrix.model.options import OPTIONS, Value
 from torchmatrix.model.secrets import has_password, secrets_in, shown_param
 from torchmatrix.project.code import fixed_time_timer
 from torchmatrix.project.manifests import names_a_file

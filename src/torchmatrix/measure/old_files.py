@@ -28,6 +28,7 @@ class _Trial:
     read: tuple[str, ...] = ()
     fault: str = ""
     detail: str = ""  # This is a traceback.
+    problem: str = ""  # This says why the run with the old files could not be compared.
     note: str = ""
 
 
@@ -43,7 +44,7 @@ class OldFilesCheck:
         """Return a build's agreement, with one more result if it has read any old file."""
         if found.disqualifies or found.build == self.baseline:
             return found
-        trials = self._trials(found.build)
+        trials = self._trials(found)
         read = tuple(dict.fromkeys(scrubbed(name) for trial in trials for name in trial.read))
         # A launch that has failed on one file did not get to the others.
         own = (
@@ -65,25 +66,29 @@ class OldFilesCheck:
             name = f"{OLD_FILE}: {scrubbed(failed.read[-1])}"
             result = Result(OLD_FILE, name, scrubbed(failed.fault), BROKEN, is_tensor=True)
             found = replace(found, detail=failed.detail)
+        elif problem := next((trial.problem for trial in trials if trial.problem), None):
+            result = replace(result, difference=BROKEN, problem=scrubbed(problem))
         results = (*found.results, replace(result, text=self.runs.with_stage(result.text)))
         return with_verdict(replace(found, results=results), self.runs.rules.accepted)
 
-    def _trials(self, build: str) -> list[_Trial]:
+    def _trials(self, usual: Agreement) -> list[_Trial]:
+        """Give the old files to the build whose run without them has led to this agreement."""
         if not self.saved:
             return []
-        for name in (self.baseline, build):
+        for name in (self.baseline, usual.build):  # The baseline needs them for its controls.
             self.saved.send_to(self.runs.launches.running_worker(name))
         trials = []
         if self.saved.is_read_back:
-            trials.append(self._trial(build, "read back", self.program))
+            trials.append(self._trial(usual, "read back", self.program))
         if self.saved.is_resumable and not any(trial.fault for trial in trials):
             console.say(f"Running {self.baseline} again, to see whether it resumes from its files.")
             resumed = self._launch(self.baseline, self._with("resumed"))
             if isinstance(resumed, Program) and resumed.results.read_back:
-                trials.append(self._trial(build, "resumed", resumed))
+                trials.append(self._trial(usual, "resumed", resumed))
         return trials
 
-    def _trial(self, build: str, way: OldFiles, expected: Program) -> _Trial:
+    def _trial(self, usual: Agreement, way: OldFiles, expected: Program) -> _Trial:
+        build = usual.build
         console.say(f"Running {build} again, with the files that {self.baseline} has saved.")
         ours = self._launch(build, self._with(way))
         if isinstance(ours, Failure):
@@ -92,10 +97,14 @@ class OldFilesCheck:
             return _Trial()
         runs = self.runs.with_alteration(self._with(way))
         programs = {self.baseline: expected, build: ours}
-        for found in runs.agreements(programs, self.baseline, self.first_steps):
-            if found.build == build and found.disqualifies:
-                when = f"when {build} {_DOING[way]} what {self.baseline} has saved"
-                return _Trial(read, f"{when} ({_listed(read)}), {found.reason}")
+        when = f"when {build} {_DOING[way]} what {self.baseline} has saved ({_listed(read)})"
+        for agreement in runs.agreements(programs, self.baseline, self.first_steps):
+            if agreement.build != build:
+                continue
+            if agreement.disqualifies:
+                return _Trial(read, fault=f"{when}, {agreement.reason}")
+            if _leaves_more_uncompared(agreement, usual, way):
+                return _Trial(read, problem=f"{when}, {agreement.reason}")
         return _Trial(read)
 
     def _failed(self, failure: Failure, build: str, way: OldFiles, expected: Program) -> _Trial:
@@ -130,6 +139,21 @@ class OldFilesCheck:
         except Failure as failure:
             close_cases([launches.worker(build)])
             return failure
+
+
+def _leaves_more_uncompared(with_old_files: Agreement, usual: Agreement, way: OldFiles) -> bool:
+    """Return whether something could not be compared only because the old files were given.
+
+    A program may print whether a file holds its own weights, which no file from another run does.
+    That result differs in the baseline's own controls too, and says nothing about the build.
+    """
+    if not with_old_files.results:
+        return with_old_files.is_unseen and not usual.is_unseen
+    known = {result.name for result in usual.in_state("not compared")}
+    return any(
+        result.name not in known and (result.problem or way == "resumed")
+        for result in with_old_files.in_state("not compared")
+    )
 
 
 def _listed(names: tuple[str, ...]) -> str:

@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from statistics import median
@@ -159,14 +159,14 @@ class Turns:
             self._run_on(task, task.run_on)
         if task.is_full_run:
             self._read_results()
-        latencies, readings = self._timed_replies(), {}
+        timed, readings = self._timed_replies(), {}
         # Those turns saw no single step end.
         workload = self._case.workload
         is_open_ended = not (task.run_on or workload.steps or workload.kind.is_server)
         if is_on_gpu(self._case) and self._laps and is_open_ended:
             steps = self._laps[-1][0].steps
             replies = {} if self._life else opened.lap(Turn(steps, synchronise_each=True))
-            latencies = {name: [reply] for name, reply in replies.items()}
+            timed = {name: [reply] for name, reply in replies.items()}
             readings = self._read_gpu(steps)
         closed = opened.ask_each("its end", lambda worker: worker.close_case()())
         names = [*closed, *self._failures] if self._laps and not self.is_stepless else []
@@ -176,7 +176,8 @@ class Turns:
         return [
             replace(
                 self._sample(name, closed.get(name, Closed()), readings.get(name)),
-                latencies=_binned(latencies.get(name, ())),
+                latencies=_binned(map(latencies_of, timed.get(name, ()))),
+                first_bytes=_binned(reply.first_bytes for reply in timed.get(name, ())),
                 is_long=bool(task.long_steps),
                 is_full=name in self.followed,
                 overhead=round(overhead, 4),
@@ -332,7 +333,6 @@ class Turns:
         tail = ending.nanoseconds / 1e9 if ending else None
         timed = self._timed_replies()[name] or replies
         requests = [time for reply in timed for time in reply.first_tokens]
-        first_bytes = [time for reply in timed for time in reply.first_bytes]
         on_gpu = (gpu.processes or 0) if gpu else 0
         return Sample(
             build=name,
@@ -354,7 +354,6 @@ class Turns:
             ranks=latest.ranks,
             tokens=_tokens_a_step(replies, turns) if requests else None,
             first_token=median(requests) / 1e9 if requests else None,
-            first_byte=median(first_bytes) / 1e9 if first_bytes else None,
             written=shown_paths(closed.written, workload),
             deleted=shown_paths(closed.deleted, workload),
         )
@@ -394,8 +393,8 @@ def _tokens_a_step(replies: Sequence[Timed], turns: Sequence[TurnRecord]) -> flo
     return sum(x.tokens / x.replicas for x, _ in timed) / sum(turn.steps for _, turn in timed)
 
 
-def _binned(replies: Sequence[Timed]) -> dict[int, int]:
-    times = np.maximum([each for reply in replies for each in latencies_of(reply)], 1)
+def _binned(nanoseconds_by_turn: Iterable[Sequence[int]]) -> dict[int, int]:
+    times = np.maximum([time for turn in nanoseconds_by_turn for time in turn], 1)
     bins = (np.log(times) / math.log(LATENCY_BIN)).round().astype(int).tolist()
     return dict(sorted(Counter(bins).items()))
 

@@ -230,7 +230,8 @@ class Sample:
     ranks: int = 1
     tokens: float | None = None  # that `generate` makes in a step
     first_token: float | None = None  # the median seconds to it
-    first_byte: float | None = None  # This is the median of a server's answers, in seconds.
+    # These are the times to the first byte of a server's answers, counted by bin.
+    first_bytes: dict[int, int] = field(default_factory=dict)
 
     @property
     def is_cached(self) -> bool:

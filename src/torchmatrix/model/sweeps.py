@@ -7,7 +7,6 @@ from torchmatrix.model.options import OPTIONS, Value
 from torchmatrix.model.run import CaseRecord, Run
 
 Place = tuple[str, str]  # a build and a case
-Peers = Mapping[str, Sequence[str]]  # by case, the cases that are timed with it
 
 
 def sweeps_of(run: Run) -> list[list[CaseRecord]]:

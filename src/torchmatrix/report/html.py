@@ -1,6 +1,5 @@
 """report.html: one file that works offline."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,17 @@ import jinja2
 from torchmatrix.analysis.pairs import all_pairs
 from torchmatrix.model.comparison import Analysis, Cell
 from torchmatrix.model.run import Run
-from torchmatrix.report import drawing, outputs, results, splits, sweeps, tables, upgrade, why
+from torchmatrix.report import (
+    commands,
+    drawing,
+    outputs,
+    results,
+    splits,
+    sweeps,
+    tables,
+    upgrade,
+    why,
+)
 from torchmatrix.report.charts import charts
 from torchmatrix.report.curves import curves
 from torchmatrix.report.figures import MISSING, duration, size, step_time, throughput
@@ -42,7 +51,7 @@ def html(run: Run, analysis: Analysis, library: str) -> str:
         marks=MARKS,
         splits=[(split.case, splits.table(split)) for split in analysis.splits],
         servers=tables.servers(run, analysis),
-        command=shlex.join(why.command_of(run)),
+        command=commands.command_of(run),
         run=run,
         curves=first,
         findings=findings(run, analysis),
@@ -80,7 +89,7 @@ def _cases(run: Run, analysis: Analysis) -> list[dict[str, Any]]:
         cell = cells[found.build, found.case]
         cell["found"] = {k: getattr(found, k) for k in ("speedup", "low", "high", "verdict")}
         if found.verdict in ("faster", "slower"):
-            cell["command"] = why.explain_command(run, found.baseline, found.build, found.case)
+            cell["command"] = commands.explain_command(run, found.baseline, found.build, found.case)
     baselines = {case.name: run.baselines[case.device] for case in run.cases}
     for (case, slow, fast), text in why.causes(analysis).items():
         cells[fast if slow == baselines[case] else slow, case]["why"] = text

@@ -13,10 +13,10 @@ from torchmatrix.model.devices import GPU
 from torchmatrix.model.options import Value
 from torchmatrix.model.run import Run
 from torchmatrix.report import aspects, sweeps
+from torchmatrix.report.commands import export_command
 from torchmatrix.report.figures import duration, factor, listing, plural, size
 from torchmatrix.report.marks import checks_of, mark_of
 from torchmatrix.report.page import Block, Bullets, Checklist, Code, Mark, Row, Strong, sentence
-from torchmatrix.report.why import export_command
 
 _TIE_BREAKING = 1.25  # the ratio from which memory, start-up or size is worth a word
 _TOO_NOISY = 3  # margins that the fastest so far may lose

@@ -1,13 +1,13 @@
 """The part of an explanation that every report has: differences, hazards and operators."""
 
-import shlex
 from collections.abc import Sequence
 
 from torchmatrix.analysis.differences import can_matter
 from torchmatrix.model.comparison import Analysis, decided
 from torchmatrix.model.explanation import OUTSIDE, Difference, Gap, Part
-from torchmatrix.model.run import Run, Upgrade
+from torchmatrix.model.run import Run
 from torchmatrix.report import splits
+from torchmatrix.report.commands import explain_command
 from torchmatrix.report.figures import factor
 from torchmatrix.report.gpu import kernel_table
 from torchmatrix.report.page import Block, Bullets, Code, section
@@ -72,7 +72,7 @@ def located(gap: Gap) -> str:
 def share_of(part: Part) -> str:
     # Above 100% where other operators are faster in the slow build.
     share = "all" if part.share >= 0.995 else f"{part.share:.0%}"
-    where = f"in {OUTSIDE}" if part.operator == OUTSIDE else part.operator
+    where = "outside torch's operators" if part.operator == OUTSIDE else f"in {part.operator}"
     return f"{share} of the gap is {where}"
 
 
@@ -92,49 +92,3 @@ def next_step(run: Run, analysis: Analysis) -> list[Block]:
     largest = gaps[0]
     command = explain_command(run, largest.baseline, largest.build, largest.case)
     return ["To find the cause of the largest gap by experiment:", Code(command, "sh")]
-
-
-def request_words(run: Run, case: str) -> list[str]:
-    """Return the flags that select one case of a run again."""
-    words = []
-    if len(run.cases) > 1 or run.shards or "case" in run.arguments:
-        words.append(f"--case={case}")
-    flags = "matrix", "engine", "torch", "workload", "sweep", "step", "steps", "extra", "group"
-    for flag in (*flags, "requests", "ready", "requirements", "mount", "network", "env", "accept"):
-        given = run.arguments.get(flag) or []
-        words += [f"--{flag}={each}" for each in ([given] if isinstance(given, str) else given)]
-    return words
-
-
-def command_of(run: Run, **changes: str) -> list[str]:
-    """Return the command line that measures the same again."""
-    given = {**run.arguments, **changes}
-    words = ["bench", *(given.pop("selectors", None) or ())]
-    if asked := run.upgrade:
-        given.pop("torch", None)
-        words = ["upgrade", *filter(None, [asked.build]), *upgrade_words(asked)]
-    for flag, value in given.items():
-        values = value if isinstance(value, list) else [value or "none"]
-        words += [f"--{flag}={each}" for each in values]
-    return ["torchmatrix", *words]
-
-
-def upgrade_words(asked: Upgrade) -> list[str]:
-    if asked.base:
-        return [f"--base={asked.base}", *(["--lock-only"] if asked.lock_only else [])]
-    start = [f"--from={each}" for each in asked.start]
-    return start + [f"--to={each}" for each in asked.to or [asked.new_torch]]
-
-
-def explain_command(run: Run, baseline: str, build: str, case: str) -> str:
-    words = request_words(run, case)
-    if baseline.startswith("-") or build.startswith("-"):
-        return shlex.join(["torchmatrix", "explain", *words, "--", baseline, build])
-    return shlex.join(["torchmatrix", "explain", baseline, build, *words])
-
-
-def export_command(run: Run, build: str, case: str, folder: str | None) -> str:
-    words = [*request_words(run, case), *([f"--run={folder}"] if folder else [])]
-    return shlex.join(
-        ["torchmatrix", "export", *words, *(["--"] if build[0] == "-" else []), build]
-    )

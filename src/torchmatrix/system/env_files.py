@@ -35,7 +35,7 @@ def find_env_files(root: Path) -> tuple[Path, ...]:
             entries = list(os.scandir(folder))
         except OSError:
             continue
-        files += [Path(entry.path) for entry in entries if _NAME.search(entry.name)]
+        files += [Path(entry.path) for entry in entries if is_env_file(entry.name)]
         is_environment = any(entry.name in _ENVIRONMENT_MARKS for entry in entries)
         if len(visited) == 1 or not is_environment:
             pending.extend(entry.path for entry in entries if _may_hold_env_files(entry))

@@ -85,7 +85,7 @@ def test_pins_are_kept_unless_torch_needs_another_and_an_edit_rebuilds_nothing(e
     result = bench("--engine", engine)
     assert result.cell("a")["timing"]["work"]["samples"] == 6
     assert result.builds["a"]["fingerprint"]["packages"]["six"] == "1.15.0"
-    assert "let go: torch==2.6.0" in result.markdown
+    assert "ignores these pins: torch==2.6.0" in result.markdown
     assert "in place of ==1.13.1" in result.markdown
     write("w.py", "def setup(device): return int")
     assert "Step " not in torchmatrix("build", "--engine", engine)

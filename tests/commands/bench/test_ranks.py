@@ -115,7 +115,7 @@ def test_an_upgrade_fails_on_one_rank_after_a_long_training_and_bisect_finds_the
     flags = "--workload=loop:torchrun --nproc-per-node 2 train.py", "--engine=local", "--budget=20"
     printed = torchmatrix("upgrade", "cpu-conda", "--to=2.13.0", *flags, status=4)
     assert "rank 1: AssertionError: no checkpoint" in " ".join(printed.split())
-    found = torchmatrix(*offered(printed, "torchmatrix bisect"), "--budget=20")
+    found = torchmatrix(*offered(printed, "torchmatrix bisect", "--budget=20"))
     assert "began to fail in 2.10.0" in conclusion(found)
 
 

@@ -49,7 +49,7 @@ def test_a_server_with_two_workers_gets_its_figures_and_a_port_of_its_own(real):
     one, two = (result.cell(build, "concurrency=4")["timing"] for build in builds)
     assert two["peak_memory"] > 1.4 * one["peak_memory"]
     assert one["work"]["unit"] == "requests"
-    assert 0 < one["first_byte"] <= 1.01 * one["p50"] < one["first_call"]
+    assert 0 < one["first_byte"] <= one["p50"] < one["first_call"]
     assert result.cell("two", "concurrency=4")["agreement"]["kind"] == "agree"
     assert "Ready after" in result.printed
     assert not marked_processes(mark)

@@ -45,7 +45,7 @@ THREADS = Factor("the thread count", "1 against 2", Variation(options={"threads"
 
 def test_an_operator_that_no_setting_explains_is_located_and_not_confirmed():
     conclusion, report = explained(Experiment(THREADS, 0.01, -0.1, 0.1), mm=2.88, rest=1.12)
-    where = "94% of the gap is aten::mm, which runs in OpenBLAS in b and MKL in a"
+    where = "94% of the gap is in aten::mm, which runs in OpenBLAS in b and MKL in a"
     assert where in conclusion and where in report
     assert (
         "Ruled out, since making it equal does not close the gap: the thread count." in conclusion
@@ -55,7 +55,7 @@ def test_an_operator_that_no_setting_explains_is_located_and_not_confirmed():
 
 @pytest.mark.parametrize(
     ("mm", "said"),
-    [(3.1, "all of the gap is aten::mm"), (2.4, "the profiler finds no operator")],
+    [(3.1, "all of the gap is in aten::mm"), (2.4, "the profiler finds no operator")],
     ids=["far slower", "within the noise"],
 )
 def test_an_operator_that_stands_out_is_named_where_the_profiles_totals_hide_the_gap(mm, said):

@@ -63,7 +63,7 @@ def test_a_gap_is_located_although_a_profile_can_hide_it(
     scripted_workers(monkeypatch, seconds, kind)
     write("matrix.yaml", f"builds: {{a: {{{stand_in}}}, b: {{{stand_in}, env: {{SLOW: 1}}}}}}")
     printed = called(capsys, "explain", "a", "b", "--workload=matmul")
-    assert "all of the gap is aten::mm" in printed.partition("Conclusion")[2]
+    assert "all of the gap is in aten::mm" in printed.partition("Conclusion")[2]
 
 
 @pytest.mark.slow

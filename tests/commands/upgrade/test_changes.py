@@ -56,8 +56,8 @@ def upgrade(*flags, status):
 
 def follow(printed):
     """Gives the conclusion of the bisection that it offers."""
-    words = offered_last(printed, "bisect")
-    return " ".join(torchmatrix(*words, "--budget=4").split()).rpartition("Conclusion")[2]
+    words = offered_last(printed, "bisect", "--budget=4")
+    return " ".join(torchmatrix(*words).split()).rpartition("Conclusion")[2]
 
 
 @pytest.mark.slow
@@ -163,7 +163,7 @@ def test_the_old_side_runs_the_old_code_and_the_bisection_names_the_code(index):
         "The cause is the code. With the code as it was, the rest of the upgrade is safe"
         in conclusion
     )
-    assert "let go" not in printed  # both sides have the torch that is pinned
+    assert "ignores these pins" not in printed  # both sides have the torch that is pinned
     assert "fails already" in upgrade("--lock-only", status=5)
 
 

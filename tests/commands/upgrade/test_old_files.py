@@ -73,6 +73,16 @@ def test_a_file_that_the_new_side_reads_wrongly_is_not_safe(upgrade):
     assert "when new reads back what old has saved (model.pt)" in printed
 
 
+def test_a_product_that_cannot_be_compared_only_with_the_old_file_is_not_shown(upgrade):
+    export = """
+loaded = torch.load("model.pt")["bias"]
+with open("export.blob", "wb") as file:
+    file.write(bytes([0, 255, 254, 1 + torch.allclose(loaded, model.bias)]) * 64)
+"""
+    printed = as_one_line(upgrade(MISREADS, SAVE + export, status=5))
+    assert "when new reads back what old has saved (model.pt)" in printed
+
+
 def test_a_program_that_only_resumes_is_started_from_the_old_file(upgrade):
     printed = upgrade(f'{RAISES}\nif os.path.exists("model.pt"): {LOAD}', SAVE, status=4)
     assert "new cannot load what old has saved (model.pt)" in as_one_line(printed)

@@ -43,8 +43,8 @@ def upgrade(*flags, status, engine="local", workload="loop:train.py"):
 
 def bisected(printed):
     """The conclusion of the bisection that it offers, and how many trials that took."""
-    words = offered_last(printed, "bisect")
-    conclusion = torchmatrix(*words, "--budget=20", "--out=cause").rpartition("Conclusion")[2]
+    words = offered_last(printed, "bisect", "--budget=20", "--out=cause")
+    conclusion = torchmatrix(*words).rpartition("Conclusion")[2]
     print(conclusion, trials := len(list(Path("cause").glob("*/run.json"))))
     assert trials >= len(json.loads(Path("cause/bisection.json").read_text())["steps"])
     return " ".join(conclusion.split()), trials

@@ -71,8 +71,8 @@ def test_the_command_that_is_to_find_the_operator_runs(interpreters, fault, foun
     write("w.py", code)
     write("requirements.txt", "torch==2.8.0")
     flags = "cpu-conda", "--to=2.13.0", "--workload=w.py", "--engine=local"
-    command = offered_last(torchmatrix("upgrade", *flags, status=4), "explain")
-    printed = line(torchmatrix(*command, "--budget=30"))
+    command = offered_last(torchmatrix("upgrade", *flags, status=4), "explain", "--budget=30")
+    printed = line(torchmatrix(*command))
     assert found in printed
 
 

@@ -111,7 +111,7 @@ def test_a_package_moves_in_the_active_environment_with_those_that_it_breaks(ind
     moved = dict.fromkeys(("models", "hub", "reader"), "2.0")
     assert packages_of("new") == packages_of("old") | moved
     printed = upgrade("--from=../active", "--to=table==2.0", imports="table", status=4)
-    found = torchmatrix(*offered(printed, "bisect"), "--budget=2", "--metric=output")
+    found = torchmatrix(*offered(printed, "bisect", "--budget=2", "--metric=output"))
     assert "The cause is table 1.0 → 2.0" in line(found)
 
 
@@ -196,6 +196,18 @@ def test_a_lock_whose_cuda_loses_the_gpu_is_not_safe(index, monkeypatch, pins, c
         monkeypatch.setenv("TORCHMATRIX_MIRROR_PYTORCH", url)
         printed = line(upgrade("--base=HEAD", status=4))
     assert f"Only the old side can use the GPU: {cause}" in printed
+
+
+def test_a_lock_that_moves_to_the_wheel_for_the_cpu_loses_the_gpu(index, monkeypatch):
+    for cuda in ("cpu", "cu126"):
+        wheel(index / f"whl/{cuda}/torch", f"2.7.1+{cuda}")
+    write("matrix.yaml", "builds: {gpu: {cuda: 12}}")
+    change(*({"requirements.txt": f"torch==2.7.1+{label}"} for label in ("cu126", "cpu")))
+    plug_in(monkeypatch, H100)
+    with served(index / "whl") as url:
+        monkeypatch.setenv("TORCHMATRIX_MIRROR_PYTORCH", url)
+        printed = line(upgrade("--base=HEAD", status=4))
+    assert "Only the old side can use the GPU: the new side's torch has no CUDA" in printed
 
 
 def test_an_index_for_one_cuda_serves_its_own_wheels_and_not_its_copies_of_pypis(index):

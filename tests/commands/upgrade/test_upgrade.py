@@ -98,7 +98,7 @@ def test_a_script_that_does_not_end_is_not_shown_until_its_advice_is_followed(pr
     seconds = float(printed.partition("The whole would take about ")[2].split()[0])
     assert 2.5 < seconds < 9
     assert "not shown" in torchmatrix("gate", "run", status=4)
-    words = [*offered(printed, "--steps"), "--budget=1"]
+    words = offered(printed, "--steps", "--budget=1")
     assert "steps that --steps asks for" in " ".join(torchmatrix(*words).split())
     printed = " ".join(torchmatrix(*offered(printed, "--resume")).split())
     assert "Safe: torch 2.1.2 → 2.2.2" in printed
@@ -109,7 +109,7 @@ def test_a_script_that_does_not_end_is_not_shown_until_its_advice_is_followed(pr
 def test_a_failure_on_both_sides_is_not_shown_and_the_steps_before_it_are_safe(project):
     printed = loop("assert number < 300", "--budget=20", status=5)
     assert "AssertionError: (after 300 steps)" in " ".join(printed.split())
-    assert "Safe" in torchmatrix(*offered(printed, "--steps=300"), "--budget=1")
+    assert "Safe" in torchmatrix(*offered(printed, "--steps=300", "--budget=1"))
 
 
 def test_a_late_error_ends_the_run_and_its_command_finds_the_release(project, tmp_path):

@@ -5,94 +5,49 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from torchmatrix.arguments.sides import open_sides
-from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
-from torchmatrix.builder.builder import Builder
+from torchmatrix.arguments.stored import to_stored
 from torchmatrix.builder.prepared import Prepared, ReadyBuild, exit_code, ready_among
 from torchmatrix.commands.bench.cluster import bench_on_ray
 from torchmatrix.commands.bench.gpu import gpu_missing, require_gpu
 from torchmatrix.commands.bench.request import BenchRequest
-from torchmatrix.matrix.branch import branch_matrix
+from torchmatrix.commands.bench.resuming import reopened
+from torchmatrix.commands.bench.selection import Selection, select_builds
 from torchmatrix.matrix.cases import planned_cases, shard_of
-from torchmatrix.matrix.selection import chosen_builds
 from torchmatrix.method.rounds import Limits
-from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case
-from torchmatrix.model.devices import DEVICES
-from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.run import Plan, Run, Shards
-from torchmatrix.project.checkout import Checkout
 from torchmatrix.report.write import write_report
 from torchmatrix.runner.runner import Runner, budget_for, open_runner
 from torchmatrix.runner.stages import run_stages
-from torchmatrix.runner.versions import pin_to_run
-from torchmatrix.store.runs import latest_folder, load_header, new_folder
+from torchmatrix.store.runs import new_folder
 
 
 def bench(request: BenchRequest) -> int:
     """Build what is missing, time the workloads, and say which build is fastest."""
-    if request.resume:
-        folder = folder_to_resume(request.resume, request.out) or latest_folder()
-        stored = load_header(folder)
-        request = restored(replace(request, resume=folder), stored.arguments)
-        if stored.upgrade:
-            with open_sides(request, stored.upgrade.as_asked) as opened:
-                builds, earlier = pin_to_run(opened.sides.builds, stored), opened.sides.checkout
-                return _bench(request, opened.matrix, builds, opened.builder, earlier)
-    else:
-        new_folder(request.out)  # a mistake in --out should not cost a build
-    matrix, builds = _what_to_compare(request)
     if request.ray:
-        return bench_on_ray(request, matrix, builds)
-    return _bench(request, matrix, builds, request.open_builder(matrix, builds))
+        return bench_on_ray(request)
+    if request.resume:
+        with reopened(request) as (as_it_began, selection):
+            return _compare(as_it_began, selection)
+    new_folder(request.out)  # A mistake in --out should not cost a build.
+    matrix, builds = select_builds(request)
+    return _compare(request, Selection(matrix, builds, request.open_builder(matrix, builds)))
 
 
-def _bench(
-    request: BenchRequest,
-    matrix: Matrix,
-    builds: Sequence[Build],
-    builder: Builder,
-    earlier: Checkout | None = None,
-) -> int:
+def _compare(request: BenchRequest, selection: Selection) -> int:
+    matrix, builder, earlier = selection.matrix, selection.builder, selection.earlier
     with open_runner(matrix, builder.launcher, refresh=request.refresh, earlier=earlier) as runner:
         started = time.monotonic()
-        prepared = builder.prepare(builds, fresh_probe=True)
+        prepared = builder.prepare(selection.builds, fresh_probe=True)
         start_up = time.monotonic() - started
-        if not ready_among(prepared):
+        if not (ready := ready_among(prepared)):
             return exit_code(prepared)
         if request.require_gpu:
-            require_gpu(ready_among(prepared))
+            require_gpu(ready)
         run, cases = _new_run(runner, request, matrix, prepared)
-        run = _measure(runner, request, run, ready_among(prepared), cases, start_up)
-    return int(run.has_failure) or exit_code(prepared)
-
-
-def _what_to_compare(request: BenchRequest) -> tuple[Matrix, list[Build]]:
-    matrix = request.load_matrix()
-    if request.ref:
-        matrix = branch_matrix(matrix, request.selectors, request.repo, request.ref, request.base)
-        builds = chosen_builds(matrix, ())
-    elif request.repo or request.base:
-        raise InputError("--repo and --base go with --ref BRANCH")
-    else:
-        builds = chosen_builds(matrix, request.selectors)
-    if request.baseline:
-        matrix = _with_baseline(matrix, builds, request.baseline)
-    if isinstance(request.resume, Path):
-        stored = load_header(request.resume)
-        builds = pin_to_run(builds, stored)
-        matrix = replace(matrix, allocator=matrix.allocator or stored.plan.allocator)
-    return matrix, builds
-
-
-def _with_baseline(matrix: Matrix, selected: Sequence[Build], name: str) -> Matrix:
-    names = [build.name for build in matrix.builds]
-    if name not in names:
-        raise InputError(f"--baseline: {unknown('build', name, names)}")
-    if name not in [build.name for build in selected]:
-        raise InputError(f"--baseline: {name} is not selected", "name it among the builds too")
-    return replace(matrix, baselines=dict.fromkeys(DEVICES, name))
+        run = _measure_and_report(runner, request, run, ready, cases, start_up)
+    return 1 if run.has_failure else exit_code(prepared)
 
 
 def _new_run(
@@ -108,16 +63,16 @@ def _new_run(
         cases = runner.cases_for(matrix, prepared)
     budget = request.budget or budget_for(ready_among(prepared), cases)
     plan = runner.new_plan(budget, matrix.gate)
-    if shards:  # with its part of the error budget, a shard stops where the whole run would have
+    if shards:  # With its part of the error budget, a shard stops where the whole run would.
         plan = replace(plan, error=plan.error * len(cases) / len(shards.cases), question="cells")
-    else:  # a sweep's cases may fall in different shards, which share no turns
+    else:  # A sweep's cases may fall in different shards, which share no turns.
         plan = replace(plan, ranks_settings=True)
     run = runner.new_run(prepared, cases, plan, matrix.baselines)
     missing = gpu_missing(matrix, ready_among(prepared))
     return replace(run, arguments=to_stored(request), shards=shards, gpu_missing=missing), cases
 
 
-def _measure(
+def _measure_and_report(
     runner: Runner,
     request: BenchRequest,
     run: Run,

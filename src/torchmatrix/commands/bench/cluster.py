@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from torchmatrix.commands.bench.request import BenchRequest
+from torchmatrix.commands.bench.selection import select_builds
 from torchmatrix.matrix.cases import planned_cases, shard_of
 from torchmatrix.matrix.load import find_matrix
-from torchmatrix.model.build import Build
 from torchmatrix.model.case import Case
 from torchmatrix.model.devices import is_on_gpu
 from torchmatrix.model.errors import InputError, MachineError
@@ -32,11 +31,12 @@ _FREE_SECONDS = 600  # to wait for a core on every node
 Files = dict[str, bytes]
 
 
-def bench_on_ray(request: BenchRequest, matrix: Matrix, builds: Sequence[Build]) -> int:
+def bench_on_ray(request: BenchRequest) -> int:
     assert request.ray
     if request.shard or request.resume or request.require_gpu or request.gpus != "all":
         raise InputError("--ray goes with none of --shard, --resume, --gpus and --require-gpu")
     folder = new_folder(request.out)
+    matrix, builds = select_builds(request)
     cases = planned_cases(matrix, builds)
     matrix_file = _own_matrix_file(request.matrix)
     files = _shipped(matrix_file, matrix)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchmatrix.model.case import Workload
+from torchmatrix.model.command_words import ports_named_in, read_assignments
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.names import first_few
 from torchmatrix.model.secrets import secrets_in
@@ -21,7 +22,6 @@ from torchmatrix.system import console
 from torchmatrix.system.scratch import scratch
 
 CODE, PROGRAMS = "project", "programs"  # These are folders of the export.
-_PORT = re.compile(r"(?:port[ =]|-p |:)(\d{2,5})\b", re.I)
 _MOST_NAMED = 5
 
 
@@ -37,7 +37,7 @@ class Application:
     has_programs: bool
     env: dict[str, str]
     command: list[str]  # This is empty for a `setup` step, which only torchmatrix can call.
-    port: str | None
+    port: int | None
 
 
 def write_application(
@@ -61,14 +61,14 @@ def write_application(
         console.say("The command may hold a credential, so give it to `docker run` yourself.")
         command = []
     folders = import_folders(workload.project) if workload.project else []
-    port = _PORT.search(shlex.join(command)) if workload.kind.is_server else None
+    ports = ports_named_in(shlex.join(command)) if workload.kind.is_server else []
     return Application(
         start=os.path.relpath(workload.start, workload.root),
         import_folders=[os.path.relpath(each, workload.root) for each in folders],
         has_programs=(folder / PROGRAMS).exists(),
         env=_variables_of(workload),
         command=command,
-        port=port[1] if port else None,
+        port=ports[0] if ports else None,
     )
 
 
@@ -111,8 +111,7 @@ def _variables_of(workload: Workload) -> dict[str, str]:
 
     Add the one that lets the server be reached in a container, where there is such a variable.
     """
-    words = shlex.split(workload.arguments.get("variables", ""))
-    variables = dict(word.partition("=")[::2] for word in words)
+    variables = read_assignments(workload.arguments.get("variables", ""))
     command = workload.arguments.get("command", "")
     if not workload.kind.is_server or "0.0.0.0" in command:
         return variables

@@ -82,7 +82,7 @@ def settings_dockerfile(image: str, env: Mapping[str, str]) -> str:
 
 
 def application_lines(
-    start: str, env: Mapping[str, str], command: Sequence[str], port: str | None, has_programs: bool
+    start: str, env: Mapping[str, str], command: Sequence[str], port: int | None, has_programs: bool
 ) -> str:
     """Return the end of a Dockerfile whose image runs the project in the folder project/."""
     values = {"start": start, "env": env, "command": command, "port": port}

@@ -9,10 +9,16 @@ from torchmatrix.method.parameters import FULL_SHARE
 from torchmatrix.model.comparison import Analysis, Cell, Check
 from torchmatrix.model.run import Run
 from torchmatrix.report import results
+from torchmatrix.report.commands import (
+    bisect_command,
+    command_of,
+    explain_command,
+    run_flag,
+    upgrade_words,
+)
 from torchmatrix.report.figures import duration
 from torchmatrix.report.page import Block, Code
 from torchmatrix.report.upgrade.changes import releases, sides_of
-from torchmatrix.report.why import command_of, explain_command, request_words, upgrade_words
 
 _MOST_OFFERED = 3
 _ROOM = 1.5  # An advised budget has this much room for evaluation, turns and a slower day.
@@ -48,20 +54,16 @@ def to_find_the_cause(
         ends, text = upgrade_words(asked), "To find the package or code that causes it:"
     if not cells or not (asked.base or good != bad or asked.changed):
         return []
-    words = [word for word in request_words(run, case) if not word.startswith("--torch=")]
-    command = shlex.join(["torchmatrix", "bisect", *filter(None, [asked.build]), *ends, *words])
-    if fault.aspect == "memory":
-        command += " --metric=memory"
-    blocks: list[Block] = [text, Code(command, "sh")]
-    found, command = cells[0].agreement, explain_command(run, old, new, case)
-    if folder:
-        command += f" {shlex.quote(f'--run={folder}')}"
-    if found and found.disqualifies:
-        has_operator = found.stage == "first steps" or found.parting is not None
-        command = command.replace(" explain ", " explain --outputs ", 1)
+    metric = ["--metric=memory"] if fault.aspect == "memory" else []
+    blocks: list[Block] = [text, Code(bisect_command(run, asked.build, case, *ends, *metric), "sh")]
+    agreement, flags = cells[0].agreement, run_flag(folder)
+    if agreement and agreement.disqualifies:
+        has_operator = agreement.stage == "first steps" or agreement.parting is not None
+        flags.insert(0, "--outputs")
     else:  # A profile sees only the first steps.
         has_operator = fault.aspect == "speed" and all(x.case != case for x in analysis.wholes)
     if cells[0].timing and has_operator:
+        command = explain_command(run, old, new, case, *flags)
         blocks += ["To look for the cause within a step:", Code(command, "sh")]
     return blocks
 
@@ -99,7 +101,7 @@ def to_see_more(run: Run, analysis: Analysis, folder: str | None) -> list[Block]
     stopped = [x for each in runs for x in each if x and (x.ending == "error" or unended)]
     if (steps := min((each.steps for each in stopped), default=0)) > 1:
         text = "Or shorten it with the script's own flags, or judge" if blocks else "To judge"
-        command = shlex.join(command_of(run, steps=str(steps)))
+        command = command_of(run, steps=str(steps))
         text += f" only its first {steps:,} steps, which would miss any later fault:"
         blocks += [text, Code(command, "sh")]
     return blocks

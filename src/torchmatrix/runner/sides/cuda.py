@@ -26,7 +26,7 @@ def with_locked_cuda(sides: Sides, target: Target, lookup: Lookup) -> Sides:
     if new.is_labelled and new.cuda and sides.asked.to:
         new = replace(new, cuda=nearest_cuda(new.cuda, sides.new.torch))
     is_pip, asked = source_of(sides.new).takes_companions, sides.new.cuda
-    if is_pip and asked and old.cuda and new.cuda:
+    if is_pip and asked and old.cuda and (new.cuda or new.is_labelled):
         # A build that names another CUDA than PyPI's says where the user's wheels come from.
         if old.is_labelled or new.is_labelled or matches(asked, old.cuda):
             builds = replace(sides.old, cuda=old.cuda), replace(sides.new, cuda=new.cuda)

@@ -1,0 +1,1 @@
+../../../harness/command_words.py

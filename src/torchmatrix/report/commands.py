@@ -1,0 +1,74 @@
+"""The command lines that an answer offers, made from the flags that its run has stored."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from torchmatrix.model.run import Run, Upgrade
+
+_PLAIN_SCRIPT = re.compile(r"\w[\w./-]*\.py( [\w./=:,@%+-]+)*")  # None of its words needs quotes.
+
+
+def command_of(run: Run, **changes: str) -> str:
+    """Return the command line that measures the same again."""
+    given = {**run.arguments, **changes}
+    words = ["bench", *(given.pop("selectors", None) or ())]
+    if asked := run.upgrade:
+        given.pop("torch", None)
+        words = ["upgrade", *filter(None, [asked.build]), *upgrade_words(asked)]
+    for flag, value in given.items():
+        values = value if isinstance(value, list) else [value or "none"]
+        words += [f"--{flag}={each}" for each in values]
+    return _shown_command(words)
+
+
+def upgrade_words(asked: Upgrade) -> list[str]:
+    if asked.base:
+        return [f"--base={asked.base}", *(["--lock-only"] if asked.lock_only else [])]
+    start = [f"--from={each}" for each in asked.start]
+    return start + [f"--to={each}" for each in asked.to or [asked.new_torch]]
+
+
+def explain_command(run: Run, baseline: str, build: str, case: str, *flags: str) -> str:
+    return _command_on("explain", [baseline, build], [*flags, *_request_words(run, case)])
+
+
+def export_command(run: Run, build: str, case: str, folder: str | None) -> str:
+    return _command_on("export", [build], [*_request_words(run, case), *run_flag(folder)])
+
+
+def bisect_command(run: Run, build: str, case: str, *flags: str) -> str:
+    words = [word for word in _request_words(run, case) if not word.startswith("--torch=")]
+    return _command_on("bisect", [build] if build else [], [*flags, *words])
+
+
+def run_flag(folder: str | None) -> list[str]:
+    return [f"--run={folder}"] if folder else []
+
+
+def _command_on(command: str, builds: Sequence[str], flags: Sequence[str]) -> str:
+    if any(name.startswith("-") for name in builds):  # It would be taken for a flag.
+        return _shown_command([command, *flags, "--", *builds])
+    return _shown_command([command, *builds, *flags])
+
+
+def _shown_command(words: Sequence[str]) -> str:
+    """Return a command line of ours, with the user's script at its end as they would type it."""
+    workloads = [word for word in words if word.startswith("--workload=")]
+    script = workloads[0].partition("--workload=loop:")[2] if len(workloads) == 1 else ""
+    if "--" in words or not _PLAIN_SCRIPT.fullmatch(script):
+        return shlex.join(["torchmatrix", *words])
+    flags = [word for word in words if word not in workloads]
+    return shlex.join(["torchmatrix", *flags, "--", "python", *script.split()])
+
+
+def _request_words(run: Run, case: str) -> list[str]:
+    """Return the flags that select one case of a run again."""
+    words = []
+    if len(run.cases) > 1 or run.shards or "case" in run.arguments:
+        words.append(f"--case={case}")
+    flags = "matrix", "engine", "torch", "workload", "sweep", "step", "steps", "extra", "group"
+    for flag in (*flags, "requests", "ready", "requirements", "mount", "network", "env", "accept"):
+        given = run.arguments.get(flag) or []
+        words += [f"--{flag}={each}" for each in ([given] if isinstance(given, str) else given)]
+    return words
