@@ -16,7 +16,7 @@ from typing import Any
 
 from ..isolation.launch import isolate
 from ..isolation.throwaway import Throwaway
-from ..process.failures import as_they_know_it, disk_full, error_type_in, hint, lacks_room
+from ..process.failures import disk_full, error_type_in, hint, lacks_room, strip_internal_paths
 from ..process.forked import in_a_fork
 from ..protocol import Failure, Open, misuse, skipped
 from .case import Case, Steps
@@ -85,7 +85,7 @@ class CommandCase(Case):
             status = subprocess.call(**command, stdout=output, stderr=printed)
             nanoseconds = perf_counter_ns() - started
             printed.seek(0)
-            text = as_they_know_it(printed.read()).strip() if status or prints_figure else ""
+            text = strip_internal_paths(printed.read()).strip() if status or prints_figure else ""
         return status, nanoseconds, text
 
     def _command(self) -> dict[str, Any]:

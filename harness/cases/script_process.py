@@ -19,7 +19,7 @@ from ..process import replicas
 from ..process.failures import failure_of
 from ..process.link import Link
 from ..protocol import IN_THREADS, Failure, Open
-from ..results.printing import Speaker
+from ..results.printing import LineLabels
 from . import interpreter
 from .compiling import Cache
 from .loading import enter
@@ -77,12 +77,12 @@ class ScriptProcess:
         file = None if self.rank else request.file  # A rank may start in another folder.
         self.may_train = not file or bool(_TRAINING.search(Path(file).read_bytes()))
         observing.begin(request)
-        Speaker.name = f"rank {self.rank.number}" if self.rank else ""
+        LineLabels.name = f"rank {self.rank.number}" if self.rank else ""
         if name := self._function_to_watch():
             functions.watch(name, str(BUNDLE / "workloads"), before_call=self._join)
         generation.watch()
         is_launcher = not self.rank and "launcher" in request.params
-        self.launches = launching.Launches(
+        self.launches = launching.RankLauncher(
             self._link, is_launcher, has_stepped=lambda: self.steps > 0, before_start=self._join
         )
         seeding.seed_python(self.rank.number if self.rank else 0)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..hooks.seeding import seed
-from ..process.failures import as_they_know_it
+from ..process.failures import strip_internal_paths
 from ..protocol import Failure, Tested, misuse
 from .case import Case, Steps
 from .loading import enter
@@ -58,7 +58,7 @@ class _Plugin:
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed and report.nodeid not in self.failed:
-            text = self.tracebacks[report.nodeid] = as_they_know_it(report.longreprtext)
+            text = self.tracebacks[report.nodeid] = strip_internal_paths(report.longreprtext)
             errors = (line[1:].strip() for line in text.splitlines() if line.startswith("E "))
             self.failed[report.nodeid] = next(errors, text.strip().rpartition("\n")[2])
 

@@ -227,7 +227,7 @@ def watch_model(name: str, on_step: OnStep, leader: Leader) -> None:
 
 
 def watch_generate(on_step: OnStep) -> None:
-    def on_tokens(tokens: Any, request: generation.Request) -> None:
+    def on_tokens(tokens: Any, request: generation.GenerateCall) -> None:
         if may_step():
             on_step(tokens, request.started)
 

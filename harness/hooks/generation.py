@@ -12,15 +12,15 @@ from .imports import after_import
 
 
 @dataclass
-class Request:
+class GenerateCall:
     started: int
     first_token: int = 0  # nanoseconds after the start
     prompt: int = 0  # its length
     tokens: int = 0  # that it has added, in all its sequences
 
 
-listeners: list[Callable[[Any, Request], object]] = []  # each is given the tokens
-finished: list[Request] = []  # in this turn
+listeners: list[Callable[[Any, GenerateCall], object]] = []  # each is given the tokens
+finished: list[GenerateCall] = []  # in this turn
 _own = threading.local()
 
 
@@ -42,7 +42,7 @@ def _watch(module: Any) -> None:
     def generate(*args: Any, **kwargs: Any) -> Any:
         if is_under_way():  # as for a draft model
             return usual(*args, **kwargs)
-        request = _own.request = Request(stopwatch.now())
+        request = _own.request = GenerateCall(stopwatch.now())
         try:
             result = usual(*args, **kwargs)
         finally:

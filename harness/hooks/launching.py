@@ -31,7 +31,7 @@ class Rank:
     words: list[str]  # Python's arguments
 
 
-class Launches:
+class RankLauncher:
     def __init__(
         self,
         link: Link,

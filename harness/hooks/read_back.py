@@ -22,7 +22,7 @@ from typing import Any, Callable, Iterator
 from ..protocol import OldFiles
 from ..results.authors import is_a_librarys
 from ..results.origins import origin_of
-from ..results.printing import Speaker
+from ..results.printing import LineLabels
 from ..results.record import Record, copy_name, original_name
 from .imports import after_import
 
@@ -134,7 +134,7 @@ class Watcher:
     @property
     def _may_resume_yet(self) -> bool:
         """A program resumes before its first step. Later it only looks before it saves."""
-        is_starting = Speaker.current_step() <= 1 and len(self._sought) < _MOST_SOUGHT
+        is_starting = LineLabels.current_step() <= 1 and len(self._sought) < _MOST_SOUGHT
         return is_starting and not self._old_files
 
     def _on_absence(self, path: str) -> None:

@@ -29,12 +29,12 @@ class Protection:
     shared: Sequence[str] = ()  # see overlay.shared_folders
 
 
-def found() -> Protection | None:
+def available_protection() -> Protection | None:
     return Protection(**json.loads(_FOUND.read_bytes())) if _FOUND.exists() else None
 
 
 def protection() -> Protection:
-    if not (best := found()):
+    if not (best := available_protection()):
         best = _best()
         _FOUND.write_text(json.dumps(asdict(best)))
     return best
@@ -42,7 +42,7 @@ def protection() -> Protection:
 
 def remove_layers() -> None:
     """Remove the layers when the worker ends, since they may lie outside its folder."""
-    if best := found():
+    if best := available_protection():
         copies.remove(Path(best.layers))
 
 

@@ -19,7 +19,14 @@ from ..protocol import Closed, Open, skipped
 from ..results.record import Record
 from . import container, copies, landlock, linux, overlay
 from .downloads import MARK, Downloads
-from .protection import GIVEN, cache_folders, can_hold_writes, found, known_paths, protection
+from .protection import (
+    GIVEN,
+    available_protection,
+    cache_folders,
+    can_hold_writes,
+    known_paths,
+    protection,
+)
 
 _KERNEL_CACHES = (".cache/torch_extensions", ".nv", ".triton")  # These lie in the home folder.
 _STARTED = "started"
@@ -165,7 +172,7 @@ class Throwaway:
 
     @property
     def _was_launched(self) -> bool:
-        return bool(found()) and (self._launch / _STARTED).exists()
+        return bool(available_protection()) and (self._launch / _STARTED).exists()
 
     @property
     def _has_copy(self) -> bool:

@@ -23,8 +23,8 @@ from ..isolation.throwaway import Throwaway
 from ..probe.fingerprint import fingerprint
 from ..results import products, profiling
 from ..results.following import Follower
-from ..results.outputs import Check
-from ..results.printing import Speaker
+from ..results.outputs import OutputCheck
+from ..results.printing import LineLabels
 from . import cores, memory, replicas
 from .endings import exit_now
 from .failures import failure_of
@@ -118,7 +118,7 @@ def _new_case(request: protocol.Open, link: Link, slot: int) -> Case:
     elif request.checking:
         observing.alter_built_in(request.alteration)
     observing.begin(request, runs_the_program=not runs_in_children)
-    Speaker.name = ""
+    LineLabels.name = ""
     if request.module == "command":
         return CommandCase(request, layer=None)
     if request.module == "serve":
@@ -152,7 +152,7 @@ def _open(case: Case, script: ScriptProcess | None) -> Steps[Answer]:
 
         answer = Replayer(case).answer
     elif request.checking:
-        answer = Check(case).answer
+        answer = OutputCheck(case).answer
         if request.is_users and not script:  # A script's case watches them itself.
             boundaries.watch_optimizers(lambda _: None, lambda: None)
     yield from case.open()

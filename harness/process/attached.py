@@ -32,7 +32,7 @@ def run_attached(line: str, command: list[str]) -> NoReturn:
     status = return_code(os.waitpid(pid, 0)[1])
     orphans.end_all()
     layer = Throwaway(request, 0)
-    if names := list(layer.written()) if protection.found() else []:
+    if names := list(layer.written()) if protection.available_protection() else []:
         more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
         print(
             f"It wrote {', '.join(names[:_MOST_NAMED])}{more}, which is thrown away. "

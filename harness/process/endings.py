@@ -17,7 +17,7 @@ def return_code(wait_status: int) -> int:
     return -os.WTERMSIG(wait_status) if is_killed else os.WEXITSTATUS(wait_status)
 
 
-def death(code: int) -> Failure:
+def failure_of_exit(code: int) -> Failure:
     if code >= 0:
         return Failure("crashed", f"exited with status {code}")
     cause = signal.Signals(-code)

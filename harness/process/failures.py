@@ -11,7 +11,7 @@ from typing import Iterator
 
 from .. import BUNDLE
 from ..isolation import container
-from ..isolation.protection import GIVEN, found
+from ..isolation.protection import GIVEN, available_protection
 from ..protocol import Failure, machine_fault
 from ..results.origins import is_harness_code
 from . import memory
@@ -41,7 +41,7 @@ _NO_FILE = re.compile(r"FileNotFoundError|No such file|does not exist|Dataset no
 def failure_of(error: BaseException) -> Failure:
     if isinstance(error, Failure):
         return error
-    text = as_they_know_it(_COLOUR.sub("", str(error)).strip())
+    text = strip_internal_paths(_COLOUR.sub("", str(error)).strip())
     if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(text):
         fix = "system_packages: [g++] gives a build one" if _NO_COMPILER.search(text) else ""
         return Failure("skipped", text or "not implemented", hint=fix)
@@ -113,10 +113,10 @@ def _their_traceback(error: BaseException) -> str:
     frames = frames or traceback.extract_tb(error.__traceback__)  # then the fault is ours
     lines = traceback.format_list(frames) + traceback.format_exception_only(type(error), error)
     text = "Traceback (most recent call last):\n" + _COLOUR.sub("", "".join(lines))
-    return as_they_know_it(text)
+    return strip_internal_paths(text)
 
 
-def as_they_know_it(text: str) -> str:
+def strip_internal_paths(text: str) -> str:
     """Strip from the text the folders in which we have put the user's files and packages."""
     bundle = re.escape(str(BUNDLE) + os.sep)
     text = re.sub(bundle + r"(workloads/\w+/(_/[^/]+/)?)?", "", text)
@@ -126,7 +126,7 @@ def as_they_know_it(text: str) -> str:
 
 def hint(text: str, path: str = "") -> str:
     """Return a hint if the error may come from something that we took away, or else ""."""
-    if _DENIED.search(text) and found() and "/" not in GIVEN.writable:
+    if _DENIED.search(text) and available_protection() and "/" not in GIVEN.writable:
         quoted = re.search(_DENIED.pattern + r": '(.+?)'", text)
         return _denied_write(path or (quoted[2] if quoted else ""))
     if not _NO_FILE.search(text):
@@ -140,7 +140,7 @@ def hint(text: str, path: str = "") -> str:
 
 
 def _denied_write(path: str) -> str:
-    real = as_they_know_it(container.on_the_host(os.path.realpath(path))) if path else ""
+    real = strip_internal_paths(container.on_the_host(os.path.realpath(path))) if path else ""
     place = shlex.quote(str(Path(real).parent)) if path else "PATH"
     return (
         f"we keep workloads from changing your files, and have no throwaway layer for "
@@ -157,4 +157,4 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _described(error: BaseException) -> str:
-    return as_they_know_it(f"{type(error).__name__}: {error}")
+    return strip_internal_paths(f"{type(error).__name__}: {error}")

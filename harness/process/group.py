@@ -21,8 +21,8 @@ from typing import Any, Callable, Literal, Sequence
 
 from .. import FOLDER, protocol
 from ..protocol import Failure, encode_reply
-from .endings import death, exit_now
-from .failures import as_they_know_it
+from .endings import exit_now, failure_of_exit
+from .failures import strip_internal_paths
 from .link import Link
 from .pipe import Pipe
 
@@ -247,7 +247,7 @@ class Group:
         """
         dead = {each: code for each in self._members if (code := each.status()) is not None}
         if first := min(dead, key=lambda each: dead[each] == -signal.SIGTERM, default=None):
-            raise self._of(first, death(dead[first]))
+            raise self._of(first, failure_of_exit(dead[first]))
 
     def _of(self, member: Member, failure: Failure) -> Failure:
         is_alone = len(self._members) == 1
@@ -282,7 +282,7 @@ def _main_stack(pipe: Pipe) -> str:
     text = os.read(pipe.reading, 1 << 20).decode(errors="replace") if has_written else ""
     lines = text.rstrip().rpartition("\n\n")[2].splitlines()[1:]  # the main thread comes last
     ours = f'"{FOLDER}/'
-    return as_they_know_it("\n".join(line for line in lines if ours not in line))
+    return strip_internal_paths("\n".join(line for line in lines if ours not in line))
 
 
 def _innermost(stack: str) -> str:

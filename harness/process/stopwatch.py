@@ -17,6 +17,6 @@ def stop() -> None:
     _state = _state[0], _state[1] or perf_counter_ns()
 
 
-def go_on() -> None:
+def resume() -> None:
     global _state
     _state = perf_counter_ns() - now(), None

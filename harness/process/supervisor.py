@@ -31,7 +31,7 @@ from ..probe.import_times import import_times
 from ..probe.stamp import installation_stamp
 from ..protocol import Failure, encode_reply
 from . import cores, memory, orphans
-from .endings import death, return_code
+from .endings import failure_of_exit, return_code
 from .failures import disk_full
 from .listening import IdleWatch
 from .pipe import Pipe
@@ -134,7 +134,7 @@ class Child:
             except EOFError:
                 hung_up = True
         if reply is None:
-            return encode_reply(death(return_code(self._status or 0)))
+            return encode_reply(failure_of_exit(return_code(self._status or 0)))
         self._signal(signal.SIGSTOP)
         self._ended(os.WUNTRACED)
         return reply

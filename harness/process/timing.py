@@ -30,7 +30,7 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
     # turn starts with an idle device, so that work is put back, and its time is not counted.
     restored: Callable[[], int] = int if request.synchronise_each else device.restore_backlog()
     paused = case.paused_seconds()
-    stopwatch.go_on()
+    stopwatch.resume()
     *marks, ended = yield from case.timed(request.steps, request.synchronise_each)
     stopwatch.stop()
     faults, waited = _faults() - faults, cores.longest_wait(waits, cores.waits())

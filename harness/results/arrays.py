@@ -72,8 +72,8 @@ class TensorArray(Array):
         return float(self._part(0, 1))
 
 
-class Shelf:
-    """A Shelf describes arrays by digests, and keeps them until the host has what it needs."""
+class ArrayStore:
+    """This describes arrays by digests, and keeps them until the host has what it needs."""
 
     def __init__(self) -> None:
         self._pieces: dict[str, tuple[Array, int, int]] = {}

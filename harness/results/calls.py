@@ -9,7 +9,7 @@ import torch
 
 from ..protocol import ModelCall
 from .arrays import is_plain
-from .held import Held
+from .held import ReachableTensors
 
 _MOST_CALLS = 20_000
 _MOST_TENSORS = 8  # of a call's inputs, and of its outputs
@@ -44,7 +44,7 @@ class Calls:
 
 def _size(value: Any) -> float:
     """Return a sum of the values' sizes, weighted so that another order gives another sum."""
-    tensors = [each for each in Held().add([("", value)]).values() if _has_values(each)]
+    tensors = [each for each in ReachableTensors().add([("", value)]).values() if _has_values(each)]
     total = 0.0
     for tensor in tensors[:_MOST_TENSORS]:
         sizes = tensor.detach().reshape(-1).cpu().double().abs()

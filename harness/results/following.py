@@ -25,9 +25,9 @@ from ..hooks.shortening import shorten_loaders, watch_loaders
 from ..protocol import Alteration, Results
 from .arrays import is_plain, raw_bytes
 from .calls import Calls, has_storage
-from .held import Held
+from .held import ReachableTensors
 from .nudging import nudge
-from .printing import Speaker
+from .printing import LineLabels
 from .progress import progress
 from .values import is_tensor
 
@@ -51,10 +51,10 @@ class Follower:
         self._returned: list[tuple[str, int, Any]] = []  # This has the call, its number and value.
         self._steps_before = [0]  # This has the count of real steps before each of those calls.
         self._ticks = 0  # This counts those calls and the later steps, and labels printed lines.
-        Speaker.current_step = lambda: self._ticks + 1
+        LineLabels.current_step = lambda: self._ticks + 1
         self._model_calls = Calls()
         self._has_scaler = self._has_loader = False
-        self._nudged = Held()
+        self._nudged = ReachableTensors()
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
         boundaries.watch_backward(self._on_backward)
         generation.listeners.append(self._on_tokens)
@@ -194,7 +194,7 @@ class Follower:
         if before:
             self._model_calls.after(self._step(), module, before, result)
         if self._request.output_nudge and not (module.training and torch.is_grad_enabled()):
-            nudge(Held().add([("", result)]).values(), self._request.output_nudge)
+            nudge(ReachableTensors().add([("", result)]).values(), self._request.output_nudge)
 
 
 def _is_read(count: int) -> bool:

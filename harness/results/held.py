@@ -16,7 +16,7 @@ _DEPTH = 6
 _MOST_ITEMS = 1000  # of one list or dict
 
 
-class Held:
+class ReachableTensors:
     def __init__(self) -> None:
         self.tensors: dict[str, Any] = {}
         self.modules: dict[str, Any] = {}

@@ -14,17 +14,17 @@ from ..hooks import boundaries, draws, observing, seeding, warned
 from ..hooks.graphs import when_run
 from ..protocol import CheckedStep, CheckStep, ReadPieces, Request
 from .arrays import dtype_name, sample
-from .held import Held
+from .held import ReachableTensors
 from .nudging import nudge
 from .values import Reader
 
 _LOW_PRECISIONS = ("float16", "bfloat16")
 
 
-class Check:
+class OutputCheck:
     def __init__(self, case: Case) -> None:
         self._case = case
-        self._held = Held()
+        self._held = ReachableTensors()
         self._reader = Reader()
         self._steps = 0
         self._nudge = 0.0

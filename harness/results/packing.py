@@ -7,7 +7,7 @@ import re
 import sys
 import zlib
 
-from ..process.failures import as_they_know_it
+from ..process.failures import strip_internal_paths
 from ..protocol import MOST_TEXT_BYTES, Text
 
 _BATCH = 1 << 20  # characters
@@ -16,7 +16,7 @@ _ENVIRONMENT = re.compile(re.escape(sys.prefix) + r"(?=/)(/lib/python[\d.]+t?(?=
 
 def without_our_paths(text: str) -> str:
     """Return the text without the folders in which we have put this build and the user's files."""
-    return _ENVIRONMENT.sub("<environment>", as_they_know_it(text)) if "/" in text else text
+    return _ENVIRONMENT.sub("<environment>", strip_internal_paths(text)) if "/" in text else text
 
 
 class Packer:

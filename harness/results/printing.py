@@ -31,7 +31,7 @@ _REPORTERS = {"warnings": "warning", "_py_warnings": "warning", "traceback": "li
 _LOGS: dict[int, Log] = {1: "stdout", 2: "stderr"}
 
 
-class Speaker:
+class LineLabels:
     """This says how the lines of this process are labelled."""
 
     name = OTHER_WRITER  # The launch's own process and its ranks replace this.
@@ -77,9 +77,9 @@ class _Stream(io.TextIOWrapper):
         if not (isinstance(text, str) and os.path.samestat(os.fstat(self._number), self._target)):
             return super().write(text)  # The program has redirected it.
         origin = "library" if _OBJECT.search(text) else _origin(sys._getframe(1))
-        is_named = is_main() and Speaker.name != OTHER_WRITER
+        is_named = is_main() and LineLabels.name != OTHER_WRITER
         writer = (
-            Speaker.name if is_named else f"{OTHER_WRITER}{os.getpid()}.{threading.get_ident()}"
+            LineLabels.name if is_named else f"{OTHER_WRITER}{os.getpid()}.{threading.get_ident()}"
         )
         self._take(origin, writer, text)
         # Whoever has to explain a failure reads stderr.
@@ -98,7 +98,7 @@ class _Stream(io.TextIOWrapper):
             return
         *lines, rest = "".join(parts).split("\n")
         parts[:] = [rest[max(rest.rfind("\r"), 0) :]]
-        label = f"{origin}\t{Speaker.current_step()}\t{writer}\t{self._number}\t"
+        label = f"{origin}\t{LineLabels.current_step()}\t{writer}\t{self._number}\t"
         entries = "".join(f"{label}{line}\n" for line in lines if line.strip())
         os.write(self._log, entries.encode(errors="backslashreplace"))
 

@@ -27,7 +27,7 @@ from ..protocol import (
     skipped,
 )
 from . import kernels
-from .held import Held
+from .held import ReachableTensors
 from .sampling import allow_sampling, sampling
 
 _MKL_LEVEL = re.compile(r"MKL_VERBOSE .* architecture .*?(AMX|AVX[-\w]*|SSE[\d.]*)")
@@ -168,7 +168,7 @@ def _denormal_share(case: Case) -> float:
 
     They are found by their bits, since arithmetic sees no denormal while they are flushed.
     """
-    tensors = [t for t in Held().add(case.roots).values() if t.dtype == torch.float32]
+    tensors = [t for t in ReachableTensors().add(case.roots).values() if t.dtype == torch.float32]
     bits = [t.detach().view(torch.int32) & 0x7FFFFFFF for t in tensors if t.layout == torch.strided]
     count = sum(int(((each > 0) & (each < 1 << 23)).sum()) for each in bits)
     return float(count / max(sum(each.numel() for each in bits), 1))

@@ -54,7 +54,7 @@ class Call:
 
     @property
     def inputs(self) -> list[Saved]:
-        return found_in(self.arguments, Saved)
+        return instances_in(self.arguments, Saved)
 
 
 def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
@@ -69,14 +69,14 @@ def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     return value
 
 
-def found_in(value: Any, kind: type) -> list[Any]:
+def instances_in(value: Any, kind: type) -> list[Any]:
     found: list[Any] = []
     mapped(value, kind, found.append)
     return found
 
 
 def results_of(name: str, args: Any, result: Any) -> list[Any]:
-    return found_in(args[0] if name.endswith("__setitem__") else result, torch.Tensor)
+    return instances_in(args[0] if name.endswith("__setitem__") else result, torch.Tensor)
 
 
 class Recorder(TorchFunctionMode):

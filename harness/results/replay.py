@@ -12,8 +12,8 @@ from .. import protocol
 from ..cases.case import Case, Roots, Steps
 from .arrays import TensorArray, is_plain, raw_bytes
 from .call_source import source_of
-from .held import Held
-from .recording import Call, Recorder, Saved, found_in, mapped, results_of
+from .held import ReachableTensors
+from .recording import Call, Recorder, Saved, instances_in, mapped, results_of
 from .values import Reader
 
 _STEP = 1e-6  # of a finite difference, as a share of a typical input
@@ -28,7 +28,7 @@ class Replayer:
     def __init__(self, case: Case) -> None:
         self._recorder = Recorder(case.device)
         self.case = case
-        self._held: Held | None = None
+        self._held: ReachableTensors | None = None
         self._reader = Reader()
         self._received: dict[str, bytes] = {}
 
@@ -57,7 +57,7 @@ class Replayer:
             raise protocol.misuse("calls in a pool of threads cannot be recorded")
         self._received = {}
         if not self._held:
-            self._held = Held()
+            self._held = ReachableTensors()
             self.case.reset()
             self.case.offer_roots(self._name_modules)
         with self._recorder.recording():
@@ -105,7 +105,7 @@ class Replayer:
             self.case.device.restore_random_states(states)
         return protocol.Replayed(
             leaves=self._leaves("its gradient" if is_backward else "its result", results),
-            is_random=has_drawn or bool(found_in(call.arguments, torch.Generator)),
+            is_random=has_drawn or bool(instances_in(call.arguments, torch.Generator)),
             finite_difference_error=error,
         )
 

@@ -16,7 +16,7 @@ from typing import Any, Iterator
 import torch
 
 from ..protocol import Leaf, Role
-from .arrays import Array, Shelf, TensorArray
+from .arrays import Array, ArrayStore, TensorArray
 from .origins import is_library_class
 
 _DEPTH = 50
@@ -30,7 +30,7 @@ class Reader:
     """A Reader collects the leaves of values. What it cannot read is named in `unread`."""
 
     def __init__(self) -> None:
-        self.shelf = Shelf()
+        self.shelf = ArrayStore()
         self.leaves: list[Leaf] = []
         self.unread: list[str] = []
         self.inner: list[str] = []  # objects of libraries, of which only the arrays are read

@@ -17,7 +17,7 @@ from typing import Callable
 from ..cases import interpreter
 from ..command_words import ports_named_in, read_assignments
 from ..process import listening, orphans
-from ..process.failures import as_they_know_it, error_type_in, hint
+from ..process.failures import error_type_in, hint, strip_internal_paths
 from ..protocol import Failure
 from .client import Address
 
@@ -101,7 +101,7 @@ class Server:
         start = max(os.fstat(descriptor).st_size - _LOG_BYTES, 0)
         text = os.pread(descriptor, _LOG_BYTES, start).decode(errors="replace")
         # The host could not recognise a secret of which the cut has left only a part.
-        return as_they_know_it(text.partition("\n")[2] if start else text).strip()
+        return strip_internal_paths(text.partition("\n")[2] if start else text).strip()
 
     def _addresses(self) -> list[Address]:
         """Return only its own sockets, since a port that it names may be another program's."""

@@ -18,8 +18,8 @@ from torchmatrix.model.dependencies import Parts, Target
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.settings import Mirrors, Settings
 from torchmatrix.project.dependencies import dependencies_of
-from torchmatrix.sources.upstream.files import PUBLIC, fetched
 from torchmatrix.sources.upstream.lookup import open_lookup
+from torchmatrix.sources.upstream.package_files import PUBLIC, fetched
 
 HEAD = '[project]\nname = "p"\nversion = "1"\nrequires-python = ">=3.10"\n'
 

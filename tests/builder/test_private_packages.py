@@ -23,8 +23,8 @@ from torchmatrix.model.dependencies import Target
 from torchmatrix.model.errors import BuildError, InputError, UnreachableError
 from torchmatrix.model.settings import Credential, Settings
 from torchmatrix.project.dependencies import dependencies_of
-from torchmatrix.sources.upstream.files import PUBLIC, fetched
 from torchmatrix.sources.upstream.lookup import open_lookup
+from torchmatrix.sources.upstream.package_files import PUBLIC, fetched
 
 PASSWORD = "s3cret-p@ss"
 LOGIN = Credential("", "me", PASSWORD).header

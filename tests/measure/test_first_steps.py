@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from torchmatrix.analysis.outputs.takes import Take
-from torchmatrix.measure.first_steps import Retake, agreements
+from torchmatrix.analysis.outputs.checked_runs import CheckedRun
+from torchmatrix.measure.first_steps import Rerun, agreements
 from torchmatrix.model.protocol import CheckedStep, Leaf, piece_size
 from torchmatrix.model.workload_kinds import FUNCTION
 
@@ -33,7 +33,7 @@ def take(*steps, precisions=(), **fields):
     leaves = [step if isinstance(step, tuple) else (leaf(step),) for step in steps]
     settings = frozenset(("dtype", name) for name in precisions)
     checked = tuple(CheckedStep(each, **fields) for each in leaves)
-    return Take(checked, frozenset(precisions), settings)
+    return CheckedRun(checked, frozenset(precisions), settings)
 
 
 def from_setup(x, **fields):
@@ -63,7 +63,7 @@ def judged(
             return common[build == "other"]
         if how.nudge:
             return nudged or takes[build]
-        return again if again and how == Retake() and build == "other" else takes[build]
+        return again if again and how == Rerun() and build == "other" else takes[build]
 
     return {each.build: each for each in agreements(CASE, takes, "base", rerun, bytes.fromhex)}
 

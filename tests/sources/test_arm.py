@@ -10,10 +10,10 @@ from torchmatrix.model.build import Build, Platform
 from torchmatrix.model.releases import wheel_blas
 from torchmatrix.model.settings import Mirrors, Settings
 from torchmatrix.sources import why_not
-from torchmatrix.sources.upstream.files import PUBLIC, releases_on
 from torchmatrix.sources.upstream.indexes import file_name, wheel_versions
 from torchmatrix.sources.upstream.lookup import open_lookup
 from torchmatrix.sources.upstream.metadata import _opened, requirements_of
+from torchmatrix.sources.upstream.package_files import PUBLIC, releases_on
 from torchmatrix.sources.upstream.pypi import cuda_in_metadata, cuda_on_pypi
 
 LINUX, MAC = Platform("linux", "aarch64"), Platform("darwin", "aarch64")

@@ -9,7 +9,7 @@ from typing import Literal
 from torchmatrix.analysis.comparer import is_faulty
 from torchmatrix.method.parameters import LEAST_ROUNDS, MOST_ROUNDS
 from torchmatrix.method.stopping import resolution
-from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing, Sweep, Whole
+from torchmatrix.model.comparison import Analysis, Cell, Comparison, Standing, Sweep, WholeTiming
 from torchmatrix.model.run import Run
 from torchmatrix.model.sweeps import peers_of
 
@@ -57,7 +57,7 @@ def advice(run: Run, analysis: Analysis) -> list[Advice]:
 
 
 def _of_builds(
-    run: Run, standing: Standing, cells: Sequence[Cell], wholes: Sequence[Whole]
+    run: Run, standing: Standing, cells: Sequence[Cell], wholes: Sequence[WholeTiming]
 ) -> Advice:
     avoid, losses = tuple(_avoided(run, standing, cells)), standing.most_lost
     use = [build for build in losses if all(each.build != build for each in avoid)]
@@ -121,7 +121,7 @@ def _of_settings(run: Run, found: Advice, sweep: Sweep) -> Advice:
 
 
 def _more_time(
-    run: Run, leads: Sequence[Comparison], wholes: Sequence[Whole] = ()
+    run: Run, leads: Sequence[Comparison], wholes: Sequence[WholeTiming] = ()
 ) -> MoreTime | None:
     """Estimate how much longer the run must go on to make the choice.
 

@@ -11,7 +11,7 @@ from torchmatrix.analysis.latency import percentile
 from torchmatrix.method.full_run import growth
 from torchmatrix.method.parameters import NOTABLE_GROWTH
 from torchmatrix.method.times import Times
-from torchmatrix.model.comparison import Cell, Series, Timing, Whole
+from torchmatrix.model.comparison import Cell, Series, Timing, WholeTiming
 from torchmatrix.model.run import Sample
 from torchmatrix.model.sweeps import Place
 
@@ -44,12 +44,12 @@ def series_of(times: Times, place: Place) -> Series:
     return Series(*place, tuple(seconds), tuple(seconds.values()), tuple(map(ratios.get, seconds)))
 
 
-def wholes_of(times: Times) -> Iterator[Whole]:
+def wholes_of(times: Times) -> Iterator[WholeTiming]:
     for case in (case.name for case in times.run.cases):
         if span := times.span(case):
             places = [at for at in times.cells(case) if at[1] == case and times.seconds(at)]
             seconds = {place[0]: span.steps * times.mean_seconds(place) for place in places}
-            yield Whole(case, span.start + span.steps, span.is_to_the_end, seconds)
+            yield WholeTiming(case, span.start + span.steps, span.is_to_the_end, seconds)
 
 
 def _timing(times: Times, place: Place) -> Timing:

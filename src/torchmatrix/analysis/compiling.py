@@ -7,21 +7,21 @@ from statistics import median
 
 from torchmatrix.analysis.sweeps import Sweeps
 from torchmatrix.method.times import Times
-from torchmatrix.model.comparison import Cell, Comparison, Compiled, Timing
+from torchmatrix.model.comparison import Cell, Comparison, CompileCost, Timing
 from torchmatrix.model.run import Sample
 from torchmatrix.model.sweeps import Place
 
 
 def compiled(
     times: Times, cells: Sequence[Cell], sweeps: Sweeps, comparisons: Sequence[Comparison]
-) -> Iterator[Compiled]:
+) -> Iterator[CompileCost]:
     timings = {(cell.build, cell.case): cell.timing for cell in cells if cell.timing}
     compiling = {
         at: own for at in timings if (own := [s for s in times.samples(at) if s.compiling])
     }
     for place, taken in compiling.items():
         counts = [sample.compiling for sample in taken if sample.compiling]
-        found = Compiled(
+        found = CompileCost(
             *place,
             cold_seconds=_waited([sample for sample in taken if not sample.is_cached]),
             cached_seconds=_waited([sample for sample in taken if sample.is_cached]),
@@ -58,7 +58,7 @@ def _eager_twins(
             yield (found.baseline, found.case), found
 
 
-def _with_payback(found: Compiled, eager: Timing) -> Compiled:
+def _with_payback(found: CompileCost, eager: Timing) -> CompileCost:
     against = found.against_eager
     if not against or against.verdict != "faster":
         return found

@@ -6,7 +6,7 @@ from statistics import geometric_mean
 from typing import Literal
 
 from torchmatrix.analysis.latency import percentiles_by_round
-from torchmatrix.method.estimate import Alpha, Figures, compare, estimate, log_ratios
+from torchmatrix.method.estimate import ErrorShare, Figures, compare, estimate, log_ratios
 from torchmatrix.method.stopping import spent_on_costs
 from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import Comparison, Cost, CostKind
@@ -35,7 +35,7 @@ def costs(times: Times, comparisons: Sequence[Comparison]) -> tuple[Cost, ...]:
     pairs = [pair for pair in _pairs(times, comparisons) if pair[-1].keys() & pair[-2].keys()]
     gate = times.run.plan.gate
 
-    def alpha(what: CostKind, case: str | None) -> Alpha:
+    def alpha(what: CostKind, case: str | None) -> ErrorShare:
         is_guarded = what == "p99" and case and gate and gate.p99
         last_round = times.last_round(case) if case and is_guarded else None
         return spent_on_costs(times.run, len(pairs), last_round)
@@ -96,7 +96,7 @@ def _cost(
     case: str | None,
     ours: Figures,
     theirs: Figures,
-    alpha: Alpha,
+    alpha: ErrorShare,
 ) -> Cost:
     rounds = log_ratios(ours, theirs)
     found = compare(build, baseline, case or "", estimate(rounds), alpha, MARGINS[what])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from packaging.utils import canonicalize_name
 
 from torchmatrix.model.case import spelled
-from torchmatrix.model.explanation import Difference
+from torchmatrix.model.explanation import BuildDifference
 from torchmatrix.model.run import BuildRecord, Host, Profile
 
 _FLAG = re.compile(r"(?<![\w-])(-O\w+|-march=\S+|-mtune=\S+|-mavx\w*|-ffast-math|-flto\S*)")
@@ -25,12 +25,12 @@ _NO_PART_IN_A_STEP = re.compile(
 _NONE = "none"
 
 
-def differences(ours: BuildRecord, theirs: BuildRecord) -> tuple[Difference, ...]:
+def differences(ours: BuildRecord, theirs: BuildRecord) -> tuple[BuildDifference, ...]:
     if not (ours.fingerprint and theirs.fingerprint):
         return ()
     mine, other = _facts(ours), _facts(theirs)
     found = [
-        Difference(what, mine.get(what, _NONE), other.get(what, _NONE))
+        BuildDifference(what, mine.get(what, _NONE), other.get(what, _NONE))
         for what in {**mine, **other}
         if mine.get(what) != other.get(what)
     ]
@@ -38,7 +38,7 @@ def differences(ours: BuildRecord, theirs: BuildRecord) -> tuple[Difference, ...
     found = [each for each in found if each.what != "commit" or _NONE not in vars(each).values()]
     versions = [_versions(build) for build in (ours, theirs)]
     changed = [
-        Difference(name, version, versions[1][name])
+        BuildDifference(name, version, versions[1][name])
         for name, version in versions[0].items()
         if versions[1].get(name, version) != version and name != "torch"
     ]
@@ -65,7 +65,7 @@ def package_changes(old: BuildRecord, new: BuildRecord) -> dict[str, tuple[str, 
     return {name: pair for name, pair in pairs.items() if is_known and pair[0] != pair[1]}
 
 
-def can_matter(found: Difference) -> bool:
+def can_matter(found: BuildDifference) -> bool:
     return not _NO_PART_IN_A_STEP.fullmatch(found.what)
 
 

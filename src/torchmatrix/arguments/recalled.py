@@ -28,7 +28,7 @@ _OF_A_WORKLOAD = ("sweep", "case", "step", "steps", "requests", "ready")
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedBuilds:
     matrix: Matrix
     builder: Builder
     builds: list[Build]  # These have the versions of the stored run.
@@ -43,7 +43,7 @@ def open_named(
     folder: Path | None,
     *,
     needs_recipes: bool = False,
-) -> Iterator[Named]:
+) -> Iterator[NamedBuilds]:
     """Yield the builds with these names, at the versions of the run that measured them.
 
     `folder` is that run's folder. Without it, the latest run is used.
@@ -58,7 +58,7 @@ def open_named(
                 raise BuildError(f"the new side cannot be installed: {opened.sides.conflict}")
             sides = {side.name: side for side in pin_to_run(opened.sides.builds, stored[1])}
             builds = [sides[name] for name in names]
-            yield Named(opened.matrix, opened.builder, builds, stored, opened.sides.checkout)
+            yield NamedBuilds(opened.matrix, opened.builder, builds, stored, opened.sides.checkout)
         return
     matrix = request.load_matrix()
     if stored and "ref" in stored[1].arguments:
@@ -66,7 +66,7 @@ def open_named(
     builds = named_builds(matrix, *names)
     builder = request.open_builder(matrix, builds)
     folder = stored[0] if stored else folder
-    yield Named(matrix, builder, *pin_to_latest_run(builds, folder, refresh=request.refresh))
+    yield NamedBuilds(matrix, builder, *pin_to_latest_run(builds, folder, refresh=request.refresh))
 
 
 def _run_that_made(

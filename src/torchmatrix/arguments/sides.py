@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchmatrix.arguments.shared import WorkloadRequest
 from torchmatrix.builder.builder import Builder
-from torchmatrix.builder.moving import Mover
+from torchmatrix.builder.moving import PackageMover
 from torchmatrix.builder.probe import inventory_of
 from torchmatrix.matrix.selection import matching
 from torchmatrix.model.build import Build
@@ -15,7 +15,7 @@ from torchmatrix.model.errors import InputError, MachineError
 from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.run import Upgrade
 from torchmatrix.project.indexes import indexes_for
-from torchmatrix.runner.sides import UnpinnedError, model_of, project_of, sides_of
+from torchmatrix.runner.sides import UnpinnedError, project_of, sides_of, template_build
 from torchmatrix.runner.sides.environment import Start
 from torchmatrix.runner.sides.finding import Environment, named_environment, usual_environment
 from torchmatrix.runner.sides.fixed import in_one_install
@@ -62,7 +62,7 @@ def _from_files(
 
     If those pin no torch, the environment that the user works in takes their place.
     """
-    with_project, model = model_of(matrix, asked.build or None)
+    with_project, model = template_build(matrix, asked.build or None)
     builder = request.open_builder(with_project, [model])
     try:
         question = replace(asked, build=model.name)
@@ -103,12 +103,12 @@ def _from_environment(
     builder = replace(request, engine=own_engine).open_builder(matrix, [own])
     inventory, project = inventory_of(builder.launcher, own), project_of(matrix)
     indexes = indexes_for([project] if project else [])
-    start = Start(environment, Mover(inventory, indexes, builder.lookup))
+    start = Start(environment, PackageMover(inventory, indexes, builder.lookup))
     uses_gpu = bool(inventory.cuda and builder.launcher.card())
 
     model: Build | None = None
     if asked.build and environment.argument:
-        model = model_of(matrix, asked.build)[1]
+        model = template_build(matrix, asked.build)[1]
     lacks_isolation = not (own.image or inventory.can_isolate or request.network == "all")
     if lacks_isolation and request.engine == "auto" and _has_docker(request, matrix):
         console.say("This host cannot isolate a launch, so the same packages go into Docker.")

@@ -14,7 +14,8 @@ from torchmatrix.model.dependencies import Dependencies, Dependency, Index, Targ
 from torchmatrix.model.engine import Log
 from torchmatrix.model.errors import BuildError
 from torchmatrix.project.lines import at, dependency, parse_toml
-from torchmatrix.sources.upstream.files import (
+from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.sources.upstream.package_files import (
     PUBLIC,
     fetched,
     located,
@@ -22,7 +23,6 @@ from torchmatrix.sources.upstream.files import (
     source_archive,
     wheel_of,
 )
-from torchmatrix.sources.upstream.lookup import Lookup
 from torchmatrix.system.scratch import scratch
 
 _MANIFEST = "pyproject.toml"

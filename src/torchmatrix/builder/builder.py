@@ -50,8 +50,8 @@ from torchmatrix.model.secrets import FromHost
 from torchmatrix.project.dependencies import dependencies_of
 from torchmatrix.sources import may_have_cuda, recipe_for, source_of
 from torchmatrix.sources.compile_recipe import nvidia_image
-from torchmatrix.sources.upstream.files import fetched
 from torchmatrix.sources.upstream.lookup import Lookup, open_lookup
+from torchmatrix.sources.upstream.package_files import fetched
 from torchmatrix.system import console, locks
 from torchmatrix.system.gpus import visible_gpus
 from torchmatrix.system.paths import cache, write_atomically

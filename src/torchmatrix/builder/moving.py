@@ -13,13 +13,13 @@ from torchmatrix.model.dependencies import Dependency, Index, Target, comes_with
 from torchmatrix.model.errors import BuildError
 from torchmatrix.model.protocol import Installed, Inventory
 from torchmatrix.model.releases import LIBRARY_REPOS, TORCH_AND_LIBRARIES
-from torchmatrix.sources.upstream.files import located, releases_on, search_order
 from torchmatrix.sources.upstream.lookup import Lookup
 from torchmatrix.sources.upstream.metadata import without_labels
+from torchmatrix.sources.upstream.package_files import located, releases_on, search_order
 
 
 @dataclass(frozen=True)
-class Mover:
+class PackageMover:
     inventory: Inventory
     indexes: tuple[Index, ...]
     lookup: Lookup

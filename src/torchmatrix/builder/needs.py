@@ -8,9 +8,9 @@ from packaging.utils import canonicalize_name
 
 from torchmatrix.model.dependencies import Dependency, Target, fits
 from torchmatrix.model.errors import UnreachableError
-from torchmatrix.sources.upstream.files import wheel_of
 from torchmatrix.sources.upstream.lookup import Lookup
 from torchmatrix.sources.upstream.metadata import requirements_of, without_labels
+from torchmatrix.sources.upstream.package_files import wheel_of
 
 _AT_ONCE = 12
 

@@ -12,8 +12,8 @@ from torchmatrix.model.dependencies import Dependencies, Dependency, fits
 from torchmatrix.model.names import digest, first_few
 from torchmatrix.project.files import files_digest
 from torchmatrix.sources.upstream.channel import packages_named
-from torchmatrix.sources.upstream.files import PUBLIC
 from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.sources.upstream.package_files import PUBLIC
 from torchmatrix.sources.upstream.trees import pinned_tree
 
 _MOST_NAMED = 6

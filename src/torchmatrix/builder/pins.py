@@ -18,8 +18,14 @@ from torchmatrix.model.errors import BuildError
 from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.releases import TORCH_AND_LIBRARIES
 from torchmatrix.project.lines import dependency, name_pattern, shown
-from torchmatrix.sources.upstream.files import PUBLIC, located, releases_on, search_order, wheel_of
 from torchmatrix.sources.upstream.lookup import FRESH_SECONDS, Lookup
+from torchmatrix.sources.upstream.package_files import (
+    PUBLIC,
+    located,
+    releases_on,
+    search_order,
+    wheel_of,
+)
 
 _MOST_NAMED = 3
 

@@ -19,8 +19,8 @@ from torchmatrix.project.files import files_digest
 from torchmatrix.project.lines import git_url, parse_toml
 from torchmatrix.project.locks import pylock_pins
 from torchmatrix.project.uv_command import index_config, index_table, run_uv
-from torchmatrix.sources.upstream.files import GLIBC, PUBLIC, is_pypi, search_order
 from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.sources.upstream.package_files import GLIBC, PUBLIC, is_pypi, search_order
 from torchmatrix.system.credentials import with_login
 from torchmatrix.system.scratch import scratch
 from torchmatrix.system.secrets import scrubbed

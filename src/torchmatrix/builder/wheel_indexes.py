@@ -8,8 +8,8 @@ from dataclasses import replace
 from torchmatrix.model.dependencies import Dependencies, Dependency, Index, fits
 from torchmatrix.model.errors import UnreachableError
 from torchmatrix.model.settings import PYTORCH_INDEX
-from torchmatrix.sources.upstream.files import PUBLIC, releases_on
 from torchmatrix.sources.upstream.lookup import Lookup
+from torchmatrix.sources.upstream.package_files import PUBLIC, releases_on
 
 
 def with_wheel_indexes(wanted: Dependencies, lookup: Lookup) -> Dependencies:

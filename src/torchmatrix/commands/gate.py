@@ -15,7 +15,7 @@ from torchmatrix.report.figures import confidence, plural
 from torchmatrix.report.junit import junit
 from torchmatrix.report.page import Block, Bullets
 from torchmatrix.report.write import show
-from torchmatrix.store.files import save_files
+from torchmatrix.store.atomic_files import save_files
 from torchmatrix.store.runs import latest_folder, load_run, machine_folders
 
 TRIPPED = 4

@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from torchmatrix.analysis.outputs.takes import Key, Take
+from torchmatrix.analysis.outputs.checked_runs import CheckedRun, Key
 from torchmatrix.analysis.outputs.values import TOLERANCES
-from torchmatrix.measure.first_steps import Retake, agreements
+from torchmatrix.measure.first_steps import Rerun, agreements
 from torchmatrix.measure.messages import new_warnings
 from torchmatrix.measure.spool import Piece, Spool, open_spool
 from torchmatrix.measure.worker import Worker, close_cases, outcome_of, require_own_fault
@@ -53,16 +53,16 @@ def check_outputs(
         if at_once and any(isinstance(x, Failure) and x.out_of_gpu_memory for x in found.values()):
             at_once = False
             found = checker.take_all(workers, at_once)
-        scales = {take.loss_scales for take in found.values() if isinstance(take, Take)}
+        scales = {take.loss_scales for take in found.values() if isinstance(take, CheckedRun)}
         if len(scales) > 1 and all(scales):
             # The builds have skipped other updates, so their steps had other batches.
             checker.loss_scale = min(map(min, scales)) / _SCALE_ROOM
             found = checker.take_all(workers, at_once)
-        takes = {name: take for name, take in found.items() if isinstance(take, Take)}
+        takes = {name: take for name, take in found.items() if isinstance(take, CheckedRun)}
 
-        def rerun(build: str, how: Retake, keys: Collection[Key]) -> Take | None:
+        def rerun(build: str, how: Rerun, keys: Collection[Key]) -> CheckedRun | None:
             again = checker.take([by_name[build]], how, keys.__contains__).get(build)
-            return again if isinstance(again, Take) else None
+            return again if isinstance(again, CheckedRun) else None
 
         judged = agreements(case, takes, baseline, rerun, spool.read, accepted)
     judged = [_scrubbed(_with_new_warnings(each, takes, baseline)) for each in judged]
@@ -70,7 +70,9 @@ def check_outputs(
     return judged, [_outcome(failure, worker, case) for worker, failure in failures]
 
 
-def _with_new_warnings(found: Agreement, takes: Mapping[str, Take], baseline: str) -> Agreement:
+def _with_new_warnings(
+    found: Agreement, takes: Mapping[str, CheckedRun], baseline: str
+) -> Agreement:
     if baseline not in takes:
         return found
     ours, theirs = (takes[name].steps[-1].warnings for name in (found.build, baseline))
@@ -100,16 +102,16 @@ class _Checker:
         self._steps = steps  # the first take settles it for all
         self.loss_scale: float | None = None
 
-    def take_all(self, workers: Sequence[Worker], at_once: bool) -> dict[str, Take | Failure]:
+    def take_all(self, workers: Sequence[Worker], at_once: bool) -> dict[str, CheckedRun | Failure]:
         if at_once:
-            return self.take(workers, Retake())
+            return self.take(workers, Rerun())
         # What will differ is not known yet, so every piece is kept.
-        takes = (self.take([worker], Retake(), lambda _: True) for worker in workers)
+        takes = (self.take([worker], Rerun(), lambda _: True) for worker in workers)
         return {name: take for each in takes for name, take in each.items()}
 
     def take(
-        self, workers: Sequence[Worker], how: Retake, wanted: Wanted | None = None
-    ) -> dict[str, Take | Failure]:
+        self, workers: Sequence[Worker], how: Rerun, wanted: Wanted | None = None
+    ) -> dict[str, CheckedRun | Failure]:
         """Run the first steps in each worker, and return their results or failures by build.
 
         Fetch the `wanted` leaves, or else the pieces in which the workers differ.
@@ -167,13 +169,15 @@ class _Checker:
         most = _MOST_TRAINING_STEPS if has_gradients else _MOST_STEPS
         return number >= most or seconds > _SECONDS
 
-    def _take(self, worker: Worker, steps: list[CheckedStep], options: Mapping[str, str]) -> Take:
+    def _take(
+        self, worker: Worker, steps: list[CheckedStep], options: Mapping[str, str]
+    ) -> CheckedRun:
         chosen = {**worker.spec.options, **self._case.options, **options}
         names = {str(chosen.get("dtype")), str(chosen.get("autocast")), *steps[0].precisions}
         settings = {(name, str(chosen[name])) for name in _CHOOSE_PRECISION if name in chosen}
         settings |= {("env", value) for value in worker.spec.precision_env}
         precisions = frozenset(names & TOLERANCES.keys() - {"float32"})
-        return Take(tuple(steps), precisions, frozenset(settings))
+        return CheckedRun(tuple(steps), precisions, frozenset(settings))
 
 
 def _replies(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torchmatrix.measure.checking import check_outputs
 from torchmatrix.measure.controls import Rules
-from torchmatrix.measure.draft import Draft, TimedSweep
-from torchmatrix.measure.followed import Seen
+from torchmatrix.measure.draft import RoundDraft, TimedSweep
+from torchmatrix.measure.followed import StageRecords
 from torchmatrix.measure.following import Following
 from torchmatrix.measure.pool import Pool
 from torchmatrix.measure.suites import run_suite
@@ -14,7 +14,7 @@ from torchmatrix.model.case import Case
 from torchmatrix.model.run import Agreement, Run
 
 
-class Comparing:
+class ResultStages:
     def __init__(self, pool: Pool, run: Run) -> None:
         self._pool, self._baselines = pool, run.baselines
         self._rules = Rules(
@@ -23,14 +23,14 @@ class Comparing:
         self._compares_whole_runs = bool(run.plan.full_seconds)
         self.is_due = not run.rounds or run.lacks_output_check  # No first steps are compared yet.
 
-    def run_test_suites(self, draft: Draft) -> None:
+    def run_test_suites(self, draft: RoundDraft) -> None:
         for case in (case for case in draft.cases if not case.workload.kind.is_timed):
             for group in draft.groups:
                 self._pool.keep_only(group)
                 workers = self._pool.ready_for(group, case)
                 _add(run_suite(case, workers, self._baselines[case.device]), draft)
 
-    def compare_first_steps(self, draft: Draft) -> None:
+    def compare_first_steps(self, draft: RoundDraft) -> None:
         """Compare the tensors of the builds' first steps.
 
         This takes a launch of its own, because copying the tensors disturbs time and memory. The
@@ -50,21 +50,21 @@ class Comparing:
         draft.history.add_first_steps(draft.agreements)
         self.is_due = False
 
-    def compare_full_runs(self, draft: Draft) -> None:
+    def compare_full_runs(self, draft: RoundDraft) -> None:
         """Compare what the full runs printed and wrote. Controls are run where that differs."""
         with draft.phase("outputs"):
             for full_run in draft.full_runs:
                 following = self._following(full_run.case, full_run.group, draft)
                 _add(following.compare_full_run(full_run), draft)
 
-    def compare_shortened_runs(self, draft: Draft) -> None:
+    def compare_shortened_runs(self, draft: RoundDraft) -> None:
         """Compare each script with shortened loaders too, where its full run leaves a doubt."""
         with draft.phase("outputs"):
             for full_run in draft.full_runs:
                 following = self._following(full_run.case, full_run.group, draft)
                 _add(following.compare_shortened_run(full_run, draft.agreements), draft)
 
-    def _lacks_full_run(self, case: Case, draft: Draft) -> bool:
+    def _lacks_full_run(self, case: Case, draft: RoundDraft) -> bool:
         """Return whether a case that is timed as a whole process still needs its full run.
 
         A script that has turned out to have no step has already had one, and a command has not.
@@ -72,13 +72,15 @@ class Comparing:
         has_one = any(full_run.case.name == case.name for full_run in draft.full_runs)
         return case.workload.kind.is_whole_process and self._compares_whole_runs and not has_one
 
-    def _following(self, case: Case, group: list[Worker], draft: Draft) -> Following:
+    def _following(self, case: Case, group: list[Worker], draft: RoundDraft) -> Following:
         self._pool.keep_only(group)
         workers, baseline = self._pool.ready_for(group, case), self._baselines[case.device]
         first_steps = draft.history.first_steps_of(case.name)
         return Following(case, workers, baseline, first_steps, self._rules)
 
-    def _check(self, cases: Sequence[Case], sweep: TimedSweep, draft: Draft) -> list[Agreement]:
+    def _check(
+        self, cases: Sequence[Case], sweep: TimedSweep, draft: RoundDraft
+    ) -> list[Agreement]:
         """Compare these cells with the baseline's, on the first of the cases that it runs."""
         history, baseline = draft.history, self._baselines[cases[0].device]
         lineup = self._pool.lineup(cases, sweep.group)
@@ -97,7 +99,7 @@ class Comparing:
         return lineup.named(agreements)
 
 
-def _add(seen: Seen, draft: Draft) -> None:
+def _add(seen: StageRecords, draft: RoundDraft) -> None:
     draft.agreements += seen.agreements
     draft.coverage += seen.coverage
     draft.history.add_outcomes(seen.outcomes)

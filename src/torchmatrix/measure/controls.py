@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torchmatrix.analysis.outputs.difference import Sides
+from torchmatrix.analysis.outputs.difference import BuildFacts
 from torchmatrix.analysis.outputs.facts import facts_of
 from torchmatrix.model.protocol import Alteration, Fingerprint, Seeds
 
@@ -23,9 +23,9 @@ class Rules:
     accepted: tuple[str, ...] = ()
     fingerprints: dict[str, Fingerprint | None] | None = None  # These are by build.
 
-    def sides(self, build: str, baseline: str) -> Sides:
+    def sides(self, build: str, baseline: str) -> BuildFacts:
         known = self.fingerprints or {}
-        return Sides((build, baseline), facts_of(known.get(build), known.get(baseline)))
+        return BuildFacts((build, baseline), facts_of(known.get(build), known.get(baseline)))
 
 
 def common_draws(own: Seeds, of_baseline: Seeds) -> Alteration:

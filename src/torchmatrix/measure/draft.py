@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from torchmatrix.measure.followed import Followed
+from torchmatrix.measure.followed import FollowedRun
 from torchmatrix.measure.history import History
 from torchmatrix.measure.pressure import total_pressure
 from torchmatrix.measure.worker import Worker
@@ -27,12 +27,12 @@ class TimedSweep:
 class FullRun:
     case: Case
     group: list[Worker]
-    by_build: dict[str, Followed]
+    by_build: dict[str, FollowedRun]
     allowed_seconds: float
 
 
 @dataclass
-class Draft:
+class RoundDraft:
     number: int
     history: History
     cases: list[Case]

@@ -5,16 +5,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from torchmatrix.analysis.outputs import wording
-from torchmatrix.analysis.outputs.first_steps import Pair, figures_of, group_of, notes_of
-from torchmatrix.analysis.outputs.inquiry import Inquiry
-from torchmatrix.analysis.outputs.takes import (
+from torchmatrix.analysis.outputs.checked_runs import (
+    CheckedRun,
     Key,
-    Take,
     deviations,
     draw_alike,
     is_disputed,
     key_of,
 )
+from torchmatrix.analysis.outputs.first_steps import Pair, figures_of, group_of, notes_of
+from torchmatrix.analysis.outputs.inquiry import Inquiry
 from torchmatrix.analysis.outputs.values import TEXTS, Deviation, Read
 from torchmatrix.measure.controls import NUDGES, OTHER_SEEDS, REPEAT, common_draws
 from torchmatrix.method.agreements import with_verdict
@@ -29,8 +29,8 @@ _FAR_WORSE = 10
 
 
 @dataclass(frozen=True)
-class Retake:
-    """A retake says how to run a build once more. With no field set, it runs just as before."""
+class Rerun:
+    """A rerun says how to run a build once more. With no field set, it runs just as before."""
 
     alteration: Alteration = Alteration()  # noqa: RUF009
     nudge: float = 0.0
@@ -38,16 +38,16 @@ class Retake:
     in_float64: bool = False
 
 
-Rerun = Callable[
-    [str, Retake, Collection[Key]], Take | None
+RunAgain = Callable[
+    [str, Rerun, Collection[Key]], CheckedRun | None
 ]  # It fetches the values of those keys.
 
 
 def agreements(
     case: Case,
-    takes: Mapping[str, Take],
+    takes: Mapping[str, CheckedRun],
     baseline: str,
-    rerun: Rerun,
+    rerun: RunAgain,
     read: Read,
     accepted: Sequence[str] = (),
 ) -> list[Agreement]:
@@ -64,9 +64,9 @@ def agreements(
         if build != baseline
     ]
     disputed = {key_of(each) for pair in pairs for each in pair.disputes}
-    retakes: dict[str, Take | None] = {}
+    retakes: dict[str, CheckedRun | None] = {}
 
-    def retake(build: str, how: Retake) -> Take | None:
+    def retake(build: str, how: Rerun) -> CheckedRun | None:
         if (key := repr((build, how))) not in retakes:
             again, unused = rerun(build, how, disputed), {"tf32"} - takes[build].precisions
             retakes[key] = again and replace(again, precisions=again.precisions - unused)
@@ -76,7 +76,9 @@ def agreements(
     return list({each.build: each for each in found}.values())
 
 
-def _with_tf32_where_it_ran(takes: Mapping[str, Take], rerun: Rerun) -> Mapping[str, Take]:
+def _with_tf32_where_it_ran(
+    takes: Mapping[str, CheckedRun], rerun: RunAgain
+) -> Mapping[str, CheckedRun]:
     """Return the takes, with TF32 dropped from the precisions of those that did not use it.
 
     torch allows TF32 in cuDNN by default, which says nothing about a model with no convolution.
@@ -84,19 +86,21 @@ def _with_tf32_where_it_ran(takes: Mapping[str, Take], rerun: Rerun) -> Mapping[
 
     ran: dict[object, bool] = {}  # builds with the same results share the answer
 
-    def checked(build: str, take: Take) -> Take:
+    def checked(build: str, take: CheckedRun) -> CheckedRun:
         if "tf32" not in take.precisions:
             return take
         results = tuple(leaf.pieces for leaf in take.leaves.values())
         if results not in ran:
-            again = rerun(build, Retake(watches_tf32=True), ())
+            again = rerun(build, Rerun(watches_tf32=True), ())
             ran[results] = again is None or any(step.ran_tf32 for step in again.steps)
         return take if ran[results] else replace(take, precisions=take.precisions - {"tf32"})
 
     return {build: checked(build, take) for build, take in takes.items()}
 
 
-def _without_a_pair(case: str, takes: Mapping[str, Take], baseline: str) -> Iterator[Agreement]:
+def _without_a_pair(
+    case: str, takes: Mapping[str, CheckedRun], baseline: str
+) -> Iterator[Agreement]:
     for build, take in takes.items():
         if leaf := next((leaf for leaf in take.leaves.values() if leaf.nans), None):
             reason = f"{wording.subject(Deviation(leaf, None))} is NaN in {leaf.nans:,} values"
@@ -113,7 +117,7 @@ class _Settling:
         self,
         case: str,
         pair: Pair,
-        retake: Callable[[str, Retake], Take | None],
+        retake: Callable[[str, Rerun], CheckedRun | None],
         read: Read,
         accepted: Sequence[str],
     ) -> None:
@@ -157,20 +161,20 @@ class _Settling:
     def _run_controls(self) -> None:
         """Run the controls, starting with the one that is most likely to settle the difference."""
         pair, inquiry = self._pair, self._inquiry
-        steps: list[Callable[[], None]] = [lambda: self._control("repeat", Retake(REPEAT))]
+        steps: list[Callable[[], None]] = [lambda: self._control("repeat", Rerun(REPEAT))]
         if not pair.is_lossy:  # One of the two nudges flips any ReLU that rounding could.
             nudge = max(NUDGES.get(name, 0) for name in pair.ours.precisions or ["float32"])
-            steps.append(lambda: self._control("nudged", Retake(REPEAT, nudge)))
-            steps.append(lambda: self._control("nudged", Retake(REPEAT, -nudge)))
+            steps.append(lambda: self._control("nudged", Rerun(REPEAT, nudge)))
+            steps.append(lambda: self._control("nudged", Rerun(REPEAT, -nudge)))
         steps.insert(len(steps) if draw_alike(pair.ours, pair.theirs) else 0, self._compare_common)
         for step in (*steps, self._repeat_our_side):
             if inquiry.is_open:
                 step()
         for alteration in OTHER_SEEDS:
             if inquiry.wants_seeds:
-                self._control("other seeds", Retake(alteration))
+                self._control("other seeds", Rerun(alteration))
 
-    def _control(self, kind: ControlKind, how: Retake) -> None:
+    def _control(self, kind: ControlKind, how: Rerun) -> None:
         pair, seeds = (
             self._pair,
             self._pair.theirs.steps[-1].seeds,
@@ -189,9 +193,9 @@ class _Settling:
 
     def _compare_common(self) -> None:
         pair, seeds = self._pair, self._pair.theirs.steps[-1].seeds
-        how = Retake(common_draws(seeds, seeds))
+        how = Rerun(common_draws(seeds, seeds))
         theirs = self._retake(self._baseline, how)
-        ours = self._retake(self._build, Retake(common_draws(pair.ours.steps[-1].seeds, seeds)))
+        ours = self._retake(self._build, Rerun(common_draws(pair.ours.steps[-1].seeds, seeds)))
         if ours and theirs:
             found = pair.between(ours, theirs, all_gaps=False)
             self._inquiry.add_common(found, drew_alike=draw_alike(ours, theirs))
@@ -204,7 +208,7 @@ class _Settling:
         of the two builds uses them.
         """
         pair = self._pair
-        how = Retake(Alteration(seeds=pair.ours.steps[-1].seeds))
+        how = Rerun(Alteration(seeds=pair.ours.steps[-1].seeds))
         if not (again := self._retake(self._build, how)):
             return
         found = pair.between(again, pair.ours, all_gaps=True)
@@ -252,11 +256,11 @@ class _Settling:
         pair = self._pair
         if any(each.worst is None or each.leaf.dtype in TEXTS for each in disputes):
             return None
-        takes = (self._retake(name, Retake(in_float64=True)) for name in pair.names)
+        takes = (self._retake(name, Rerun(in_float64=True)) for name in pair.names)
         if not (references := [take for take in takes if take]):
             return None
 
-        def off_in(take: Take) -> list[Deviation]:
+        def off_in(take: CheckedRun) -> list[Deviation]:
             found = deviations(take, references[-1], self._read, map(key_of, disputes))
             return [each for each in found if is_disputed(each)]
 

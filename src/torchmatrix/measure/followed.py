@@ -13,7 +13,7 @@ from torchmatrix.model.run import Agreement, Coverage, Outcome, TurnRecord
 
 
 @dataclass(frozen=True)
-class Followed:
+class FollowedRun:
     results: Results
     coverage: Coverage  # whose build, case and stage the caller sets
     contents: Mapping[str, Content]  # This has, by digest, each file in which the builds differ.
@@ -25,7 +25,7 @@ class Followed:
 
 
 @dataclass
-class Seen:
+class StageRecords:
     """A stage adds these agreements, coverage records and outcomes to its round."""
 
     agreements: list[Agreement] = field(default_factory=list)
@@ -58,7 +58,7 @@ def followed(
     error: str | None,
     contents: Mapping[str, Content],
     saved: SavedFiles | None,
-) -> Followed:
+) -> FollowedRun:
     has_its_steps = results.steps == case.workload.steps
     coverage = Coverage(
         build="",
@@ -76,4 +76,4 @@ def followed(
         curve=thinned(results.curve),
         step_seconds=step_seconds(turns),
     )
-    return Followed(results, coverage, contents, saved)
+    return FollowedRun(results, coverage, contents, saved)

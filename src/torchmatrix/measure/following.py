@@ -8,7 +8,7 @@ from dataclasses import replace
 from torchmatrix.analysis.outputs.programs import Program
 from torchmatrix.measure.controls import Rules
 from torchmatrix.measure.draft import FullRun
-from torchmatrix.measure.followed import Seen, shared_digests
+from torchmatrix.measure.followed import StageRecords, shared_digests
 from torchmatrix.measure.launches import Launches
 from torchmatrix.measure.old_files import OldFilesCheck
 from torchmatrix.measure.whole_runs import LEAST_SECONDS, SLOWER, WholeRuns
@@ -40,8 +40,8 @@ class Following:
         self._rules, self._launches = rules, Launches(case, workers)
         self._builds = [worker.name for worker in workers]
 
-    def compare_full_run(self, full_run: FullRun) -> Seen:
-        seen, followed = Seen(), full_run.by_build
+    def compare_full_run(self, full_run: FullRun) -> StageRecords:
+        seen, followed = StageRecords(), full_run.by_build
         seen.coverage += [
             replace(each.coverage, build=build, case=self._case.name, allowed=_allowed(full_run))
             for build, each in followed.items()
@@ -71,7 +71,7 @@ class Following:
         ]
         return seen
 
-    def compare_new_runs(self, seconds: float = math.inf) -> Seen:
+    def compare_new_runs(self, seconds: float = math.inf) -> StageRecords:
         """Launch the program in each build only to get its results, and compare them.
 
         The baseline may run for `seconds`. A command needs these launches, since its timed ones are
@@ -79,7 +79,7 @@ class Following:
         """
         others = [build for build in self._builds if build != self._baseline]
         if self._baseline not in self._builds or not others:
-            return Seen()
+            return StageRecords()
         programs: dict[str, Program] = {}
         steps, started = self._case.workload.steps or math.inf, time.monotonic()
         for build in (self._baseline, *others):
@@ -90,16 +90,20 @@ class Following:
                 problem = f"{build} fails when it is run for its results: {failure.reason}"
                 unseen = Agreement("", self._case.name, "not comparable", stage="full run")
                 found = (replace(unseen, build=other) for other in others)
-                return Seen([self._with_unread(x, "printed and written", problem) for x in found])
+                return StageRecords(
+                    [self._with_unread(x, "printed and written", problem) for x in found]
+                )
             steps, seconds = _steps_for(programs[self._baseline]), SLOWER * seconds
-        return Seen(self._judged("full run", Alteration(), programs, time.monotonic() - started))
+        return StageRecords(
+            self._judged("full run", Alteration(), programs, time.monotonic() - started)
+        )
 
-    def compare_shortened_run(self, full_run: FullRun, so_far: Sequence[Agreement]) -> Seen:
+    def compare_shortened_run(self, full_run: FullRun, so_far: Sequence[Agreement]) -> StageRecords:
         """Compare shortened runs if the full run did not end, or if rounding errors grew in it.
 
         In a few batches rounding has no time to grow, so even a small fault shows in the results.
         """
-        seen = Seen()
+        seen = StageRecords()
         base = full_run.by_build.get(self._baseline) if self._baseline in self._builds else None
         if not (base and base.results.has_loader and self._case.workload.kind.is_script):
             return seen
@@ -115,7 +119,7 @@ class Following:
             self._shortened_run(others, max(_allowed(full_run), LEAST_SECONDS), seen)
         return seen
 
-    def _shortened_run(self, others: Sequence[str], seconds: float, seen: Seen) -> None:
+    def _shortened_run(self, others: Sequence[str], seconds: float, seen: StageRecords) -> None:
         """Run the builds with shortened loaders, and add what that shows to `seen`.
 
         An error in another build counts only if the baseline gets through the shortened run.

@@ -10,7 +10,7 @@ _POLL_SECONDS = 0.1
 _LIMIT = 10.0  # These are the seconds in which a worker must answer.
 
 
-class Neighbours:
+class NeighbourCounter:
     """This counts the other programs that run on the builds' cores.
 
     Ask only while all the builds are frozen, so that whatever runs is not theirs.

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from torchmatrix.measure.history import History
-from torchmatrix.measure.lineup import Lineup, lineup_of
+from torchmatrix.measure.turn_groups import TurnGroup, turn_group_of
 from torchmatrix.measure.worker import Worker, WorkerSpec, outcome_of
 from torchmatrix.model.case import Case
 from torchmatrix.model.devices import is_on_gpu
@@ -28,9 +28,9 @@ class Pool:
         self._restart(lost, [case])
         return [worker for worker in group if self.runs(worker, case)]
 
-    def lineup(self, cases: Sequence[Case], group: Sequence[Worker]) -> Lineup:
+    def lineup(self, cases: Sequence[Case], group: Sequence[Worker]) -> TurnGroup:
         cells = [(worker, case) for case in cases for worker in self.ready_for(group, case)]
-        return lineup_of(cells, cases[0])
+        return turn_group_of(cells, cases[0])
 
     def begin_round(
         self, group: Sequence[Worker], cases: Sequence[Case], *, times_imports: bool

@@ -6,16 +6,16 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from torchmatrix.measure.comparing import Comparing
-from torchmatrix.measure.draft import Draft, FullRun, TimedSweep
+from torchmatrix.measure.comparing import ResultStages
+from torchmatrix.measure.draft import FullRun, RoundDraft, TimedSweep
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.history import History
-from torchmatrix.measure.lineup import Lineup
-from torchmatrix.measure.neighbours import Neighbours
+from torchmatrix.measure.neighbours import NeighbourCounter
 from torchmatrix.measure.open_case import GpuFullError
 from torchmatrix.measure.pool import Pool
 from torchmatrix.measure.pressure import pressure_between, read_counters
 from torchmatrix.measure.profiles import profiles, samplings
+from torchmatrix.measure.turn_groups import TurnGroup
 from torchmatrix.measure.turns import Turns
 from torchmatrix.measure.worker import Worker, WorkerSpec, close_cases, outcome_of
 from torchmatrix.method.parameters import PATIENCE_SHARE
@@ -32,7 +32,7 @@ _SMALL = 2e9  # A built-in workload fits in this many bytes.
 class _Taken:
     """This holds the launches of some cells, once they have taken their turns together."""
 
-    lineup: Lineup
+    lineup: TurnGroup
     turns: Turns
     samples: list[Sample]
 
@@ -43,21 +43,21 @@ class Rounds:
     ) -> None:
         self._history = History(run)
         self._pool = Pool(specs, self._history)
-        self.comparing = Comparing(self._pool, run)
+        self.comparing = ResultStages(self._pool, run)
         self._cases = {case.name: case for case in cases}
         self._seed, self._baselines, self._memory = run.plan.seed, run.baselines, memory
-        self._neighbours = Neighbours(PATIENCE_SHARE * run.plan.budget)
+        self._neighbours = NeighbourCounter(PATIENCE_SHARE * run.plan.budget)
         self._number = 0  # This is that of the round which is being measured.
         self._forks = itertools.count()
         self._split: set[str] = set()  # These cases do not fit on the GPU with their sweep.
         self.stepless: set[str] = set()  # These scripts have no step, and so are timed whole.
         self._time_whole([case.name for case in run.cases if case.is_stepless])
 
-    def take_turns(self, schedule: Schedule) -> Draft:
+    def take_turns(self, schedule: Schedule) -> RoundDraft:
         """Time each case of the schedule. Builds that do not fit in memory go group by group."""
         self._number, pool = schedule.number, self._pool
         cases = [case for name, case in self._cases.items() if name in schedule.tasks]
-        draft = Draft(schedule.number, self._history, cases)
+        draft = RoundDraft(schedule.number, self._history, cases)
         pool.skip_without_gpu(cases)
         if not self._memory.need:
             self._estimate_memory([case for case in cases if _has_trial_launch(case)])
@@ -110,7 +110,7 @@ class Rounds:
         sweeps = dict.fromkeys(self._history.peers.get(name, (name,)) for name in names)
         return [[self._cases[name] for name in sweep if name in names] for sweep in sweeps]
 
-    def _time_group(self, schedule: Schedule, index: int, draft: Draft) -> None:
+    def _time_group(self, schedule: Schedule, index: int, draft: RoundDraft) -> None:
         group, shuffler = draft.groups[index], random.Random(f"{self._seed} {self._number} {index}")
         # Who starts first gets other pages of memory, and that must not always be the same build.
         order = shuffler.sample(group, len(group))
@@ -143,7 +143,7 @@ class Rounds:
         self._cases |= {name: self._cases[name].as_whole_process() for name in names}
         return [self._cases[name] for name in names]
 
-    def _record(self, part: _Taken, draft: Draft, *, group: int, is_apart: bool) -> None:
+    def _record(self, part: _Taken, draft: RoundDraft, *, group: int, is_apart: bool) -> None:
         fork, alone = next(self._forks), self._history.one_at_a_time
         samples = [
             replace(sample, fork=fork, group=group, alone=sample.case in alone, apart=is_apart)
@@ -198,7 +198,7 @@ class Rounds:
         return parts
 
     def _launch(
-        self, lineup: Lineup, task: Task, shuffler: random.Random, may_be_cold: bool
+        self, lineup: TurnGroup, task: Task, shuffler: random.Random, may_be_cold: bool
     ) -> _Taken | None:
         """Launch the cells and time them.
 

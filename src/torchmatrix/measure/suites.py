@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torchmatrix.analysis.outputs.wording import Names
 from torchmatrix.measure.blame import network_advice
-from torchmatrix.measure.followed import Seen
+from torchmatrix.measure.followed import StageRecords
 from torchmatrix.measure.messages import new_warnings
 from torchmatrix.measure.worker import Worker, close_cases, outcome_of
 from torchmatrix.model.case import Case
@@ -19,8 +19,8 @@ _ERROR, _TRACEBACK = 200, 4000  # characters
 Run = Callable[[str, Sequence[str]], Tested]  # these tests in that build, or all of them
 
 
-def run_suite(case: Case, workers: Sequence[Worker], baseline: str) -> Seen:
-    by_name, seen = {worker.name: worker for worker in workers}, Seen()
+def run_suite(case: Case, workers: Sequence[Worker], baseline: str) -> StageRecords:
+    by_name, seen = {worker.name: worker for worker in workers}, StageRecords()
     advice: dict[str, str] = {}  # This has the fix for each test that has lacked a network.
 
     def run(build: str, only: Sequence[str] = ()) -> Tested:

@@ -11,14 +11,14 @@ from statistics import median
 
 import numpy as np
 
-from torchmatrix.measure.followed import Followed, followed, read_files, shared_digests
+from torchmatrix.measure.followed import FollowedRun, followed, read_files, shared_digests
 from torchmatrix.measure.members import latencies_of
 from torchmatrix.measure.messages import shown_paths
-from torchmatrix.measure.neighbours import Neighbours
+from torchmatrix.measure.neighbours import NeighbourCounter
 from torchmatrix.measure.open_case import GpuFullError, OpenCase
 from torchmatrix.measure.saved_files import saved_files_of
 from torchmatrix.measure.worker import SETUP_LIMIT, Worker
-from torchmatrix.method.full_run import Standing, goes_on
+from torchmatrix.method.full_run import RunProgress, goes_on
 from torchmatrix.method.parameters import MOST_BATCHES
 from torchmatrix.method.task import (
     NextLap,
@@ -55,7 +55,11 @@ class Turns:
     """This times one case in turns. Call `begin`, then `take`; each may raise GpuFullError."""
 
     def __init__(
-        self, case: Case, workers: Sequence[Worker], shuffler: random.Random, neighbours: Neighbours
+        self,
+        case: Case,
+        workers: Sequence[Worker],
+        shuffler: random.Random,
+        neighbours: NeighbourCounter,
     ) -> None:
         self._case, self._shuffler, self._neighbours = case, shuffler, neighbours
         self._opened = OpenCase(case, workers)
@@ -75,7 +79,7 @@ class Turns:
         self._failures: dict[str, str] = {}  # by worker, where all failed at one step
         self.setup_seconds = 0.0
         self.import_seconds: dict[str, float] = {}  # by worker, where a script has imported torch
-        self.followed: dict[str, Followed] = {}  # by worker, after a full run
+        self.followed: dict[str, FollowedRun] = {}  # by worker, after a full run
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -221,9 +225,9 @@ class Turns:
             self._add_later(self._recorded(replies, first, NextLap(usual)))
             self._latest |= replies
 
-    def _standing(self) -> Standing:
+    def _standing(self) -> RunProgress:
         running = [worker.name for worker in self._opened.running]
-        return Standing(
+        return RunProgress(
             seconds=time.monotonic() - self._started - self.setup_seconds,
             steps=self._taken,
             running=[(self._turns[name], self._later[name]) for name in running],

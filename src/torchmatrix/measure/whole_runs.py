@@ -10,7 +10,7 @@ from functools import partial
 
 from torchmatrix.analysis.outputs import programs as of_programs
 from torchmatrix.analysis.outputs.inquiry import Inquiry
-from torchmatrix.analysis.outputs.programs import CURVE, END, Comparison, Program
+from torchmatrix.analysis.outputs.programs import CURVE, END, Program, ProgramComparer
 from torchmatrix.analysis.outputs.values import TOLERANCES
 from torchmatrix.measure.controls import (
     NUDGES,
@@ -54,7 +54,7 @@ class WholeRuns:
         The limits are in steps and in seconds.
         """
         self.launches, self.stage, self.rules = launches, stage, rules
-        self.comparison = Comparison(launches.contents)
+        self.comparison = ProgramComparer(launches.contents)
         self.failure: Failure | None = None  # This is that of the latest control which has failed.
         self.alteration, self.limits = alteration, limits
         self._launched: dict[str, Program | None] = {}

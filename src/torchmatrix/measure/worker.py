@@ -58,7 +58,7 @@ class WorkerLostError(Failure):
 
 
 @dataclass(frozen=True)
-class Known:
+class BuildKnowledge:
     """This holds what a command has learnt about one of the user's builds, and outlasts workers."""
 
     steps: dict[str, str] = field(default_factory=dict)  # of scripts, by workload
@@ -86,7 +86,7 @@ class WorkerSpec:
     is_varied: bool = False  # We have changed its settings, as `tune` and `explain` do.
     is_old_side: bool = False  # The other builds must be able to load what it saves.
     keeps_read_back: bool = False  # Both sides do, so that it costs them the same time.
-    known: Known = field(default_factory=Known)
+    known: BuildKnowledge = field(default_factory=BuildKnowledge)
     # By workload, this is the first step that any build has found. All the builds share it.
     first_steps: dict[str, str] = field(default_factory=dict)
 

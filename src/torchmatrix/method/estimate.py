@@ -16,8 +16,8 @@ Ratios = Mapping[int, float]  # by round. Their mean is log(baseline's figure ÷
 
 
 @dataclass(frozen=True)
-class Alpha:
-    """An Alpha is one interval's share of the error, now and if the run is resumed."""
+class ErrorShare:
+    """An ErrorShare is one interval's share of the error, now and if the run is resumed."""
 
     now: float
     if_resumed: float
@@ -89,7 +89,7 @@ def estimate(*cases: Ratios) -> Estimate:
 
 
 def compare(
-    build: str, baseline: str, subject: str, found: Estimate, alpha: Alpha, margin: float
+    build: str, baseline: str, subject: str, found: Estimate, alpha: ErrorShare, margin: float
 ) -> Comparison:
     rounds, speedup = found.rounds, math.exp(found.mean)
     noise = found.error * math.sqrt(rounds) if rounds > 1 else None

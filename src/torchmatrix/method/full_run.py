@@ -13,7 +13,7 @@ Turns = Sequence[TurnRecord]
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunProgress:
     """This is how far the processes that take turns together have got."""
 
     seconds: float  # since their first call
@@ -22,7 +22,7 @@ class Standing:
     last_sound: Sequence[int]  # of every process: its last step with no NaN, failure or end
 
 
-def goes_on(limits: RunOn, now: Standing) -> bool:
+def goes_on(limits: RunOn, now: RunProgress) -> bool:
     if not now.running or now.seconds > limits.seconds or now.steps == limits.steps:
         return False
     latest = [(later or turns)[-1] for turns, later in now.running if later or turns]

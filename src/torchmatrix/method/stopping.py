@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from torchmatrix.method import parameters as p
-from torchmatrix.method.estimate import Alpha
+from torchmatrix.method.estimate import ErrorShare
 from torchmatrix.model.comparison import Comparison
 from torchmatrix.model.run import Run
 
@@ -41,7 +41,7 @@ def choice_error(run: Run, builds: int) -> float:
     return 2 * run.plan.error / max(builds - 1, 1)
 
 
-def spent(run: Run, error: float, last_round: int | None = None) -> Alpha:
+def spent(run: Run, error: float, last_round: int | None = None) -> ErrorShare:
     """Return the part of `error` for an interval that ends with `last_round` (alpha spending).
 
     Without a `last_round`, return the part for the run's next look.
@@ -50,10 +50,10 @@ def spent(run: Run, error: float, last_round: int | None = None) -> Alpha:
     share = p.LOOKS[min((look for look in p.LOOKS if look >= rounds), default=p.MOST_ROUNDS)]
     if last_round in run.closing_rounds:
         share = p.CLOSING_SHARE * _closing(run.resumed)
-    return Alpha(error * share, error * p.CLOSING_SHARE * _closing(run.resumed + 1))
+    return ErrorShare(error * share, error * p.CLOSING_SHARE * _closing(run.resumed + 1))
 
 
-def spent_on_costs(run: Run, count: int, last_round: int | None = None) -> Alpha:
+def spent_on_costs(run: Run, count: int, last_round: int | None = None) -> ErrorShare:
     """Return the part of the error for one of `count` intervals of costs.
 
     Most costs never decide when a run stops, so they are analysed once at each of its ends. One
@@ -62,7 +62,7 @@ def spent_on_costs(run: Run, count: int, last_round: int | None = None) -> Alpha
     error = run.plan.error * p.COST_SHARE / max(count, 1)
     if last_round:
         return spent(run, error, last_round)
-    return Alpha(error * _closing(run.resumed), error * _closing(run.resumed + 1))
+    return ErrorShare(error * _closing(run.resumed), error * _closing(run.resumed + 1))
 
 
 def _closing(resumed: int) -> float:

@@ -30,7 +30,7 @@ class Process:
 
 
 @dataclass(frozen=True)
-class Counted:
+class CountedSteps:
     """This is the part of a process that stands for the steady state."""
 
     steps: int
@@ -57,7 +57,7 @@ class Times:
                     if (sample.build, sample.case) not in self.outcomes:
                         own = self._processes[sample.case].setdefault(sample.build, [])
                         own.append(Process(finished.number, fork, sample))
-        self._counted: dict[Place, list[tuple[Process, Counted]]] = {}
+        self._counted: dict[Place, list[tuple[Process, CountedSteps]]] = {}
         self._seconds: dict[Place, dict[int, float]] = {}
         self._spans: dict[str, Span | None] = {}
         self._clean_shares: dict[str, float] = {}  # This is by case, of the steps that were timed.
@@ -143,7 +143,7 @@ class Times:
             self.counted(place)
         return self._clean_shares.get(case, 1)
 
-    def counted(self, place: Place) -> list[tuple[Process, Counted]]:
+    def counted(self, place: Place) -> list[tuple[Process, CountedSteps]]:
         if place not in self._counted and self.processes(place):
             self._count(place[1])
         return self._counted.get(place, [])
@@ -151,8 +151,10 @@ class Times:
     def _count(self, case: str) -> None:
         span = self.span(case)
 
-        def by(steady: SteadyState, *, calm: bool) -> dict[Place, list[tuple[Process, Counted]]]:
-            def count(fork: Fork) -> dict[Place, Counted]:
+        def by(
+            steady: SteadyState, *, calm: bool
+        ) -> dict[Place, list[tuple[Process, CountedSteps]]]:
+            def count(fork: Fork) -> dict[Place, CountedSteps]:
                 if span:
                     return _counted_whole(fork, span, steady, calm)
                 return _counted(fork, steady, calm)
@@ -166,7 +168,7 @@ class Times:
                 for place in self.cells(case)
             }
 
-        def steps(cells: Mapping[Place, Sequence[tuple[Process, Counted]]]) -> int:
+        def steps(cells: Mapping[Place, Sequence[tuple[Process, CountedSteps]]]) -> int:
             return min(sum(counted.steps for _, counted in own) for own in cells.values())
 
         # Where no process has reached the steady state, what was timed is all that there is.
@@ -219,7 +221,7 @@ class Times:
         return max((each[-1].round for each in self._processes[case].values()), default=0)
 
 
-def _means(counted: Sequence[tuple[Process, Counted]]) -> dict[tuple[int, int], float]:
+def _means(counted: Sequence[tuple[Process, CountedSteps]]) -> dict[tuple[int, int], float]:
     """Return the mean seconds of a step, by round and group."""
     found = defaultdict(list)
     for process, each in counted:
@@ -228,7 +230,9 @@ def _means(counted: Sequence[tuple[Process, Counted]]) -> dict[tuple[int, int], 
 
 
 @lru_cache(maxsize=8192)
-def _counted_whole(fork: Fork, span: Span, steady: SteadyState, calm: bool) -> dict[Place, Counted]:
+def _counted_whole(
+    fork: Fork, span: Span, steady: SteadyState, calm: bool
+) -> dict[Place, CountedSteps]:
     """Return each cell's time over the whole span.
 
     The result is empty if the fork has not covered the span, or too much of it was crowded.
@@ -245,12 +249,12 @@ def _counted_whole(fork: Fork, span: Span, steady: SteadyState, calm: bool) -> d
         if lost > MOST_CROWDED * seconds * span.steps or steps <= 0:
             return {}
         seconds = (seconds * span.steps - lost) / steps
-        cells[sample.build, sample.case] = Counted(steps, seconds, (1.0,))
+        cells[sample.build, sample.case] = CountedSteps(steps, seconds, (1.0,))
     return cells
 
 
 @lru_cache(maxsize=8192)  # a run is judged again after every round
-def _counted(fork: Fork, steady: SteadyState, calm: bool) -> dict[Place, Counted]:
+def _counted(fork: Fork, steady: SteadyState, calm: bool) -> dict[Place, CountedSteps]:
     """Return the counted part of each cell's process, or nothing if none of the steps count."""
     found = stretches(fork.laps, steady)
     if not calm and not any(is_crowded for _, is_crowded in found):
@@ -267,5 +271,5 @@ def _counted(fork: Fork, steady: SteadyState, calm: bool) -> dict[Place, Counted
         if figures := [turn.figure for turn in timed if turn.figure]:
             seconds = fmean(figures)
             parts = [figure / seconds for figure in figures]
-        cells[sample.build, sample.case] = Counted(int(steps.sum()), seconds, tuple(parts))
+        cells[sample.build, sample.case] = CountedSteps(int(steps.sum()), seconds, tuple(parts))
     return cells

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from torchmatrix.model.explanation import Difference, Gap, Split
+from torchmatrix.model.explanation import BuildDifference, Gap, Split
 from torchmatrix.model.options import Value
 from torchmatrix.model.run import Agreement, Coverage, Outcome, Stage, Work
 
@@ -112,7 +112,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Whole:
+class WholeTiming:
     """This case's first steps are not like the whole, so whole runs or epochs are timed."""
 
     case: str
@@ -184,7 +184,7 @@ class Sweep:
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompileCost:
     """This says what torch.compile costs in one cell, and when that is won back."""
 
     build: str
@@ -240,14 +240,14 @@ class Analysis:
     frontends: tuple[Comparison, ...]  # C++ against Python in the same build
     standings: tuple[Standing, ...]
     imports: dict[str, float]
-    differences: dict[str, tuple[Difference, ...]]  # of each build from its baseline
+    differences: dict[str, tuple[BuildDifference, ...]]  # of each build from its baseline
     hazards: dict[str, tuple[str, ...]]
     gaps: tuple[Gap, ...]
     checks: tuple[Check, ...]
     series: tuple[Series, ...]
     costs: tuple[Cost, ...]
     sweeps: tuple[Sweep, ...] = ()
-    compiled: tuple[Compiled, ...] = ()
-    wholes: tuple[Whole, ...] = ()
+    compiled: tuple[CompileCost, ...] = ()
+    wholes: tuple[WholeTiming, ...] = ()
     splits: tuple[Split, ...] = ()
     too_busy: tuple[str, ...] = ()  # In these cases, other programs spoiled most of the turns.

@@ -10,7 +10,7 @@ OUTSIDE = "Python and autograd"  # a step's time that is in no operator
 
 
 @dataclass(frozen=True)
-class Difference:
+class BuildDifference:
     what: str
     ours: str
     theirs: str

@@ -17,7 +17,7 @@ from torchmatrix.project.files import Selection, copy_tree, files_digest
 from torchmatrix.project.indexes import indexes_for, pypi_mirror
 from torchmatrix.project.lines import shown
 from torchmatrix.project.uv_command import index_config, run_uv
-from torchmatrix.sources.upstream.files import PUBLIC, search_order
+from torchmatrix.sources.upstream.package_files import PUBLIC, search_order
 from torchmatrix.system.credentials import with_login
 from torchmatrix.system.paths import cache, write_atomically
 from torchmatrix.system.scratch import scratch

@@ -23,7 +23,7 @@ _CLOCKS = ("time", "perf_counter", "monotonic", "time_ns", "perf_counter_ns", "d
 
 
 @dataclass
-class Reach:
+class CodeReach:
     paths: set[Path] = field(default_factory=set)  # the file, its modules, and what they name
     modules: set[str] = field(default_factory=set)  # the top-level ones that they import
 
@@ -34,8 +34,8 @@ def import_folders(project: Path) -> list[Path]:
     return [f for f in dict.fromkeys(folders) if f.is_dir() and f.is_relative_to(project)]
 
 
-def reach_of(workload: Workload) -> Reach:
-    reach = Reach()
+def reach_of(workload: Workload) -> CodeReach:
+    reach = CodeReach()
     shell_scripts = [path for path in workload.files if path.suffix in (".sh", ".bash")]
     if not (first := workload.file or next(iter(shell_scripts), None)) or workload.root is None:
         return reach

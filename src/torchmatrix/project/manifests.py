@@ -84,18 +84,18 @@ def names_a_file(entry: str, path: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredProject:
     name: str = ""
     version: str = ""
     code_folders: tuple[str, ...] = ()  # that its build backend takes packages from
 
 
-def declared(path: Path) -> Declared:
+def declared(path: Path) -> DeclaredProject:
     """A mistake in the file is reported where its dependencies are read."""
     try:
         content = read_toml(path)
     except (InputError, OSError):
-        return Declared()
+        return DeclaredProject()
     poetry = at(content, "tool", "poetry")
     about = {**poetry, **at(content, "project")}
     setuptools = at(content, "tool", "setuptools")
@@ -106,7 +106,7 @@ def declared(path: Path) -> Declared:
         *(str(Path(package).parent) for package in hatch.get("packages", ())),
         *(package.get("from") for package in poetry.get("packages", ())),
     ]
-    return Declared(
+    return DeclaredProject(
         name=about.get("name", ""),
         version=about.get("version", ""),
         code_folders=tuple(filter(None, folders)),

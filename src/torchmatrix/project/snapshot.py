@@ -21,7 +21,7 @@ _MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Contents:
+class SnapshotContents:
     paths: list[Path]
     note: str | None  # of what is left out
 
@@ -40,12 +40,14 @@ def own_files(workload: Workload) -> list[Path]:
     return [*reach_of(workload).paths, *(Path(os.path.normpath(each)) for each in workload.files)]
 
 
-def contents_of(root: Path, workloads: Sequence[Workload], mounts: Sequence[Path]) -> Contents:
+def contents_of(
+    root: Path, workloads: Sequence[Workload], mounts: Sequence[Path]
+) -> SnapshotContents:
     needed = [path for workload in workloads for path in own_files(workload)]
     needed = [path for path in needed if not _is_under(path, mounts) or _is_under(root, mounts)]
     if Path.home().is_relative_to(root):
         note = "The workload is in your home folder, so it sees only the files that its code names."
-        return Contents(needed, note)
+        return SnapshotContents(needed, note)
     choice = Selection()
     choice.add_from(root, apart=mounts)
     names = [os.path.relpath(path, root) for path in choice.left_out if not _is_under(path, needed)]
@@ -54,7 +56,7 @@ def contents_of(root: Path, workloads: Sequence[Workload], mounts: Sequence[Path
         f"of its folder, of up to {ROOM.bytes / 1e6:.0f} MB and {ROOM.files:,} files. "
         '--mount PATH, or "mounts" in the matrix file, gives more without a copy.'
     )
-    return Contents([*choice.taken, *needed], note if names else None)
+    return SnapshotContents([*choice.taken, *needed], note if names else None)
 
 
 def write_snapshot(

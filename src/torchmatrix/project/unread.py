@@ -15,7 +15,7 @@ from torchmatrix.project.pyproject import Pyproject
 
 
 @dataclass(frozen=True)
-class Unread:
+class UnreadChange:
     text: str
     is_installed: bool = True  # if not, it is about a package that neither side has
 
@@ -27,13 +27,15 @@ def unread_changes(
     new: Dependencies,
     target: Target,
     imported: Collection[str],
-) -> Iterator[Unread]:
+) -> Iterator[UnreadChange]:
     """`imported` has the top-level modules that the workloads' code imports."""
     for path in checkout.changed_in(project):
         if not is_dependency_file(path, project) or path.name in READ_WITH_ANOTHER:
             continue
         if UNREADABLE.fullmatch(path.name):
-            yield Unread(f"{shown(path)} has changed, and torchmatrix cannot read such a file")
+            yield UnreadChange(
+                f"{shown(path)} has changed, and torchmatrix cannot read such a file"
+            )
             continue
         try:
             if path.name == "pyproject.toml":
@@ -43,11 +45,11 @@ def unread_changes(
             before = _listed(checkout.earlier(path), checkout.earlier(project.resolve()), target)
             after = _listed(path, project, target)
         except InputError as error:
-            yield Unread(f"{shown(path)} has changed, and cannot be read: {error.cause}")
+            yield UnreadChange(f"{shown(path)} has changed, and cannot be read: {error.cause}")
             continue
         for line in (each for each in after if each not in before):
             if module_of(line.name) in imported and not _named(line, new, target):
-                yield Unread(
+                yield UnreadChange(
                     f"{shown(path)} has changed {line.text}, which the workload imports, but that "
                     "file was not installed; name it with --requirements"
                 )
@@ -62,7 +64,7 @@ def unread_changes(
 
 def _in_other_parts(
     path: Path, earlier: Path, side: Dependencies, target: Target
-) -> Iterator[Unread]:
+) -> Iterator[UnreadChange]:
     """Yield the changes in extras and groups that were not chosen."""
     manifest, before = Pyproject(path.parent), Pyproject(earlier.parent).parts(may_build=False)
     for part, texts in manifest.parts(may_build=False).items():
@@ -70,7 +72,7 @@ def _in_other_parts(
             is_met = any(_meets(each, line) for each in _named(line, side, target))
             if not (is_met or line.name in side.own):
                 text = f"{shown(path)} has changed {line.text} in {part}, which is not installed"
-                yield Unread(text, False)
+                yield UnreadChange(text, False)
 
 
 def _listed(path: Path, project: Path, target: Target) -> list[Dependency]:
@@ -86,12 +88,12 @@ def _named(line: Dependency, side: Dependencies, target: Target) -> list[Depende
 
 def _unmet(
     line: Dependency, path: Path, side: Dependencies, target: Target, when: str
-) -> Iterator[Unread]:
+) -> Iterator[UnreadChange]:
     found = _named(line, side, target)
     if not found:
-        yield Unread(f"{shown(path)} has changed {line.text}, which is not installed", False)
+        yield UnreadChange(f"{shown(path)} has changed {line.text}, which is not installed", False)
     elif not any(_meets(each, line) for each in found):
-        yield Unread(
+        yield UnreadChange(
             f"{shown(path)} and {found[0].origin.partition(':')[0]} disagree{when}: the first has "
             f"{line.text}, and the second, which is installed, has {found[0].text}"
         )

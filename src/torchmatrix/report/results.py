@@ -78,7 +78,7 @@ def as_matrix_key(names: Sequence[str]) -> str:
     return f"accept: {json.dumps(list(names), ensure_ascii=False)}"
 
 
-def parted(parting: Parting) -> str:
+def where_they_part(parting: Parting) -> str:
     return f"The two part at step {parting.step:,}. {_CAUSES[parting.cause]}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from torchmatrix.method.parameters import LEAST_ROUNDS
-from torchmatrix.model.comparison import Analysis, Choice, Compiled, Entry, Sweep
+from torchmatrix.model.comparison import Analysis, Choice, CompileCost, Entry, Sweep
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import (
     MISSING,
@@ -101,7 +101,7 @@ def compiling_table(analysis: Analysis) -> Table:
     return Table(("Case", "Build", *figures, "Pays"), rows, figures).filled()
 
 
-def _payback(found: Compiled) -> str:
+def _payback(found: CompileCost) -> str:
     against = found.against_eager
     if against is None:
         return MISSING

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torchmatrix.analysis.differences import can_matter
 from torchmatrix.model.comparison import Analysis, decided
-from torchmatrix.model.explanation import OUTSIDE, Difference, Gap, Part
+from torchmatrix.model.explanation import OUTSIDE, BuildDifference, Gap, Part
 from torchmatrix.model.run import Run
 from torchmatrix.report import splits
 from torchmatrix.report.commands import explain_command
@@ -43,7 +43,7 @@ def causes(analysis: Analysis) -> dict[tuple[str, str, str], str]:
     return found
 
 
-def listed(found: Sequence[Difference]) -> str:
+def listed(found: Sequence[BuildDifference]) -> str:
     found = [each for each in found if can_matter(each)]
     shown = [f"{d.what} {d.ours} against {d.theirs}" for d in found[:_SHOWN_DIFFERENCES]]
     more = [f"and {len(found) - len(shown)} more"] if len(found) > len(shown) else []

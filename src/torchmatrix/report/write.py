@@ -11,11 +11,11 @@ from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.run import Run
 from torchmatrix.report.drawing import can_draw, script
-from torchmatrix.report.files import data_files, pages
+from torchmatrix.report.formats import data_files, pages
 from torchmatrix.report.machines import machines
 from torchmatrix.report.page import Block, as_markdown, as_text
 from torchmatrix.report.terminal import summary
-from torchmatrix.store.files import save_files
+from torchmatrix.store.atomic_files import save_files
 from torchmatrix.store.runs import load_run, machine_folders
 from torchmatrix.system import console
 from torchmatrix.system.paths import cache, write_atomically

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchmatrix.analysis.verdicts import analyse
-from torchmatrix.measure.draft import Draft
+from torchmatrix.measure.draft import RoundDraft
 from torchmatrix.measure.rounds import Rounds
 from torchmatrix.method.rounds import Limits, Wanted, rounds_lacking, with_rounds
 from torchmatrix.method.schedule import Schedule, full_runs, known_task
@@ -71,7 +71,7 @@ class Measurement:
             console.say("Now the full run of each build, in turns.")
         return schedule
 
-    def store(self, draft: Draft) -> Round:
+    def store(self, draft: RoundDraft) -> Round:
         latest = draft.finished()
         cases = tuple(
             replace(case, kind="command", steps=None) if case.name in self.rounds.stepless else case

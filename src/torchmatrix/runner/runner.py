@@ -17,7 +17,7 @@ from torchmatrix.matrix.cases import cases_on
 from torchmatrix.measure.bundle import Bundle, add_sampler, write_bundle, write_earlier_bundle
 from torchmatrix.measure.groups import MemoryBudget
 from torchmatrix.measure.rounds import Rounds
-from torchmatrix.measure.worker import Known, Worker, WorkerSpec
+from torchmatrix.measure.worker import BuildKnowledge, Worker, WorkerSpec
 from torchmatrix.method.parameters import FULL_SHARE
 from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.devices import CPU, GPU
@@ -56,7 +56,7 @@ class Runner:
     downloads: Path | None = None  # Each build that is given a network once has a folder here.
     accept: tuple[str, ...] = ()
     first_steps: dict[str, str] = field(default_factory=dict)  # See WorkerSpec.
-    known: dict[str, Known] = field(default_factory=dict)  # by the name of the user's build
+    known: dict[str, BuildKnowledge] = field(default_factory=dict)  # by the build's name
 
     def new_plan(self, budget: float, gate: Gate | None) -> Plan:
         plan = Plan(budget, secrets.randbits(32), allocator=self.launcher.allocator, gate=gate)
@@ -141,7 +141,7 @@ class Runner:
             cores=ready.probed.machine.quota or ready.probed.machine.cores,
             is_varied=ready.varied_from is not None,
             first_steps=self.first_steps,
-            known=self.known.setdefault(origin, Known()),
+            known=self.known.setdefault(origin, BuildKnowledge()),
         )
 
     def run_attached(self, ready: ReadyBuild, workload: Workload, command: Sequence[str]) -> int:

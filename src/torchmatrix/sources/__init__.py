@@ -5,7 +5,7 @@ from dataclasses import replace
 from torchmatrix.model.build import Build, Platform, Resolved
 from torchmatrix.model.recipe import Recipe
 from torchmatrix.model.settings import Settings
-from torchmatrix.sources.compiled import Compiled
+from torchmatrix.sources.compiled import CompiledSource
 from torchmatrix.sources.conda import Conda
 from torchmatrix.sources.existing import Existing
 from torchmatrix.sources.intel import IntelExtension
@@ -15,7 +15,7 @@ from torchmatrix.sources.source import Source
 SOURCES: dict[str, Source] = {
     "pip": Pip(),
     "conda": Conda(),
-    "source": Compiled(),
+    "source": CompiledSource(),
     "intel": IntelExtension(),
     "existing": Existing(),
 }

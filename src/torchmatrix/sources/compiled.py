@@ -27,7 +27,7 @@ from torchmatrix.sources.upstream.lookup import Lookup
 COMPILE_KEYS = ("repo", "ref", "archive", "build_env", "pre_build", "cuda_archs", *SWITCHES)
 
 
-class Compiled(Source):
+class CompiledSource(Source):
     keys: tuple[str, ...] = (*INSTALL_KEYS, *COMPILE_KEYS)
     compiles = True
 

@@ -8,7 +8,7 @@ from torchmatrix.model.protocol import Fingerprint
 from torchmatrix.model.recipe import Recipe
 from torchmatrix.model.releases import numbers
 from torchmatrix.sources.availability import is_newer, platform_problem
-from torchmatrix.sources.compiled import COMPILE_KEYS, Compiled
+from torchmatrix.sources.compiled import COMPILE_KEYS, CompiledSource
 from torchmatrix.sources.offer import Offer
 from torchmatrix.sources.pip import Pip, wheel_recipe
 from torchmatrix.sources.source import KeyConflictError, Mismatch, Source
@@ -26,7 +26,7 @@ _NO_KERNEL = ("oneDNN", "its verbose output shows no kernel for a convolution")
 
 
 class IntelExtension(Pip):
-    keys: tuple[str, ...] = Compiled.keys
+    keys: tuple[str, ...] = CompiledSource.keys
     uses_extension = True
 
     def variant(self, build: Build) -> Source:
@@ -75,7 +75,7 @@ class IntelExtension(Pip):
         return wrong
 
 
-class IntelFork(Compiled):
+class IntelFork(CompiledSource):
     def why_not(self, build: Build, platform: Platform) -> str | None:
         return _intel_problem(build, platform) or super().why_not(build, platform)
 

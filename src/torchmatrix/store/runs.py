@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.run import Round, Run
-from torchmatrix.store.files import has_keys, load_from, load_json, save_json
+from torchmatrix.store.atomic_files import has_keys, load_from, load_json, save_json
 from torchmatrix.system import console
 
 RESULTS = Path("results")

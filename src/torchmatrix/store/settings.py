@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from torchmatrix.model.variation import Variation
-from torchmatrix.store.files import load_from, save_json
+from torchmatrix.store.atomic_files import load_from, save_json
 
 _NAME = "settings.json"
 

@@ -3,8 +3,8 @@
 import pytest
 
 from support.texts import packed
-from torchmatrix.analysis.outputs.difference import Sides
-from torchmatrix.analysis.outputs.programs import Comparison, Program
+from torchmatrix.analysis.outputs.difference import BuildFacts
+from torchmatrix.analysis.outputs.programs import Program, ProgramComparer
 from torchmatrix.analysis.outputs.quoting import differing_parts
 from torchmatrix.analysis.outputs.values import deviation
 from torchmatrix.analysis.outputs.wording import described
@@ -56,7 +56,7 @@ def test_a_long_word_is_quoted_where_it_differs():
 
 def descriptions(ours, theirs):
     programs = Program(ours, True), Program(theirs, True)
-    found = Comparison(CONTENTS).differences(*programs, Sides(NAMES))
+    found = ProgramComparer(CONTENTS).differences(*programs, BuildFacts(NAMES))
     described = [each.describe(mask_secrets) for each in found.values()]
     assert not [name for name, _ in described if "horse" in name or "madeUp" in name]
     return [text for _, text in described if text]

@@ -11,7 +11,7 @@ import pytest
 from support.cli import called, write
 from support.scripted import scripted_workers
 from torchmatrix.commands.tune.candidates import Trial, leaders, waves
-from torchmatrix.measure.draft import Draft
+from torchmatrix.measure.draft import RoundDraft
 from torchmatrix.model.case import Case, Workload
 from torchmatrix.model.protocol import Fingerprint
 
@@ -91,14 +91,14 @@ def test_what_the_budget_left_untried_is_said(tune):
     ("budget", "expected"), [(300, "Confirmed gain"), (60, "would leave enough")]
 )
 def test_slow_rounds_end_within_the_budget(tune, monkeypatch, budget, expected):
-    now, finish = [0.0], Draft.finished
+    now, finish = [0.0], RoundDraft.finished
 
     def finish_slowly(draft):
         finished = finish(draft)
         now[0] += 10 * len(finished.samples)
         return replace(finished, seconds=10 * len(finished.samples))
 
-    monkeypatch.setattr(Draft, "finished", finish_slowly)
+    monkeypatch.setattr(RoundDraft, "finished", finish_slowly)
     for module in ("commands.tune", "commands.tune.search", "runner.measurement"):
         clock = SimpleNamespace(monotonic=lambda: now[0])
         monkeypatch.setattr(import_module(f"torchmatrix.{module}"), "time", clock)

@@ -12,6 +12,6 @@ def findings_of(run: Run, analysis: Analysis) -> list[Finding]:
         *(faults.shards, faults.failures, faults.outputs, faults.lost_cases, machine.gpu),
         *(ranks.communication, steps.tails),
         *(steps.memory, steps.courses, steps.first_calls, steps.page_faults, steps.scripts),
-        *(machine.cpu, machine.the_run, steps.oddities, steps.changed_files),
+        *(machine.cpu, machine.limits_of_run, steps.oddities, steps.changed_files),
     )
     return [found for search in searches for found in search(run, analysis)]

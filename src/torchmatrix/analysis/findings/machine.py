@@ -62,7 +62,7 @@ def cpu(run: Run, _analysis: Analysis) -> Iterator[Finding]:
         yield finding(Kind.OVERHEATED, count=count)
 
 
-def the_run(run: Run, analysis: Analysis) -> Iterator[Finding]:
+def limits_of_run(run: Run, analysis: Analysis) -> Iterator[Finding]:
     if analysis.too_busy:
         yield finding(Kind.TOO_BUSY, cases=list(analysis.too_busy))
     if run.ended == "interrupted":

@@ -27,11 +27,11 @@ class Difference:
     tolerance: float | None = None  # This is set if it is not that of the whole program.
 
 
-Found = Iterator[tuple[Key, Difference]]
+Differences = Iterator[tuple[Key, Difference]]
 
 
 @dataclass(frozen=True)
-class Sides:
+class BuildFacts:
     """This holds what is known about the two builds before they run."""
 
     names: Names
@@ -42,7 +42,7 @@ class Sides:
         return any((ours, theirs) == pair[1:] and pair[0] in context.lower() for pair in self.facts)
 
 
-def saying(text: str, part: str = "") -> Callable[[Mask], tuple[str, str]]:
+def fixed_description(text: str, part: str = "") -> Callable[[Mask], tuple[str, str]]:
     return lambda mask: (mask(part), mask(text))  # The name of a file or a key may hold a secret.
 
 

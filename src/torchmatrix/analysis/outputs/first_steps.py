@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torchmatrix.analysis.outputs import wording
-from torchmatrix.analysis.outputs.difference import Difference, Key, saying
-from torchmatrix.analysis.outputs.takes import (
-    Take,
+from torchmatrix.analysis.outputs.checked_runs import (
+    CheckedRun,
     deviations,
     differing_inputs,
     has_long_forward,
@@ -17,6 +16,7 @@ from torchmatrix.analysis.outputs.takes import (
     key_of,
     stray_gradients,
 )
+from torchmatrix.analysis.outputs.difference import Difference, Key, fixed_description
 from torchmatrix.analysis.outputs.values import TEXTS, TOLERANCES, Deviation, Read, is_float
 from torchmatrix.model.protocol import Leaf
 from torchmatrix.model.results import INNER_TENSOR, Distance
@@ -34,7 +34,13 @@ class Pair:
     """A pair holds a build's first steps beside the baseline's."""
 
     def __init__(
-        self, names: wording.Names, ours: Take, theirs: Take, read: Read, *, is_script: bool
+        self,
+        names: wording.Names,
+        ours: CheckedRun,
+        theirs: CheckedRun,
+        read: Read,
+        *,
+        is_script: bool,
     ) -> None:
         self.names, self.ours, self.theirs = names, ours, theirs
         self._read, self._is_script = read, is_script
@@ -64,11 +70,13 @@ class Pair:
         if unread := [*self.ours.unread, *self.theirs.unread]:
             problem = f"{unread[0]} cannot be read"
             found[UNREAD] = Difference(
-                self.source, Distance(), saying("", ": unread"), problem=problem
+                self.source, Distance(), fixed_description("", ": unread"), problem=problem
             )
         return found
 
-    def between(self, ours: Take, theirs: Take, *, all_gaps: bool) -> dict[Key, Difference]:
+    def between(
+        self, ours: CheckedRun, theirs: CheckedRun, *, all_gaps: bool
+    ) -> dict[Key, Difference]:
         """Compare the disputed tensors in two other takes.
 
         With `all_gaps`, which a control uses, gaps within the tolerance count too.
@@ -98,7 +106,7 @@ class Pair:
         return Difference(
             self.source if leaf.role == "output" else INNER_TENSOR,
             _distance(group, self._scales[group_of(group[0])]),
-            saying(text, _PARTS[leaf.role].format(leaf.name)),
+            fixed_description(text, _PARTS[leaf.role].format(leaf.name)),
             is_tensor=leaf.dtype not in _NO_TENSORS,
             tolerance=0.0,  # It is beyond its own tolerance already.
         )

@@ -11,12 +11,12 @@ import numpy as np
 from torchmatrix.analysis.outputs import distances
 from torchmatrix.analysis.outputs.difference import (
     ONLY_NEW,
+    BuildFacts,
     Difference,
-    Found,
+    Differences,
     Key,
-    Sides,
+    fixed_description,
     quoted,
-    saying,
 )
 from torchmatrix.analysis.outputs.quoting import Mask, differing_parts, mask_within, whole_line
 from torchmatrix.analysis.outputs.texts import Document, Rows
@@ -51,17 +51,20 @@ class TextPair:
     subject: str  # A sentence about a difference begins with this, such as "it prints".
     ours: Document
     theirs: Document
-    sides: Sides
+    sides: BuildFacts
     is_a_librarys: bool = False  # Then only its values are results.
     _masks: dict[Mask, Mask] = field(default_factory=dict)
 
-    def differences(self, place: Key) -> Found:
+    def differences(self, place: Key) -> Differences:
         if self.ours.text == self.theirs.text and not self.ours.text.is_cut:
             return
-        yield (*place, "bytes"), Difference(self.source, Distance(), saying(""))
+        yield (*place, "bytes"), Difference(self.source, Distance(), fixed_description(""))
         if self.ours.text.is_cut or self.theirs.text.is_cut:
             problem = f"{self.subject} more than the {MOST_TEXT_BYTES >> 20} MB that are compared"
-            yield (*place, "cut"), Difference(self.source, Distance(), saying(""), problem=problem)
+            yield (
+                (*place, "cut"),
+                Difference(self.source, Distance(), fixed_description(""), problem=problem),
+            )
         mine, other = self.ours.by_wording, self.theirs.by_wording
         gained = {wording: rows for wording, rows in mine.items() if wording not in other}
         lost = {wording: rows for wording, rows in other.items() if wording not in mine}
@@ -72,7 +75,7 @@ class TextPair:
         found += self._by_labels(lost, gained)
         yield from (((*place, *key), difference) for key, difference in found)
 
-    def _same_wording(self, wording: str, ours: Rows, theirs: Rows) -> Found:
+    def _same_wording(self, wording: str, ours: Rows, theirs: Rows) -> Differences:
         counts = len(ours.values), len(theirs.values)
         if counts[0] != counts[1]:
             distance = Distance(count=distances.of_counts(*counts))
@@ -94,7 +97,7 @@ class TextPair:
             column = _Column(our_cells, their_cells, lines)
             yield from self._of_column(wording, index, column, typical.get(theirs.labels[index], 0))
 
-    def _by_labels(self, lost: dict[str, Rows], gained: dict[str, Rows]) -> Found:
+    def _by_labels(self, lost: dict[str, Rows], gained: dict[str, Rows]) -> Differences:
         """Compare the values of lines whose wording has changed, by the words before each."""
         if len(lost) > _FEW_WORDINGS:
             return
@@ -119,7 +122,7 @@ class TextPair:
                 describe = partial(self._alone, None, line, label[0])
                 yield (wording, index), Difference(self.source, distances.BROKEN, describe)
 
-    def _of_column(self, wording: str, index: int, column: _Column, typical: float) -> Found:
+    def _of_column(self, wording: str, index: int, column: _Column, typical: float) -> Differences:
         if not (found := distances.of_cells(column.ours, column.theirs, typical)):
             return
         distance, at = found
@@ -131,7 +134,7 @@ class TextPair:
         bookkeeping = "it is a version or a setting of the build" if is_fact else ""
         yield (wording, index), Difference(self.source, distance, describe, bookkeeping=bookkeeping)
 
-    def _lost_lines(self, lost: dict[str, Rows], gained: dict[str, Rows]) -> Found:
+    def _lost_lines(self, lost: dict[str, Rows], gained: dict[str, Rows]) -> Differences:
         """Count the baseline's lines that we lack, among those that begin with the same word."""
         other = self.theirs.by_wording
 
@@ -158,7 +161,7 @@ class TextPair:
             )
             yield ("gained",), replace(found, bookkeeping=found.bookkeeping or ONLY_NEW)
 
-    def _order(self) -> Found:
+    def _order(self) -> Differences:
         """Compare which wording stands in each place, as in a file with one label on each line."""
         if self.is_a_librarys:
             return

@@ -10,12 +10,19 @@ from typing import get_args
 import numpy as np
 
 from torchmatrix.analysis.outputs import distances
-from torchmatrix.analysis.outputs.difference import Difference, Found, Key, Sides, quoted, saying
-from torchmatrix.analysis.outputs.files import FilePairs, as_file, source_of
+from torchmatrix.analysis.outputs.difference import (
+    BuildFacts,
+    Difference,
+    Differences,
+    Key,
+    fixed_description,
+    quoted,
+)
 from torchmatrix.analysis.outputs.lines import TextPair
 from torchmatrix.analysis.outputs.quoting import Mask, differing_parts, mask_within, whole_line
 from torchmatrix.analysis.outputs.texts import Document
 from torchmatrix.analysis.outputs.wording import contrast
+from torchmatrix.analysis.outputs.written_files import FilePairs, as_file, source_of
 from torchmatrix.model.protocol import Content, ModelCall, Results
 from torchmatrix.model.results import Distance
 from torchmatrix.model.run import Parting, PartingCause
@@ -32,13 +39,15 @@ class Program:
     has_ended: bool
 
 
-class Comparison:
+class ProgramComparer:
     """A comparison compares runs with each other, and reads each of their texts only once."""
 
     def __init__(self, contents: Mapping[str, Content]) -> None:
         self._contents, self._document = contents, cache(Document)
 
-    def differences(self, ours: Program, theirs: Program, sides: Sides) -> dict[Key, Difference]:
+    def differences(
+        self, ours: Program, theirs: Program, sides: BuildFacts
+    ) -> dict[Key, Difference]:
         """Return the differences between two runs, the most telling first.
 
         Runs that have not ended are cut at the same step.
@@ -62,7 +71,7 @@ class Comparison:
             found += files.of_answers(mine.answers, other.answers)
         return dict(found)
 
-    def _ending(self, ours: Program, theirs: Program, sides: Sides) -> Found:
+    def _ending(self, ours: Program, theirs: Program, sides: BuildFacts) -> Differences:
         (early, first), (late, second) = sorted(
             zip((ours, theirs), sides.names, strict=True), key=lambda side: side[0].results.steps
         )
@@ -111,7 +120,7 @@ def curve_errors(ours: Results, theirs: Results) -> distances.Array:
     return np.abs(distances.errors_of(*_curves(ours, theirs)))
 
 
-def curve_at(ours: Results, theirs: Results, point: int, sides: Sides) -> str:
+def curve_at(ours: Results, theirs: Results, point: int, sides: BuildFacts) -> str:
     (step, mine), (_, other) = ours.curve[point], theirs.curve[point]
     what = "the loss" if ours.is_loss else "the norm of the output"
     values = contrast(f"{mine:.5g}", f"{other:.5g}", sides.names)
@@ -184,11 +193,11 @@ def _curves(ours: Results, theirs: Results) -> tuple[distances.Array, distances.
     return np.where(is_finite, mine, 0), np.where(is_finite, other, 0)
 
 
-def _curve(ours: Results, theirs: Results, sides: Sides) -> Found:
+def _curve(ours: Results, theirs: Results, sides: BuildFacts) -> Differences:
     mine, other = _curves(ours, theirs)
     if (mine != other).any():
         distance, point = distances.of_series(mine, other)
-        describe = saying(curve_at(ours, theirs, point, sides))
+        describe = fixed_description(curve_at(ours, theirs, point, sides))
         yield CURVE, Difference(_curve_source(theirs), distance, describe, is_tensor=True)
 
 
@@ -200,7 +209,7 @@ def _on_rank(results: Results, point: int) -> str:
     return f" on rank {results.curve_ranks[point]}" if results.curve_ranks else ""
 
 
-def _generated(ours: Results, theirs: Results, last: int | None, sides: Sides) -> Found:
+def _generated(ours: Results, theirs: Results, last: int | None, sides: BuildFacts) -> Differences:
     mine, other = (
         [text for step, text in each.generated if last is None or step <= last]
         for each in (ours, theirs)

@@ -11,7 +11,7 @@ from torchmatrix.commands.bench.cluster import bench_on_ray
 from torchmatrix.commands.bench.gpu import gpu_missing, require_gpu
 from torchmatrix.commands.bench.request import BenchRequest
 from torchmatrix.commands.bench.resuming import reopened
-from torchmatrix.commands.bench.selection import Selection, select_builds
+from torchmatrix.commands.bench.selection import BuildSelection, select_builds
 from torchmatrix.matrix.cases import planned_cases, shard_of
 from torchmatrix.method.rounds import Limits
 from torchmatrix.model.case import Case
@@ -32,10 +32,10 @@ def bench(request: BenchRequest) -> int:
             return _compare(as_it_began, selection)
     new_folder(request.out)  # A mistake in --out should not cost a build.
     matrix, builds = select_builds(request)
-    return _compare(request, Selection(matrix, builds, request.open_builder(matrix, builds)))
+    return _compare(request, BuildSelection(matrix, builds, request.open_builder(matrix, builds)))
 
 
-def _compare(request: BenchRequest, selection: Selection) -> int:
+def _compare(request: BenchRequest, selection: BuildSelection) -> int:
     matrix, builder, earlier = selection.matrix, selection.builder, selection.earlier
     with open_runner(matrix, builder.launcher, refresh=request.refresh, earlier=earlier) as runner:
         started = time.monotonic()

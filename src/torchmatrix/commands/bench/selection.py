@@ -15,7 +15,7 @@ from torchmatrix.project.checkout import Checkout
 
 
 @dataclass(frozen=True)
-class Selection:
+class BuildSelection:
     matrix: Matrix
     builds: Sequence[Build]
     builder: Builder

@@ -15,11 +15,11 @@ from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
 from torchmatrix.commands.bisect.cause import find_cause
 from torchmatrix.commands.bisect.page import bisection
 from torchmatrix.commands.bisect.points import commit_points, release_points
-from torchmatrix.commands.bisect.search import Search
+from torchmatrix.commands.bisect.search import BisectSearch
 from torchmatrix.commands.bisect.state import (
     METRICS,
     Bisection,
-    Found,
+    StageResult,
     latest_bisection,
     load_bisection,
 )
@@ -118,11 +118,11 @@ def bisect(request: BisectRequest) -> int:
     _require_bisectable(model, ends, tree.repo)
 
     builder = request.open_builder(matrix, [model])
-    stages: list[Found] = []
+    stages: list[StageResult] = []
     with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
         codes = runner.bundle.codes
         state = replace(_state(request, codes, folder), allocator=builder.launcher.allocator)
-        search = Search(builder, runner, matrix, request.metric, folder, state)
+        search = BisectSearch(builder, runner, matrix, request.metric, folder, state)
         try:
             for found in _stages(search, model, ends, tree.repo):
                 stages.append(found)
@@ -167,7 +167,7 @@ def _bisect_upgrade(request: BisectRequest, folder: Path) -> int:
                 lock_only=asked.lock_only,
                 start=sides.asked.start,
             )
-            search = Search(builder, runner, matrix, request.metric, folder, state)
+            search = BisectSearch(builder, runner, matrix, request.metric, folder, state)
             try:
                 conclusion = find_cause(search, sides)
             except KeyboardInterrupt:
@@ -177,7 +177,7 @@ def _bisect_upgrade(request: BisectRequest, folder: Path) -> int:
     return int(not conclusion)
 
 
-def _show_progress(search: Search, stages: Sequence[Found]) -> None:
+def _show_progress(search: BisectSearch, stages: Sequence[StageResult]) -> None:
     """Say what an interrupted bisection has found."""
     text = "It was interrupted."
     if search.bracket:
@@ -200,8 +200,8 @@ def _require_bisectable(model: Build, ends: Sequence[str], repo: str | None) -> 
 
 
 def _stages(
-    search: Search, model: Build, ends: tuple[str, str], repo: str | None
-) -> Iterator[Found]:
+    search: BisectSearch, model: Build, ends: tuple[str, str], repo: str | None
+) -> Iterator[StageResult]:
     """Yield the result of bisecting the releases, and then the commits between the last two.
 
     Each of the two stages is run only where it applies.

@@ -12,7 +12,7 @@ from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.bisect.mixes import CODE, TORCH, Mix, Mixes
 from torchmatrix.commands.bisect.page import what_happened
 from torchmatrix.commands.bisect.points import Point, release_points
-from torchmatrix.commands.bisect.search import Search
+from torchmatrix.commands.bisect.search import BisectSearch
 from torchmatrix.commands.bisect.smallest import smallest
 from torchmatrix.commands.bisect.state import Change, Side
 from torchmatrix.model.build import Build
@@ -25,14 +25,14 @@ from torchmatrix.project.code import reach_of
 from torchmatrix.report.upgrade import cause_of
 from torchmatrix.runner.sides.pair import Sides
 from torchmatrix.runner.upgrade import measure_upgrade
-from torchmatrix.sources.upstream.files import PUBLIC, releases_on
+from torchmatrix.sources.upstream.package_files import PUBLIC, releases_on
 from torchmatrix.store.runs import load_run
 from torchmatrix.system import console
 
 _STAGE = "packages"
 
 
-def find_cause(search: Search, sides: Sides) -> str | None:
+def find_cause(search: BisectSearch, sides: Sides) -> str | None:
     """Find the cause of the change and return the conclusion, or None if both sides act alike."""
     search.dependencies.update(sides.packages)
     old, new = search.builder.prepare_all([sides.old, sides.new])
@@ -49,7 +49,7 @@ def find_cause(search: Search, sides: Sides) -> str | None:
 
 @dataclass(frozen=True)
 class _Hunt:
-    search: Search
+    search: BisectSearch
     sides: Sides
     mixes: Mixes
     case: Case

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from torchmatrix.analysis.costs import LEAST_OWN_MEMORY, MARGINS, figures_of
 from torchmatrix.analysis.verdicts import analyse
-from torchmatrix.commands.bisect.state import Change, Step
+from torchmatrix.commands.bisect.state import BisectStep, Change
 from torchmatrix.method.estimate import compare, estimate, log_ratios
 from torchmatrix.method.stopping import spent
 from torchmatrix.method.times import Times
@@ -74,13 +74,13 @@ def _changes_of_memory(good: Cell, bad: Cell) -> Iterator[Change]:
             yield Change(good.case, "memory", growth=after - before, is_on_gpu=on_gpu)
 
 
-def _step_by_memory(good: Cell, other: Cell, change: Change) -> Step:
+def _step_by_memory(good: Cell, other: Cell, change: Change) -> BisectStep:
     before, after = _peaks(good, other, on_gpu=change.is_on_gpu)
     whole = abs(change.growth)
     bar = min(whole / 2, max(whole / 4, LEAST_OWN_MEMORY))  # This is the rule for time, below.
     has_changed = math.copysign(1, change.growth) * (after - before) > bar
     note = f"a peak of {size(after)}, against {size(before)}"
-    return Step(other.build, "changed" if has_changed else "unchanged", note)
+    return BisectStep(other.build, "changed" if has_changed else "unchanged", note)
 
 
 def _size(speedup: float, factor: float = 1) -> float:
@@ -108,7 +108,7 @@ def error_type(run: Run, case: str) -> str:
     return outcome.error_type if outcome else ""
 
 
-def step_of(run: Run, change: Change) -> Step:
+def step_of(run: Run, change: Change) -> BisectStep:
     """Return which side of the change the run's second build is on.
 
     The step also counts as skipped while more rounds could still tell, and then it has a
@@ -121,17 +121,19 @@ def step_of(run: Run, change: Change) -> Step:
         note = other.outcome.reason if other.outcome else "it runs"
         was_tried = _has_run(other) or _failure(other)
         if change.error and _failure(other) and error_type(run, change.case) != change.error:
-            return Step(name, "skipped", f"another failure: {note}")
+            return BisectStep(name, "skipped", f"another failure: {note}")
         if was_tried and _failure(other) in (change.failure, _failure(good)):
-            return Step(name, "changed" if _failure(other) == change.failure else "unchanged", note)
+            return BisectStep(
+                name, "changed" if _failure(other) == change.failure else "unchanged", note
+            )
     if problem:
-        return Step(name, "skipped", problem.reason)
+        return BisectStep(name, "skipped", problem.reason)
     if change.metric == "output":
         if _outputs_differ(good, other):
-            return Step(name, "changed", "other outputs")
+            return BisectStep(name, "changed", "other outputs")
         if other.agreement and other.agreement.kind in ("agree", "nan"):
-            return Step(name, "unchanged", "outputs agree")
-        return Step(name, "skipped", "not comparable")
+            return BisectStep(name, "unchanged", "outputs agree")
+        return BisectStep(name, "skipped", "not comparable")
     if change.metric == "memory":
         return _step_by_memory(good, other, change)
     is_cold = change.metric == "first-call"
@@ -145,5 +147,5 @@ def step_of(run: Run, change: Change) -> Step:
         towards = math.copysign(1, math.log(change.speedup))
         low, high = sorted(towards * math.log(end) for end in (found.low, found.high))
         if low > bar or high < bar:
-            return Step(name, "changed" if low > bar else "unchanged", comparison=found)
-    return Step(name, "skipped", "unsure within the budget", found)
+            return BisectStep(name, "changed" if low > bar else "unchanged", comparison=found)
+    return BisectStep(name, "skipped", "unsure within the budget", found)

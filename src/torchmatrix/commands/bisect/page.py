@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from torchmatrix.commands.bisect.state import Change, Found, Step
+from torchmatrix.commands.bisect.state import BisectStep, Change, StageResult
 from torchmatrix.report.figures import factor, interval, size
 from torchmatrix.report.page import Block, Heading, Table, section
 
 
-def bisection(steps: Sequence[Step], stages: Sequence[Found], stopped: str) -> list[Block]:
+def bisection(
+    steps: Sequence[BisectStep], stages: Sequence[StageResult], stopped: str
+) -> list[Block]:
     rows = [
         (step.point, step.side, *_figures(step), step.note.partition("\n")[0]) for step in steps
     ]
@@ -17,7 +19,7 @@ def bisection(steps: Sequence[Step], stages: Sequence[Found], stopped: str) -> l
     return [*section("Steps, each against the good end", table), Heading("Conclusion"), conclusion]
 
 
-def _figures(step: Step) -> tuple[str, str]:
+def _figures(step: BisectStep) -> tuple[str, str]:
     found = step.comparison
     return (f"{factor(found.speedup)}×", interval(found)) if found else ("", "")
 
@@ -38,7 +40,7 @@ def what_happened(change: Change) -> str:
     return f"{change.case} became about {times}{where}"
 
 
-def _sentence(found: Found) -> str:
+def _sentence(found: StageResult) -> str:
     before, after, change = found.last_unchanged, found.first_changed, found.change
     if after.comparison:
         ratio = after.comparison.speedup / (before.comparison.speedup if before.comparison else 1)

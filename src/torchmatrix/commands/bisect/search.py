@@ -10,7 +10,13 @@ from torchmatrix.builder.builder import Builder
 from torchmatrix.builder.prepared import Prepared, ReadyBuild
 from torchmatrix.commands.bisect.changes import change_in, error_type, first_calls, step_of
 from torchmatrix.commands.bisect.points import Point
-from torchmatrix.commands.bisect.state import Bisection, Change, Found, Step, save_bisection
+from torchmatrix.commands.bisect.state import (
+    Bisection,
+    BisectStep,
+    Change,
+    StageResult,
+    save_bisection,
+)
 from torchmatrix.method.parameters import FULL_SHARE, MOST_ROUNDS
 from torchmatrix.method.rounds import Limits
 from torchmatrix.method.stopping import is_look
@@ -33,7 +39,7 @@ _OF_RESULTS = ("output", "failure", "memory")
 
 
 @dataclass
-class Search:
+class BisectSearch:
     builder: Builder
     runner: Runner
     matrix: Matrix
@@ -52,8 +58,8 @@ class Search:
         return self.state.budget
 
     def locate(
-        self, kind: str, points: Sequence[Point], known: Found | None = None
-    ) -> Found | None:
+        self, kind: str, points: Sequence[Point], known: StageResult | None = None
+    ) -> StageResult | None:
         """Find the point at which the change happens, or return None if the two ends do not differ.
 
         `known` is what an earlier, coarser stage has found.
@@ -68,11 +74,11 @@ class Search:
             return None
         [case] = [case for case in cases if case.name == change.case]
         low, high = self.narrow(points, good, case, change)
-        before = self._stored_step(points[low]) if low else Step(points[0].name, "unchanged")
+        before = self._stored_step(points[low]) if low else BisectStep(points[0].name, "unchanged")
         after = self._stored_step(points[high])
         assert before and after
         skipped = tuple(point.name for point in points[low + 1 : high])
-        return Found(kind, change, before, after, skipped)
+        return StageResult(kind, change, before, after, skipped)
 
     def narrow(
         self, points: Sequence[Point], good: ReadyBuild, case: Case, change: Change
@@ -94,7 +100,7 @@ class Search:
                 high = middle
         return low, high
 
-    def step_at(self, point: Point, good: ReadyBuild, case: Case, change: Change) -> Step:
+    def step_at(self, point: Point, good: ReadyBuild, case: Case, change: Change) -> BisectStep:
         return self._stored_step(point) or self._try(point, good, case, change)
 
     def change_between(
@@ -150,7 +156,7 @@ class Search:
         self._save(replace(self.state, changes=changes, steps=(*self.state.steps, step)))
         return change
 
-    def _try(self, point: Point, good: ReadyBuild, case: Case, change: Change) -> Step:
+    def _try(self, point: Point, good: ReadyBuild, case: Case, change: Change) -> BisectStep:
         console.say(f"Trying {point.name}.")
         prepared = self._prepare(point, good)
         if isinstance(prepared, ReadyBuild):
@@ -158,7 +164,7 @@ class Search:
             run = self._measure(good, prepared, [case], wanted, has_full_run=change.needs_full_run)
             step = step_of(run, change)
         elif isinstance(prepared.error, BuildError):
-            step = Step(point.name, "skipped", f"cannot be installed: {prepared.error}")
+            step = BisectStep(point.name, "skipped", f"cannot be installed: {prepared.error}")
         else:  # the machine's fault, which a resume can get past
             raise prepared.error
         self._save(replace(self.state, steps=(*self.state.steps, step)))
@@ -199,7 +205,7 @@ class Search:
                 measurement.sample(SAMPLED_SECONDS)
         return measurement.run
 
-    def _stored_step(self, point: Point) -> Step | None:
+    def _stored_step(self, point: Point) -> BisectStep | None:
         return next((step for step in self.state.steps if step.point == point.name), None)
 
     def _save(self, state: Bisection) -> None:

@@ -10,14 +10,14 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Smallest(Generic[T]):
+class SmallestCause(Generic[T]):
     changes: list[T]
     is_exact: bool  # if not, some could not be tried apart
 
 
 def smallest(
     changes: Sequence[T], suspects: int, side_of: Callable[[list[T]], Side]
-) -> Smallest[T]:
+) -> SmallestCause[T]:
     """Return the smallest set of the changes that shows the fault.
 
     All the changes together show it, and the first `suspects` of them are tried first. The shortest
@@ -44,4 +44,4 @@ def smallest(
         kept, left = [*kept, *left[low:high]], left[:low]
         if left and side_of(kept) == "changed":
             break
-    return Smallest(kept, is_exact)
+    return SmallestCause(kept, is_exact)

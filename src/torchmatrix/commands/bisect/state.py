@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from torchmatrix.model.comparison import Comparison
 from torchmatrix.model.errors import InputError
 from torchmatrix.model.run import Arguments
-from torchmatrix.store.files import has_keys, load_from, save_json
+from torchmatrix.store.atomic_files import has_keys, load_from, save_json
 from torchmatrix.store.runs import RESULTS
 
 Metric = Literal["time", "first-call", "memory", "output", "failure"]
@@ -31,7 +31,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Step:
+class BisectStep:
     point: str  # a release, a commit or a mix of packages
     side: Side
     note: str = ""
@@ -43,7 +43,7 @@ class Bisection:
     arguments: Arguments = field(default_factory=dict)
     codes: dict[str, str | None] = field(default_factory=dict)  # of the user's files, by workload
     changes: dict[str, Change] = field(default_factory=dict)  # by stage: release, commit, packages
-    steps: tuple[Step, ...] = ()
+    steps: tuple[BisectStep, ...] = ()
     allocator: str = "steady"  # format 1 does not say, and had this default
     lock_only: bool = False
     start: tuple[str, ...] = ()  # This is what --from gave, or the environment that was found.
@@ -51,13 +51,13 @@ class Bisection:
 
 
 @dataclass(frozen=True)
-class Found:
+class StageResult:
     """This is the result of one stage of a bisection."""
 
     kind: str  # release or commit
     change: Change
-    last_unchanged: Step
-    first_changed: Step
+    last_unchanged: BisectStep
+    first_changed: BisectStep
     skipped: tuple[str, ...]  # between those two
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.explain import outputs_page
-from torchmatrix.commands.explain.parting import Search
+from torchmatrix.commands.explain.parting import PartingSearch
 from torchmatrix.commands.explain.reproducer import reproducer
 from torchmatrix.measure.checking import check_outputs
 from torchmatrix.measure.controls import Rules
@@ -22,7 +22,7 @@ from torchmatrix.model.run import Agreement
 from torchmatrix.report.page import Block, Code
 from torchmatrix.report.write import show
 from torchmatrix.runner.runner import Runner
-from torchmatrix.store.files import save_files
+from torchmatrix.store.atomic_files import save_files
 from torchmatrix.system import console, locks
 
 _SCRIPT = "reproduce.py"
@@ -116,7 +116,7 @@ def _follow_up(
             steps = range(found.parting.step, found.parting.step + 1)
         console.say(f"Recording the operators of {case.name}.")
         with open_spool() as spool:
-            search = Search(case, workers, spool)
+            search = PartingSearch(case, workers, spool)
             try:
                 _start(workers)
                 culprit = search.run(steps, Alteration(has_common_draws=is_late))

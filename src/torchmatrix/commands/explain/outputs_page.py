@@ -5,14 +5,14 @@ from pathlib import Path
 
 from torchmatrix.analysis.outputs import wording
 from torchmatrix.analysis.outputs.wording import Names
-from torchmatrix.commands.explain.parting import Culprit, Parting
+from torchmatrix.commands.explain.parting import Culprit, FirstDifference
 from torchmatrix.model.case import Case
 from torchmatrix.model.protocol import Event
 from torchmatrix.model.run import Agreement
 from torchmatrix.report.figures import plural
 from torchmatrix.report.outputs import in_brief
 from torchmatrix.report.page import Block, Bullets, Code, Heading
-from torchmatrix.report.results import parted
+from torchmatrix.report.results import where_they_part
 from torchmatrix.system.secrets import scrubbed
 
 Checked = Mapping[str, Sequence[Agreement]]  # by case
@@ -86,10 +86,12 @@ def late_difference(found: Agreement, case: Case) -> str:
     where = "No step's inputs, outputs or loss differ, so it comes from the code around the model."
     if not case.workload.kind.has_steps:
         where = "To find the step at which they part, run the model in a script with loop:."
-    return f"On {case.name}, {found.reason}. {parted(found.parting) if found.parting else where}"
+    if found.parting:
+        where = where_they_part(found.parting)
+    return f"On {case.name}, {found.reason}. {where}"
 
 
-def no_culprit(parting: Parting | None, names: Names, case: Case) -> str:
+def no_culprit(parting: FirstDifference | None, names: Names, case: Case) -> str:
     start = f"On {case.name}, no operator differs on identical inputs."
     if parting and parting.extra:
         side, event = parting.extra

@@ -8,7 +8,7 @@ from torchmatrix.commands.explain.experiments import Experiment
 from torchmatrix.commands.explain.imports import ImportGap, import_section, import_sentence
 from torchmatrix.model.comparison import Analysis, Comparison
 from torchmatrix.model.dependencies import module_of
-from torchmatrix.model.explanation import Difference, Gap, Split
+from torchmatrix.model.explanation import BuildDifference, Gap, Split
 from torchmatrix.model.options import OPTIONS
 from torchmatrix.model.run import Profile, Run
 from torchmatrix.report import splits, tables, why
@@ -118,7 +118,7 @@ def _conclusion(
     split = next((split for split in analysis.splits if split.case == found.case), None)
     differences = analysis.differences.get(found.build, ())
     if found.speedup > 1:  # The slow build's value is to come first.
-        differences = tuple(Difference(x.what, x.theirs, x.ours) for x in differences)
+        differences = tuple(BuildDifference(x.what, x.theirs, x.ours) for x in differences)
     assert found.low and found.high
     slow, fast, ratios = found.baseline, found.build, (found.speedup, found.low, found.high)
     if found.speedup < 1:
@@ -157,7 +157,7 @@ def _ruled_out(experiments: Sequence[Experiment]) -> Iterator[str]:
         yield f"More --budget is needed to rule out {listing(names, 'and')}."
 
 
-def _what_is_left(differences: Sequence[Difference], split: Split | None) -> str:
+def _what_is_left(differences: Sequence[BuildDifference], split: Split | None) -> str:
     """Name what differs and no experiment can change. The sampled package is the likeliest."""
     package = split.function.package if split and split.function else None
     left = [each for each in differences if not _IS_A_SETTING.fullmatch(each.what)]

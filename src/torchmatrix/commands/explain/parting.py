@@ -51,7 +51,7 @@ class Culprit:
 
 
 @dataclass(frozen=True)
-class Parting:
+class FirstDifference:
     """This says where the results first differ, when no operator's replay shows a difference."""
 
     step: int
@@ -59,7 +59,7 @@ class Parting:
     extra: tuple[int, Event] | None  # the last call before it that one side alone makes
 
 
-class Search:
+class PartingSearch:
     def __init__(self, case: Case, workers: tuple[Worker, Worker], spool: Spool) -> None:
         self._case, self._workers, self._spool = case, workers, spool
         self._limit = max(SETUP_LIMIT, _SLOWED_BY_RECORDING * case.time_limit)
@@ -67,7 +67,7 @@ class Search:
         names = {str(options.get(key)) for options in chosen for key in ("dtype", "autocast")}
         self._precisions = names & TOLERANCES.keys()
         self.compared = self.passed_on = 0  # operators
-        self.parting: Parting | None = None
+        self.parting: FirstDifference | None = None
 
     def run(self, steps: range, alteration: Alteration) -> Culprit | None:
         # What torch.compile has fused cannot be looked into.
@@ -103,9 +103,9 @@ class Search:
             if may_replay and (culprit := self._on_identical_inputs(step, events)):
                 return culprit
             self.passed_on += 1
-            self.parting = self.parting or Parting(step, one, extra)
+            self.parting = self.parting or FirstDifference(step, one, extra)
         if extra and not self.parting:
-            self.parting = Parting(step, None, extra)
+            self.parting = FirstDifference(step, None, extra)
         return None
 
     def _on_identical_inputs(self, step: int, events: tuple[Event, Event]) -> Culprit | None:

@@ -37,7 +37,7 @@ from torchmatrix.model.variation import Variation
 from torchmatrix.runner.records import case_record, host_record
 from torchmatrix.sources import source_of
 from torchmatrix.sources.pins import conda_pins, wheel_pins
-from torchmatrix.store.files import save_files
+from torchmatrix.store.atomic_files import save_files
 from torchmatrix.store.settings import load_variation
 from torchmatrix.system import console
 from torchmatrix.system.scratch import scratch

@@ -15,7 +15,7 @@ from torchmatrix.model.errors import InputError
 from torchmatrix.model.run import Run
 from torchmatrix.report.drawing import svg_files
 from torchmatrix.report.write import show
-from torchmatrix.store.files import save_files
+from torchmatrix.store.atomic_files import save_files
 from torchmatrix.store.runs import RESULTS, load_run, machine_folders, run_folders
 from torchmatrix.system import console
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from torchmatrix.commands.history.tracks import Point, Track
+from torchmatrix.commands.history.tracks import Track, TrackPoint
 from torchmatrix.report.charts import series_channel, speedup_axis
 from torchmatrix.report.drawing import Chart, label
 from torchmatrix.report.figures import factor, interval, plural
@@ -44,13 +44,13 @@ def _table(tracks: Sequence[Track]) -> Table:
     return Table(headers, rows, ("Speedup",)).filled()
 
 
-def _moved(point: Point) -> str:
+def _moved(point: TrackPoint) -> str:
     assert point.change
     ratio = factor(max(point.change, 1 / point.change))
     return f"{ratio}× {'faster' if point.change > 1 else 'slower'}"
 
 
-def _sentence(track: Track, point: Point) -> str:
+def _sentence(track: Track, point: TrackPoint) -> str:
     more = len(point.causes) - _SHOWN_CAUSES
     causes = "; ".join(point.causes[:_SHOWN_CAUSES])
     if more > 0:

@@ -13,7 +13,7 @@ from torchmatrix.model.run import NEW, OLD, Run
 
 
 @dataclass(frozen=True)
-class Point:
+class TrackPoint:
     run: str
     started: str
     comparison: Comparison
@@ -28,10 +28,10 @@ class Track:
     case: str
     build: str
     baseline: str
-    points: tuple[Point, ...]
+    points: tuple[TrackPoint, ...]
 
 
-_Entry = tuple[Point, Run]
+_Entry = tuple[TrackPoint, Run]
 
 
 def tracks(runs: Iterable[tuple[str, Run]]) -> list[Track]:
@@ -48,7 +48,10 @@ def tracks(runs: Iterable[tuple[str, Run]]) -> list[Track]:
             # A shard and its merge are one measurement, and have one speedup.
             build, baseline = (_lasting_name(run, name) for name in (each.build, each.baseline))
             entries = found[machine, each.case, build, baseline]
-            entries[each.speedup if run.shards else name] = Point(name, run.started, each), header
+            entries[each.speedup if run.shards else name] = (
+                TrackPoint(name, run.started, each),
+                header,
+            )
     return [
         Track(
             *key, tuple(_marked(sorted(entries.values(), key=lambda e: (e[0].started, e[0].run))))
@@ -68,7 +71,7 @@ def _lasting_name(run: Run, build: str) -> str:
     return f"{run.upgrade.build or build}-torch{torch}"
 
 
-def _marked(entries: Sequence[_Entry]) -> Iterator[Point]:
+def _marked(entries: Sequence[_Entry]) -> Iterator[TrackPoint]:
     """Yield the points, marking those at which the speedup has changed.
 
     Each point is compared with all since the last change, which also catches a slow drift.

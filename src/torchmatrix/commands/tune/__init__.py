@@ -8,12 +8,12 @@ from typing import Annotated
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.recalled import Named, open_named
+from torchmatrix.arguments.recalled import NamedBuilds, open_named
 from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, budget_flag, out_flag
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.tune import page
 from torchmatrix.commands.tune.candidates import GROUPS, waves
-from torchmatrix.commands.tune.search import Search
+from torchmatrix.commands.tune.search import SettingsSearch
 from torchmatrix.method.rounds import Limits
 from torchmatrix.model.case import Case
 from torchmatrix.model.comparison import Analysis, Comparison
@@ -51,14 +51,14 @@ def tune(request: TuneRequest) -> int:
         return _tune(request, named, new_folder(request.out, "tune"))
 
 
-def _tune(request: TuneRequest, named: Named, folder: Path) -> int:
+def _tune(request: TuneRequest, named: NamedBuilds, folder: Path) -> int:
     matrix, builder, [build] = named.matrix, named.builder, named.builds
     launcher, refresh = builder.launcher, request.refresh
     with open_runner(matrix, launcher, refresh=refresh, earlier=named.earlier) as runner:
         [shipped] = builder.prepare_all([replace(build, allocator=build.allocator or "as-shipped")])
         cases = _on_one_device(runner.cases_for(matrix, [shipped]), shipped)
         deadline = time.monotonic() + request.budget
-        search = Search(builder, runner, cases, folder, deadline, best=shipped)
+        search = SettingsSearch(builder, runner, cases, folder, deadline, best=shipped)
         found, machine = shipped.fingerprint, shipped.probed.machine
         for wave in waves(found, machine, cases, lossy=request.lossy, replicas=request.replicas):
             search.improve([candidate for candidate in wave if candidate.group not in request.skip])
@@ -90,7 +90,7 @@ def _on_one_device(cases: list[Case], build: ReadyBuild) -> list[Case]:
     return on_gpu
 
 
-def _confirm(search: Search, shipped: ReadyBuild, seconds: float) -> list[Block]:
+def _confirm(search: SettingsSearch, shipped: ReadyBuild, seconds: float) -> list[Block]:
     """Time the best settings against the shipped build, save them if faster, and return the page.
 
     The search's own figures flatter its winner, so only fresh rounds count.

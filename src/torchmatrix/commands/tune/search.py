@@ -28,7 +28,7 @@ _BEST = "the best so far"
 
 
 @dataclass
-class Search:
+class SettingsSearch:
     builder: Builder
     runner: Runner
     cases: Sequence[Case]

@@ -16,8 +16,8 @@ from torchmatrix.engines.docker.attached import AttachedContainer, has_terminal
 from torchmatrix.engines.docker.client import explained, is_local
 from torchmatrix.engines.docker.compile import compile_package
 from torchmatrix.engines.docker.containers import Container, gpu_request, remove_abandoned
-from torchmatrix.engines.docker.files import BUNDLE, SharedFiles, shared_files
 from torchmatrix.engines.docker.images import Images, is_loopback
+from torchmatrix.engines.docker.mounts import BUNDLE, SharedFiles, shared_files
 from torchmatrix.engines.docker.registry import Registry
 from torchmatrix.engines.docker.storage import storage_folders
 from torchmatrix.engines.docker.stored import stored

@@ -6,7 +6,7 @@ from torchmatrix.analysis.differences import can_matter, package_changes
 from torchmatrix.model.comparison import Analysis, Cell
 from torchmatrix.model.dependencies import comes_with_torch
 from torchmatrix.model.devices import GPU
-from torchmatrix.model.explanation import Difference
+from torchmatrix.model.explanation import BuildDifference
 from torchmatrix.model.names import first_few
 from torchmatrix.model.releases import LIBRARY_REPOS, numbers
 from torchmatrix.model.run import Run, Upgrade
@@ -58,7 +58,7 @@ def all_changes(run: Run) -> dict[str, str]:
     if files:
         found["the code"] = f"the code ({first_few(files, _MOST_NAMED)})"
     installed = package_changes(*run.builds)
-    others = [name for name, pair in installed.items() if can_matter(Difference(name, *pair))]
+    others = [name for name, pair in installed.items() if can_matter(BuildDifference(name, *pair))]
     if old != new:  # It goes without saying that another torch brings its own CUDA libraries.
         others = [name for name in others if name in LIBRARY_REPOS or not comes_with_torch(name)]
     for name in (*run.upgrade.changed, *others):

@@ -68,7 +68,7 @@ def _fault(cell: Cell, *, is_old: bool) -> str:
     found = cell.agreement
     assert found
     text = f"{'the old side is at fault' if is_old else 'changed'}: {found.reason.rstrip('.')}."
-    return f"{text} {results.parted(found.parting)}" if found.parting else text
+    return f"{text} {results.where_they_part(found.parting)}" if found.parting else text
 
 
 def _extent(cell: Cell) -> str:

@@ -42,7 +42,7 @@ from torchmatrix.sources import source_of
 from torchmatrix.sources.upstream.lookup import Lookup
 
 
-def model_of(matrix: Matrix, name: str | None) -> tuple[Matrix, Build]:
+def template_build(matrix: Matrix, name: str | None) -> tuple[Matrix, Build]:
     """Return the matrix as an upgrade runs it, and the build that both sides are made from."""
     workloads = tuple(replace(each, needs_project=True) for each in matrix.workloads)
     matrix = replace(matrix, workloads=workloads)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchmatrix.builder.moving import Mover, public_version
+from torchmatrix.builder.moving import PackageMover, public_version
 from torchmatrix.builder.resolve import offers_of
 from torchmatrix.model.build import LATEST, Build, Tree
 from torchmatrix.model.dependencies import Dependencies, Dependency, Index, comes_with_torch
@@ -30,7 +30,7 @@ _INSTALLERS = ("pip", "wheel", "conda", "mamba", "uv")
 @dataclass(frozen=True)
 class Start:
     environment: Environment
-    mover: Mover
+    mover: PackageMover
 
     @property
     def torch(self) -> Installed:

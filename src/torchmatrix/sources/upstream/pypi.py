@@ -6,10 +6,10 @@ from packaging.version import Version
 
 from torchmatrix.model.dependencies import Target
 from torchmatrix.model.releases import FIRST_ARM_CUDA_ON_PYPI, numbers, release_of
-from torchmatrix.sources.upstream.files import PUBLIC, releases_on
 from torchmatrix.sources.upstream.indexes import file_name, wheel_versions
 from torchmatrix.sources.upstream.lookup import Lookup
 from torchmatrix.sources.upstream.metadata import requirements_of
+from torchmatrix.sources.upstream.package_files import PUBLIC, releases_on
 
 _RUNTIME = re.compile(r"cuda-toolkit|nvidia-cuda-runtime(-cu\d+)?")
 

@@ -20,7 +20,7 @@ _LEAVES_AT_ONCE = 4  # each holds a few pieces in memory, and numpy lets go of t
 
 
 @dataclass(frozen=True)
-class Take:
+class CheckedRun:
     steps: tuple[CheckedStep, ...]
     precisions: frozenset[str] = frozenset()  # other than float32, that it computes in
     settings: frozenset[tuple[str, str]] = frozenset()  # that choose a precision
@@ -59,7 +59,7 @@ def key_of(found: Deviation) -> Key:
     return found.step, found.leaf.role, found.leaf.name
 
 
-def is_lossy_pair(ours: Take, theirs: Take) -> bool:
+def is_lossy_pair(ours: CheckedRun, theirs: CheckedRun) -> bool:
     """Return whether the two builds compute in different precisions on purpose."""
     return bool((ours.precisions ^ theirs.precisions) - {"tf32"}) and (
         ours.settings != theirs.settings
@@ -67,7 +67,7 @@ def is_lossy_pair(ours: Take, theirs: Take) -> bool:
 
 
 def deviations(
-    ours: Take, theirs: Take, read: Read, keys: Iterable[Key] | None = None
+    ours: CheckedRun, theirs: CheckedRun, read: Read, keys: Iterable[Key] | None = None
 ) -> list[Deviation]:
     is_lossy, precisions = is_lossy_pair(ours, theirs), ours.precisions | theirs.precisions
     if keys is None:
@@ -85,7 +85,7 @@ def deviations(
         return list(pool.map(compared, (k for k in keys if k in ours.leaves or k in theirs.leaves)))
 
 
-def _both_could_have(key: Key, ours: Take, theirs: Take) -> bool:
+def _both_could_have(key: Key, ours: CheckedRun, theirs: CheckedRun) -> bool:
     step, role, name = key
     if step > min(len(ours.steps), len(theirs.steps)):
         return False
@@ -152,13 +152,13 @@ def samples_differ(
     )
 
 
-def differing_inputs(ours: Take, theirs: Take) -> list[str]:
+def differing_inputs(ours: CheckedRun, theirs: CheckedRun) -> list[str]:
     mine, other = ours.steps[0].inputs, theirs.steps[0].inputs
     precisions = ours.precisions | theirs.precisions
     return [n for n in mine if n in other and samples_differ(mine[n], other[n], precisions)]
 
 
-def draw_alike(ours: Take, theirs: Take) -> bool:
+def draw_alike(ours: CheckedRun, theirs: CheckedRun) -> bool:
     """Return whether random numbers are ruled out as the cause of a difference between them."""
     mine, other = ([step.stream for step in take.steps] for take in (ours, theirs))
     is_alike = all(a == b or not (a and b) for a, b in zip(mine, other, strict=False))

@@ -38,7 +38,7 @@ class Slot(Worker):
 
 
 @dataclass(frozen=True)
-class Lineup:
+class TurnGroup:
     case: Case  # for a sweep, without the options, which its slots bring
     workers: list[Worker]
     places: dict[str, Place]  # by worker
@@ -56,13 +56,13 @@ class Lineup:
         ]
 
 
-def lineup_of(cells: Sequence[tuple[Worker, Case]], first: Case) -> Lineup:
+def turn_group_of(cells: Sequence[tuple[Worker, Case]], first: Case) -> TurnGroup:
     if all(case is first for _, case in cells):
         workers = [worker for worker, _ in cells]
-        return Lineup(first, workers, {w.name: (w.name, first.name) for w in workers})
+        return TurnGroup(first, workers, {w.name: (w.name, first.name) for w in workers})
     slots: dict[Worker, Place] = {
         Slot(worker, case, number): (worker.name, case.name)
         for number, (worker, case) in enumerate(cells)
     }
     common = replace(first, options={"device": first.device})
-    return Lineup(common, list(slots), {slot.name: place for slot, place in slots.items()})
+    return TurnGroup(common, list(slots), {slot.name: place for slot, place in slots.items()})

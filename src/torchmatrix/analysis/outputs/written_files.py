@@ -11,12 +11,12 @@ from typing import Any
 from torchmatrix.analysis.outputs import distances
 from torchmatrix.analysis.outputs.difference import (
     ONLY_NEW,
+    BuildFacts,
     Difference,
-    Found,
+    Differences,
     Key,
-    Sides,
+    fixed_description,
     quoted,
-    saying,
 )
 from torchmatrix.analysis.outputs.lines import TextPair
 from torchmatrix.analysis.outputs.quoting import Mask, differing_parts, mask_at
@@ -50,10 +50,12 @@ def source_of(file: WrittenFile) -> str:
 @dataclass(frozen=True)
 class FilePairs:
     contents: Mapping[str, Content]  # These are by digest, for the files that have been read.
-    sides: Sides
+    sides: BuildFacts
     document: Callable[[Text], Document]
 
-    def differences(self, ours: Sequence[WrittenFile], theirs: Sequence[WrittenFile]) -> Found:
+    def differences(
+        self, ours: Sequence[WrittenFile], theirs: Sequence[WrittenFile]
+    ) -> Differences:
         pairs, gained = _paired(ours, theirs)
         for place, mine, other in pairs:
             if mine is None:
@@ -63,11 +65,11 @@ class FilePairs:
                 yield from self._of_file(place, mine, other)
             yield from self._of_names(place, mine, other)
         for file in gained:
-            describe = saying(f"only {self.sides.names[0]} writes {file.name}")
+            describe = fixed_description(f"only {self.sides.names[0]} writes {file.name}")
             found = Difference(source_of(file), distances.BROKEN, describe, bookkeeping=ONLY_NEW)
             yield ("new file", file.name), found
 
-    def of_answers(self, ours: Mapping[str, Content], theirs: Mapping[str, Content]) -> Found:
+    def of_answers(self, ours: Mapping[str, Content], theirs: Mapping[str, Content]) -> Differences:
         for route, other in theirs.items():
             if (mine := ours.get(route, Content())) != other:
                 yield from self._of_contents(("answer", route), as_file(route), mine, other)
@@ -79,11 +81,11 @@ class FilePairs:
             or content.arrays
             or any(map(_are_measured, map(_as_list, content.values.values())))
         )
-        describe = saying(f"only {self.sides.names[1]} writes {file.name}")
+        describe = fixed_description(f"only {self.sides.names[1]} writes {file.name}")
         bookkeeping = "" if is_own and file.author != "scratch" else _LIBRARYS_FILE
         return Difference(source_of(file), distances.BROKEN, describe, bookkeeping=bookkeeping)
 
-    def _of_names(self, place: Key, ours: WrittenFile, theirs: WrittenFile) -> Found:
+    def _of_names(self, place: Key, ours: WrittenFile, theirs: WrittenFile) -> Differences:
         """Yield the differences between two files' names.
 
         A name may hold a metric, as those of checkpoints do.
@@ -94,7 +96,7 @@ class FilePairs:
         renamed = Difference(
             source_of(theirs),
             Distance(labels=1),
-            saying(f"a file is called {names}", ": its name"),
+            fixed_description(f"a file is called {names}", ": its name"),
             bookkeeping="" if theirs.author == "program" else _LIBRARYS_FILE,
         )
         if without_values(ours.name) != without_values(theirs.name):
@@ -105,24 +107,29 @@ class FilePairs:
                 distance = replace(found[0], is_gross=found[0].is_gross and "." in b)
                 yield (*place, "name", index), replace(renamed, distance=distance)
 
-    def _of_file(self, place: Key, ours: WrittenFile, theirs: WrittenFile) -> Found:
+    def _of_file(self, place: Key, ours: WrittenFile, theirs: WrittenFile) -> Differences:
         unread = Content(problem="it was not read")
         mine, other = (self.contents.get(file.digest, unread) for file in (ours, theirs))
         return self._of_contents(place, theirs, mine, other)
 
-    def _of_contents(self, place: Key, theirs: WrittenFile, mine: Content, other: Content) -> Found:
+    def _of_contents(
+        self, place: Key, theirs: WrittenFile, mine: Content, other: Content
+    ) -> Differences:
         source, name = source_of(theirs), theirs.name
         if other.problem:
             problem = f"{name} differs and cannot be read: {other.problem}"
             bookkeeping = _LIBRARYS_FILE if theirs.author == "scratch" else ""
-            found = Difference(source, distances.BROKEN, saying(""), problem=problem)
+            found = Difference(source, distances.BROKEN, fixed_description(""), problem=problem)
             yield place, replace(found, bookkeeping=bookkeeping)
             return
         if mine.problem:
             text = f"{name} can be read in {self.sides.names[1]}, and not in {self.sides.names[0]}"
-            yield place, Difference(source, distances.BROKEN, saying(f"{text} ({mine.problem})"))
+            yield (
+                place,
+                Difference(source, distances.BROKEN, fixed_description(f"{text} ({mine.problem})")),
+            )
             return
-        yield (*place, "bytes"), Difference(source, Distance(), saying(""))
+        yield (*place, "bytes"), Difference(source, Distance(), fixed_description(""))
         is_a_librarys = theirs.author != "program"
         is_prose = theirs.author == "scratch" or (is_a_librarys and name.endswith(_LIBRARYS_PROSE))
         for part, packed in other.texts.items():
@@ -135,7 +142,9 @@ class FilePairs:
                 yield (*place, part), self._of_array(theirs, part, counterpart, sketch)
         places = (*mine.arrays, *mine.values, *mine.texts)
         if gained := [x for x in places if not any(x in y for y in _all_parts(other))]:
-            describe = saying(f"only {self.sides.names[0]} has {name}{gained[0]}", gained[0])
+            describe = fixed_description(
+                f"only {self.sides.names[0]} has {name}{gained[0]}", gained[0]
+            )
             found = Difference(source, distances.BROKEN, describe, bookkeeping=ONLY_NEW)
             yield (*place, "gained"), found
 
@@ -160,9 +169,11 @@ class FilePairs:
             text = f"{subject} differs wholly"
         else:
             text = f"{subject} differs by {100 * distance.values:.2g}% of its norm"
-        return Difference(source_of(file), distance, saying(text, part), is_tensor=True)
+        return Difference(source_of(file), distance, fixed_description(text, part), is_tensor=True)
 
-    def _of_values(self, place: Key, file: WrittenFile, ours: Content, theirs: Content) -> Found:
+    def _of_values(
+        self, place: Key, file: WrittenFile, ours: Content, theirs: Content
+    ) -> Differences:
         """Yield the differences between the values that two files hold.
 
         The values at places that differ only in an index make one result, as a column does.
@@ -193,7 +204,7 @@ class FilePairs:
                 continue
             if our_counts[group] != len(values):
                 counts = contrast(f"{our_counts[group]:,}", f"{len(values):,}", self.sides.names)
-                describe_count = saying(f"{file.name}{group} has {counts} values", group)
+                describe_count = fixed_description(f"{file.name}{group} has {counts} values", group)
                 count = distances.of_counts(our_counts[group], len(values))
                 found = Difference(source_of(file), Distance(count=count), describe_count)
                 bookkeeping = _LIBRARYS_SETTING if may_go else ""
