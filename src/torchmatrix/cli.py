@@ -19,8 +19,8 @@ from torchmatrix.model.errors import InputError, MachineError, TorchmatrixError,
 from torchmatrix.system import console, locks
 from torchmatrix.system.secrets import scrubbed
 
-# Each is a function of one request, in a module of torchmatrix.commands. Its docstring is its help.
-# Beside it are the arguments of that help's example.
+# Each command is a function in torchmatrix.commands that takes one request, and its docstring is
+# its help. An entry has the function's place and the arguments for the example in that help.
 # Only the one that is called gets imported, so that a light command starts quickly.
 COMMANDS = {
     "list": ("list:list_builds", "'cuda12-*'"),
@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def parse_command(words: Sequence[str]) -> "partial[int]":
-    """The command with its request, ready to be called."""
+    """Return the command with its request, ready to be called."""
     if not words:
         raise InputError("a command is needed", "see `torchmatrix --help`")
     name = words[0]
@@ -118,8 +118,8 @@ def _print_help() -> int:
 
 
 def _stop_in_good_order() -> None:
-    """SIGTERM, and the death of the nox that started us, count as Ctrl-C."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    """Treat SIGTERM, and the death of the nox or Ray task that started us, as Ctrl-C."""
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, signal.default_int_handler)
     if os.environ.get("TORCHMATRIX_PARENT") == str(os.getppid()) and sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -16,8 +16,8 @@ class Flag:
 
     help: str
     metavar: str | None = None
-    parse: Callable[[str], Any] = str  # raises ValueError with the cause
-    name: str | None = None  # if it is not the field's
+    parse: Callable[[str], Any] = str  # It raises ValueError with the cause.
+    name: str | None = None  # This is set if the flag is not named after the field.
     positional: bool = False
     when_bare: object = _UNSET  # the value of a flag that may be given without one
     remembered: bool = False  # whether a stored result keeps it, for --resume
@@ -37,4 +37,8 @@ def flags_of(request_type: type) -> dict[str, tuple[Any, Flag]]:
         name for base in request_type.__mro__ for name in vars(base).get("__annotations__", ())
     ]
     annotated = {name: get_args(hints[name]) for name in names}
-    return {name: (x[0], x[1]) for name, x in annotated.items() if x and isinstance(x[-1], Flag)}
+    return {
+        name: (parts[0], parts[1])
+        for name, parts in annotated.items()
+        if parts and isinstance(parts[-1], Flag)
+    }

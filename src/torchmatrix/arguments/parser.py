@@ -30,22 +30,25 @@ def parse_request(
     if takes_command:
         epilog = f"Your own command can follow `--`, as you would type it. {epilog}"
     parser = _Parser(prog=prog, description=description, epilog=epilog, allow_abbrev=False)
-    defaults = {each.name: each.default for each in fields(request_type)}  # type: ignore[arg-type]
+    defaults = {field.name: field.default for field in fields(request_type)}  # type: ignore[arg-type]
     flags = flags_of(request_type)
     for name, (kind, flag) in flags.items():
         _add(parser, name, kind, flag, is_required=defaults[name] is MISSING)
     words, command = split_command(words, flags) if takes_command else (words, [])
     namespace, extra = parser.parse_known_args(_with_bare_values(words, flags))
 
-    given = vars(namespace)
+    arguments = vars(namespace)
     # argparse cannot take selectors on both sides of a flag, and leaves the later ones over.
     end_of_flags = extra.index("--") if "--" in extra else len(extra)
     names = extra[:end_of_flags] + extra[end_of_flags + 1 :]
     if names:
         if "selectors" not in flags or any(word.startswith("-") for word in extra[:end_of_flags]):
             parser.error(f"unknown argument {' '.join(names)}")
-        given["selectors"] = [*given["selectors"], *names]
-    values = {name: tuple(x) if isinstance(x, list) else x for name, x in given.items()}
+        arguments["selectors"] = [*arguments["selectors"], *names]
+    values = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in arguments.items()
+    }
     request: Any = request_type(**values)
     parsed: R = request.with_command(command) if command else request
     return parsed
@@ -72,30 +75,30 @@ def _add(
     parser: argparse.ArgumentParser, name: str, kind: Any, flag: Flag, *, is_required: bool
 ) -> None:
     is_repeated = get_origin(kind) is tuple
-    text = flag.help.replace("%", "%%")
-    value: dict[str, Any] = {"metavar": flag.metavar, "type": _reporting(flag.parse)}
+    help_text = flag.help.replace("%", "%%")
+    options: dict[str, Any] = {"metavar": flag.metavar, "type": _reporting(flag.parse)}
     if flag.positional:
         if is_repeated:
-            value["nargs"] = "+" if is_required else "*"
+            options["nargs"] = "+" if is_required else "*"
         elif not is_required:
-            value["nargs"] = "?"
-        parser.add_argument(name, help=text, **value)
+            options["nargs"] = "?"
+        parser.add_argument(name, help=help_text, **options)
         return
     if kind is bool:
-        value = {"action": "store_true"}
+        options = {"action": "store_true"}
     elif is_repeated:
-        value["action"] = "append"
-        text += "; may be repeated"
+        options["action"] = "append"
+        help_text += "; may be repeated"
     elif flag.may_be_bare:
-        value |= {"nargs": "?", "const": flag.when_bare}
+        options |= {"nargs": "?", "const": flag.when_bare}
     # A flag that is not given is left out, so that the request's own default holds.
     parser.add_argument(
         flag.spelling(name),
         dest=name,
-        help=text,
+        help=help_text,
         required=is_required,
         default=argparse.SUPPRESS,
-        **value,
+        **options,
     )
 
 

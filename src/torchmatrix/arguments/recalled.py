@@ -22,7 +22,8 @@ from torchmatrix.runner.versions import pin_to_latest_run, pin_to_run
 from torchmatrix.store.runs import load_header, run_folders
 from torchmatrix.system import console
 
-# Whoever let one run reach real files or services has not allowed that to a later command.
+# These flags are never restored: allowing one run to reach real files or services does not allow a
+# later command to.
 _PERMISSIONS = ("writable", "network")
 _OF_A_WORKLOAD = ("sweep", "case", "step", "steps", "requests", "ready")
 
@@ -83,7 +84,7 @@ def _run_that_made(
     if all(matching(matrix.builds, name) for name in names):
         return None
     for path in [folder] if folder else reversed(run_folders()):
-        with suppress(InputError):  # Nobody has asked for a damaged run.
+        with suppress(InputError):  # A damaged run is skipped, since nobody asked for it.
             run = load_header(path)
             can_be_made = not run.upgrade or {*names} <= {OLD, NEW}
             if can_be_made and {*names} <= {build.name for build in run.builds}:
@@ -97,7 +98,9 @@ def _as_in(request: VersionsRequest, run: Run) -> VersionsRequest:
     A workload that is given now replaces the run's workload, and the flags that belong to it.
     """
     left_out = {*_PERMISSIONS, *(_OF_A_WORKLOAD if request.workload else ())}
-    return restored(request, {name: x for name, x in run.arguments.items() if name not in left_out})
+    return restored(
+        request, {name: value for name, value in run.arguments.items() if name not in left_out}
+    )
 
 
 def _with_branch(matrix: Matrix, run: Run) -> Matrix:

@@ -121,7 +121,8 @@ class BaseRequest:
 class WorkloadRequest(BaseRequest):
     """This request holds the flags of a command that installs or times workloads."""
 
-    runs_tests: ClassVar[bool] = False  # Then `-- pytest` asks which tests fail, and not how long.
+    # If this is set, `-- pytest` asks which tests fail, and not how long they take.
+    runs_tests: ClassVar[bool] = False
 
     workload: Annotated[tuple[str, ...], Flag(_WORKLOAD_HELP, "NAME|FILE.py", remembered=True)] = ()
     sweep: Annotated[
@@ -223,7 +224,8 @@ class WorkloadRequest(BaseRequest):
         return replace(with_paths(matrix, self.mount, self.writable), cases=self.case)
 
     def open_builder(self, matrix: Matrix, builds: Sequence[Build]) -> "Builder":
-        from torchmatrix.builder.builder import open_builder  # here, so that `list` starts quickly
+        # This is imported only here, so that `list` starts quickly.
+        from torchmatrix.builder.builder import open_builder
 
         return open_builder(matrix, builds, self.engine, gpus=self.gpus, refresh=self.refresh)
 

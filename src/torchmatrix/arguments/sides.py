@@ -62,11 +62,11 @@ def _from_files(
 
     If those pin no torch, the environment that the user works in takes their place.
     """
-    with_project, model = template_build(matrix, asked.build or None)
-    builder = request.open_builder(with_project, [model])
+    with_project, template = template_build(matrix, asked.build or None)
+    builder = request.open_builder(with_project, [template])
     try:
-        question = replace(asked, build=model.name)
-        sides = sides_of(with_project, model, question, builder.lookup, checkout)
+        question = replace(asked, build=template.name)
+        sides = sides_of(with_project, template, question, builder.lookup, checkout)
     except UnpinnedError as unpinned:
         if environment := usual_environment(project_of(matrix)):
             console.say(f"{unpinned.cause}, so the old side is {environment.described}.")
@@ -95,30 +95,31 @@ def _from_environment(
     environment: Environment,
     needs_recipes: bool,
 ) -> OpenSides:
-    # The environment has all that they need, even if the project's files cannot be read.
-    workloads = tuple(replace(each, needs_project=False) for each in matrix.workloads)
+    # The environment has all that the workloads need, even if the project's files cannot be read.
+    workloads = tuple(replace(workload, needs_project=False) for workload in matrix.workloads)
     matrix = replace(matrix, workloads=workloads)
-    to, own = read_versions(asked.to, "--to"), environment.build
-    own_engine = "docker" if own.image else "local"
-    builder = replace(request, engine=own_engine).open_builder(matrix, [own])
-    inventory, project = inventory_of(builder.launcher, own), project_of(matrix)
+    to, user_build = read_versions(asked.to, "--to"), environment.build
+    native_engine = "docker" if user_build.image else "local"
+    builder = replace(request, engine=native_engine).open_builder(matrix, [user_build])
+    inventory, project = inventory_of(builder.launcher, user_build), project_of(matrix)
     indexes = indexes_for([project] if project else [])
     start = Start(environment, PackageMover(inventory, indexes, builder.lookup))
     uses_gpu = bool(inventory.cuda and builder.launcher.card())
 
-    model: Build | None = None
+    template: Build | None = None
     if asked.build and environment.argument:
-        model = template_build(matrix, asked.build)[1]
-    lacks_isolation = not (own.image or inventory.can_isolate or request.network == "all")
+        template = template_build(matrix, asked.build)[1]
+    lacks_isolation = not (user_build.image or inventory.can_isolate or request.network == "all")
     if lacks_isolation and request.engine == "auto" and _has_docker(request, matrix):
         console.say("This host cannot isolate a launch, so the same packages go into Docker.")
         request = replace(request, engine="docker")
-    # A wheel over conda's torch would be another change than the one that conda would make.
-    moves_condas_torch = start.torch.is_conda and to.torch and not own.image
-    is_elsewhere = request.engine not in ("auto", own_engine)
-    if not (model or needs_recipes or moves_condas_torch or is_elsewhere):
+    # Laying a wheel over conda's torch would test a different change from the one that conda would
+    # make.
+    moves_condas_torch = start.torch.is_conda and to.torch and not user_build.image
+    is_elsewhere = request.engine not in ("auto", native_engine)
+    if not (template or needs_recipes or moves_condas_torch or is_elsewhere):
         return OpenSides(matrix, builder, start.in_place(asked, to, uses_gpu=uses_gpu))
-    sides = start.copied(asked, to, model or start.like_it(uses_gpu=uses_gpu), project)
+    sides = start.copied(asked, to, template or start.like_it(uses_gpu=uses_gpu), project)
     return OpenSides(matrix, request.open_builder(matrix, sides.builds), sides)
 
 

@@ -30,7 +30,7 @@ def to_stored(request: BaseRequest) -> Arguments:
             stored[name] = os.path.relpath(value)
         elif isinstance(value, tuple):
             mask = {"sweep": _without_params, "env": _without_value}.get(name, redact)
-            stored[name] = [mask(each) for each in value]
+            stored[name] = [mask(item) for item in value]
         else:
             stored[name] = _without_secret(value) if name == "repo" else value
     return stored
@@ -44,7 +44,7 @@ def restored(request: R, stored: Arguments) -> R:
             continue
         value = stored[name]
         if isinstance(value, list):
-            if name != "case" and any(MASK in each for each in value):
+            if name != "case" and any(MASK in item for item in value):
                 raise InputError(f"a secret in --{name} was not stored", f"give --{name} again")
             changes[name] = tuple(value)
         else:

@@ -21,17 +21,17 @@ def split_command(
         if kind is not bool and not flag.may_be_bare
     }
     for index, word in enumerate(words):
-        ours = list(words[:index])
+        our_words = list(words[:index])
         if word == "--":
             rest = list(words[index + 1 :])
-            return (list(words), []) if _are_builds(rest, ours) else (ours, rest)
+            return (list(words), []) if _are_builds(rest, our_words) else (our_words, rest)
         is_a_value = index > 0 and words[index - 1] in with_value
         if WELL_KNOWN.fullmatch(word) and not is_a_value and not _are_builds([word], words):
-            return ours, list(words[index:])
+            return our_words, list(words[index:])
     return list(words), []
 
 
-def _are_builds(names: Sequence[str], ours: Sequence[str]) -> bool:
+def _are_builds(names: Sequence[str], our_words: Sequence[str]) -> bool:
     """Return whether these words are names of builds, rather than the user's command.
 
     `--` may also end the flags before names of builds, which a script with untrusted names needs.
@@ -40,5 +40,5 @@ def _are_builds(names: Sequence[str], ours: Sequence[str]) -> bool:
         return True
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--matrix", type=Path, nargs="?")
-    builds = load_matrix(find_matrix(parser.parse_known_args(ours)[0].matrix)).builds
+    builds = load_matrix(find_matrix(parser.parse_known_args(our_words)[0].matrix)).builds
     return bool(matching(builds, names[0]))

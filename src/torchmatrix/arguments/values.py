@@ -19,8 +19,8 @@ def count(text: str) -> int:
 
 
 def shard(text: str) -> str:
-    found = re.fullmatch(r"([1-9]\d{0,3})/([1-9]\d{0,3})", text)
-    if not found or int(found[1]) > int(found[2]):
+    match = re.fullmatch(r"([1-9]\d{0,3})/([1-9]\d{0,3})", text)
+    if not match or int(match[1]) > int(match[2]):
         raise ValueError(f'"{text}" is not a shard such as 2/4; they count from 1')
     return text
 

@@ -32,7 +32,7 @@ def build(request: BuildRequest) -> int:
     if request.push and not matrix.settings.registry:
         raise InputError('--push needs a "registry" in the matrix file, or TORCHMATRIX_REGISTRY')
     prepared = builder.prepare(builds)
-    recipes = {each.build.name: each.recipe for each in ready_among(prepared) if each.recipe}
+    recipes = {ready.build.name: ready.recipe for ready in ready_among(prepared) if ready.recipe}
     if request.push:
         for recipe in {recipe.key: recipe for recipe in recipes.values()}.values():
             console.say(f"Pushed {builder.engine.push(recipe)}")

@@ -35,17 +35,20 @@ def _clean(stored: Sequence[Stored], request: CleanRequest) -> int:
     if not stored:
         print("Nothing is stored.")
         return 0
-    going = [item for item in stored if request.all or not item.costly]
+    freeable = [item for item in stored if request.all or not item.costly]
     rows = [
-        (i.kind, i.name, size(i.size), "" if i in going else "kept without --all") for i in stored
+        (item.kind, item.name, size(item.size), "" if item in freeable else "kept without --all")
+        for item in stored
     ]
     print(tabulate(rows, ("Kind", "Name", "Own size", ""), colalign=("left", "left", "right")))
     print(f"\nThe cache is {cache()}. Results are never removed.")
     if not request.yes:
-        print(f"`torchmatrix clean --yes` frees at least {size(sum(i.size for i in going))}.")
+        print(
+            f"`torchmatrix clean --yes` frees at least {size(sum(item.size for item in freeable))}."
+        )
         return 0
     freed, status = 0, 0
-    for item in going:
+    for item in freeable:
         try:
             item.remove()
             freed += item.size

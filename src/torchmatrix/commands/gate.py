@@ -45,11 +45,11 @@ class GateRequest(BaseRequest):
 
 def gate(request: GateRequest) -> int:
     """Exit 4 if a build is too slow, gives other outputs, takes too much memory, or fails."""
-    in_file = request.load_matrix().gate
+    rules_in_file = request.load_matrix().gate
     status = 0
     for folder in machine_folders(request.folder or latest_folder()):
         run = load_run(folder)
-        rules = _with_flags(in_file or run.plan.gate or Gate(), request)
+        rules = _with_flags(rules_in_file or run.plan.gate or Gate(), request)
         run = replace(run, plan=replace(run.plan, gate=rules))
         analysis = analyse(run)
         save_files(folder, {"junit.xml": junit(run, analysis)})
@@ -88,8 +88,10 @@ def _page(run: Run, analysis: Analysis, unused: Sequence[str]) -> list[Block]:
         f"{counts[state]} {state}" for state in ("tripped", "unsure", "skipped") if counts[state]
     ]
     if counts["passed"]:
-        sure = confidence(run.plan)
-        parts.insert(0, f"{plural(counts['passed'], 'check')} passed with {sure} confidence")
+        confidence_text = confidence(run.plan)
+        parts.insert(
+            0, f"{plural(counts['passed'], 'check')} passed with {confidence_text} confidence"
+        )
     tally = ", ".join(parts)
     result = "passed" if counts["passed"] else "is unsure, which the rules allow,"
     if counts["tripped"]:

@@ -27,7 +27,8 @@ class ListRequest(BaseRequest):
 def list_builds(request: ListRequest) -> int:
     """Show every build, or why it cannot exist."""
     matrix = request.load_matrix()
-    expand(matrix.workloads, matrix.devices or [CPU])  # for its limit on cases
+    # This raises if the matrix has more cases than are allowed.
+    expand(matrix.workloads, matrix.devices or [CPU])
     defaults = {build.name for build in listed(matrix, matrix.default)}
     rows = [_row(build, build.name in defaults) for build in listed(matrix, request.selectors)]
     if request.json:

@@ -39,15 +39,15 @@ def render(request: RenderRequest) -> int:
     in_image = replace(local_platform(), system="linux")
     lookup = open_lookup(matrix.settings, in_image, refresh=request.refresh)
     status = 0
-    for name, found in resolve(builds, lookup, offline_ok=True).items():
+    for name, resolved in resolve(builds, lookup, offline_ok=True).items():
         try:
-            if isinstance(found, TorchmatrixError):
-                raise found
-            if not source_of(found.build).installs:
+            if isinstance(resolved, TorchmatrixError):
+                raise resolved
+            if not source_of(resolved.build).installs:
                 console.say(f"{name}: exists already, so it has no Dockerfile")
                 continue
             folder = request.out / slug(name)
-            _write(found, folder, matrix.settings)
+            _write(resolved, folder, matrix.settings)
             print(folder / "Dockerfile")
         except InputError:
             raise
@@ -58,9 +58,9 @@ def render(request: RenderRequest) -> int:
 
 
 def _require_ours(folder: Path) -> None:
-    earlier = folder / "Dockerfile"
-    if earlier.exists() and _OURS not in earlier.read_text(errors="replace"):
-        raise InputError(f"{earlier} is not ours to overwrite", "give --out another folder")
+    existing = folder / "Dockerfile"
+    if existing.exists() and _OURS not in existing.read_text(errors="replace"):
+        raise InputError(f"{existing} is not ours to overwrite", "give --out another folder")
 
 
 def _write(resolved: Resolved, folder: Path, settings: Settings) -> None:

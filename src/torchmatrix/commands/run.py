@@ -34,17 +34,19 @@ class RunRequest(VersionsRequest):
         matrix = super().load_matrix()
         is_shell = self.command == _SHELL
         text = "command:sh" if is_shell else workload_for(self.command, runs_tests=False)
-        [typed] = with_workloads(matrix, [text], ()).workloads
+        [command_workload] = with_workloads(matrix, [text], ()).workloads
         first = matrix.workloads[0]
-        typed = replace(
-            typed,
+        command_workload = replace(
+            command_workload,
             name=shlex.join(self.command),
             choice=matrix.choice,
-            listed_in=first.listed_in or typed.listed_in,
+            listed_in=first.listed_in or command_workload.listed_in,
             needs_project=True,
         )
-        own = [each for each in matrix.workloads if not each.is_built_in]
-        return replace(matrix, workloads=(*own, replace(typed, network=first.network)))
+        user_workloads = [workload for workload in matrix.workloads if not workload.is_built_in]
+        return replace(
+            matrix, workloads=(*user_workloads, replace(command_workload, network=first.network))
+        )
 
 
 def run(request: RunRequest) -> int:

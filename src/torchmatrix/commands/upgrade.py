@@ -139,11 +139,12 @@ def _measure(request: UpgradeRequest, opened: OpenSides, folder: Path) -> None:
     launcher, refresh = builder.launcher, request.refresh
     with open_runner(matrix, launcher, refresh=refresh, earlier=sides.checkout) as runner:
         prepared = builder.prepare(builds, fresh_probe=True)
-        for each in prepared:
-            # That the new one cannot be installed is an answer, unless this machine is the cause.
-            name = each.build.name
-            if isinstance(each, FailedBuild) and (name == OLD or each.error.exit_code != 1):
-                raise type(each.error)(f"the {name} side could not be built", "see above")
+        for side in prepared:
+            # A new side that cannot be installed answers the question, unless this machine is at
+            # fault. Any other failure is an error.
+            name = side.build.name
+            if isinstance(side, FailedBuild) and (name == OLD or side.error.exit_code != 1):
+                raise type(side.error)(f"the {name} side could not be built", "see above")
         measure_upgrade(
             runner,
             matrix,

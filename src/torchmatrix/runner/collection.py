@@ -34,7 +34,9 @@ def with_tests(workload: Workload, specs: Sequence[WorkerSpec]) -> Workload:
 def _chosen(tests: tuple[str, ...], only: str | None) -> tuple[str, ...]:
     if only is None:
         return tests
-    chosen = tuple(t for t in tests if t == only or t.startswith((f"{only}[", f"{only}::")))
+    chosen = tuple(
+        test for test in tests if test == only or test.startswith((f"{only}[", f"{only}::"))
+    )
     if not chosen:
         raise InputError(unknown("test", only, tests))
     return chosen

@@ -13,14 +13,15 @@ def download_model(name: str, *, refresh: bool) -> Path:
     from huggingface_hub import snapshot_download
 
     folder = cache("models", name.replace("/", "--"))
-    done = folder / ".complete"
-    if done.exists() and not refresh:
+    marker = folder / ".complete"
+    if marker.exists() and not refresh:
         return folder
     # A repository may hold the same weights in several formats.
     for weights in _WEIGHTS:
         try:
             snapshot_download(name, local_dir=folder, allow_patterns=["*.json", weights])
-        except Exception as error:  # its HTTP client, and so its errors, change between versions
+        except Exception as error:
+            # The hub's HTTP client changes between its versions, and so do the errors.
             cause = f"{type(error).__name__}: {start_of(str(error), 200)}".splitlines()[0]
             if type(error).__name__ in ("RepositoryNotFoundError", "GatedRepoError"):
                 raise InputError(
@@ -31,6 +32,6 @@ def download_model(name: str, *, refresh: bool) -> Path:
                 "check its name, or set HF_ENDPOINT to a mirror",
             ) from None
         if any(folder.glob(weights)):
-            done.touch()
+            marker.touch()
             return folder
     raise InputError(f"{name} has no PyTorch weights", "choose another model")

@@ -24,9 +24,9 @@ from torchmatrix.system import console
 # Every cell on a GPU is profiled, for its share of kernel time, so those get more time.
 _GPU_FACTOR = 5
 _LEAST_GPU_SECONDS = 60
-PROFILE_SHARE = 0.05  # of the budget, on top of it
+PROFILE_SHARE = 0.05  # Profiling gets this share of the budget, on top of the budget.
 PROFILE_TURNS = 8
-SAMPLED_SECONDS = 1.5  # These are for each side of a gap.
+SAMPLED_SECONDS = 1.5  # Each side of a gap is sampled for this long.
 
 
 class Measurement:
@@ -98,8 +98,8 @@ class Measurement:
                 self._warn_if_short_of_time(schedule)
             return self.store(self.rounds.take_turns(schedule))
 
-        left, earlier = self._seconds_left, self._earlier_rounds
-        self._update(with_rounds(self.run, measure, left, wanted, self._limits, earlier))
+        seconds_left, earlier = self._seconds_left, self._earlier_rounds
+        self._update(with_rounds(self.run, measure, seconds_left, wanted, self._limits, earlier))
 
     def _seconds_left(self) -> float:
         return self._deadline - time.monotonic()
@@ -122,23 +122,29 @@ class Measurement:
         """
         started, analysis, times = time.monotonic(), analyse(self.run), Times(self.run)
         cases = {case.name: case for case in self.run.cases}
-        builds: dict[str, set[str]] = {}  # by case
-        wholes = {whole.case for whole in analysis.wholes}  # a profile has only their first steps
-        for gap in (gap for gap in decided(analysis.comparisons) if gap.case not in wholes):
-            builds.setdefault(gap.case, set()).update((gap.build, gap.baseline))
+        builds_by_case: dict[str, set[str]] = {}  # by case
+        # Cases that are timed by whole runs are left out, since a profile covers only their first
+        # steps.
+        whole_run_cases = {whole.case for whole in analysis.wholes}
+        for gap in (
+            gap for gap in decided(analysis.comparisons) if gap.case not in whole_run_cases
+        ):
+            builds_by_case.setdefault(gap.case, set()).update((gap.build, gap.baseline))
         for cell in analysis.cells:
             if cell.timing and (is_on_gpu(cases[cell.case]) or cell.timing.ranks > 1):
-                builds.setdefault(cell.case, set()).add(cell.build)
-        for number, (case, names) in enumerate(builds.items()):
+                builds_by_case.setdefault(cell.case, set()).add(cell.build)
+        for number, (case, names) in enumerate(builds_by_case.items()):
             allowed = seconds
             if is_on_gpu(cases[case]):
                 allowed = max(_GPU_FACTOR * seconds, _LEAST_GPU_SECONDS)
             if number > 0 and time.monotonic() - started > allowed:
                 continue
             task = known_task(times, cases[case])
-            taken = self.rounds.profile(case, names, task.turn_steps(task.step_seconds), turns)
+            new_profiles = self.rounds.profile(
+                case, names, task.turn_steps(task.step_seconds), turns
+            )
             kept = [profile for profile in self.run.profiles if profile.case != case]
-            self._update(replace(self.run, profiles=(*kept, *taken)))
+            self._update(replace(self.run, profiles=(*kept, *new_profiles)))
 
     def sample(self, seconds: float, *, always: bool = False) -> None:
         """Sample both sides of the largest gap for `seconds`, unless an operator explains the gap.
@@ -146,17 +152,19 @@ class Measurement:
         With `always`, sample them even then.
         """
         analysis = analyse(self.run)
-        for found in decided(analysis.comparisons)[:1]:
-            gaps = (gap for gap in analysis.gaps if gap.case == found.case)
+        for largest in decided(analysis.comparisons)[:1]:
+            gaps = (gap for gap in analysis.gaps if gap.case == largest.case)
             if not always and any(gap.leading_operator for gap in gaps):
                 return
             steps = {
                 cell.build: math.ceil(seconds / cell.timing.seconds)
                 for cell in analysis.cells
-                if cell.timing and cell.case == found.case
-                if cell.build in (found.build, found.baseline)
+                if cell.timing and cell.case == largest.case
+                if cell.build in (largest.build, largest.baseline)
             }
-            self._update(replace(self.run, samplings=tuple(self.rounds.sample(found.case, steps))))
+            self._update(
+                replace(self.run, samplings=tuple(self.rounds.sample(largest.case, steps)))
+            )
 
     def _update(self, run: Run) -> None:
         self.run = run

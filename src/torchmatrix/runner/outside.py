@@ -37,7 +37,7 @@ def _is_opt_out(name: str, value: str) -> bool:
 
 
 def announce_network(workloads: Sequence[Workload]) -> None:
-    for workload in (each for each in workloads if each.root):
+    for workload in (candidate for candidate in workloads if candidate.root):
         if workload.network == "all":
             console.say(
                 f"{workload.name} will be started many times, each time with your network and "

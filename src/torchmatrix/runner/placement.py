@@ -18,20 +18,21 @@ def on_their_own_devices(cases: Sequence[Case], specs: Sequence[WorkerSpec]) -> 
     cases only to be compared with a build that has no CUDA. A device that the workload names is
     left as it is.
     """
-    spec = next((spec for spec in specs if spec.has_gpu), None)
-    if not spec:
+    gpu_spec = next((spec for spec in specs if spec.has_gpu), None)
+    if not gpu_spec:
         return list(cases)
-    has_cpu_build = any(GPU not in each.devices for each in specs)
+    has_cpu_build = any(GPU not in spec.devices for spec in specs)
     by_program = defaultdict(list)
     for case in cases:
         kind = case.workload.kind
         if (kind.is_script or kind.is_server) and "device" not in case.workload.options:
             by_program[case.program].append(case)
     devices = {}
-    for program, own in by_program.items():
-        if {case.device for case in own} != set(DEVICES):  # --case has chosen one.
+    for program, program_cases in by_program.items():
+        if {case.device for case in program_cases} != set(DEVICES):
+            # --case has already chosen one of the devices.
             continue
-        if not _uses_gpu(next(filter(is_on_gpu, own)), spec):
+        if not _uses_gpu(next(filter(is_on_gpu, program_cases)), gpu_spec):
             devices[program] = CPU
         elif not has_cpu_build:
             devices[program] = GPU
@@ -43,7 +44,9 @@ def on_their_own_devices(cases: Sequence[Case], specs: Sequence[WorkerSpec]) -> 
 
 
 def _uses_gpu(case: Case, spec: WorkerSpec) -> bool:
-    if case.workload.kind.is_server:  # Its tensors are in other processes, where we see none.
+    if case.workload.kind.is_server:
+        # A server's tensors are in other processes, where we cannot see them, so assume that it
+        # uses the GPU.
         return True
     console.say(f"Starting {case.workload.name} once, to see which device it uses.")
     with closing(Worker(spec)) as worker:

@@ -31,14 +31,14 @@ def host_record(ready: ReadyBuild, engine: Engine) -> Host:
 
 
 def build_records(prepared: Sequence[Prepared], allocator: str) -> tuple[BuildRecord, ...]:
-    builds = [each.build for each in prepared]
-    return tuple(_build_record(each, builds, allocator) for each in prepared)
+    builds = [entry.build for entry in prepared]
+    return tuple(_build_record(entry, builds, allocator) for entry in prepared)
 
 
-def _build_record(prepared: Prepared, others: Sequence[Build], allocator: str) -> BuildRecord:
+def _build_record(prepared: Prepared, all_builds: Sequence[Build], allocator: str) -> BuildRecord:
     build = prepared.build
     in_python = replace(build, name="", frontend="python")
-    twins = [other.name for other in others if replace(other, name="") == in_python]
+    twins = [candidate.name for candidate in all_builds if replace(candidate, name="") == in_python]
     record = BuildRecord(
         name=build.name,
         source=build.source,

@@ -10,10 +10,10 @@ from torchmatrix.model.run import BuildRecord, Run
 from torchmatrix.store.runs import load_run
 
 
-def resumed(folder: Path, now: Run) -> Run:
+def resumed(folder: Path, today: Run) -> Run:
     """Return the stored run, ready for more rounds, or raise if it cannot be resumed.
 
-    `now` is the run that would start today from the same arguments.
+    `today` is the run that would start today from the same arguments.
     """
     run = load_run(folder)
     if run.migrated_from:
@@ -25,42 +25,43 @@ def resumed(folder: Path, now: Run) -> Run:
     if run.is_merge:
         raise InputError(f"{folder} is a merge", "resume its shards, and merge them again")
     for device, baseline in run.baselines.items():
-        if (wanted := now.baselines.get(device, baseline)) != baseline:
+        if (wanted := today.baselines.get(device, baseline)) != baseline:
             raise InputError(
                 f"cannot resume {folder} with the baseline {wanted}, since its outputs were "
                 f"checked against {baseline}",
                 f"give --baseline {baseline}, or start a new run",
             )
-    if change := next(_changes(run, now), None):
+    if change := next(_changes(run, today), None):
         raise InputError(
             f"cannot resume {folder}: {change}, so old and new rounds would not be comparable",
             "undo that, or start a new run",
         )
-    budget = run.plan.budget + now.plan.budget
-    accept = tuple(dict.fromkeys((*run.plan.accept, *now.plan.accept)))
-    plan = replace(run.plan, budget=budget, full_seconds=now.plan.full_seconds, accept=accept)
-    # Only a run that has shown a verdict has spent error on a last analysis.
+    budget = run.plan.budget + today.plan.budget
+    accept = tuple(dict.fromkeys((*run.plan.accept, *today.plan.accept)))
+    plan = replace(run.plan, budget=budget, full_seconds=today.plan.full_seconds, accept=accept)
+    # Only a run with enough rounds for a verdict has spent part of its error budget on a final
+    # analysis, so only such a run counts as resumed.
     had_verdicts = len(run.rounds) >= LEAST_ROUNDS
-    scripts = {case.name for case in now.cases if case.is_script}
+    scripts = {case.name for case in today.cases if case.is_script}
     cases = tuple(replace(case, is_script=case.name in scripts) for case in run.cases)
     return replace(
         run, plan=plan, cases=cases, ended="interrupted", resumed=run.resumed + int(had_verdicts)
     )
 
 
-def _changes(run: Run, now: Run) -> Iterator[str]:
-    if (run.host.kind, run.host.engine) != (now.host.kind, now.host.engine):
+def _changes(run: Run, today: Run) -> Iterator[str]:
+    if (run.host.kind, run.host.engine) != (today.host.kind, today.host.engine):
         yield f"it ran on another machine or engine ({run.host.kind}, {run.host.engine})"
-    builds = {build.name: build for build in now.builds}
+    builds = {build.name: build for build in today.builds}
     for build in run.builds:
         if not build.failure and not _is_same(build, builds.get(build.name)):
             yield f"the build {build.name} has changed"
-    cases = {case.name: case for case in now.cases}
+    cases = {case.name: case for case in today.cases}
     for case in run.cases:
-        today = cases.get(case.name)
-        if not today or (today.code, today.definition) != (case.code, case.definition):
+        current = cases.get(case.name)
+        if not current or (current.code, current.definition) != (case.code, case.definition):
             yield f"the workload of {case.name} has changed"
-        elif today.steps != case.steps and not case.is_stepless:
+        elif current.steps != case.steps and not case.is_stepless:
             yield f"the steps of {case.name} have changed"
 
 

@@ -51,7 +51,7 @@ from torchmatrix.system.scratch import scratch
 class Runner:
     launcher: Launcher
     bundle: Bundle
-    memory: float | None  # that the workers may use together
+    memory: float | None  # The workers may use this much together.
     earlier: Path | None = None  # the bundle with the code of a git ref
     downloads: Path | None = None  # Each build that is given a network once has a folder here.
     accept: tuple[str, ...] = ()
@@ -82,7 +82,8 @@ class Runner:
         """
         builds = build_records(prepared, plan.allocator)
         codes, ready = self.bundle.codes, ready_among(prepared)
-        bases = [] if is_upgrade else [each.base for each in ready]  # It names its own versions.
+        # An upgrade names its own versions, so it needs no note about ignored pins.
+        bases = [] if is_upgrade else [build.base for build in ready]
         notes = [*self.bundle.notes, *package_notes(ready[-1].wanted, bases)]
         devices = {case.device for case in cases}
         chosen = baselines(builds, preferred_baselines or {})
@@ -106,7 +107,7 @@ class Runner:
         The workers end with the `with` block.
         """
         with locks.timing(run.plan.budget):
-            run = replace(run, started=_now())  # the lock may have kept it waiting
+            run = replace(run, started=_now())  # The lock may have delayed the start.
             with closing(self._rounds(run, ready, cases)) as rounds:
                 yield Measurement(run, rounds, new_folder(out))
 
@@ -118,25 +119,29 @@ class Runner:
         with locks.timing(today.plan.budget):
             run = resumed(folder, today)
             measured = {build.name for build in run.builds if not build.failure}
-            ready = [each for each in ready if each.build.name in measured]
+            ready = [ready_build for ready_build in ready if ready_build.build.name in measured]
             with closing(self._rounds(run, ready, cases)) as rounds:
                 yield Measurement(run, rounds, folder)
 
     def worker_spec(self, ready: ReadyBuild) -> WorkerSpec:
-        found = ready.fingerprint
+        fingerprint = ready.fingerprint
         bundle, origin = self._bundle_of(ready), ready.varied_from or ready.build.name
         downloads = self.downloads / digest(origin) if self.downloads else None
         if downloads:
             downloads.mkdir(exist_ok=True)
         spec = self.launcher.worker_spec(
-            ready.build, ready.install, bundle, with_gpus=found.gpu is not None, downloads=downloads
+            ready.build,
+            ready.install,
+            bundle,
+            with_gpus=fingerprint.gpu is not None,
+            downloads=downloads,
         )
         return replace(
             spec,
             devices=devices_of(ready),
-            gpu_problem=found.gpu_problem,
+            gpu_problem=fingerprint.gpu_problem,
             card=self.launcher.card()
-            if found.gpu and self.launcher.engine.name == "docker"
+            if fingerprint.gpu and self.launcher.engine.name == "docker"
             else None,
             cores=ready.probed.machine.quota or ready.probed.machine.cores,
             is_varied=ready.varied_from is not None,
@@ -163,7 +168,9 @@ class Runner:
     def with_tests(self, matrix: Matrix, prepared: Sequence[Prepared]) -> Matrix:
         """Return the matrix with the tests of each pytest workload listed."""
         specs = [self.worker_spec(ready) for ready in ready_among(prepared)]
-        return replace(matrix, workloads=tuple(with_tests(w, specs) for w in matrix.workloads))
+        return replace(
+            matrix, workloads=tuple(with_tests(workload, specs) for workload in matrix.workloads)
+        )
 
     def cases_for(self, matrix: Matrix, prepared: Sequence[Prepared]) -> list[Case]:
         for workload in matrix.workloads:
@@ -179,15 +186,15 @@ class Runner:
 
     def _rounds(self, run: Run, ready: Sequence[ReadyBuild], cases: Sequence[Case]) -> Rounds:
         machine = ready[0].probed.machine
-        gpus = [each.fingerprint.gpu for each in ready if each.fingerprint.gpu]
+        gpus = [build.fingerprint.gpu for build in ready if build.fingerprint.gpu]
         gpu_memory = [gpu.memory for gpu in gpus]
         if gpus and (card := self.launcher.card()) and card.free_memory is not None:
-            gpu_memory.append(card.free_memory)  # other programs may hold some of it
+            gpu_memory.append(card.free_memory)  # Other programs may hold some of the GPU's memory.
         memory = MemoryBudget(
             memory=self.memory or machine.available or machine.memory,
             gpu_memory=min(gpu_memory, default=None),
         )
-        specs = [self.worker_spec(each) for each in ready]
+        specs = [self.worker_spec(build) for build in ready]
         if run.plan.checks_old_files:
             specs = [replace(spec, keeps_read_back=True) for spec in specs]
             specs[0] = replace(specs[0], is_old_side=True)
@@ -220,18 +227,18 @@ def open_runner(
     )
     announce_network(matrix.workloads)
     has_downloads = any(workload.network == "once" for workload in matrix.workloads)
-    with scratch() as folder, scratch() as second, scratch() as downloads:
+    with scratch() as folder, scratch() as earlier_folder, scratch() as downloads:
         bundle = write_bundle(folder, matrix.workloads, models, matrix.in_place, matrix.writable)
         add_sampler(folder)
         if matrix.settings.ca_bundle:
             write_certificates(folder, matrix.settings)
         if earlier:
-            write_earlier_bundle(second, bundle, matrix.workloads, earlier)
+            write_earlier_bundle(earlier_folder, bundle, matrix.workloads, earlier)
         yield Runner(
             launcher,
             bundle,
             matrix.memory,
-            earlier=second if earlier else None,
+            earlier=earlier_folder if earlier else None,
             downloads=downloads if has_downloads else None,
             accept=matrix.accept,
         )

@@ -18,18 +18,19 @@ def merge_shards(sources: Sequence[Path], out: Path | None) -> int:
     """
     folders = []
     for source in sources:
-        is_one = (source / "run.json").exists()
-        found = [source] if is_one else sorted(filter(is_a_run, source.glob("*")))
-        if not found:
+        is_shard = (source / "run.json").exists()
+        shard_folders = [source] if is_shard else sorted(filter(is_a_run, source.glob("*")))
+        if not shard_folders:
             raise InputError(f"{source} holds no run", "name the folders of `bench --shard`")
-        folders += found
+        folders += shard_folders
     runs = merged({str(folder): load_run(folder) for folder in folders})
     folder = new_folder(out)
     for run in runs:
-        own = folder if len(runs) == 1 else folder / MACHINES / slug(run.machine)
+        run_folder = folder if len(runs) == 1 else folder / MACHINES / slug(run.machine)
         for finished in run.rounds:
-            save_round(own, finished)
-        save_run(own, run)  # last, so that half a merge is no run
+            save_round(run_folder, finished)
+        # This comes last, so that an unfinished merge is not taken for a run.
+        save_run(run_folder, run)
     write_report(folder)
     return int(any(map(_is_incomplete, runs)))
 

@@ -57,16 +57,21 @@ def _open_pairs(run: Run) -> list[str]:
     is_wrong = any(map(_has_wrong_product, times.agreements.values()))
     if is_wrong or any((old, case) not in times.outcomes for case in failed):
         return []
-    sides = Counter(sample.case for sample in run.rounds[0].samples)
-    failed |= {c.case for r in run.rounds for c in r.coverage if c.stage == "full run" and c.reason}
-    return [case for case in open_cases(run) if sides[case] > 1 and case not in failed]
+    side_counts = Counter(sample.case for sample in run.rounds[0].samples)
+    failed |= {
+        coverage.case
+        for finished in run.rounds
+        for coverage in finished.coverage
+        if coverage.stage == "full run" and coverage.reason
+    }
+    return [case for case in open_cases(run) if side_counts[case] > 1 and case not in failed]
 
 
-def _has_wrong_product(found: Agreement) -> bool:
+def _has_wrong_product(agreement: Agreement) -> bool:
     """Return whether the results are wrong in a way that makes timing useless.
 
     A user may well accept a changed inner tensor or old file, and then needs the speed too.
     """
-    sources = {result.source for result in found.in_state("changed")}
+    sources = {result.source for result in agreement.in_state("changed")}
     is_acceptable = bool(sources) and sources <= {INNER_TENSOR, OLD_FILE}
-    return found.disqualifies and (not is_acceptable or found.kind == "nan")
+    return agreement.disqualifies and (not is_acceptable or agreement.kind == "nan")

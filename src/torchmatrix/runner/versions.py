@@ -42,7 +42,7 @@ def _runs_to_search(folder: Path | None, refresh: bool) -> Iterator[tuple[Path, 
     if refresh:
         return
     for path in reversed(run_folders()):
-        with suppress(InputError):  # a damaged run that nobody asked for
+        with suppress(InputError):  # A damaged run is skipped, since nobody asked for it.
             yield path, load_header(path)
 
 
@@ -52,16 +52,17 @@ def pin_to_run(builds: Sequence[Build], run: Run) -> list[Build]:
 
 
 def _pinned(build: Build, record: BuildRecord | None) -> Build:
-    found = record.fingerprint if record and record.source == build.source else None
-    if not (found and source_of(build).installs):
+    fingerprint = record.fingerprint if record and record.source == build.source else None
+    if not (fingerprint and source_of(build).installs):
         return build
-    python = build.python or ".".join(map(str, numbers(found.python)[:2]))
-    if build.cuda and found.cuda and matches(build.cuda, found.cuda):
-        build = replace(build, cuda=found.cuda)  # its minor too depends on what else is selected
+    python = build.python or ".".join(map(str, numbers(fingerprint.python)[:2]))
+    if build.cuda and fingerprint.cuda and matches(build.cuda, fingerprint.cuda):
+        # CUDA's minor version also depends on what else is selected, so it is pinned too.
+        build = replace(build, cuda=fingerprint.cuda)
     names_its_code = build.wheel or build.tree != Tree()
     if build.torch != LATEST or names_its_code:
         return replace(build, python=python)
-    return replace(build, python=python, torch=_release_number(found.torch) or LATEST)
+    return replace(build, python=python, torch=_release_number(fingerprint.torch) or LATEST)
 
 
 def _release_number(torch: str) -> str | None:

@@ -30,7 +30,7 @@ def bench(request: BenchRequest) -> int:
     if request.resume:
         with reopened(request) as (as_it_began, selection):
             return _compare(as_it_began, selection)
-    new_folder(request.out)  # A mistake in --out should not cost a build.
+    new_folder(request.out)  # Check --out now, so that a mistake in it does not waste a build.
     matrix, builds = select_builds(request)
     return _compare(request, BuildSelection(matrix, builds, request.open_builder(matrix, builds)))
 
@@ -56,7 +56,9 @@ def _new_run(
     shards = None
     if request.shard:
         index, count = map(int, request.shard.split("/"))
-        all_cases = planned_cases(runner.with_tests(matrix, prepared), [e.build for e in prepared])
+        all_cases = planned_cases(
+            runner.with_tests(matrix, prepared), [entry.build for entry in prepared]
+        )
         cases = shard_of(all_cases, index, count)
         shards = Shards(count, held=(index,), cases=tuple(case.name for case in all_cases))
     else:
@@ -90,7 +92,8 @@ def _measure_and_report(
     try:
         with measuring as measurement:
             measurement.change_plan(_with_limits(measurement.run.plan, request))
-            # Start-up counts against the budget, but a long one was building, which does not.
+            # Start-up counts against the budget, but only up to a tenth of it. A longer start-up
+            # was spent on building, which does not count.
             seconds = budget - min(start_up, budget / 10)
             limits = Limits(seconds, may_stretch=not request.budget, rounds=request.rounds)
             measurement.announce(replace(limits, seconds=budget))

@@ -27,7 +27,7 @@ from torchmatrix.system.scratch import scratch
 from torchmatrix.system.secrets import end_of
 
 _RETRIES = 3
-_FREE_SECONDS = 600  # to wait for a core on every node
+_FREE_SECONDS = 600  # This is how long to wait for a free core on every node.
 Files = dict[str, bytes]
 
 
@@ -51,7 +51,8 @@ def bench_on_ray(request: BenchRequest) -> int:
                 printed, results = ray.get(done)
             except ray.exceptions.RayError as error:
                 printed, results = str(error), {}
-            # Only here, and only once: whatever a lost attempt measured died with its node.
+            # A shard's results are stored only here, and only once. Whatever a lost attempt
+            # measured has died with its node.
             _unpack(results, folder / "shards" / shard.replace("/", "-of-"))
             console.say(f"Shard {shard}: " + ("done" if results else f"FAILED:\n{printed}"))
     finally:
@@ -61,12 +62,12 @@ def bench_on_ray(request: BenchRequest) -> int:
     return merge_shards([folder / "shards"], folder)
 
 
-def _own_matrix_file(given: Path | None) -> Path | None:
+def _own_matrix_file(requested: Path | None) -> Path | None:
     """Return the path of the matrix file, relative to this folder.
 
     Return None for the matrix that ships with torchmatrix, which each node has itself.
     """
-    file = find_matrix(given)
+    file = find_matrix(requested)
     relative = Path(os.path.relpath(file))
     return None if file == asset("matrix.yaml") and ".." in relative.parts else relative
 
@@ -87,15 +88,21 @@ def _connect(address: str) -> Any:
 def _submit(ray: Any, files: Files, request: BenchRequest, cases: list[Case]) -> dict[Any, str]:
     from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-    nodes = [n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
-    # One slot on each node, so that no two shards ever time on the same one.
+    nodes = [
+        node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
+    ]
+    # Each node gets one slot, so that no two shards are ever timed on the same node.
     slots = [{"CPU": 1.0, **({"GPU": 1.0} if node.get("GPU") else {})} for node in nodes]
     group = ray.util.placement_group(slots, strategy="STRICT_SPREAD") if slots else None
     if not (group and group.wait(_FREE_SECONDS)):
         raise MachineError("Ray has no free core on some node", "see `ray status`")
-    strategy, has_gpu = PlacementGroupSchedulingStrategy(group), any("GPU" in s for s in slots)
+    strategy, has_gpu = (
+        PlacementGroupSchedulingStrategy(group),
+        any("GPU" in slot for slot in slots),
+    )
     task = ray.remote(num_cpus=1, max_retries=_RETRIES, scheduling_strategy=strategy)(_run_shard)
-    # More shards than nodes, so that a lost node costs little and a fast one takes more.
+    # There are more shards than nodes, so that a lost node costs little and a fast one takes more
+    # of them.
     count, shipped, tasks = min(len(cases), 2 * len(nodes)), ray.put(files), {}
     for index in range(1, count + 1):
         on_gpu = has_gpu and any(is_on_gpu(case) for case in shard_of(cases, index, count))
@@ -119,7 +126,9 @@ def _shipped(matrix_file: Path | None, matrix: Matrix) -> Files:
             f"--ray ships files under this folder only, and not {outside[0]}", "move it"
         )
     for root in {workload.root for workload in matrix.workloads if workload.root}:
-        rest = (Path(os.path.relpath(p)) for p in contents_of(root, (), matrix.in_place).paths)
+        rest = (
+            Path(os.path.relpath(path)) for path in contents_of(root, (), matrix.in_place).paths
+        )
         inside |= {path for path in rest if ".." not in path.parts}
     return {str(file): file.read_bytes() for path in inside for file in files_in(path)}
 
@@ -135,10 +144,12 @@ def _run_shard(files: Files, request: BenchRequest) -> tuple[str, Files]:
         (folder / "work").mkdir()
         _unpack(files, folder / "work")
         out = folder / "run"
-        env = {**os.environ, "TORCHMATRIX_PARENT": str(os.getpid())}  # it ends with this task
-        # Ray names the task's GPU here. Without one, all stay visible: they tell machines apart.
+        # TORCHMATRIX_PARENT makes the child process end when this task does.
+        env = {**os.environ, "TORCHMATRIX_PARENT": str(os.getpid())}
+        # Ray names the task's GPU in this variable. A task without one still sees all GPUs, because
+        # they tell the kinds of machine apart.
         request = replace(request, out=out, gpus=env.pop("CUDA_VISIBLE_DEVICES", "") or "all")
-        done = subprocess.run(
+        process = subprocess.run(
             [sys.executable, "-m", "torchmatrix.node"],
             input=TypeAdapter(BenchRequest).dump_json(request).decode(),
             cwd=folder / "work",
@@ -150,4 +161,4 @@ def _run_shard(files: Files, request: BenchRequest) -> tuple[str, Files]:
         )
         paths = [*out.glob("run.json"), *out.glob("rounds/*.json")]
         results = {str(path.relative_to(out)): path.read_bytes() for path in paths}
-        return end_of(done.stdout, 3000), results
+        return end_of(process.stdout, 3000), results

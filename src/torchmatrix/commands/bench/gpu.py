@@ -28,11 +28,11 @@ def gpu_missing(matrix: Matrix, ready: Sequence[ReadyBuild]) -> str | None:
 
     Such an install gets CUDA cases only while it finds a GPU.
     """
-    named = expand(matrix.workloads, matrix.devices or [CPU])
-    if not any(is_on_gpu(case) and is_selected(case.name, matrix.cases) for case in named):
+    cases = expand(matrix.workloads, matrix.devices or [CPU])
+    if not any(is_on_gpu(case) and is_selected(case.name, matrix.cases) for case in cases):
         return None
-    for each in ready:
-        problem = each.fingerprint.gpu_problem
-        if problem and may_have_cuda(each.build) and GPU not in devices_of(each):
-            return f"{each.build.name} cannot use the GPU: {problem}"
+    for ready_build in ready:
+        problem = ready_build.fingerprint.gpu_problem
+        if problem and may_have_cuda(ready_build.build) and GPU not in devices_of(ready_build):
+            return f"{ready_build.build.name} cannot use the GPU: {problem}"
     return None

@@ -110,27 +110,28 @@ def bisect(request: BisectRequest) -> int:
         )
     ends = request.good, request.bad
     matrix, tree = with_tree(request.load_matrix(), request.repo, request.good)
-    if not request.build:  # conda-forge's CPU packages are the smallest, and each step installs one
+    if not request.build:
+        # Each step installs a torch, and conda-forge's CPU packages are the smallest.
         matrix = replace(matrix, builds=(Build("cpu-conda", "conda"),))
     if request.resume:
         matrix = replace(matrix, allocator=matrix.allocator or load_bisection(folder).allocator)
-    [model] = named_builds(matrix, request.build or "cpu-conda")
-    _require_bisectable(model, ends, tree.repo)
+    [template] = named_builds(matrix, request.build or "cpu-conda")
+    _require_bisectable(template, ends, tree.repo)
 
-    builder = request.open_builder(matrix, [model])
+    builder = request.open_builder(matrix, [template])
     stages: list[StageResult] = []
     with open_runner(matrix, builder.launcher, refresh=request.refresh) as runner:
         codes = runner.bundle.codes
         state = replace(_state(request, codes, folder), allocator=builder.launcher.allocator)
         search = BisectSearch(builder, runner, matrix, request.metric, folder, state)
         try:
-            for found in _stages(search, model, ends, tree.repo):
-                stages.append(found)
+            for stage in _stages(search, template, ends, tree.repo):
+                stages.append(stage)
         except KeyboardInterrupt:
             _show_progress(search, stages)
             raise
         except TorchmatrixError:
-            if stages:  # the releases' answer stands without the commits
+            if stages:  # The answer about the releases holds even though the commits failed.
                 show(bisection(search.state.steps, stages, ""), folder / "bisection.md")
             raise
     show(bisection(search.state.steps, stages, search.stopped), folder / "bisection.md")
@@ -157,9 +158,12 @@ def _bisect_upgrade(request: BisectRequest, folder: Path) -> int:
             return 1
         launcher, refresh = builder.launcher, request.refresh
         with open_runner(matrix, launcher, refresh=refresh, earlier=sides.checkout) as runner:
-            # A stored step says nothing of other packages or another commit.
-            lists = [path for each in sides.packages.values() for path in each.files]
-            change = digest([file_digest(path) for path in lists], sides.old.code)
+            # Stored steps hold only for the same packages and commit, so a resume must check those
+            # too.
+            dependency_files = [
+                path for packages in sides.packages.values() for path in packages.files
+            ]
+            change = digest([file_digest(path) for path in dependency_files], sides.old.code)
             state = _state(request, {**runner.bundle.codes, "": change}, folder)
             state = replace(
                 state,
@@ -191,34 +195,34 @@ def _are_releases(ends: Sequence[str]) -> bool:
     return all(re.fullmatch(r"\d+\.\d+(\.\d+)?", end) for end in ends)
 
 
-def _require_bisectable(model: Build, ends: Sequence[str], repo: str | None) -> None:
-    source = source_of(model)
-    if model.wheel or not source.installs:
-        raise InputError(f"{model.name} is one fixed install", "name a build such as cpu-conda")
+def _require_bisectable(template: Build, ends: Sequence[str], repo: str | None) -> None:
+    source = source_of(template)
+    if template.wheel or not source.installs:
+        raise InputError(f"{template.name} is one fixed install", "name a build such as cpu-conda")
     if not (_are_releases(ends) or repo or source.compiles):
         raise InputError("--good and --bad are releases such as 2.1.2, or with --repo any git refs")
 
 
 def _stages(
-    search: BisectSearch, model: Build, ends: tuple[str, str], repo: str | None
+    search: BisectSearch, template: Build, ends: tuple[str, str], repo: str | None
 ) -> Iterator[StageResult]:
     """Yield the result of bisecting the releases, and then the commits between the last two.
 
     Each of the two stages is run only where it applies.
     """
     lookup, release = search.builder.lookup, None
-    if source_of(model).compiles:
-        repo = repo or model.tree.repo
+    if source_of(template).compiles:
+        repo = repo or template.tree.repo
     else:
         if _are_releases(ends):
-            release = search.locate("release", release_points(model, *ends, lookup))
+            release = search.locate("release", release_points(template, *ends, lookup))
             if release:
                 yield release
             if not (release and repo):
                 return
             ends = release.last_unchanged.point, release.first_changed.point
-        model = _from_source(model, ends)
-    if commit := search.locate("commit", commit_points(model, repo, *ends, lookup), release):
+        template = _from_source(template, ends)
+    if commit := search.locate("commit", commit_points(template, repo, *ends, lookup), release):
         yield commit
 
 
@@ -233,12 +237,12 @@ def _state(request: BisectRequest, codes: dict[str, str | None], folder: Path) -
     return replace(state, budget=request.budget or state.budget)
 
 
-def _from_source(model: Build, ends: Sequence[str]) -> Build:
+def _from_source(template: Build, ends: Sequence[str]) -> Build:
     """Return the build as one that compiles from source, with a Python that suits both ends.
 
     An old tree does not compile for a new Python.
     """
     shared = [python for python in pythons_for(ends[0]) if python in pythons_for(ends[1])]
-    python = model.python or ("3.11" if "3.11" in shared and "3.12" not in shared else None)
-    source = replace(model, source="source", index=None, tree=Tree(), torch=LATEST)
+    python = template.python or ("3.11" if "3.11" in shared and "3.12" not in shared else None)
+    source = replace(template, source="source", index=None, tree=Tree(), torch=LATEST)
     return replace(source, python=python)

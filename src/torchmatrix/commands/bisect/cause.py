@@ -59,24 +59,26 @@ class _Hunt:
         mixes = self.mixes
         suspects = self._suspects(load_run(self.search.folder_of(self.sides.new)))
         units, suspected = mixes.units(suspects), mixes.closed(suspects)
-        first = sum(bool(unit & suspected) for unit in units)
+        suspect_count = sum(bool(unit & suspected) for unit in units)
         console.say(f"{len(mixes.changes)} changes, of which {len(units)} can be made one by one.")
-        found = smallest(units, first, lambda some: self._side_of(self._joined(some))[0])
-        leads = [mixes.lead(unit) for unit in found.changes]
-        mix = self._side_of(self._joined(found.changes))[1]
-        if CODE in mix and CODE not in leads:  # the old code does not run with them
+        cause = smallest(
+            units, suspect_count, lambda subset: self._side_of(self._joined(subset))[0]
+        )
+        leads = [mixes.lead(unit) for unit in cause.changes]
+        mix = self._side_of(self._joined(cause.changes))[1]
+        if CODE in mix and CODE not in leads:  # The old code does not run with these packages.
             leads.append(CODE)
-        causes = (" together with " if found.is_exact else " or ").join(map(mixes.described, leads))
+        causes = (" together with " if cause.is_exact else " or ").join(map(mixes.described, leads))
         parts = [f"{what_happened(self.change)}. The cause is {causes}."]
-        if not found.is_exact:
+        if not cause.is_exact:
             parts.append("They could not be tried apart.")
-        if along := sorted({name for unit in found.changes for name in unit} - set(leads)):
+        if along := sorted({name for unit in cause.changes for name in unit} - set(leads)):
             parts.append(f"It can only move along with {', '.join(along)}.")
         last_good = None
         if len(leads) == 1 and (points := self._releases(leads[0], mix)):
             last_good, text = self._first_bad(leads[0], points)
             parts.append(text)
-        if found.is_exact:
+        if cause.is_exact:
             parts.append(self._checked_pin(leads[0], last_good))
         return " ".join(filter(None, parts))
 
@@ -131,29 +133,39 @@ class _Hunt:
 
         Return an empty list for something that has no releases.
         """
-        ends = [self.mixes.versions(each).get(name, "") for each in ((), mix)]
-        pins = [pin for each in ((), mix) if (pin := self.mixes.pin(name, each))]
+        ends = [self.mixes.versions(end).get(name, "") for end in ((), mix)]
+        pins = [pin for end in ((), mix) if (pin := self.mixes.pin(name, end))]
         if not all(ends) or ends[0] == ends[1] or any(pin.is_direct for pin in pins):
             return []
         lookup = self.search.builder.lookup
         if name == TORCH:
             try:
                 between = [
-                    x.name for x in release_points(self.sides.new, ends[0], ends[1], lookup)
+                    point.name for point in release_points(self.sides.new, ends[0], ends[1], lookup)
                 ][1:-1]
-            except InputError:  # a source that lists no releases
+            except InputError:  # This source lists no releases.
                 between = []
         else:
             low, high = sorted(map(Version, ends))
-            own = pins[-1].index if pins else PUBLIC
-            indexes = [own] if own else [x for x in self.mixes.new.wanted.indexes if x.url]
+            pinned_index = pins[-1].index if pins else PUBLIC
+            indexes = (
+                [pinned_index]
+                if pinned_index
+                else [index for index in self.mixes.new.wanted.indexes if index.url]
+            )
             if not (
-                listed := next(filter(None, (releases_on(x, name, lookup) for x in indexes)), None)
+                listed := next(
+                    filter(None, (releases_on(index, name, lookup) for index in indexes)), None
+                )
             ):
                 return []
-            inner = [each for each in listed if low < each < high and not each.is_prerelease]
+            inner = [
+                version for version in listed if low < version < high and not version.is_prerelease
+            ]
             between = list(map(str, sorted(inner, reverse=Version(ends[0]) == high)))
-        return [(each, self._point(mix, name, each)) for each in (ends[0], *between, ends[1])]
+        return [
+            (release, self._point(mix, name, release)) for release in (ends[0], *between, ends[1])
+        ]
 
     def _first_bad(self, name: str, releases: list[tuple[str, Point]]) -> tuple[str, str]:
         points = [point for _, point in releases]
@@ -168,7 +180,7 @@ class _Hunt:
 
     def _checked_pin(self, name: str, release: str | None) -> str:
         mixes, search = self.mixes, self.search
-        held = {each for each in mixes.changes if name in mixes.closed([each])}
+        held = {change for change in mixes.changes if name in mixes.closed([change])}
         rest = mixes.changes - held
         is_later = release not in (None, mixes.versions(()).get(name))
         if not (rest or is_later):
@@ -185,14 +197,17 @@ class _Hunt:
         run = measure_upgrade(
             search.runner, search.matrix, sides, self.sides.asked, arguments, folder, search.budget
         )
-        # One that the upgrade removed comes back by itself, with the package that needs it.
-        named = {each for each in held if each in (name, CODE, *mixes.versions(mixes.changes))}
+        # A package that the upgrade removed needs no pin, because it comes back with the package
+        # that needs it.
+        named = {
+            change for change in held if change in (name, CODE, *mixes.versions(mixes.changes))
+        }
         pins, analysis = _pins(named, name, pinned), analyse(run)
-        if not (check := (found := safety(analysis)).check):
+        if not (check := (verdict := safety(analysis)).check):
             return f"With {pins}, the rest of the upgrade is safe, as a last run has shown."
         cause = cause_of(run, check).rstrip(".")
-        more = " Pin that, and bisect again." if found.state == "not safe" else ""
-        return f"With {pins}, the rest of the upgrade is still {found.state}: {cause}.{more}"
+        advice = " Pin that, and bisect again." if verdict.state == "not safe" else ""
+        return f"With {pins}, the rest of the upgrade is still {verdict.state}: {cause}.{advice}"
 
 
 def _at_release(build: Build, name: str, release: str) -> Build:

@@ -16,19 +16,23 @@ from torchmatrix.model.comparison import Cell, Comparison, decided
 from torchmatrix.model.run import Run
 from torchmatrix.report.figures import size
 
-_COLD_START = 3  # times what the steady state accounts for
+# A change in the first call is preferred only if it is this many times the change in the steady
+# state.
+_COLD_START = 3
 
 
 def first_calls(run: Run) -> Sequence[Comparison]:
-    """Compare the first calls as speedups, with their part of the error budget at each look."""
-    times, found = Times(run), []
-    good, other = (build.name for build in run.builds)
+    """Compare the first calls as speedups, sharing the error budget among the cases and rounds."""
+    times, comparisons = Times(run), []
+    good, candidate = (build.name for build in run.builds)
     for case in (case.name for case in run.cases):
-        figures = (figures_of(times, (build, case), "first call") for build in (other, good))
+        figures = (figures_of(times, (build, case), "first call") for build in (candidate, good))
         if ratios := log_ratios(*figures):
             alpha = spent(run, run.plan.error / len(run.cases), times.last_round(case))
-            found.append(compare(other, good, case, estimate(ratios), alpha, MARGINS["first call"]))
-    return found
+            comparisons.append(
+                compare(candidate, good, case, estimate(ratios), alpha, MARGINS["first call"])
+            )
+    return comparisons
 
 
 def change_in(run: Run, metric: str | None) -> Change | None:
@@ -39,30 +43,48 @@ def change_in(run: Run, metric: str | None) -> Change | None:
     """
     analysis = analyse(run)
     pairs = list(zip(analysis.cells[::2], analysis.cells[1::2], strict=True))
-    found = [
+    leading = [
         Change(good.case, "failure", failure=_failure(bad))
         for good, bad in pairs
         if _failure(good) != _failure(bad) and (_has_run(good) or _has_run(bad))
     ]
-    found += [Change(good.case, "output") for good, bad in pairs if _outputs_differ(good, bad)]
-    steady = {each.case: each.speedup for each in analysis.comparisons}
-    warm = [Change(c.case, "time", c.speedup) for c in decided(analysis.comparisons)]
-    first = decided(first_calls(run))
-    cold = [Change(c.case, "first-call", c.speedup) for c in first]
-    found += [c for c in cold if abs(math.log(c.speedup)) > _size(steady[c.case], _COLD_START)]
+    leading += [Change(good.case, "output") for good, bad in pairs if _outputs_differ(good, bad)]
+    steady_speedups = {comparison.case: comparison.speedup for comparison in analysis.comparisons}
+    warm = [
+        Change(comparison.case, "time", comparison.speedup)
+        for comparison in decided(analysis.comparisons)
+    ]
+    decided_first_calls = decided(first_calls(run))
+    cold = [
+        Change(comparison.case, "first-call", comparison.speedup)
+        for comparison in decided_first_calls
+    ]
+    leading += [
+        change
+        for change in cold
+        if abs(math.log(change.speedup)) > _size(steady_speedups[change.case], _COLD_START)
+    ]
     # Memory shows in the first round, but a change of time gets its rounds first.
     may_be_memory = metric == "memory" or len(run.rounds) > 1
-    memory = [c for pair in pairs for c in _changes_of_memory(*pair)] if may_be_memory else []
-    return next((c for c in (*found, *warm, *cold, *memory) if metric in (None, c.metric)), None)
+    memory = (
+        [change for pair in pairs for change in _changes_of_memory(*pair)] if may_be_memory else []
+    )
+    return next(
+        (change for change in (*leading, *warm, *cold, *memory) if metric in (None, change.metric)),
+        None,
+    )
 
 
-def _peaks(good: Cell, other: Cell, *, on_gpu: bool) -> tuple[int, int]:
-    """Return the peak memory of the good cell and of the other one.
+def _peaks(good: Cell, candidate: Cell, *, on_gpu: bool) -> tuple[int, int]:
+    """Return the peak memory of the good cell and of the candidate.
 
     Both have taken the same steps, so a leak has had the same time to show.
     """
-    timings = good.timing, other.timing
-    before, after = ((x.peak_gpu_memory if on_gpu else x.peak_memory) if x else 0 for x in timings)
+    timings = good.timing, candidate.timing
+    before, after = (
+        (timing.peak_gpu_memory if on_gpu else timing.peak_memory) if timing else 0
+        for timing in timings
+    )
     return before or 0, after or 0
 
 
@@ -74,13 +96,14 @@ def _changes_of_memory(good: Cell, bad: Cell) -> Iterator[Change]:
             yield Change(good.case, "memory", growth=after - before, is_on_gpu=on_gpu)
 
 
-def _step_by_memory(good: Cell, other: Cell, change: Change) -> BisectStep:
-    before, after = _peaks(good, other, on_gpu=change.is_on_gpu)
+def _step_by_memory(good: Cell, candidate: Cell, change: Change) -> BisectStep:
+    before, after = _peaks(good, candidate, on_gpu=change.is_on_gpu)
     whole = abs(change.growth)
-    bar = min(whole / 2, max(whole / 4, LEAST_OWN_MEMORY))  # This is the rule for time, below.
+    # This is the same rule as for time in `step_of`.
+    bar = min(whole / 2, max(whole / 4, LEAST_OWN_MEMORY))
     has_changed = math.copysign(1, change.growth) * (after - before) > bar
     note = f"a peak of {size(after)}, against {size(before)}"
-    return BisectStep(other.build, "changed" if has_changed else "unchanged", note)
+    return BisectStep(candidate.build, "changed" if has_changed else "unchanged", note)
 
 
 def _size(speedup: float, factor: float = 1) -> float:
@@ -115,37 +138,37 @@ def step_of(run: Run, change: Change) -> BisectStep:
     comparison.
     """
     analysis = analyse(run)
-    good, other = (cell for cell in analysis.cells if cell.case == change.case)
-    name, problem = other.build, other.outcome or good.outcome
+    good, candidate = (cell for cell in analysis.cells if cell.case == change.case)
+    name, problem = candidate.build, candidate.outcome or good.outcome
     if change.metric == "failure":
-        note = other.outcome.reason if other.outcome else "it runs"
-        was_tried = _has_run(other) or _failure(other)
-        if change.error and _failure(other) and error_type(run, change.case) != change.error:
+        note = candidate.outcome.reason if candidate.outcome else "it runs"
+        was_tried = _has_run(candidate) or _failure(candidate)
+        if change.error and _failure(candidate) and error_type(run, change.case) != change.error:
             return BisectStep(name, "skipped", f"another failure: {note}")
-        if was_tried and _failure(other) in (change.failure, _failure(good)):
+        if was_tried and _failure(candidate) in (change.failure, _failure(good)):
             return BisectStep(
-                name, "changed" if _failure(other) == change.failure else "unchanged", note
+                name, "changed" if _failure(candidate) == change.failure else "unchanged", note
             )
     if problem:
         return BisectStep(name, "skipped", problem.reason)
     if change.metric == "output":
-        if _outputs_differ(good, other):
+        if _outputs_differ(good, candidate):
             return BisectStep(name, "changed", "other outputs")
-        if other.agreement and other.agreement.kind in ("agree", "nan"):
+        if candidate.agreement and candidate.agreement.kind in ("agree", "nan"):
             return BisectStep(name, "unchanged", "outputs agree")
         return BisectStep(name, "skipped", "not comparable")
     if change.metric == "memory":
-        return _step_by_memory(good, other, change)
+        return _step_by_memory(good, candidate, change)
     is_cold = change.metric == "first-call"
     compared = first_calls(run) if is_cold else analysis.comparisons
-    [found] = [each for each in compared if each.case == change.case]
+    [comparison] = [entry for entry in compared if entry.case == change.case]
     margin = MARGINS["first call"] if is_cold else run.plan.margin
-    if found.low is not None and found.high is not None:
+    if comparison.low is not None and comparison.high is not None:
         # A quarter of the change counts as changed, so that the first of several steps is found.
         whole = _size(change.speedup)
         bar = min(whole / 2, max(whole / 4, math.log1p(margin)))
         towards = math.copysign(1, math.log(change.speedup))
-        low, high = sorted(towards * math.log(end) for end in (found.low, found.high))
+        low, high = sorted(towards * math.log(end) for end in (comparison.low, comparison.high))
         if low > bar or high < bar:
-            return BisectStep(name, "changed" if low > bar else "unchanged", comparison=found)
-    return BisectStep(name, "skipped", "unsure within the budget", found)
+            return BisectStep(name, "changed" if low > bar else "unchanged", comparison=comparison)
+    return BisectStep(name, "skipped", "unsure within the budget", comparison)

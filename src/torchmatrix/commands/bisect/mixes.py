@@ -17,7 +17,7 @@ from torchmatrix.model.names import digest, first_few
 from torchmatrix.runner.sides import content_of
 from torchmatrix.sources.upstream.lookup import Lookup
 
-TORCH = "torch"  # with its companions and its Python
+TORCH = "torch"  # This change includes torch's companion packages and its Python.
 CODE = "the code"
 Mix = frozenset[str]  # the changes that are made
 _MOST_NAMED = 3
@@ -34,11 +34,13 @@ class Mixes:
             return pin and (content_of(pin) if pin.is_direct else pin.version)
 
         old, new = self._pins
-        found = {name for name in {*old, *new} if content(old.get(name)) != content(new.get(name))}
-        found = {_change_of(name) for name in found}
+        changed = {
+            name for name in {*old, *new} if content(old.get(name)) != content(new.get(name))
+        }
+        changed = {_change_of(name) for name in changed}
         if self.old.recipe != self.new.recipe:
-            found.add(TORCH)
-        return frozenset(found | ({CODE} if self.old.build.code else set()))
+            changed.add(TORCH)
+        return frozenset(changed | ({CODE} if self.old.build.code else set()))
 
     def pin(self, name: str, mix: Collection[str]) -> Dependency | None:
         return self._pins[_change_of(name) in mix].get(name)
@@ -58,7 +60,7 @@ class Mixes:
     def closed(self, changes: Iterable[str]) -> Mix:
         """Return the changes, plus all that must move with them for every requirement to hold."""
         mix = set(changes)
-        if CODE in mix:  # it may import them
+        if CODE in mix:  # The new code may import the packages that were added.
             mix |= {name for name in self.changes if name not in self._pins[0]} - {TORCH}
         while more := set(self._must_move(mix)) - mix:
             mix |= more
@@ -70,7 +72,8 @@ class Mixes:
         for need in (need for need in self._needs if need.of in pins):
             needy, needed = need.of.name, _change_of(need.name)
             is_moved = needy in mix or needy not in self.changes
-            # What a side itself leaves unmet, by an override, binds nothing.
+            # A requirement that its own side leaves unmet, through an override, does not force
+            # anything to move.
             is_binding = need.is_met_by(new if is_moved else old)
             if needed in self.changes and not need.is_met_by(versions) and is_binding:
                 yield needed if is_moved else needy
@@ -81,12 +84,14 @@ class Mixes:
         Each group comes after those it needs.
         """
         closures = {change: self.closed([change]) for change in self.changes}
-        last = sorted(self.changes, key=lambda change: (change == CODE, change))
-        found: list[Mix] = []
-        for change in (*suspects, *last):
-            for each in sorted(closures[change], key=lambda name: (len(closures[name]), name)):
-                found.append(frozenset(x for x in closures[each] if each in closures[x]))
-        return list(dict.fromkeys(found))
+        by_name = sorted(self.changes, key=lambda change: (change == CODE, change))
+        groups: list[Mix] = []
+        for change in (*suspects, *by_name):
+            for member in sorted(closures[change], key=lambda name: (len(closures[name]), name)):
+                groups.append(
+                    frozenset(peer for peer in closures[member] if member in closures[peer])
+                )
+        return list(dict.fromkeys(groups))
 
     def lead(self, unit: Mix) -> str:
         """Return the change that brings in the others of its group."""
@@ -100,12 +105,12 @@ class Mixes:
             side.build,
             name=f"mix-{digest(names)[:4]} ({first_few(names, _MOST_NAMED)})",
             python=side.build.python or side.base.target.series,
-            # What `--to` moved is among the pins.
+            # The pins already include the packages that `--to` moved.
             packages=companions_among(side.build.packages),
             earlier_packages=(),
             code=None if CODE in mix else self.old.build.code,
         )
-        limits = [each for each in side.wanted.packages if each.role == "override"]
+        limits = [package for package in side.wanted.packages if package.role == "override"]
         return build, replace(side.wanted, packages=(*self._pins_of(mix), *limits))
 
     def _pins_of(self, mix: Collection[str]) -> list[Dependency]:
@@ -115,7 +120,9 @@ class Mixes:
     @cached_property
     def _needs(self) -> list[Need]:
         sides = self.old, self.new
-        return [need for x in sides for need in needs_of(x.pins, x.base.target, self._lookup)]
+        return [
+            need for side in sides for need in needs_of(side.pins, side.base.target, self._lookup)
+        ]
 
 
 def _change_of(package: str) -> str:

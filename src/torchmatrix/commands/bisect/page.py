@@ -20,8 +20,8 @@ def bisection(
 
 
 def _figures(step: BisectStep) -> tuple[str, str]:
-    found = step.comparison
-    return (f"{factor(found.speedup)}×", interval(found)) if found else ("", "")
+    comparison = step.comparison
+    return (f"{factor(comparison.speedup)}×", interval(comparison)) if comparison else ("", "")
 
 
 def what_happened(change: Change) -> str:
@@ -40,15 +40,15 @@ def what_happened(change: Change) -> str:
     return f"{change.case} became about {times}{where}"
 
 
-def _sentence(found: StageResult) -> str:
-    before, after, change = found.last_unchanged, found.first_changed, found.change
+def _sentence(stage: StageResult) -> str:
+    before, after, change = stage.last_unchanged, stage.first_changed, stage.change
     if after.comparison:
         ratio = after.comparison.speedup / (before.comparison.speedup if before.comparison else 1)
         change = replace(change, speedup=ratio)
     what = what_happened(change)
-    if found.skipped:
+    if stage.skipped:
         return (
             f"{what} after {before.point} and by {after.point}. That is a range, "
-            f"since there is no result for {', '.join(found.skipped)}."
+            f"since there is no result for {', '.join(stage.skipped)}."
         )
-    return f"{what} in {after.point}, the first {found.kind} after {before.point}."
+    return f"{what} in {after.point}, the first {stage.kind} after {before.point}."

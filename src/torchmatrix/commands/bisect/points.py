@@ -21,13 +21,15 @@ class Point:
         return self.build.name
 
 
-def release_points(model: Build, good: str, bad: str, lookup: Lookup) -> list[Point]:
-    offers = offers_of(replace(model, torch=LATEST), lookup)
+def release_points(template: Build, good: str, bad: str, lookup: Lookup) -> list[Point]:
+    offers = offers_of(replace(template, torch=LATEST), lookup)
     versions = sorted({offer.torch or "" for offer in offers}, key=numbers)
     ends = []
     for flag, end in (("--good", good), ("--bad", bad)):
         if not (fitting := [version for version in versions if matches(end, version)]):
-            raise InputError(f"{flag}: {model.name} has no {end}", f"it has {', '.join(versions)}")
+            raise InputError(
+                f"{flag}: {template.name} has no {end}", f"it has {', '.join(versions)}"
+            )
         ends.append(fitting[-1])
     if ends[0] == ends[1]:
         raise InputError(f"--good and --bad are both {ends[0]}", "name two releases")
@@ -38,7 +40,7 @@ def release_points(model: Build, good: str, bad: str, lookup: Lookup) -> list[Po
     between = [version for version in versions if oldest <= numbers(version) <= newest]
     return [
         Point(
-            replace(model, name=version, torch=version),
+            replace(template, name=version, torch=version),
             tuple(offer.python for offer in offers if offer.torch == version),
         )
         for version in sorted(between, key=numbers, reverse=numbers(ends[0]) == newest)
@@ -46,7 +48,7 @@ def release_points(model: Build, good: str, bad: str, lookup: Lookup) -> list[Po
 
 
 def commit_points(
-    model: Build, repo: str | None, good: str, bad: str, lookup: Lookup
+    template: Build, repo: str | None, good: str, bad: str, lookup: Lookup
 ) -> list[Point]:
     place = repo or f"{lookup.settings.mirrors.git}/pytorch.git"
     ends = [_commit(place, end, lookup) for end in (good, bad)]
@@ -55,8 +57,8 @@ def commit_points(
         raise InputError(f"{bad} has no commits on top of {good}", "--good takes the older one")
     return [
         Point(
-            replace(model, name=f"{commit[:12]} ({subject[:60]})", tree=Tree(place, commit)),
-            tuple(pythons_for(None if model.torch == LATEST else model.torch)),
+            replace(template, name=f"{commit[:12]} ({subject[:60]})", tree=Tree(place, commit)),
+            tuple(pythons_for(None if template.torch == LATEST else template.torch)),
         )
         for commit, subject in commits
     ]

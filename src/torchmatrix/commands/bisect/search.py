@@ -48,7 +48,8 @@ class BisectSearch:
     state: Bisection
     stopped: str = ""  # why there was nothing to search for
     bracket: tuple[str, str] | None = None  # The change lies between these points.
-    dependencies: dict[str, Dependencies] = field(default_factory=dict)  # of builds with their own
+    # This holds the dependencies of the builds that have their own, by the build's name.
+    dependencies: dict[str, Dependencies] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.builder = replace(self.builder, dependencies=self.dependencies)
@@ -135,8 +136,10 @@ class BisectSearch:
             if len(run.rounds) == 1 and (metric in _OF_RESULTS or change_in(run, metric)):
                 return []
             if metric == "first-call" and is_look(run) and len(run.rounds) < MOST_ROUNDS:
-                found = first_calls(replace(run, ended="settled"))
-                return [each.case for each in found if each.verdict == "unsure"]
+                comparisons = first_calls(replace(run, ended="settled"))
+                return [
+                    comparison.case for comparison in comparisons if comparison.verdict == "unsure"
+                ]
             return open_cases(run)
 
         is_full, is_mixed = metric != "first-call", bool(self.dependencies)
@@ -148,7 +151,8 @@ class BisectSearch:
         needs_full_run = change.metric in _OF_RESULTS or bool(Times(run).span(change.case))
         change = replace(change, needs_full_run=needs_full_run)
         step = step_of(run, change)
-        if is_mixed and change.failure:  # a mix may fail for reasons of its own
+        if is_mixed and change.failure:
+            # A mix may fail for reasons of its own, so remember which exception the bad end raises.
             change = replace(change, error=error_type(run, change.case))
         note = f"the bad end: {step.note}" if change.metric == "memory" else "the bad end"
         step = replace(step, side="changed", note=note)
@@ -165,7 +169,8 @@ class BisectSearch:
             step = step_of(run, change)
         elif isinstance(prepared.error, BuildError):
             step = BisectStep(point.name, "skipped", f"cannot be installed: {prepared.error}")
-        else:  # the machine's fault, which a resume can get past
+        else:
+            # This is the machine's fault, so no step is stored and a resume tries the point again.
             raise prepared.error
         self._save(replace(self.state, steps=(*self.state.steps, step)))
         console.say(f"{point.name}: {step.side}")
@@ -186,7 +191,7 @@ class BisectSearch:
     def _measure(
         self,
         good: ReadyBuild,
-        other: ReadyBuild,
+        candidate: ReadyBuild,
         cases: Sequence[Case],
         wanted: Callable[[Run], Sequence[str]],
         *,
@@ -196,9 +201,9 @@ class BisectSearch:
         plan = self.runner.quick_plan(self.budget)
         plan = replace(plan, full_seconds=FULL_SHARE * self.budget if has_full_run else 0)
         plan = replace(plan, checks_old_files=self.metric in (None, "output"))
-        run = self.runner.new_run([good, other], cases, plan)
-        folder = self.emptied_folder(other.build)
-        with self.runner.start(run, [good, other], cases, folder) as measurement:
+        run = self.runner.new_run([good, candidate], cases, plan)
+        folder = self.emptied_folder(candidate.build)
+        with self.runner.start(run, [good, candidate], cases, folder) as measurement:
             run_stages(measurement, Limits(self.budget), wanted)
             if is_profiled:
                 measurement.profile(self.budget * PROFILE_SHARE, PROFILE_TURNS)

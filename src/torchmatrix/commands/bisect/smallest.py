@@ -12,7 +12,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class SmallestCause(Generic[T]):
     changes: list[T]
-    is_exact: bool  # if not, some could not be tried apart
+    is_exact: bool  # This is false if some of the changes could not be tried apart.
 
 
 def smallest(
@@ -30,9 +30,9 @@ def smallest(
         low, high, skipped = 0, len(left), set()
         while untried := [count for count in range(low + 1, high) if count not in skipped]:
             middle = min(untried, key=lambda count: abs(2 * count - low - high))
-            # If the suspects show it, the last of them is the likeliest.
+            # If the suspects together show the fault, the last of them is the likeliest cause.
             likely = [suspects, suspects - 1] if high == suspects else [suspects]
-            count = next((each for each in likely if each in untried), middle)
+            count = next((guess for guess in likely if guess in untried), middle)
             side = side_of([*kept, *left[:count]])
             if side == "changed":
                 high = count

@@ -24,10 +24,13 @@ class Change:
     metric: Metric
     speedup: float = 1.0  # for the two metrics of time
     failure: str | None = None  # the bad end's kind of outcome; None if only the good end fails
-    error: str = ""  # the type of its exception, where another one would be another fault
+    # This is the type of the bad end's exception. It is set where another type would mean another
+    # fault.
+    error: str = ""
     growth: int = 0  # The peak of memory has risen by these bytes, or fallen if they are negative.
     is_on_gpu: bool = False  # That memory is the GPU's.
-    needs_full_run: bool = False  # It is about results, or the first steps mislead about the time.
+    # This is set if the change is about results, or if the first steps mislead about the time.
+    needs_full_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,11 @@ class BisectStep:
 @dataclass(frozen=True)
 class Bisection:
     arguments: Arguments = field(default_factory=dict)
-    codes: dict[str, str | None] = field(default_factory=dict)  # of the user's files, by workload
+    # These are the digests of the user's files, by workload.
+    codes: dict[str, str | None] = field(default_factory=dict)
     changes: dict[str, Change] = field(default_factory=dict)  # by stage: release, commit, packages
     steps: tuple[BisectStep, ...] = ()
-    allocator: str = "steady"  # format 1 does not say, and had this default
+    allocator: str = "steady"  # Format 1 does not store this, and had this default.
     lock_only: bool = False
     start: tuple[str, ...] = ()  # This is what --from gave, or the environment that was found.
     budget: float = 150.0  # for each step

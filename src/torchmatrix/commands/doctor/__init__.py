@@ -22,11 +22,11 @@ _ROOMY_GB, _LEAST_GB = 25, 5
 def doctor(request: BaseRequest) -> int:
     """Check the engine, GPU, disk, mirrors and CPU, and say how to fix each."""
     status = 0
-    for found in _diagnose(request.load_matrix().settings, request.engine):
-        print(f"{found.state:8} {found.subject:16} {found.found}", flush=True)
-        if found.fix:
-            print(f"{'':25} → {found.fix}")
-        if found.state == "problem":
+    for diagnosis in _diagnose(request.load_matrix().settings, request.engine):
+        print(f"{diagnosis.state:8} {diagnosis.subject:16} {diagnosis.found}", flush=True)
+        if diagnosis.fix:
+            print(f"{'':25} → {diagnosis.fix}")
+        if diagnosis.state == "problem":
             status = MachineError.exit_code
     return status
 
@@ -54,8 +54,8 @@ def _driver(cards: Sequence[Card] | None) -> Diagnosis:
     version = cards[0].driver
     for cuda, needed in MINIMUM_DRIVER.items():
         if numbers(version)[0] < needed:
-            found = f"{version} is too old for CUDA {cuda}"
-            return Diagnosis("driver", "warning", found, f"upgrade it to {needed} or newer")
+            summary = f"{version} is too old for CUDA {cuda}"
+            return Diagnosis("driver", "warning", summary, f"upgrade it to {needed} or newer")
     return Diagnosis("driver", "ok", f"{version} runs every CUDA up to {max(MINIMUM_DRIVER)}")
 
 
@@ -63,11 +63,11 @@ def _card(card: Card) -> Diagnosis:
     subject = f"GPU {card.index}"
     if card.capability is None:
         return Diagnosis(subject, "ok", card.name)
-    served = [each.cuda for each in TOOLKITS if runs_on(each.archs, card.capability)]
-    found = f"{card.name} (compute capability {card.arch})"
+    served = [toolkit.cuda for toolkit in TOOLKITS if runs_on(toolkit.archs, card.capability)]
+    summary = f"{card.name} (compute capability {card.arch})"
     if not served:
-        return Diagnosis(subject, "warning", f"{found} is in no wheel", "compile with cuda_archs")
-    return Diagnosis(subject, "ok", f"{found} runs the wheels for CUDA {', '.join(served)}")
+        return Diagnosis(subject, "warning", f"{summary} is in no wheel", "compile with cuda_archs")
+    return Diagnosis(subject, "ok", f"{summary} runs the wheels for CUDA {', '.join(served)}")
 
 
 def _disk(free: int | None) -> Diagnosis:
@@ -75,11 +75,11 @@ def _disk(free: int | None) -> Diagnosis:
         return Diagnosis(
             "disk", "warning", "not visible from here", "run `df` on the engine's host"
         )
-    found = f"{free / 1e9:.0f} GB free"
+    summary = f"{free / 1e9:.0f} GB free"
     if free >= _ROOMY_GB * 1e9:
-        return Diagnosis("disk", "ok", found)
+        return Diagnosis("disk", "ok", summary)
     fix = f"a build takes up to {_ROOMY_GB} GB; `torchmatrix clean` shows what can go"
-    return Diagnosis("disk", "warning" if free >= _LEAST_GB * 1e9 else "problem", found, fix)
+    return Diagnosis("disk", "warning" if free >= _LEAST_GB * 1e9 else "problem", summary, fix)
 
 
 def _cpu() -> Iterator[Diagnosis]:

@@ -22,7 +22,7 @@ class _Forgetful(AnswerCache):
 def diagnose_mirrors(lookup: Lookup, debian: str | None) -> list[Diagnosis]:
     lookup = replace(lookup, answers=_Forgetful())
     mirrors = lookup.settings.mirrors
-    # The subject, how to ask, how bad silence is, and what to do about it.
+    # Each check has a subject, a way to ask it, the state if it does not answer, and the fix.
     checks: list[tuple[str, Callable[[], object], str, str]] = [
         (
             "PyPI",
@@ -53,15 +53,15 @@ def diagnose_mirrors(lookup: Lookup, debian: str | None) -> list[Diagnosis]:
         checks.append(
             ("Debian", lambda: _has_release(debian, lookup), "problem", "set mirrors.debian")
         )
-    found = []
+    diagnoses = []
     for subject, ask, state, fix in checks:
         try:
             answers = bool(ask())
         except MachineError:
             answers = False
         silent = Diagnosis(subject, state, "cannot be reached", fix)
-        found.append(Diagnosis(subject, "ok", "answers") if answers else silent)
-    return found
+        diagnoses.append(Diagnosis(subject, "ok", "answers") if answers else silent)
+    return diagnoses
 
 
 def _has_release(mirror: str, lookup: Lookup) -> bool:

@@ -68,15 +68,17 @@ def _explain(request: ExplainRequest, named: NamedBuilds, folder: Path) -> int:
         if _may_differ_in_import(analysis, cases):
             console.say("Timing the import of each module.")
             started = time.monotonic()
-            imports = import_gap([runner.worker_spec(each) for each in ready])
+            imports = import_gap([runner.worker_spec(build) for build in ready])
             spent += time.monotonic() - started
         largest = next(iter(decided(analysis.comparisons)), None)
         if largest:
             [case] = [case for case in cases if case.name == largest.case]
             slow, fast = ready if largest.speedup > 1 else reversed(ready)
-            found = factors(_side(run, slow, case), _side(run, fast, case), case)
-            left = request.budget - spent
-            experiments = _equalise(runner, (slow, fast), case, found, left, folder / "equalised")
+            settings = factors(_side(run, slow, case), _side(run, fast, case), case)
+            seconds_left = request.budget - spent
+            experiments = _equalise(
+                runner, (slow, fast), case, settings, seconds_left, folder / "equalised"
+            )
     show(explanation(run, analysis, largest, experiments, imports), folder / "explanation.md")
     return int(run.has_failure)
 
@@ -119,31 +121,42 @@ def _may_differ_in_import(analysis: Analysis, cases: Sequence[Case]) -> bool:
 
 
 def _equalise(
-    runner: Runner, pair: _Pair, case: Case, found: Sequence[Factor], seconds: float, folder: Path
+    runner: Runner,
+    pair: _Pair,
+    case: Case,
+    settings: Sequence[Factor],
+    seconds: float,
+    folder: Path,
 ) -> list[Experiment]:
     """Run an experiment for each factor, and return the results.
 
     The two builds are timed again, in the same rounds as each pair with one factor made equal.
     """
-    already_equal = [Experiment(factor) for factor in found if factor.is_equal]
-    tried = [factor for factor in found if not factor.is_equal]
+    already_equal = [Experiment(factor) for factor in settings if factor.is_equal]
+    tried = [factor for factor in settings if not factor.is_equal]
     if not tried:
         return already_equal
     if len(tried) > 1:
-        slow, fast = combined(f.slow for f in tried), combined(f.fast for f in tried)
+        slow, fast = (
+            combined(factor.slow for factor in tried),
+            combined(factor.fast for factor in tried),
+        )
         tried.append(Factor(TOGETHER, slow=slow, fast=fast))
     equalised = {factor.name: _made_equal(pair, factor) for factor in tried}
-    by_name = {b.build.name: b for each in (pair, *equalised.values()) for b in each}
+    by_name = {build.build.name: build for sides in (pair, *equalised.values()) for build in sides}
     builds = list(by_name.values())
     plan = runner.quick_plan(seconds)
-    error = plan.error / len(tried)  # Bonferroni
+    error = plan.error / len(tried)  # The experiments share the error budget (Bonferroni).
 
     def results(run: Run) -> list[Experiment]:
-        return [evaluate(run, f, _names(pair), _names(equalised[f.name]), error) for f in tried]
+        return [
+            evaluate(run, factor, _names(pair), _names(equalised[factor.name]), error)
+            for factor in tried
+        ]
 
     def wanted(run: Run) -> list[str]:
         stopped = replace(run, ended="settled")
-        is_clear = is_look(run) and all(each.is_clear for each in results(stopped))
+        is_clear = is_look(run) and all(experiment.is_clear for experiment in results(stopped))
         return [] if is_clear or len(run.rounds) == MOST_ROUNDS else [case.name]
 
     console.say(f"Equalising {'; '.join(factor.name for factor in tried)}.")
@@ -168,5 +181,7 @@ def _names(pair: _Pair) -> tuple[str, str]:
 def _side(run: Run, ready: ReadyBuild, case: Case) -> Side:
     name = ready.build.name
     [record] = [record for record in run.builds if record.name == name]
-    profiles = [p for p in run.profiles if (p.build, p.case) == (name, case.name)]
+    profiles = [
+        profile for profile in run.profiles if (profile.build, profile.case) == (name, case.name)
+    ]
     return Side(record, profiles[0] if profiles else None)

@@ -50,15 +50,21 @@ def evaluate(
     `pair` and `equalised` each name the slow build and then the fast one.
     """
     times, case = Times(run), run.cases[0].name
-    gaps, left = (times.ratios((fast, case), (slow, case)) for slow, fast in (pair, equalised))
-    gaps = {number: gap for number, gap in gaps.items() if number in left}
+    gaps, remaining = (times.ratios((fast, case), (slow, case)) for slow, fast in (pair, equalised))
+    gaps = {number: gap for number, gap in gaps.items() if number in remaining}
     if len(gaps) < LEAST_ROUNDS:
         return Experiment(factor)
     alpha, gap = spent(run, error, times.last_round(case)).now, estimate(gaps)
-    share = 1 - estimate({number: left[number] for number in gaps}).mean / (gap.mean or math.inf)
-    if (least_gap := gap.bounds(alpha)[0]) <= 0:  # these rounds alone do not show the gap
+    share = 1 - estimate({number: remaining[number] for number in gaps}).mean / (
+        gap.mean or math.inf
+    )
+    if (least_gap := gap.bounds(alpha)[0]) <= 0:
+        # These rounds alone do not show the gap, so the share gets no interval.
         return Experiment(factor, share)
-    # By the delta method, and wider as the gap itself is uncertain, as Fieller's interval is.
+    # The interval comes from the delta method. Like Fieller's interval, it widens with the
+    # uncertainty of the gap itself.
     scale = gap.mean * (1 - (1 - least_gap / gap.mean) ** 2)
-    shares = {n: share + ((1 - share) * gaps[n] - left[n]) / scale for n in gaps}
+    shares = {
+        number: share + ((1 - share) * gaps[number] - remaining[number]) / scale for number in gaps
+    }
     return Experiment(factor, share, *estimate(shares).bounds(alpha))

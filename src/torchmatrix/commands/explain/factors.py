@@ -18,7 +18,7 @@ _ISA = r"\w+_MAX_CPU_ISA|MKL_ENABLE_INSTRUCTIONS|MKL_CBWR|ATEN_CPU_CAPABILITY|OP
 _CUDA = r"\w+_TF32_\w*OVERRIDE|CUDA_\w+|CUBLAS_\w+|TORCH_CUDNN_\w+|PYTORCH_\w*ALLOC_CONF"
 _HAVE_A_FACTOR = ("threads", "onednn", "flush_denormal")
 _LEVELS = ("DEFAULT", "AVX2", "AVX512")
-# Runtimes differ in what they do when nothing is set.
+# OpenMP runtimes have different defaults, so both builds are given these values.
 _SAME_POLICY = {"OMP_WAIT_POLICY": "active", "KMP_BLOCKTIME": "infinite", "OMP_PROC_BIND": "false"}
 
 
@@ -57,7 +57,11 @@ class Side:
         return self.record.options.get(option.name, observed.get(option.name, option.neutral))
 
     def env(self, pattern: str) -> dict[str, str]:
-        return {k: v for k, v in self.found.environment.items() if re.fullmatch(pattern, k)}
+        return {
+            name: value
+            for name, value in self.found.environment.items()
+            if re.fullmatch(pattern, name)
+        }
 
     def preloaded(self, pattern: str) -> list[str]:
         paths = re.split("[: ]", self.record.env.get("LD_PRELOAD", ""))
@@ -84,27 +88,37 @@ def factors(slow: Side, fast: Side, case: Case) -> list[Factor]:
 
 
 def _copied(slow: Side, fast: Side, pattern: str) -> tuple[Variation, str]:
-    ours, theirs = slow.env(pattern), fast.env(pattern)
-    names = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
-    words = ", ".join(f"{n} {ours.get(n, 'unset')} against {theirs.get(n, 'unset')}" for n in names)
-    return Variation({name: theirs.get(name) for name in names}), words
+    slow_env, fast_env = slow.env(pattern), fast.env(pattern)
+    names = [name for name in {**slow_env, **fast_env} if slow_env.get(name) != fast_env.get(name)]
+    words = ", ".join(
+        f"{name} {slow_env.get(name, 'unset')} against {fast_env.get(name, 'unset')}"
+        for name in names
+    )
+    return Variation({name: fast_env.get(name) for name in names}), words
 
 
 def _threads(slow: Side, fast: Side) -> Factor:
     change, words = _copied(slow, fast, _THREADS)
-    ours, theirs = (s.profile.threads if s.profile else s.found.threads for s in (slow, fast))
-    if ours != theirs and theirs:
-        change, words = change | Variation(options={"threads": theirs}), f"{ours} against {theirs}"
+    slow_threads, fast_threads = (
+        side.profile.threads if side.profile else side.found.threads for side in (slow, fast)
+    )
+    if slow_threads != fast_threads and fast_threads:
+        change, words = (
+            change | Variation(options={"threads": fast_threads}),
+            f"{slow_threads} against {fast_threads}",
+        )
     return Factor("the thread count", words, change)
 
 
 def _onednn(slow: Side, fast: Side) -> Factor:
-    ours, theirs = (s.profile.onednn if s.profile else bool(s.found.onednn) for s in (slow, fast))
-    if ours == theirs:
+    in_slow, in_fast = (
+        side.profile.onednn if side.profile else bool(side.found.onednn) for side in (slow, fast)
+    )
+    if in_slow == in_fast:
         return Factor("oneDNN")
-    words = "on against off" if ours else "off against on"
+    words = "on against off" if in_slow else "off against on"
     if slow.found.onednn:
-        return Factor("oneDNN", words, Variation(options={"onednn": theirs}))
+        return Factor("oneDNN", words, Variation(options={"onednn": in_fast}))
     return Factor("oneDNN", words, fast=Variation(options={"onednn": False}))
 
 
@@ -112,9 +126,11 @@ def _allocator(slow: Side, fast: Side) -> Factor:
     change, words = _copied(slow, fast, _ALLOCATOR)
     if slow.found.allocator != fast.found.allocator:
         kept = [*slow.preloaded(r"^(?!.*malloc)."), *fast.preloaded("malloc")]
-        theirs = fast.record.allocator if fast.record.allocator in ALLOCATORS else "as-shipped"
+        fast_allocator = (
+            fast.record.allocator if fast.record.allocator in ALLOCATORS else "as-shipped"
+        )
         env = {**fast.env(_ALLOCATOR), "LD_PRELOAD": ":".join(kept) or None}
-        change |= Variation(env, allocator=theirs)
+        change |= Variation(env, allocator=fast_allocator)
         words = f"{slow.found.allocator} against {fast.found.allocator}"
     elif words and slow.record.allocator != fast.record.allocator:
         words = f"{slow.record.allocator} against {fast.record.allocator}"
@@ -138,7 +154,8 @@ def _instruction_set(slow: Side, fast: Side) -> Factor:
     levels = slow.found.isa or "", fast.found.isa or ""
     if words or levels[0] == levels[1] or not set(levels) <= set(_LEVELS):
         return Factor(name, words, change)
-    # Only downwards: ATen does not check that the CPU or the build has a level that is forced.
+    # Both get the lower level, because ATen does not check that the CPU or the build has a level
+    # that is forced.
     both = Variation({"ATEN_CPU_CAPABILITY": min(levels, key=_LEVELS.index).lower()})
     return Factor(name, " against ".join(levels), both, both)
 
@@ -147,11 +164,11 @@ def _denormals(slow: Side, fast: Side) -> Factor:
     name = "denormal flushing"
     if not (slow.profile and fast.profile):
         return Factor(name)
-    ours, theirs = slow.profile.flush_denormal, fast.profile.flush_denormal
-    if ours != theirs:
-        words = "on against off" if ours else "off against on"
-        return Factor(name, words, Variation(options={"flush_denormal": theirs}))
-    if ours or not slow.profile.denormals:
+    slow_flushes, fast_flushes = slow.profile.flush_denormal, fast.profile.flush_denormal
+    if slow_flushes != fast_flushes:
+        words = "on against off" if slow_flushes else "off against on"
+        return Factor(name, words, Variation(options={"flush_denormal": fast_flushes}))
+    if slow_flushes or not slow.profile.denormals:
         return Factor(name)
     both = Variation(options={"flush_denormal": True})
     return Factor(name, "off, with denormal values in the model", both, both)
@@ -164,13 +181,13 @@ def _cuda_variables(slow: Side, fast: Side) -> Factor:
 
 def _option(slow: Side, fast: Side, option: Option) -> Factor:
     name, label = option.name, f"the option {option.name}"
-    ours, theirs = slow.value_of(option), fast.value_of(option)
-    if ours == theirs:
+    slow_value, fast_value = slow.value_of(option), fast.value_of(option)
+    if slow_value == fast_value:
         return Factor(label)
     words = " against ".join(
-        "unset" if value is None else spelled(value) for value in (ours, theirs)
+        "unset" if value is None else spelled(value) for value in (slow_value, fast_value)
     )
-    if theirs is not None or name in slow.record.options:
-        return Factor(label, words, slow=Variation(options={name: theirs}))
+    if fast_value is not None or name in slow.record.options:
+        return Factor(label, words, slow=Variation(options={name: fast_value}))
     # The workload sets it in the slow build alone, and no value of ours undoes that.
-    return Factor(label, words, fast=Variation(options={name: ours}))
+    return Factor(label, words, fast=Variation(options={name: slow_value}))

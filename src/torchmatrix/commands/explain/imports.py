@@ -12,7 +12,7 @@ from torchmatrix.report.page import Block, Table, section
 from torchmatrix.system import locks
 
 _PAIRS = 5
-_NOTABLE = 1.1  # the ratio of two imports
+_NOTABLE = 1.1  # One import must take this many times as long as the other.
 _SHOWN_MODULES, _NAMED_MODULES = 10, 3
 
 
@@ -47,7 +47,7 @@ def import_gap(specs: Sequence[WorkerSpec]) -> ImportGap | None:
 
     Return None unless one of them is notably slower, and is slower in every pair of imports.
     """
-    taken: dict[str, list[dict[str, float]]] = {spec.name: [] for spec in specs}
+    imports_by_build: dict[str, list[dict[str, float]]] = {spec.name: [] for spec in specs}
     with locks.timing(), ExitStack() as stack:
         workers = [stack.enter_context(closing(Worker(spec))) for spec in specs]
         try:
@@ -55,16 +55,26 @@ def import_gap(specs: Sequence[WorkerSpec]) -> ImportGap | None:
                 worker.restart()()
             for _ in range(_PAIRS):
                 for worker in workers:
-                    taken[worker.name].append(worker.ask(TimeImport(), IMPORT_LIMIT).seconds)
+                    imports_by_build[worker.name].append(
+                        worker.ask(TimeImport(), IMPORT_LIMIT).seconds
+                    )
                 workers.reverse()
-        except Failure:  # the run has reported a build that does not import
+        except Failure:  # The run has already reported a build that cannot import torch.
             return None
-    totals = {build: [sum(each.values()) for each in found] for build, found in taken.items()}
+    totals = {
+        build: [sum(by_module.values()) for by_module in imports]
+        for build, imports in imports_by_build.items()
+    }
     fast, slow = sorted(totals, key=lambda build: median(totals[build]))
-    is_steady = all(ours > theirs for ours, theirs in zip(totals[slow], totals[fast], strict=True))
+    is_steady = all(
+        slow_total > fast_total
+        for slow_total, fast_total in zip(totals[slow], totals[fast], strict=True)
+    )
     seconds = {
-        build: {name: median(each.get(name, 0) for each in found) for name in found[0]}
-        for build, found in taken.items()
+        build: {
+            name: median(by_module.get(name, 0) for by_module in imports) for name in imports[0]
+        }
+        for build, imports in imports_by_build.items()
     }
     gap = ImportGap(slow, fast, seconds)
     return gap if is_steady and gap.total(slow) > _NOTABLE * gap.total(fast) else None

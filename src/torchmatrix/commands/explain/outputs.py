@@ -26,19 +26,23 @@ from torchmatrix.store.atomic_files import save_files
 from torchmatrix.system import console, locks
 
 _SCRIPT = "reproduce.py"
-_SCRIPT_SECONDS, _FUNCTION_SECONDS = 75.0, 2.0  # The baseline is followed for so long.
-_MOST_STEPS_THAT_AGREE = 1  # to search, where the check found nothing beyond rounding
+_SCRIPT_SECONDS, _FUNCTION_SECONDS = 75.0, 2.0  # The baseline's program runs for this long.
+# Only this many steps are searched if the check found nothing beyond rounding.
+_MOST_STEPS_THAT_AGREE = 1
 
 
 def explain_outputs(
     runner: Runner, ready: Sequence[ReadyBuild], cases: Sequence[Case], folder: Path
 ) -> int:
     names = ready[0].build.name, ready[1].build.name
-    with locks.timing(), ExitStack() as stack:  # nothing is timed here, but another run may be
-        first, second = (stack.enter_context(closing(Worker(runner.worker_spec(r)))) for r in ready)
+    # Nothing is timed here, but this work must not disturb another run's timing.
+    with locks.timing(), ExitStack() as stack:
+        first, second = (
+            stack.enter_context(closing(Worker(runner.worker_spec(build)))) for build in ready
+        )
         workers = first, second
         checked: dict[str, list[Agreement]] = {}
-        rules = Rules(fingerprints={each.build.name: each.fingerprint for each in ready})
+        rules = Rules(fingerprints={build.build.name: build.fingerprint for build in ready})
         for case in _shared(cases, workers):
             console.say(f"Comparing the outputs of {case.name}.")
             _start(workers)
@@ -71,7 +75,9 @@ def _with_whole_run(
     kind, baseline = case.workload.kind, workers[0].name
     if _is_at_fault(first_steps) or not (case.workload.root and kind.is_timed):
         return first_steps
-    following = Following(case, workers, baseline, {x.build: x for x in first_steps}, rules)
+    following = Following(
+        case, workers, baseline, {agreement.build: agreement for agreement in first_steps}, rules
+    )
     seconds = _SCRIPT_SECONDS if kind.is_script or case.workload.steps else _FUNCTION_SECONDS
     if kind.is_server:  # It answers each of its requests once, as its results are read.
         seconds = 0
@@ -104,16 +110,16 @@ def _follow_up(
         return ["The operators of a C++ build cannot be recorded; name its Python twin."]
     compared = 0
     for case in sorted(suspects, key=lambda case: not _is_at_fault(checked[case.name])):
-        found = max(checked[case.name], key=lambda each: each.build == names[1])
+        agreement = max(checked[case.name], key=lambda candidate: candidate.build == names[1])
         is_at_fault = _is_at_fault(checked[case.name])
-        is_late = is_at_fault and found.stage != "first steps"
-        if is_late and (not found.parting or found.parting.cause == "mode"):
-            return [outputs_page.late_difference(found, case)]
-        if not found.figures:  # It is a command, whose operators cannot be recorded.
+        is_late = is_at_fault and agreement.stage != "first steps"
+        if is_late and (not agreement.parting or agreement.parting.cause == "mode"):
+            return [outputs_page.late_difference(agreement, case)]
+        if not agreement.figures:  # It is a command, whose operators cannot be recorded.
             continue
-        steps = range(1, 1 + (found.figures.steps if is_at_fault else _MOST_STEPS_THAT_AGREE))
-        if is_late and found.parting:
-            steps = range(found.parting.step, found.parting.step + 1)
+        steps = range(1, 1 + (agreement.figures.steps if is_at_fault else _MOST_STEPS_THAT_AGREE))
+        if is_late and agreement.parting:
+            steps = range(agreement.parting.step, agreement.parting.step + 1)
         console.say(f"Recording the operators of {case.name}.")
         with open_spool() as spool:
             search = PartingSearch(case, workers, spool)
@@ -135,16 +141,18 @@ def _follow_up(
                 return outputs_page.culprit(culprit, names, case, path, is_at_fault=is_at_fault)
         if is_late:
             conclusion = outputs_page.no_culprit(search.parting, names, case)
-            return [f"{outputs_page.late_difference(found, case)} {conclusion}"]
+            return [f"{outputs_page.late_difference(agreement, case)} {conclusion}"]
         if is_at_fault:
             return [outputs_page.no_culprit(search.parting, names, case)]
         compared += search.compared
     return [outputs_page.only_rounding(names, compared, checked)]
 
 
-def _is_identical(found: Agreement) -> bool:
-    return found.is_identical or not (found.figures or found.results or found.disqualifies)
+def _is_identical(agreement: Agreement) -> bool:
+    return agreement.is_identical or not (
+        agreement.figures or agreement.results or agreement.disqualifies
+    )
 
 
-def _is_at_fault(found: Sequence[Agreement]) -> bool:
-    return any(each.kind != "agree" for each in found)
+def _is_at_fault(agreements: Sequence[Agreement]) -> bool:
+    return any(agreement.kind != "agree" for agreement in agreements)

@@ -21,27 +21,37 @@ Checked = Mapping[str, Sequence[Agreement]]  # by case
 def checks(checked: Checked) -> list[Block]:
     lines = []
     for case, agreements in checked.items():
-        for found in agreements:
-            remarks = [found.reason] if found.disqualifies else []
+        for agreement in agreements:
+            remarks = [agreement.reason] if agreement.disqualifies else []
             lines.append(
-                "; ".join([f"{case}, {found.build}: {in_brief(found)}", *remarks, *found.notes])
+                "; ".join(
+                    [
+                        f"{case}, {agreement.build}: {in_brief(agreement)}",
+                        *remarks,
+                        *agreement.notes,
+                    ]
+                )
             )
     return [Heading("Where the results part", 1), Bullets(lines)]
 
 
 def nothing_differs(names: Names, checked: Checked) -> str:
-    found = [each for agreements in checked.values() for each in agreements]
-    if not any(each.figures or each.results for each in found):
+    all_agreements = [agreement for agreements in checked.values() for agreement in agreements]
+    if not any(agreement.figures or agreement.results for agreement in all_agreements):
         return "There is nothing to compare: no case that both builds run returns a value."
-    but = "" if all(each.kind == "agree" for each in found) else ", as far as they can be read"
+    caveat = (
+        ""
+        if all(agreement.kind == "agree" for agreement in all_agreements)
+        else ", as far as they can be read"
+    )
     return (
         f"There is nothing to explain: the results of {names[0]} and {names[1]} are "
-        f"bit-identical{but}."
+        f"bit-identical{caveat}."
     )
 
 
 def only_rounding(names: Names, operators: int, checked: Checked) -> str:
-    error = max(each.error or 0 for agreements in checked.values() for each in agreements)
+    error = max(agreement.error or 0 for agreements in checked.values() for agreement in agreements)
     return (
         f"There is nothing to explain: {names[0]} and {names[1]} differ by rounding alone (at most "
         f"{error:.0e}), in the outputs and in each of {plural(operators, 'operator')}."
@@ -49,22 +59,22 @@ def only_rounding(names: Names, operators: int, checked: Checked) -> str:
 
 
 def culprit(
-    found: Culprit, names: Names, case: Case, script: Path | None, *, is_at_fault: bool
+    operator: Culprit, names: Names, case: Case, script: Path | None, *, is_at_fault: bool
 ) -> list[Block]:
-    event, deviation = found.events[1], found.found
+    event, deviation = operator.events[1], operator.found
     code = [Code(f"{event.place}: {scrubbed(event.code)}")] if event.code else []
-    if is_made_of_other_data(found):
-        start = f"On {case.name}, the data differ at step {found.step}, before torch gets them."
+    if is_made_of_other_data(operator):
+        start = f"On {case.name}, the data differ at step {operator.step}, before torch gets them."
         end = "So the cause is in the code that prepares them, such as a tokenizer."
-        return [*code, " ".join([start, _calls(found, names), end])]
+        return [*code, " ".join([start, _calls(operator, names), end])]
     difference = wording.described(deviation, names)
     if not deviation.off:
         difference = wording.tiny_values(deviation, names)
     sentences = [
-        f"On {case.name}, the results part at {_located(event, found.step)}.",
+        f"On {case.name}, the results part at {_located(event, operator.step)}.",
         f"On identical inputs, {difference}.",
-        *_other_call(found, names),
-        _who_is_right(found, names),
+        *_other_call(operator, names),
+        _who_is_right(operator, names),
     ]
     if not is_at_fault:
         sentences.append("The step's own outputs stay within the tolerance.")
@@ -75,20 +85,20 @@ def culprit(
     return [*code, " ".join(sentences)]
 
 
-def is_made_of_other_data(found: Culprit) -> bool:
+def is_made_of_other_data(culprit: Culprit) -> bool:
     """Return whether the call only makes a tensor of Python's values, and those differ."""
-    first, second = found.calls
-    return not (first.inputs or found.is_random) and first.expression != second.expression
+    first, second = culprit.calls
+    return not (first.inputs or culprit.is_random) and first.expression != second.expression
 
 
-def late_difference(found: Agreement, case: Case) -> str:
+def late_difference(agreement: Agreement, case: Case) -> str:
     """Say what differs in a program whose first steps agree."""
     where = "No step's inputs, outputs or loss differ, so it comes from the code around the model."
     if not case.workload.kind.has_steps:
         where = "To find the step at which they part, run the model in a script with loop:."
-    if found.parting:
-        where = where_they_part(found.parting)
-    return f"On {case.name}, {found.reason}. {where}"
+    if agreement.parting:
+        where = where_they_part(agreement.parting)
+    return f"On {case.name}, {agreement.reason}. {where}"
 
 
 def no_culprit(parting: FirstDifference | None, names: Names, case: Case) -> str:
@@ -120,25 +130,25 @@ def _located(event: Event, step: int) -> str:
     return scrubbed(", ".join(parts))
 
 
-def _other_call(found: Culprit, names: Names) -> list[str]:
-    first, second = (call.expression for call in found.calls)
+def _other_call(culprit: Culprit, names: Names) -> list[str]:
+    first, second = (call.expression for call in culprit.calls)
     if first == second or not (first and second):
         return []
-    return [f"The calls differ too. {_calls(found, names)}"]
+    return [f"The calls differ too. {_calls(culprit, names)}"]
 
 
-def _calls(found: Culprit, names: Names) -> str:
-    first, second = (scrubbed(call.expression) for call in found.calls)
+def _calls(culprit: Culprit, names: Names) -> str:
+    first, second = (scrubbed(call.expression) for call in culprit.calls)
     return f"In {names[0]} it is {first}, and in {names[1]} {second}."
 
 
-def _who_is_right(found: Culprit, names: Names) -> str:
-    if found.is_random:
+def _who_is_right(culprit: Culprit, names: Names) -> str:
+    if culprit.is_random:
         return "It draws other random numbers in the two builds, and neither is wrong."
-    if found.right is not None:
-        how = "A finite difference in float64" if found.is_other_in_float64 else "float64"
-        return f"{how} bears out {names[found.right]}."
-    if found.is_other_in_float64:
+    if culprit.right is not None:
+        referee = "A finite difference in float64" if culprit.is_other_in_float64 else "float64"
+        return f"{referee} bears out {names[culprit.right]}."
+    if culprit.is_other_in_float64:
         return (
             "float64 bears out neither side: each build gives its own answer there too, so this "
             "is a change of behaviour and not of precision."

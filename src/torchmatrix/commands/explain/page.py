@@ -19,7 +19,7 @@ from torchmatrix.report.page import Block, Bullets, Heading, Table, section
 
 TOGETHER = "all of these together"
 _SHOWN_DIFFERENCES = 25
-# The experiments cover these differences. Those in capitals with an underscore are variables.
+# The experiments cover these differences. Names in capitals with an underscore are variables.
 _IS_A_SETTING = re.compile(
     "|".join(("allocator", "instruction set", "(?!USE_)[A-Z]+_\\w+", *OPTIONS))
 )
@@ -28,20 +28,28 @@ _IS_A_SETTING = re.compile(
 def explanation(
     run: Run,
     analysis: Analysis,
-    found: Comparison | None,
+    comparison: Comparison | None,
     experiments: Sequence[Experiment],
     imports: ImportGap | None = None,
 ) -> list[Block]:
-    """Return the page that `explain` prints. `found` is the gap that was followed up, if any."""
+    """Return the page that `explain` prints.
+
+    `comparison` is the gap that was followed up, if any.
+    """
     first, second = (build.name for build in run.builds)
     differing = analysis.differences.get(second, ())
-    rows = [(d.what, d.theirs, d.ours) for d in differing[:_SHOWN_DIFFERENCES]]
+    rows = [
+        (difference.what, difference.theirs, difference.ours)
+        for difference in differing[:_SHOWN_DIFFERENCES]
+    ]
     if len(differing) > len(rows):
         rows.append((f"{len(differing) - len(rows)} more packages", "", ""))
-    gap = next((gap for gap in analysis.gaps if found and gap.case == found.case), None)
-    in_import = _share_in_import(analysis, found, imports)
+    gap = next((gap for gap in analysis.gaps if comparison and gap.case == comparison.case), None)
+    in_import = _share_in_import(analysis, comparison, imports)
     conclusion = (
-        _conclusion(found, analysis, experiments, in_import) if found else _no_gap(run, analysis)
+        _conclusion(comparison, analysis, experiments, in_import)
+        if comparison
+        else _no_gap(run, analysis)
     )
     return [
         *section("Speed", tables.speed(run, analysis), Bullets(findings(run, analysis))),
@@ -58,15 +66,19 @@ def explanation(
 
 
 def _share_in_import(
-    analysis: Analysis, found: Comparison | None, imports: ImportGap | None
+    analysis: Analysis, comparison: Comparison | None, imports: ImportGap | None
 ) -> float:
     """Return the share of a gap between whole processes that is spent in the import.
 
     Return 0 for any other gap. Only whole processes lack step numbers.
     """
-    if not (found and imports):
+    if not (comparison and imports):
         return 0
-    timings = {c.build: c.timing for c in analysis.cells if c.timing and c.case == found.case}
+    timings = {
+        cell.build: cell.timing
+        for cell in analysis.cells
+        if cell.timing and cell.case == comparison.case
+    }
     slow, fast = timings[imports.slow], timings[imports.fast]
     if slow.steps_seen or slow.figure is not None or slow.seconds <= fast.seconds:
         return 0
@@ -79,9 +91,15 @@ def _where(gap: Gap) -> list[Block]:
         return profile.build, *figures, "; ".join(profile.kernels[:3])
 
     rows = [
-        (p.operator, p.shapes, duration(p.slow_seconds), duration(p.fast_seconds), f"{p.share:.0%}")
-        for p in gap.shapes
-        if p.share >= 0.01
+        (
+            part.operator,
+            part.shapes,
+            duration(part.slow_seconds),
+            duration(part.fast_seconds),
+            f"{part.share:.0%}",
+        )
+        for part in gap.shapes
+        if part.share >= 0.01
     ]
     figures = gap.slow.build, gap.fast.build, "Share of the gap"
     counts = "Page faults/step", "System time/step"
@@ -94,10 +112,15 @@ def _where(gap: Gap) -> list[Block]:
 
 def _experiments(experiments: Sequence[Experiment]) -> Table:
     rows = [
-        (c.factor.name, "equal already", "", "")
-        if c.factor.is_equal
-        else (c.factor.name, c.factor.differing, _percent(c.share), _range(c) or MISSING)
-        for c in experiments
+        (experiment.factor.name, "equal already", "", "")
+        if experiment.factor.is_equal
+        else (
+            experiment.factor.name,
+            experiment.factor.differing,
+            _percent(experiment.share),
+            _range(experiment) or MISSING,
+        )
+        for experiment in experiments
     ]
     headers = "Made equal", "Slow against fast", "Gap removed", "Interval"
     return Table(headers, rows, ("Gap removed",)).filled()
@@ -112,19 +135,30 @@ def _range(experiment: Experiment) -> str:
 
 
 def _conclusion(
-    found: Comparison, analysis: Analysis, experiments: Sequence[Experiment], in_import: float
+    comparison: Comparison, analysis: Analysis, experiments: Sequence[Experiment], in_import: float
 ) -> str:
-    gap = next((gap for gap in analysis.gaps if gap.case == found.case), None)
-    split = next((split for split in analysis.splits if split.case == found.case), None)
-    differences = analysis.differences.get(found.build, ())
-    if found.speedup > 1:  # The slow build's value is to come first.
-        differences = tuple(BuildDifference(x.what, x.theirs, x.ours) for x in differences)
-    assert found.low and found.high
-    slow, fast, ratios = found.baseline, found.build, (found.speedup, found.low, found.high)
-    if found.speedup < 1:
-        slow, fast, ratios = fast, slow, (1 / found.speedup, 1 / found.high, 1 / found.low)
+    gap = next((gap for gap in analysis.gaps if gap.case == comparison.case), None)
+    split = next((split for split in analysis.splits if split.case == comparison.case), None)
+    differences = analysis.differences.get(comparison.build, ())
+    if comparison.speedup > 1:  # The slow build's value is to come first.
+        differences = tuple(
+            BuildDifference(difference.what, difference.theirs, difference.ours)
+            for difference in differences
+        )
+    assert comparison.low and comparison.high
+    slow, fast, ratios = (
+        comparison.baseline,
+        comparison.build,
+        (comparison.speedup, comparison.low, comparison.high),
+    )
+    if comparison.speedup < 1:
+        slow, fast, ratios = (
+            fast,
+            slow,
+            (1 / comparison.speedup, 1 / comparison.high, 1 / comparison.low),
+        )
     times, low, high = map(factor, ratios)
-    slower = f"{slow} is {times}× slower than {fast} on {found.case} ({low} to {high})"
+    slower = f"{slow} is {times}× slower than {fast} on {comparison.case} ({low} to {high})"
     top = gap.leading_operator if gap else None
     tried = [experiment for experiment in experiments if not experiment.factor.is_equal]
     is_confirmed = any((cause.share or 0) > 0.5 for cause in tried if cause.is_cause)
@@ -138,8 +172,12 @@ def _conclusion(
     elif split and not top:
         sentences.append(splits.located(split))
     single = [experiment for experiment in tried if experiment.factor.name != TOGETHER]
-    causes = [c for c in single if c.is_cause] or [c for c in tried if c.is_cause]
-    sentences += [_cause(cause, single) for cause in sorted(causes, key=lambda c: -(c.share or 0))]
+    causes = [experiment for experiment in single if experiment.is_cause] or [
+        experiment for experiment in tried if experiment.is_cause
+    ]
+    sentences += [
+        _cause(cause, single) for cause in sorted(causes, key=lambda cause: -(cause.share or 0))
+    ]
     if in_import <= 0.5 and not is_confirmed:
         sentences += _ruled_out(experiments)
         sentences.append(_what_is_left(differences, split))
@@ -148,7 +186,11 @@ def _conclusion(
 
 def _ruled_out(experiments: Sequence[Experiment]) -> Iterator[str]:
     single = [experiment for experiment in experiments if experiment.factor.name != TOGETHER]
-    closed = [x for x in single if x.share is not None and not (x.is_cause or x.is_open)]
+    closed = [
+        experiment
+        for experiment in single
+        if experiment.share is not None and not (experiment.is_cause or experiment.is_open)
+    ]
     if names := [experiment.factor.name for experiment in closed]:
         yield f"Ruled out, since making it equal does not close the gap: {listing(names, 'and')}."
     if names := [experiment.factor.name for experiment in single if experiment.factor.is_equal]:
@@ -160,9 +202,11 @@ def _ruled_out(experiments: Sequence[Experiment]) -> Iterator[str]:
 def _what_is_left(differences: Sequence[BuildDifference], split: Split | None) -> str:
     """Name what differs and no experiment can change. The sampled package is the likeliest."""
     package = split.function.package if split and split.function else None
-    left = [each for each in differences if not _IS_A_SETTING.fullmatch(each.what)]
+    left = [
+        difference for difference in differences if not _IS_A_SETTING.fullmatch(difference.what)
+    ]
     left = list(filter(can_matter, left))
-    left = [each for each in left if module_of(each.what) == package] or left
+    left = [difference for difference in left if module_of(difference.what) == package] or left
     if not left:
         return "Nothing else that we can see differs, so the cause is not confirmed."
     return f"What is left, since no setting makes it equal: {why.listed(left)}."
@@ -171,7 +215,7 @@ def _what_is_left(differences: Sequence[BuildDifference], split: Split | None) -
 def _cause(experiment: Experiment, single: Sequence[Experiment]) -> str:
     what = f"{experiment.factor.name} ({experiment.factor.differing})"
     if experiment.factor.name == TOGETHER:
-        what = " together with ".join(each.factor.name for each in single)
+        what = " together with ".join(part.factor.name for part in single)
     lead = "The cause" if (experiment.share or 0) > 0.5 else "Part of the cause"
     removed = f"{experiment.share:.0%} of the gap ({_range(experiment)})"
     return f"{lead} is {what}: making that equal removes {removed}."
@@ -181,12 +225,12 @@ def _no_gap(run: Run, analysis: Analysis) -> str:
     names = " and ".join(build.name for build in run.builds)
     if not analysis.comparisons:
         return f"There is nothing to explain: no case could be timed in both {names}."
-    unsure = [found for found in analysis.comparisons if found.verdict == "unsure"]
+    unsure = [entry for entry in analysis.comparisons if entry.verdict == "unsure"]
     if not unsure:
         return f"There is nothing to explain: {names} are the same to within {run.plan.margin:.0%}."
-    found = unsure[0]
+    comparison = unsure[0]
     return (
         f"There is nothing to explain: no difference between {names} is established. On "
-        f"{found.case} the speedup is {factor(found.speedup)}× ({interval(found)}); "
+        f"{comparison.case} the speedup is {factor(comparison.speedup)}× ({interval(comparison)}); "
         "more --budget would narrow that."
     )

@@ -26,7 +26,7 @@ from torchmatrix.model.protocol import (
 
 _FAR_NEARER = 10
 _MOST_REPLAYS = 200
-_RIGHT_SLOPE = 1e-3  # what a finite difference in float64 can confirm
+_RIGHT_SLOPE = 1e-3  # A finite difference in float64 can confirm a gradient to within this error.
 _SLOWED_BY_RECORDING = 10
 
 Results = tuple[Replayed, Replayed]  # of the first build and the second
@@ -90,41 +90,45 @@ class PartingSearch:
     def _search_step(self, step: int) -> Culprit | None:
         recorded = [worker.ask(RecordStep(), self._limit).events for worker in self._workers]
         extra: tuple[int, Event] | None = None
-        for one, other in _of_all_ranks(*recorded):
-            if not (one and other):
-                [extra] = [(side, event) for side, event in enumerate((one, other)) if event]
+        for first, second in _of_all_ranks(*recorded):
+            if not (first and second):
+                [extra] = [(side, event) for side, event in enumerate((first, second)) if event]
                 continue
             self.compared += 1
-            events = one, other
-            own = self._replay(events, fetch_all=False)
-            if own is None or self._worst(own, events) is None:
+            events = first, second
+            results = self._replay(events, fetch_all=False)
+            if results is None or self._worst(results, events) is None:
                 continue
             may_replay = self.passed_on < _MOST_REPLAYS
             if may_replay and (culprit := self._on_identical_inputs(step, events)):
                 return culprit
             self.passed_on += 1
-            self.parting = self.parting or FirstDifference(step, one, extra)
+            self.parting = self.parting or FirstDifference(step, first, extra)
         if extra and not self.parting:
             self.parting = FirstDifference(step, None, extra)
         return None
 
     def _on_identical_inputs(self, step: int, events: tuple[Event, Event]) -> Culprit | None:
         first, second = self._workers
-        call = first.ask(ReadCall(events[0].number, events[0].rank), self._limit)
-        self._spool.fetch_leaves(first, call.inputs or ())
-        other = second.ask(ReadCall(events[1].number, events[1].rank), self._limit)
-        if call.inputs is None or other.inputs is None or _forms(call) != _forms(other):
+        first_call = first.ask(ReadCall(events[0].number, events[0].rank), self._limit)
+        self._spool.fetch_leaves(first, first_call.inputs or ())
+        second_call = second.ask(ReadCall(events[1].number, events[1].rank), self._limit)
+        if (
+            first_call.inputs is None
+            or second_call.inputs is None
+            or _forms(first_call) != _forms(second_call)
+        ):
             return None
-        digests = [list(leaf.pieces) for leaf in call.inputs]
+        digests = [list(leaf.pieces) for leaf in first_call.inputs]
         for worker in self._workers:
             for digest in dict.fromkeys(digest for leaf in digests for digest in leaf):
                 data = base64.b64encode(self._spool.read(digest) or b"").decode()
                 worker.ask(PutPiece(digest, data), self._limit)
         results = self._replay(events, digests)
-        found = self._worst(results, events) if results else None
-        if results is None or found is None:
+        worst = self._worst(results, events) if results else None
+        if results is None or worst is None:
             return None
-        culprit = Culprit(step, events, (call, other), results, found)
+        culprit = Culprit(step, events, (first_call, second_call), results, worst)
         references = self._replay(events, digests, in_float64=True)
         if culprit.is_random or references is None:
             return culprit
@@ -137,14 +141,20 @@ class PartingSearch:
         """
         name = culprit.found.leaf.name
 
-        def distance(one: Replayed, other: Replayed) -> float:
-            leaf, other_leaf = _named(one, name), _named(other, name)
-            return deviation(leaf, other_leaf, read=self._spool.read, any_float=True).distance
+        def distance(first: Replayed, second: Replayed) -> float:
+            first_leaf, second_leaf = _named(first, name), _named(second, name)
+            return deviation(
+                first_leaf, second_leaf, read=self._spool.read, any_float=True
+            ).distance
 
         apart = distance(*references)
         if math.isinf(apart) or _FAR_NEARER * apart > culprit.found.distance:
             slopes = [reference.finite_difference_error for reference in references]
-            right = [side for side, e in enumerate(slopes) if e is not None and e < _RIGHT_SLOPE]
+            right = [
+                side
+                for side, error in enumerate(slopes)
+                if error is not None and error < _RIGHT_SLOPE
+            ]
             only = right[0] if len(right) == 1 else None
             return replace(culprit, right=only, is_other_in_float64=True)
         errors = [distance(result, references[0]) for result in culprit.results]
@@ -183,34 +193,42 @@ class PartingSearch:
         first, second = results
         precisions = self._precisions | {"tf32" for event in events if event.is_tf32}
         names = dict.fromkeys(leaf.name for leaf in (*first.leaves, *second.leaves))
-        found = [
+        deviations = [
             deviation(_named(first, name), _named(second, name), self._spool.read, precisions)
             for name in names
         ]
-        parted = [each for each in found if each.off or each.has_many_tiny]
-        return max(parted, key=lambda each: each.distance, default=None)
+        parted = [
+            leaf_deviation
+            for leaf_deviation in deviations
+            if leaf_deviation.off or leaf_deviation.has_many_tiny
+        ]
+        return max(parted, key=lambda leaf_deviation: leaf_deviation.distance, default=None)
 
 
 def _of_all_ranks(first: Sequence[Event], second: Sequence[Event]) -> Iterator[Pair]:
     """Pair up the two builds' events. The ranks take turns, since one's fault soon reaches all."""
     by_rank = []
     for rank in dict.fromkeys(event.rank for event in (*first, *second)):
-        own = [[event for event in events if event.rank == rank] for events in (first, second)]
-        by_rank.append(_lined_up(*own))
-    return (each for row in zip_longest(*by_rank) for each in row if each)
+        of_rank = [[event for event in events if event.rank == rank] for events in (first, second)]
+        by_rank.append(_lined_up(*of_rank))
+    return (pair for row in zip_longest(*by_rank) for pair in row if pair)
 
 
 def _lined_up(first: Sequence[Event], second: Sequence[Event]) -> Iterator[Pair]:
-    keys = [[(e.name, e.is_backward, e.module) for e in events] for events in (first, second)]
+    keys = [
+        [(event.name, event.is_backward, event.module) for event in events]
+        for events in (first, second)
+    ]
     matcher = SequenceMatcher(None, keys[0], keys[1], autojunk=False)
     blocks = [("equal", 0, len(first), 0, len(second))] if keys[0] == keys[1] else None
-    for _, start, stop, other_start, other_stop in blocks or matcher.get_opcodes():
-        ones, others = first[start:stop], second[other_start:other_stop]
-        if len(ones) == len(others):  # the same calls, or others in their place
-            yield from zip(ones, others, strict=True)
+    for _, first_start, first_stop, second_start, second_stop in blocks or matcher.get_opcodes():
+        first_block, second_block = first[first_start:first_stop], second[second_start:second_stop]
+        if len(first_block) == len(second_block):
+            # These are the same calls, or other calls that take their place.
+            yield from zip(first_block, second_block, strict=True)
         else:
-            yield from ((one, None) for one in ones)
-            yield from ((None, other) for other in others)
+            yield from ((event, None) for event in first_block)
+            yield from ((None, event) for event in second_block)
 
 
 def _named(result: Replayed, name: str) -> Leaf | None:

@@ -71,18 +71,19 @@ def export(request: ExportRequest) -> int:
             earlier = named.earlier if build.code else None
             application = write_application(matrix.workloads, folder, earlier)
     run = stored[1] if stored else None
-    # A run that came from another machine, unasked, says nothing of this one's install.
+    # A run from another kind of machine says nothing about the install on this one, so it is
+    # ignored unless the user has named it.
     if run and not run_folder and run.host.kind != host_record(ready, builder.engine).kind:
         run = None
-    found = from_an_index(_as_measured(ready, run))
+    fingerprint = from_an_index(_as_measured(ready, run))
     needs = _needs(request, matrix, build, stored if run else None)
     ready = ready.varied(build.name, Variation(options=needs.options))
 
     allocator = matrix.allocator or (run.plan.allocator if run else None)
     env = _environment(ready.build, allocator, matrix.env)
-    written = _write_settings(ready.build, found, env, folder)
+    written = _write_settings(ready.build, fingerprint, env, folder)
     if ready.recipe:
-        recipe = _pinned(ready.recipe, ready.resolved, found, needs)
+        recipe = _pinned(ready.recipe, ready.resolved, fingerprint, needs)
         with scratch() as work:
             recipe = with_direct_packages(recipe, ready, matrix.settings, work)
             _write_context(recipe, env, matrix.settings, builder.engine.name, folder)
@@ -93,12 +94,12 @@ def export(request: ExportRequest) -> int:
     if application:
         _add_application(application, env, folder)
         written.append(f"{CODE}/")
-    _print_usage(ready, found, written, folder, application)
+    _print_usage(ready, fingerprint, written, folder, application)
     return 0
 
 
 def _add_application(application: Application, settings: Mapping[str, str], folder: Path) -> None:
-    paths = [posixpath.normpath(f"/app/{each}") for each in application.import_folders]
+    paths = [posixpath.normpath(f"/app/{relative}") for relative in application.import_folders]
     paths += [settings["PYTHONPATH"]] if "PYTHONPATH" in settings else []
     env = {"HOME": "/home/app", "USER": "app", **({"PYTHONPATH": ":".join(paths)} if paths else {})}
     lines = dockerfile.application_lines(
@@ -137,12 +138,14 @@ def _as_measured(ready: ReadyBuild, run: Run | None) -> Fingerprint:
     return record.fingerprint
 
 
-def _environment(build: Build, allocator: str | None, given: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables to export, without credentials. `given` has those of --env."""
+def _environment(
+    build: Build, allocator: str | None, user_env: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the variables to export, without credentials. `user_env` has those of --env."""
     env = {name: text for name, text in worker_env(build, allocator).items() if text is not None}
     if isinstance(threads := build.options.get("threads"), int):
         env["OMP_NUM_THREADS"] = env["MKL_NUM_THREADS"] = str(threads)
-    return _without_credentials({**given, **env})
+    return _without_credentials({**user_env, **env})
 
 
 def _without_credentials(env: Mapping[str, str]) -> dict[str, str]:
@@ -155,16 +158,16 @@ def _without_credentials(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _write_settings(
-    build: Build, found: Fingerprint, env: Mapping[str, str], folder: Path
+    build: Build, fingerprint: Fingerprint, env: Mapping[str, str], folder: Path
 ) -> list[str]:
     """Write the settings files that have something to say, and return their names."""
     exports = [f"export {name}={shlex.quote(text)}" for name, text in env.items()]
     files = {
-        # Always there, for the scripts that source it.
+        # This file is always written, because scripts may source it.
         "settings.sh": exports or ["# It was measured with no variable set."],
         "settings.py": _code(build),
-        "requirements.txt": wheel_pins(found),
-        "conda.txt": conda_pins(found),
+        "requirements.txt": wheel_pins(fingerprint),
+        "conda.txt": conda_pins(fingerprint),
     }
     for name in files:
         (folder / name).unlink(missing_ok=True)
@@ -183,10 +186,10 @@ def _code(build: Build) -> list[str]:
     return ["import torch", *lines] if lines else []
 
 
-def _pinned(recipe: Recipe, resolved: Resolved, found: Fingerprint, needs: Needs) -> Recipe:
+def _pinned(recipe: Recipe, resolved: Resolved, fingerprint: Fingerprint, needs: Needs) -> Recipe:
     """Return the recipe with every package pinned, and with what the workers were given besides."""
     build = resolved.build
-    prefix, *rest = source_of(build).pinned_steps(recipe, resolved, found)
+    prefix, *rest = source_of(build).pinned_steps(recipe, resolved, fingerprint)
     preloads = preloads_of(build)
     preload_steps = [step for preload in preloads for step in preload_recipe(preload).steps]
     recipe = replace(recipe, steps=(prefix, *preload_steps, *rest))
@@ -218,7 +221,7 @@ def _write_context(
 
 def _print_usage(
     ready: ReadyBuild,
-    found: Fingerprint,
+    fingerprint: Fingerprint,
     written: list[str],
     folder: Path,
     application: Application | None,
@@ -227,14 +230,14 @@ def _print_usage(
     if application and application.command:
         tag, port = re.sub("[^a-z0-9]+", "-", ready.build.name.lower()).strip("-"), application.port
         build = ["docker", "build", "--tag", tag or "workload", str(folder)]
-        run = ["docker", "run", "--rm", *(["--gpus=all"] if found.gpu else [])]
+        run = ["docker", "run", "--rm", *(["--gpus=all"] if fingerprint.gpu else [])]
         run += [f"--publish=127.0.0.1:{port}:{port}"] if port else []
         print(
             f"Build and run it with:\n    {shlex.join(build)}\n    {shlex.join([*run, build[3]])}"
         )
     elif "Dockerfile" in written:
         print(f"Build it with:\n    {shlex.join(['docker', 'build', str(folder)])}")
-    if command := source_of(ready.build).install_command(ready.resolved, found):
+    if command := source_of(ready.build).install_command(ready.resolved, fingerprint):
         print(f"Or install the same torch with:\n    {command}")
     for preload in preloads_of(ready.build):
         where = "The image does; elsewhere" if ready.recipe else "For that"

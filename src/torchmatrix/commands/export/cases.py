@@ -16,19 +16,21 @@ from torchmatrix.system import console
 
 @dataclass(frozen=True)
 class Needs:
-    options: Mapping[str, Value]  # that all the cases share
-    compiles: bool  # in any of them
+    options: Mapping[str, Value]  # All the cases share these.
+    compiles: bool  # This is set if any of the cases uses torch.compile.
 
 
 def needs_of(cases: Sequence[CaseRecord], selectors: Sequence[str]) -> Needs:
     chosen = [case.values for case in cases if is_selected(case.name, selectors)]
     if not chosen:
         raise InputError(f"--case: {unknown('case', selectors[0], (case.name for case in cases))}")
-    names = [name for name in OPTIONS if name != "device" and any(name in each for each in chosen)]
-    shared = [name for name in names if len({each.get(name) for each in chosen}) == 1]
+    names = [
+        name for name in OPTIONS if name != "device" and any(name in values for values in chosen)
+    ]
+    shared = [name for name in names if len({values.get(name) for values in chosen}) == 1]
     if differing := [name for name in names if name not in shared]:
         console.say(f"The cases differ in {', '.join(differing)}; --case takes one's settings.")
-    compiles = any(each.get("mode") == "compile" for each in chosen)
+    compiles = any(values.get("mode") == "compile" for values in chosen)
     return Needs({name: chosen[0][name] for name in shared}, compiles)
 
 
@@ -40,8 +42,14 @@ def fastest_case(build: str, run: Run, folder: Path) -> list[str]:
     if [len(sweep) for sweep in sweeps_of(run)] != [len(run.cases)]:
         return []
     for sweep in analyse(load_run(folder)).sweeps:
-        own = [e for e in sweep.entries if e.build == build and e.is_sound and not e.is_lossy]
-        if own and all(entry.against.low for entry in sweep.entries if entry.against):
-            console.say(f"Taking the fastest settings, of {own[0].case}; --case takes another's.")
-            return [own[0].case]
+        eligible = [
+            entry
+            for entry in sweep.entries
+            if entry.build == build and entry.is_sound and not entry.is_lossy
+        ]
+        if eligible and all(entry.against.low for entry in sweep.entries if entry.against):
+            console.say(
+                f"Taking the fastest settings, of {eligible[0].case}; --case takes another's."
+            )
+            return [eligible[0].case]
     return []

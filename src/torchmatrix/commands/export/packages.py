@@ -17,13 +17,15 @@ from torchmatrix.model.settings import Settings
 from torchmatrix.project.files import copy_tree
 
 
-def from_an_index(found: Fingerprint) -> Fingerprint:
+def from_an_index(fingerprint: Fingerprint) -> Fingerprint:
     """Return the fingerprint without the wheels of the user's own packages.
 
     An index may well have something else under the name of such a package.
     """
-    own = set(found.direct) - set(TORCH_AND_LIBRARIES)
-    return replace(found, wheels=tuple(name for name in found.wheels if name not in own))
+    user_packages = set(fingerprint.direct) - set(TORCH_AND_LIBRARIES)
+    return replace(
+        fingerprint, wheels=tuple(name for name in fingerprint.wheels if name not in user_packages)
+    )
 
 
 def with_direct_packages(
@@ -50,7 +52,7 @@ def with_direct_packages(
         return recipe
     arguments = ("--no-deps", *urls, *(f"./{path.name}" for path in archives))
     files = {path.name: path for path in archives}
-    if tools := {each.name: each.path for each in ready.build_requirements if each.path}:
+    if tools := {tool.name: tool.path for tool in ready.build_requirements if tool.path}:
         constraints = work / "build-constraints.txt"
         constraints.write_text("".join(f"{name} @ ./{path.name}\n" for name, path in tools.items()))
         files |= {path.name: path for path in (constraints, *tools.values())}

@@ -46,12 +46,14 @@ def write_application(
     """Copy the code of the user's first workload. With `earlier`, it is that of the git ref."""
     for name in (CODE, PROGRAMS):
         shutil.rmtree(folder / name, ignore_errors=True)
-    own = [workload for workload in workloads if workload.root]
-    if not own:
+    user_workloads = [workload for workload in workloads if workload.root]
+    if not user_workloads:
         return None
-    workload = next((each for each in own if _command_of(each)), own[0])
+    workload = next(
+        (candidate for candidate in user_workloads if _command_of(candidate)), user_workloads[0]
+    )
     assert workload.root and workload.start
-    if len(own) > 1:
+    if len(user_workloads) > 1:
         console.say(f"The image runs {workload.name}; --workload chooses another.")
     _copy_code(workload, workload.root, folder / CODE, earlier)
     if workload.project:
@@ -64,7 +66,7 @@ def write_application(
     ports = ports_named_in(shlex.join(command)) if workload.kind.is_server else []
     return Application(
         start=os.path.relpath(workload.start, workload.root),
-        import_folders=[os.path.relpath(each, workload.root) for each in folders],
+        import_folders=[os.path.relpath(path, workload.root) for path in folders],
         has_programs=(folder / PROGRAMS).exists(),
         env=_variables_of(workload),
         command=command,

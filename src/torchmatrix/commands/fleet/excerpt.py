@@ -16,12 +16,12 @@ def excerpt(markdown: str, limit: int, whole_at: str | None) -> str:
     kept: list[str] = []
     for line in _PICTURE.sub("", markdown).splitlines():
         ticks = re.match(r"`{3,}", line)
-        after = "" if line == fence else fence or (ticks[0] if ticks else "")
+        next_fence = "" if line == fence else fence or (ticks[0] if ticks else "")
         # A name such as @team must notify nobody, and padding is only in the way.
         shown = line if fence else re.sub(" {2,}", " ", line).replace("@", "@&#8203;")
         room -= len(shown.encode()) + 1
-        if room < len(after) + 1:
+        if room < len(next_fence) + 1:
             return "\n".join([*kept, *filter(None, [fence]), "\nCut short here.", ending])
         kept.append(shown)
-        fence = after
+        fence = next_fence
     return "\n".join([*kept, ending])

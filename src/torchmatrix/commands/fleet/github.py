@@ -23,7 +23,7 @@ class ReadOnlyError(Exception):
 @dataclass
 class _AgainError(Exception):
     cause: str
-    seconds: float = 1.0  # doubled with each attempt, unless GitHub has named the time
+    seconds: float = 1.0  # The wait doubles with each attempt, unless GitHub has named the time.
     is_named: bool = False
 
 
@@ -39,7 +39,8 @@ class PullRequest:
         """Create or update our comment that starts with `marker`, and return its URL."""
         for attempt in range(_ATTEMPTS):
             try:
-                # From the start each time: a request that failed may have made the comment.
+                # Each attempt starts over, because a request that failed may still have made the
+                # comment.
                 return self._upsert(marker, f"{marker}\n{text}")
             except _AgainError as again:
                 cause, wait = again.cause, again.seconds * (1 if again.is_named else 2**attempt)
@@ -52,12 +53,12 @@ class PullRequest:
 
     def _upsert(self, marker: str, body: str) -> str:
         issues, login = f"{self.api}/repos/{self.repository}/issues", self._login()
-        for found in self._pages(f"{issues}/{self.number}/comments?per_page=100"):
+        for comment in self._pages(f"{issues}/{self.number}/comments?per_page=100"):
             # Anyone can write the marker, and a comment's author can be a deleted account.
-            is_ours = (found.get("user") or {}).get("login") == login
-            if is_ours and (found.get("body") or "").startswith(marker):
+            is_ours = (comment.get("user") or {}).get("login") == login
+            if is_ours and (comment.get("body") or "").startswith(marker):
                 reply = self._ask(
-                    "PATCH", f"{issues}/comments/{found['id']}", body, gone_is_ok=True
+                    "PATCH", f"{issues}/comments/{comment['id']}", body, gone_is_ok=True
                 )
                 if reply.ok:
                     return str(reply.json()["html_url"])
@@ -66,11 +67,11 @@ class PullRequest:
     def _login(self) -> str:
         try:
             return str(self._ask("GET", f"{self.api}/user").json()["login"])
-        except ReadOnlyError:  # a workflow's token belongs to no user
+        except ReadOnlyError:  # A workflow's token belongs to no user.
             return _ACTIONS_LOGIN
 
     def _pages(self, url: str) -> Iterator[dict[str, Any]]:
-        while url.startswith(f"{self.api}/"):  # the token goes nowhere else
+        while url.startswith(f"{self.api}/"):  # The token must not be sent anywhere else.
             reply = self._ask("GET", url)
             yield from reply.json()
             url = reply.links.get("next", {}).get("url", "")
@@ -79,7 +80,8 @@ class PullRequest:
         self, method: str, url: str, body: str | None = None, *, gone_is_ok: bool = False
     ) -> requests.Response:
         def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            request.headers["Authorization"] = f"Bearer {self.token}"  # a header loses to ~/.netrc
+            # The token is set through `auth`, because ~/.netrc would override a plain header.
+            request.headers["Authorization"] = f"Bearer {self.token}"
             return request
 
         headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}

@@ -98,7 +98,11 @@ def _why_not(matrix: Matrix, build: Build, card: Card | None) -> str | None:
     source = source_of(build)
     if source.is_custom(build):
         return None
-    offers = [o for o in source.table_offers(build, open_lookup(matrix.settings)) if fits(build, o)]
+    offers = [
+        offer
+        for offer in source.table_offers(build, open_lookup(matrix.settings))
+        if fits(build, offer)
+    ]
     if offers and not offers_for_card(build, offers, card):
         return f"it has no code for the {card.name}"
     return None
@@ -115,7 +119,8 @@ def _within_hours(
         return list(builds)
     built = open_builder(matrix, builds, "auto").built_already(builds)
     waiting = [build for build in builds if source_of(build).compiles and build.name not in built]
-    # Each day another goes first, so that one that keeps failing does not hold up the rest.
+    # A different build goes first each day, so that one that keeps failing does not hold up the
+    # rest.
     first = date.today().toordinal() % max(len(waiting), 1)
     minutes, later = 0, []
     for build in (*waiting[first:], *waiting[:first]):

@@ -16,7 +16,7 @@ from torchmatrix.model.names import slug
 from torchmatrix.report.write import UPGRADE_PAGE, write_report
 from torchmatrix.store.runs import latest_folder
 
-SUMMARY_LIMIT = 1 << 20  # GitHub drops a larger one, and the step still passes
+SUMMARY_LIMIT = 1 << 20  # GitHub drops a larger summary, and the step still passes.
 
 
 @dataclass(frozen=True, kw_only=True)

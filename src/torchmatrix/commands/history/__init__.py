@@ -31,13 +31,13 @@ class HistoryRequest(BaseRequest):
 def history(request: HistoryRequest) -> int:
     """Show each case over the stored runs, and mark where it changed."""
     results = request.results
-    found = tracks(_runs(results))
-    if not found:
+    shown_tracks = tracks(_runs(results))
+    if not shown_tracks:
         raise InputError(f"no run under {results}/ compares two builds", "name another --results")
-    found = [track for track in found if _is_wanted(track, request)]
-    if not found:
+    shown_tracks = [track for track in shown_tracks if _is_wanted(track, request)]
+    if not shown_tracks:
         raise InputError(f"no run under {results}/ compares those builds on those cases")
-    page, charts = history_page(found)
+    page, charts = history_page(shown_tracks)
     folder = request.out or results / "history"
     save_files(folder, svg_files(charts))
     show(page, folder / "history.md")

@@ -16,13 +16,15 @@ def history_page(tracks: Sequence[Track]) -> tuple[list[Block], list[Chart]]:
     page: list[Block] = []
     charts: list[Chart] = []
     for (machine, case), group in groupby(tracks, lambda track: (track.machine, track.case)):
-        own = list(group)
+        case_tracks = list(group)
         page.append(Heading(f"{case} on {machine}"))
         if len(charts) < _MOST_CHARTS:
-            charts.append(_chart(own, len(charts) + 1))
+            charts.append(_chart(case_tracks, len(charts) + 1))
             page.append(charts[-1].picture)
-        page.append(_table(own))
-    changes = [_sentence(track, p) for track in tracks for p in track.points if p.change]
+        page.append(_table(case_tracks))
+    changes = [
+        _sentence(track, point) for track in tracks for point in track.points if point.change
+    ]
     runs = plural(len({point.run for track in tracks for point in track.points}), "run")
     page += [Heading("Changes"), Bullets(changes) if changes else f"None in {runs}."]
     return page, charts
@@ -74,12 +76,12 @@ def _chart(tracks: Sequence[Track], number: int) -> Chart:
         for track in tracks
         for point in track.points
     ]
-    found = [point.comparison for track in tracks for point in track.points]
-    y = {**speedup_axis(found, 0.05), "title": "Speedup"}
+    comparisons = [point.comparison for track in tracks for point in track.points]
+    y = {**speedup_axis(comparisons, 0.05), "title": "Speedup"}
     pair = series_channel("pair", rows)
     axis = {"labelAngle": -35, "labelOverlap": True, "labelLimit": 120}
     x = {"field": "run", "title": None, "sort": {"field": "started", "op": "min"}, "axis": axis}
-    at = {"x": x, "y": {"field": "speedup", **y}}
+    position = {"x": x, "y": {"field": "speedup", **y}}
     changed = [{"filter": "datum.change"}]
     layers = [
         {
@@ -91,10 +93,10 @@ def _chart(tracks: Sequence[Track], number: int) -> Chart:
                 "color": pair,
             },
         },
-        {"mark": "line", "encoding": {**at, "color": pair}},
+        {"mark": "line", "encoding": {**position, "color": pair}},
         {
             "mark": {"type": "point", "filled": True, "size": 70},
-            "encoding": {**at, "color": pair, "shape": pair},
+            "encoding": {**position, "color": pair, "shape": pair},
         },
         {
             "transform": changed,
@@ -104,7 +106,7 @@ def _chart(tracks: Sequence[Track], number: int) -> Chart:
         {
             "transform": changed,
             "mark": {"type": "text", "align": "left", "dx": 8, "dy": -10, "fontWeight": "bold"},
-            "encoding": {**at, "text": {"field": "change"}},
+            "encoding": {**position, "text": {"field": "change"}},
         },
     ]
     spec = {"data": {"values": rows}, "width": 560, "height": 180, "layer": layers}

@@ -39,24 +39,31 @@ def tracks(runs: Iterable[tuple[str, Run]]) -> list[Track]:
 
     `runs` may be a generator, since the rounds of only one run are held at a time.
     """
-    found: dict[tuple[str, str, str, str], dict[float | str, _Entry]] = defaultdict(dict)
+    entries_by_track: dict[tuple[str, str, str, str], dict[float | str, _Entry]] = defaultdict(dict)
     for name, run in runs:
         on_gpu = {case.name for case in run.cases if is_on_gpu(case)}
         header = replace(run, rounds=(), profiles=())
-        for each in analyse(run).comparisons:
-            machine = run.machine if each.case in on_gpu else run.host.kind
+        for comparison in analyse(run).comparisons:
+            machine = run.machine if comparison.case in on_gpu else run.host.kind
             # A shard and its merge are one measurement, and have one speedup.
-            build, baseline = (_lasting_name(run, name) for name in (each.build, each.baseline))
-            entries = found[machine, each.case, build, baseline]
-            entries[each.speedup if run.shards else name] = (
-                TrackPoint(name, run.started, each),
+            build, baseline = (
+                _lasting_name(run, name) for name in (comparison.build, comparison.baseline)
+            )
+            entries = entries_by_track[machine, comparison.case, build, baseline]
+            entries[comparison.speedup if run.shards else name] = (
+                TrackPoint(name, run.started, comparison),
                 header,
             )
     return [
         Track(
-            *key, tuple(_marked(sorted(entries.values(), key=lambda e: (e[0].started, e[0].run))))
+            *key,
+            tuple(
+                _marked(
+                    sorted(entries.values(), key=lambda entry: (entry[0].started, entry[0].run))
+                )
+            ),
         )
-        for key, entries in sorted(found.items())
+        for key, entries in sorted(entries_by_track.items())
     ]
 
 
@@ -76,15 +83,19 @@ def _marked(entries: Sequence[_Entry]) -> Iterator[TrackPoint]:
 
     Each point is compared with all since the last change, which also catches a slow drift.
     """
-    level: list[_Entry] = []
+    since_change: list[_Entry] = []
     for point, run in entries:
-        apart = [e for e in level if _is_apart(e[0].comparison, point.comparison, run.plan.margin)]
+        apart = [
+            entry
+            for entry in since_change
+            if _is_apart(entry[0].comparison, point.comparison, run.plan.margin)
+        ]
         if apart:
             before, earlier_run = apart[-1]
             change = point.comparison.speedup / before.comparison.speedup
             causes = tuple(_causes(earlier_run, run, point.comparison))
-            point, level = replace(point, change=change, since=before.run, causes=causes), []
-        level.append((point, run))
+            point, since_change = replace(point, change=change, since=before.run, causes=causes), []
+        since_change.append((point, run))
         yield point
 
 
@@ -95,14 +106,17 @@ def _is_apart(old: Comparison, new: Comparison, margin: float) -> bool:
     return is_large and (new.low > old.high or new.high < old.low)
 
 
-def _causes(old: Run, new: Run, found: Comparison) -> Iterator[str]:
-    for name in (found.build, found.baseline):
-        was, now = (next(b for b in run.builds if b.name == name) for run in (old, new))
+def _causes(old: Run, new: Run, comparison: Comparison) -> Iterator[str]:
+    for name in (comparison.build, comparison.baseline):
+        was, now = (next(build for build in run.builds if build.name == name) for run in (old, new))
         changes = differences(was, now)
-        yield from (f"{name}: {each.what} {each.ours} → {each.theirs}" for each in changes)
+        yield from (f"{name}: {change.what} {change.ours} → {change.theirs}" for change in changes)
         if not changes and was.recipe != now.recipe:
             yield f"{name}: its recipe"
-    if len({case.code for run in (old, new) for case in run.cases if case.name == found.case}) > 1:
+    if (
+        len({case.code for run in (old, new) for case in run.cases if case.name == comparison.case})
+        > 1
+    ):
         yield "the workload's files"
     if old.version != new.version:
         yield f"torchmatrix: {old.version} → {new.version}"

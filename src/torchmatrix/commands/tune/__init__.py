@@ -28,7 +28,8 @@ from torchmatrix.store.settings import save_variation
 from torchmatrix.system import console
 
 _DEFAULT_BUDGET = 600.0
-_SLACK = 1.2  # times the time left, in which a confirmation must be expected to end
+# A confirmation starts only if it is expected to end within this many times the time left.
+_SLACK = 1.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +60,10 @@ def _tune(request: TuneRequest, named: NamedBuilds, folder: Path) -> int:
         cases = _on_one_device(runner.cases_for(matrix, [shipped]), shipped)
         deadline = time.monotonic() + request.budget
         search = SettingsSearch(builder, runner, cases, folder, deadline, best=shipped)
-        found, machine = shipped.fingerprint, shipped.probed.machine
-        for wave in waves(found, machine, cases, lossy=request.lossy, replicas=request.replicas):
+        fingerprint, machine = shipped.fingerprint, shipped.probed.machine
+        for wave in waves(
+            fingerprint, machine, cases, lossy=request.lossy, replicas=request.replicas
+        ):
             search.improve([candidate for candidate in wave if candidate.group not in request.skip])
         blocks = page.search(list(search.trials.values()), search.chosen)
         left, needed = deadline - time.monotonic(), search.confirmation_seconds()
@@ -103,13 +106,13 @@ def _confirm(search: SettingsSearch, shipped: ReadyBuild, seconds: float) -> lis
         run_stages(measurement, Limits(seconds))
     analysis = analyse(measurement.run)
     blocks = page.confirmation(measurement.run, analysis)
-    found = _overall(analysis)
-    if not found or found.verdict != "faster":
-        return blocks + page.no_gain(name, search.chosen, found)
+    comparison = _overall(analysis)
+    if not comparison or comparison.verdict != "faster":
+        return blocks + page.no_gain(name, search.chosen, comparison)
     chosen = combined(candidate.variation for candidate in search.chosen)
     save_variation(search.folder, Variation(allocator=shipped.build.allocator) | chosen)
     export = ["torchmatrix", "export", name, "--tuned", str(search.folder)]
-    return blocks + page.gain(name, search.chosen, found, analysis, export)
+    return blocks + page.gain(name, search.chosen, comparison, analysis, export)
 
 
 def _overall(analysis: Analysis) -> Comparison | None:

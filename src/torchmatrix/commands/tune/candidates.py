@@ -15,10 +15,10 @@ from torchmatrix.model.protocol import Fingerprint, Machine
 from torchmatrix.model.run import Run
 from torchmatrix.model.variation import Variation
 
-LEAST_GAIN = 1.03  # below this, a few rounds show nothing
+LEAST_GAIN = 1.03  # A few rounds cannot show a smaller gain.
 _BINDING = {"OMP_PROC_BIND": "close", "OMP_PLACES": "cores"}
 _COMPACT = {"KMP_AFFINITY": "granularity=fine,compact,1,0"}
-# What --skip takes.
+# These are the values that --skip takes.
 GROUPS = (
     *("allocator", "huge_pages", "binding", "waiting", "openmp", "threads"),
     *(name for name, option in OPTIONS.items() if option.tunable),
@@ -28,7 +28,7 @@ GROUPS = (
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    group: str  # of which at most one can be chosen
+    group: str  # At most one candidate of a group can be chosen.
     variation: Variation
 
 
@@ -46,7 +46,7 @@ class Trial:
 
 
 def waves(
-    found: Fingerprint,
+    fingerprint: Fingerprint,
     machine: Machine,
     cases: Sequence[Case],
     *,
@@ -59,16 +59,21 @@ def waves(
     """
     fixed = {key for case in cases for key in case.options}
     on_gpu = any(is_on_gpu(case) for case in cases)
-    options = [*_options(found, machine, on_gpu, lossy), *(_copies(machine) if replicas else ())]
-    if any(case.workload.kind.is_server for case in cases):  # Only variables reach its processes.
-        options = [each for each in options if each.variation.options.keys() == {"threads"}]
-    options = [each for each in options if fixed.isdisjoint(each.variation.options)]
+    options = [
+        *_options(fingerprint, machine, on_gpu, lossy),
+        *(_copies(machine) if replicas else ()),
+    ]
+    if any(case.workload.kind.is_server for case in cases):
+        # Only environment variables reach a server's processes, and the thread count is the one
+        # option that they can set.
+        options = [option for option in options if option.variation.options.keys() == {"threads"}]
+    options = [option for option in options if fixed.isdisjoint(option.variation.options)]
     steady = Candidate("the steady allocator", "allocator", Variation(allocator="steady"))
     preloaded = [Candidate(name, "allocator", Variation(allocator=name)) for name in ALLOCATORS]
     return [
-        [steady, *(c for c in options if c.group not in ("mode", "onednn"))],
-        [c for c in options if c.group == "mode"],
-        [*(c for c in options if c.group == "onednn"), *_environment(found)],
+        [steady, *(option for option in options if option.group not in ("mode", "onednn"))],
+        [option for option in options if option.group == "mode"],
+        [*(option for option in options if option.group == "onednn"), *_environment(fingerprint)],
         preloaded,
     ]
 
@@ -90,10 +95,10 @@ def _copies(machine: Machine) -> Iterator[Candidate]:
 
 
 def _options(
-    found: Fingerprint, machine: Machine, on_gpu: bool, lossy: bool
+    fingerprint: Fingerprint, machine: Machine, on_gpu: bool, lossy: bool
 ) -> Iterator[Candidate]:
     cores = _cores(machine)
-    for threads in sorted({1, cores // 4, cores // 2, cores} - {0, found.threads or 0}):
+    for threads in sorted({1, cores // 4, cores // 2, cores} - {0, fingerprint.threads or 0}):
         yield Candidate(f"threads={threads}", "threads", Variation(options={"threads": threads}))
     for name, option in OPTIONS.items():
         tunable = option.tunable
@@ -101,12 +106,12 @@ def _options(
             continue
         if tunable.value in option.lossy and not lossy:
             continue
-        if tunable.needs is None or getattr(found, tunable.needs):
+        if tunable.needs is None or getattr(fingerprint, tunable.needs):
             yield Candidate(tunable.label, name, Variation(options={name: tunable.value}))
 
 
-def _environment(found: Fingerprint) -> Iterator[Candidate]:
-    has_kmp = bool({"intel", "llvm"} & set(found.openmp))
+def _environment(fingerprint: Fingerprint) -> Iterator[Candidate]:
+    has_kmp = bool({"intel", "llvm"} & set(fingerprint.openmp))
     huge = {"THP_MEM_ALLOC_ENABLE": "1", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
     yield Candidate("huge pages", "huge_pages", Variation(huge))
     yield Candidate(
@@ -116,7 +121,7 @@ def _environment(found: Fingerprint) -> Iterator[Candidate]:
         env = {"OMP_WAIT_POLICY": policy, **({"KMP_BLOCKTIME": blocktime} if has_kmp else {})}
         yield Candidate(f"{policy} waiting", "waiting", Variation(env))
     for name in RUNTIMES:
-        if name not in found.openmp:
+        if name not in fingerprint.openmp:
             label = {"intel": "Intel", "gnu": "GNU"}[name]
             yield Candidate(f"{label} OpenMP", "openmp", Variation(openmp=name))
 
@@ -125,27 +130,29 @@ def trials(run: Run, candidates: Sequence[Candidate]) -> list[Trial]:
     """Return how each candidate fared against the run's first build, the fastest first."""
     times, base = Times(run), run.builds[0].name
     cases = [case.name for case in run.cases if times.seconds((base, case.name))]
-    found = []
+    results = []
     for candidate in candidates:
         cells = cells_of(times, [(candidate.name, case) for case in cases])
         problems = [cell.outcome.reason for cell in cells if cell.outcome]
         problems += [
-            "it changes the outputs" for c in cells if c.agreement and c.agreement.disqualifies
+            "it changes the outputs"
+            for cell in cells
+            if cell.agreement and cell.agreement.disqualifies
         ]
         ratios = [times.ratios((candidate.name, case), (base, case)) for case in cases]
         if problems or not (cases and all(ratios)):
-            found.append(Trial(candidate, problem=(problems or ["it was not timed"])[0]))
+            results.append(Trial(candidate, problem=(problems or ["it was not timed"])[0]))
         else:
             gain = estimate(*ratios)
-            found.append(Trial(candidate, math.exp(gain.mean), gain.rounds))
-    return sorted(found, key=lambda trial: -(trial.speedup or 0))
+            results.append(Trial(candidate, math.exp(gain.mean), gain.rounds))
+    return sorted(results, key=lambda trial: -(trial.speedup or 0))
 
 
-def leaders(found: Sequence[Trial], rounds: int) -> list[Trial]:
+def leaders(results: Sequence[Trial], rounds: int) -> list[Trial]:
     """Return the trials that are worth another round.
 
     The bar rises with the rounds, and the number that may stay is halved each time.
     """
     bar = (0.95, 1.0, 1.02, LEAST_GAIN)[min(rounds, 4) - 1]
-    running = [t for t in found if t.rounds == rounds and (t.speedup or 0) >= bar]
-    return running[: max(3, math.ceil(len(found) / 2 ** (rounds - 1)))]
+    running = [trial for trial in results if trial.rounds == rounds and (trial.speedup or 0) >= bar]
+    return running[: max(3, math.ceil(len(results) / 2 ** (rounds - 1)))]

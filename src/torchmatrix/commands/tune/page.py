@@ -47,11 +47,13 @@ def confirmation(run: Run, analysis: Analysis) -> list[Block]:
     return section("The confirmation, on fresh rounds", speed, Bullets(findings(run, analysis)))
 
 
-def no_gain(build: str, chosen: Sequence[Candidate], found: Comparison | None) -> list[Block]:
+def no_gain(build: str, chosen: Sequence[Candidate], comparison: Comparison | None) -> list[Block]:
     result = "did not run soundly again"
-    if found:
-        result = f"gave {factor(found.speedup)}× ({interval(found)}) on fresh rounds"
-    advice = " More --budget may settle it." if found and found.verdict == "unsure" else ""
+    if comparison:
+        result = f"gave {factor(comparison.speedup)}× ({interval(comparison)}) on fresh rounds"
+    advice = (
+        " More --budget may settle it." if comparison and comparison.verdict == "unsure" else ""
+    )
     names = ", ".join(candidate.name for candidate in chosen)
     text = f"No gain is confirmed for {build}: the best of the search ({names}) {result}.{advice}"
     return [Heading("Conclusion"), text]
@@ -60,11 +62,11 @@ def no_gain(build: str, chosen: Sequence[Candidate], found: Comparison | None) -
 def gain(
     build: str,
     chosen: Sequence[Candidate],
-    found: Comparison,
+    comparison: Comparison,
     analysis: Analysis,
     export: list[str],
 ) -> list[Block]:
-    errors = [c.agreement.error for c in analysis.cells if c.agreement]
+    errors = [cell.agreement.error for cell in analysis.cells if cell.agreement]
     known = [error for error in errors if error is not None]
     outputs = "Its outputs could not be compared."
     if known and len(known) == len(errors):
@@ -78,5 +80,6 @@ def gain(
         Code(shlex.join(export), "sh"),
         Heading("Conclusion"),
         f"Confirmed gain: with {' and '.join(candidate.name for candidate in chosen)}, {build} has "
-        f"{factor(found.speedup)}× the speed ({interval(found)}) that it has as shipped. {outputs}",
+        f"{factor(comparison.speedup)}× the speed ({interval(comparison)}) that it has as "
+        f"shipped. {outputs}",
     ]

@@ -22,7 +22,7 @@ from torchmatrix.runner.stages import run_stages
 from torchmatrix.system import console
 
 _RACE_ROUNDS = 4
-_LEAST_RACE = 2  # rounds that a race needs room for; its first also checks the outputs
+_LEAST_RACE = 2  # A race needs room for this many rounds. Its first one also checks the outputs.
 _GUESS = 3.0  # seconds for a cell in a round, until one has been timed
 _BEST = "the best so far"
 
@@ -33,19 +33,21 @@ class SettingsSearch:
     runner: Runner
     cases: Sequence[Case]
     folder: Path
-    deadline: float  # for the confirmation too
+    deadline: float  # The confirmation must end by then too.
     best: ReadyBuild
     chosen: list[Candidate] = field(default_factory=list)
     trials: dict[str, Trial] = field(default_factory=dict)  # the latest of each candidate
     races: int = 0
-    round_seconds: float = 0.0  # for each build in a round, as the latest one took
+    round_seconds: float = 0.0  # This is what the latest round took for each build.
     _compile_times: dict[str, float] = field(default_factory=dict)  # by candidate
-    compile_seconds: float = 0.0  # that each new build needs once, if the best so far compiles
+    # Each new build needs this long once, if the best so far compiles.
+    compile_seconds: float = 0.0
 
     def improve(self, candidates: Sequence[Candidate]) -> None:
         """Take the winner of a race, and race the other gainers again on top of it."""
         while candidates:
-            fitting = max(self._builds_that_fit(_LEAST_RACE) - 1, 0)  # the best so far runs too
+            # One place goes to the best build so far, which runs too.
+            fitting = max(self._builds_that_fit(_LEAST_RACE) - 1, 0)
             for candidate in candidates[fitting:]:
                 untried = Trial(candidate, problem="not tried: the budget ran out")
                 self.trials.setdefault(candidate.name, untried)
@@ -53,16 +55,18 @@ class SettingsSearch:
             entrants = self._entrants(candidates)
             if not entrants:
                 return
-            found = self._race([each for each in candidates if each.name in entrants], entrants)
-            self.trials |= {trial.candidate.name: trial for trial in found}
-            gainers = _gainers(found)
+            results = self._race(
+                [entrant for entrant in candidates if entrant.name in entrants], entrants
+            )
+            self.trials |= {trial.candidate.name: trial for trial in results}
+            gainers = _gainers(results)
             if not gainers:
                 return
             winner = gainers[0]
-            self.chosen = [*(c for c in self.chosen if c.group != winner.group), winner]
+            self.chosen = [*(kept for kept in self.chosen if kept.group != winner.group), winner]
             self.best = entrants[winner.name]
             self.compile_seconds = self._compile_times.get(winner.name, 0)
-            candidates = [each for each in gainers if each.group != winner.group]
+            candidates = [gainer for gainer in gainers if gainer.group != winner.group]
 
     def confirmation_seconds(self) -> float:
         """Return the seconds to keep for the confirmation.
@@ -76,9 +80,11 @@ class SettingsSearch:
     def _builds_that_fit(self, rounds: int) -> int:
         """Return how many builds fit in that many rounds, with time left to confirm the result."""
         left = self.deadline - time.monotonic() - self.confirmation_seconds()
-        if not self.round_seconds:  # nothing has run yet, and the first race must
+        if not self.round_seconds:
+            # Nothing has been timed yet, so guess, and leave room for the first race.
             return max(int(left / rounds / _GUESS / len(self.cases)), 2) if left > 0 else 0
-        once = self.compile_seconds if rounds > 1 else 0  # a single round is never a race's first
+        # A single round is never a race's first, so it has nothing to compile.
+        once = self.compile_seconds if rounds > 1 else 0
         return int(left / (rounds * self.round_seconds + once))
 
     def _entrants(self, candidates: Sequence[Candidate]) -> dict[str, ReadyBuild]:
@@ -87,7 +93,9 @@ class SettingsSearch:
         A candidate that cannot be prepared is left out.
         """
         by_name = {candidate.name: candidate for candidate in candidates}
-        entrants = {name: self.best.varied(name, each.variation) for name, each in by_name.items()}
+        entrants = {
+            name: self.best.varied(name, candidate.variation) for name, candidate in by_name.items()
+        }
         # A preload is checked to have loaded, and torch.compile gets its compiler.
         to_prepare = [
             ready.build
@@ -119,8 +127,8 @@ class SettingsSearch:
                 schedule = plain_round(Times(race.run))
                 run_stages(race, Limits(0, rounds=1), first_round=schedule)
                 self.round_seconds = _usual_seconds(race.run.rounds[-1]) / (len(running) + 1)
-                found = trials(race.run, candidates)
-                running = [trial.candidate.name for trial in leaders(found, number)]
+                results = trials(race.run, candidates)
+                running = [trial.candidate.name for trial in leaders(results, number)]
                 race.drop(entrants.keys() - running)
                 if not running or self._builds_that_fit(1) <= len(running):
                     break
@@ -128,7 +136,7 @@ class SettingsSearch:
         self._compile_times = {
             name: sum(_cold_compiles(race.run.rounds[0], name)) for name in entrants
         }
-        return found
+        return results
 
 
 def _usual_seconds(finished: Round) -> float:
@@ -140,17 +148,17 @@ def _cold_compiles(finished: Round, build: str | None = None) -> list[float]:
     return [sample.first_call for sample in samples if sample.compiling and not sample.is_cached]
 
 
-def _gainers(found: Sequence[Trial]) -> list[Candidate]:
+def _gainers(results: Sequence[Trial]) -> list[Candidate]:
     """Return the candidates that stayed in a race to its end and gained, the fastest first."""
-    rounds = max(trial.rounds for trial in found)
-    finishers = [trial for trial in found if trial.rounds == rounds]
+    rounds = max(trial.rounds for trial in results)
+    finishers = [trial for trial in results if trial.rounds == rounds]
     return [trial.candidate for trial in finishers if (trial.speedup or 0) >= LEAST_GAIN]
 
 
 def _require_best_to_run(run: Run) -> None:
     """Raise a BuildError if the best build has failed a case or has skipped all of them."""
     outcomes = [
-        each for finished in run.rounds for each in finished.outcomes if each.build == _BEST
+        entry for finished in run.rounds for entry in finished.outcomes if entry.build == _BEST
     ]
     for outcome in outcomes:
         if outcome.kind != "skipped" or len(outcomes) == len(run.cases):

@@ -44,25 +44,28 @@ from torchmatrix.sources.upstream.lookup import Lookup
 
 def template_build(matrix: Matrix, name: str | None) -> tuple[Matrix, Build]:
     """Return the matrix as an upgrade runs it, and the build that both sides are made from."""
-    workloads = tuple(replace(each, needs_project=True) for each in matrix.workloads)
+    workloads = tuple(replace(workload, needs_project=True) for workload in matrix.workloads)
     matrix = replace(matrix, workloads=workloads)
     name = name or matrix.baselines.get(CPU) or chosen_builds(matrix, ())[0].name
-    [model] = named_builds(matrix, name)
-    if not has_versions(model):
-        raise InputError(f"{model.name} is one fixed install", "name a build such as cpu-conda")
+    [template] = named_builds(matrix, name)
+    if not has_versions(template):
+        raise InputError(f"{template.name} is one fixed install", "name a build such as cpu-conda")
     # Each side has the libraries of its own files.
-    [plain] = [build for build in matrix.builds if build.name == model.name]
-    needed = {library: Tree() for each in workloads for library in each.libraries}
-    return matrix, replace(model, libraries=needed | dict(plain.libraries))
+    [plain] = [build for build in matrix.builds if build.name == template.name]
+    needed = {library: Tree() for workload in workloads for library in workload.libraries}
+    return matrix, replace(template, libraries=needed | dict(plain.libraries))
 
 
 class UnpinnedError(InputError):
     """Nothing says which torch the old side has."""
 
-    sides: Sides | None = None  # Where torch does not move, both sides can have the newest.
+    # If the upgrade does not move torch, these sides can serve instead. Both have the newest torch.
+    sides: Sides | None = None
 
 
-def sides_of(matrix: Matrix, model: Build, asked: Upgrade, lookup: Lookup, scratch: Path) -> Sides:
+def sides_of(
+    matrix: Matrix, template: Build, asked: Upgrade, lookup: Lookup, scratch: Path
+) -> Sides:
     """Work out the old and the new side of an upgrade from what was asked.
 
     `scratch` is an empty folder, which has to last as long as the sides are used.
@@ -70,32 +73,32 @@ def sides_of(matrix: Matrix, model: Build, asked: Upgrade, lookup: Lookup, scrat
     project = project_of(matrix)
     checkout = check_out(asked.base, project or Path.cwd(), scratch) if asked.base else None
     start, to = read_versions(asked.start, "--from"), read_versions(asked.to, "--to")
-    needs_pin = model.torch == LATEST and not start.torch
+    needs_pin = template.torch == LATEST and not start.torch
     workloads = [
-        _with_one_list(each, model, checkout, needs_pin=needs_pin)
-        for each in _with_packages(matrix, project)
+        _with_one_list(workload, template, checkout, needs_pin=needs_pin)
+        for workload in _with_packages(matrix, project)
     ]
-    old, new = _packages(workloads, checkout, model)
+    old, new = _packages(workloads, checkout, template)
     if checkout and not old.files:
         raise InputError(f"at {asked.base} the project has no lock file or list of dependencies")
-    target = Target(pythons_of(new, model)[0], lookup.platform)
+    target = Target(pythons_of(new, template)[0], lookup.platform)
     if checkout and project and not matrix.choice and not _changed(old, new, target):
-        old, new = _with_changed_parts(workloads, project, checkout, model, target) or (old, new)
+        old, new = _with_changed_parts(workloads, project, checkout, template, target) or (old, new)
 
     for name in companions_among([*start.packages, *to.packages]):
-        if not source_of(model).takes_companions:
-            raise InputError(f"{model.name} would not use {name} from PyPI", "name a pip build")
-    model = replace(model, packages=overridden(model.packages, start.packages))
+        if not source_of(template).takes_companions:
+            raise InputError(f"{template.name} would not use {name} from PyPI", "name a pip build")
+    template = replace(template, packages=overridden(template.packages, start.packages))
     (old_build, old_origin), (new_build, new_origin) = (
-        _moved_to(start, "--from", *locked_build(model, each, (old, new), lookup))
-        for each in (old, new)
+        _moved_to(start, "--from", *locked_build(template, dependencies, (old, new), lookup))
+        for dependencies in (old, new)
     )
     new_build, new_origin = _moved_to(to, "--to", new_build, new_origin)
     if to.packages:
-        packages = overridden(model.packages, to.packages)
-        new_build = replace(new_build, earlier_packages=model.packages, packages=packages)
+        packages = overridden(template.packages, to.packages)
+        new_build = replace(new_build, earlier_packages=template.packages, packages=packages)
     changed = [*map(name_in, to.packages), *_changed(old, new, target)]
-    imported = {name for each in matrix.workloads for name in reach_of(each).modules}
+    imported = {name for workload in matrix.workloads for name in reach_of(workload).modules}
     asked = replace(
         asked,
         old_torch=old_build.torch,
@@ -107,7 +110,7 @@ def sides_of(matrix: Matrix, model: Build, asked: Upgrade, lookup: Lookup, scrat
     sides = with_locked_cuda(sides, target, lookup)
     if checkout:
         sides = with_files(sides, matrix, project, checkout, target)
-    has_same_python = pythons_of(old, model)[0] == pythons_of(new, model)[0]
+    has_same_python = pythons_of(old, template)[0] == pythons_of(new, template)[0]
     is_alike = sides.old == sides.new and has_same_python and old.indexes == new.indexes
     sides = replace(sides, is_unchanged=is_alike and not sides.asked.changed).named()
     if old_origin == NEWEST and not checkout and (to.torch or not start.packages):
@@ -135,8 +138,8 @@ def _unpinned(listed: Dependencies, sides: Sides | None) -> UnpinnedError:
 def project_of(matrix: Matrix) -> Path | None:
     if matrix.project:
         return matrix.project if isinstance(matrix.project, Path) else None
-    own = [workload for workload in matrix.workloads if workload.root]
-    return own[0].project if own else find_project(Path.cwd(), Path.cwd())
+    user_workloads = [workload for workload in matrix.workloads if workload.root]
+    return user_workloads[0].project if user_workloads else find_project(Path.cwd(), Path.cwd())
 
 
 def _with_packages(matrix: Matrix, project: Path | None) -> list[Workload]:
@@ -144,17 +147,22 @@ def _with_packages(matrix: Matrix, project: Path | None) -> list[Workload]:
 
     A built-in workload belongs to no project, but is to run beside this project's packages.
     """
-    return [each if each.root else replace(each, project=project) for each in matrix.workloads]
+    return [
+        workload if workload.root else replace(workload, project=project)
+        for workload in matrix.workloads
+    ]
 
 
 def _with_one_list(
-    workload: Workload, model: Build, checkout: Checkout | None, *, needs_pin: bool
+    workload: Workload, template: Build, checkout: Checkout | None, *, needs_pin: bool
 ) -> Workload:
     """Choose the file that has changed, if several files could hold the project's pins."""
-    if not (workload.project and (lists := undecided_lists(workload, model.cuda))):
+    if not (workload.project and (lists := undecided_lists(workload, template.cuda))):
         return workload
     changed = set(checkout.changed_in(workload.project)) if checkout else set()
-    meant = [x for x in lists if changed.intersection(read_file(x, workload.project).files)]
+    meant = [
+        path for path in lists if changed.intersection(read_file(path, workload.project).files)
+    ]
     if not (meant or needs_pin):
         return workload
     if len(meant) != 1:
@@ -166,19 +174,23 @@ def _with_one_list(
 
 
 def _packages(
-    workloads: Sequence[Workload], checkout: Checkout | None, model: Build
+    workloads: Sequence[Workload], checkout: Checkout | None, template: Build
 ) -> tuple[Dependencies, Dependencies]:
-    new = dependencies_of(workloads, model.cuda)
+    new = dependencies_of(workloads, template.cuda)
     if not checkout:
         return new, new
     try:
-        return dependencies_of(list(map(checkout.workload, workloads)), model.cuda), new
+        return dependencies_of(list(map(checkout.workload, workloads)), template.cuda), new
     except InputError as error:
         raise type(error)(f"at {checkout.ref}, {error.cause}", error.fix) from None
 
 
 def _with_changed_parts(
-    workloads: Sequence[Workload], project: Path, checkout: Checkout, model: Build, target: Target
+    workloads: Sequence[Workload],
+    project: Path,
+    checkout: Checkout,
+    template: Build,
+    target: Target,
 ) -> tuple[Dependencies, Dependencies] | None:
     """Return both sides' dependencies with the changed extras and groups, or None if none changed.
 
@@ -188,13 +200,17 @@ def _with_changed_parts(
         return None
 
     def with_parts(parts: Parts) -> tuple[Dependencies, Dependencies]:
-        return _packages([replace(each, choice=parts) for each in workloads], checkout, model)
+        return _packages(
+            [replace(workload, choice=parts) for workload in workloads], checkout, template
+        )
 
     chosen, parts = Parts(), []
-    with suppress(InputError):  # if that file has changed, it is named among the unread
+    # If a file cannot be read and has changed, it is reported among the unread changes.
+    with suppress(InputError):
         parts = optional_parts(project)
     for part in parts:
-        with suppress(InputError):  # the ref lacks it, or it excludes another
+        # Skip a part that the ref lacks, or that conflicts with another.
+        with suppress(InputError):
             if _changed(*with_parts(part), target) and with_parts(chosen + part):
                 chosen += part
     if not chosen:
@@ -211,6 +227,9 @@ def content_of(package: Dependency) -> object:
 
 def _changed(old: Dependencies, new: Dependencies, target: Target) -> list[str]:
     def entries(side: Dependencies) -> set[tuple[str, object]]:
-        return {(p.name or (p.path or Path()).name, content_of(p)) for p in side.on(target)}
+        return {
+            (package.name or (package.path or Path()).name, content_of(package))
+            for package in side.on(target)
+        }
 
     return sorted({name for name, _ in entries(old) ^ entries(new)})

@@ -17,7 +17,7 @@ _LABEL = re.compile(r"(?:\+|%2B|/)(?:cpu|cu(\d\d)(\d))(?![\da-z])")
 @dataclass(frozen=True)
 class _Choice:
     cuda: str | None
-    is_labelled: bool  # Otherwise it is the one that PyPI's wheel happens to have.
+    is_labelled: bool  # If not, the CUDA is the one that PyPI's wheel happens to have.
 
 
 def with_locked_cuda(sides: Sides, target: Target, lookup: Lookup) -> Sides:
@@ -34,9 +34,12 @@ def with_locked_cuda(sides: Sides, target: Target, lookup: Lookup) -> Sides:
         return sides
     if old.cuda == new.cuda:
         return sides
-    change = " → ".join(f"CUDA {each.cuda}" if each.cuda else "no CUDA" for each in (old, new))
+    change = " → ".join(
+        f"CUDA {choice.cuda}" if choice.cuda else "no CUDA" for choice in (old, new)
+    )
     text = f"{sides.asked.build} has its own torch, so it cannot show {change}"
-    # Without a card nobody could test it here, which matters if nothing else of torch changes.
+    # Without a GPU no build could test the change of CUDA here. It then counts as unseen only if
+    # nothing else of torch changes.
     has_card, is_labelled = bool(host_cards()), old.is_labelled or new.is_labelled
     if sides.asked.base and is_labelled and (has_card or sides.old.torch == sides.new.torch):
         unseen = (*sides.asked.unseen, f"{text}; name a pip build with CUDA")
@@ -50,14 +53,14 @@ def with_locked_cuda(sides: Sides, target: Target, lookup: Lookup) -> Sides:
 def nearest_cuda(cuda: str, torch: str) -> str:
     """Return this CUDA if that torch has wheels for it, and otherwise the next that it has."""
     offered = release.cudas if (release := release_of(torch)) else (cuda,)
-    return next((each for each in offered if numbers(each) >= numbers(cuda)), offered[-1])
+    return next((version for version in offered if numbers(version) >= numbers(cuda)), offered[-1])
 
 
 def _choice_in(wanted: Dependencies, torch: str, target: Target, lookup: Lookup) -> _Choice:
-    entries = [each for each in wanted.with_torch_on(target) if each.name == "torch"]
-    places = [text for each in entries for text in (each.specifier, each.url)]
-    places += [each.index.url for each in entries if each.index]
-    if not any(each.index or each.is_direct for each in entries):
+    entries = [entry for entry in wanted.with_torch_on(target) if entry.name == "torch"]
+    places = [text for entry in entries for text in (entry.specifier, entry.url)]
+    places += [entry.index.url for entry in entries if entry.index]
+    if not any(entry.index or entry.is_direct for entry in entries):
         places += [index.url for index in wanted.wheel_indexes]
     if label := next(filter(None, map(_LABEL.search, places)), None):
         return _Choice(label[1] and f"{label[1]}.{label[2]}", is_labelled=True)

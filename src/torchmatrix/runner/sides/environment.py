@@ -75,12 +75,14 @@ class Start:
         packages = replace(self._nothing(), replacements=tuple(pins), notes=notes)
         return replace(sides, new_packages=packages, is_unchanged=not pins)
 
-    def copied(self, asked: Upgrade, to: Versions, model: Build, root: Path | None) -> Sides:
+    def copied(self, asked: Upgrade, to: Versions, template: Build, root: Path | None) -> Sides:
         """Return two sides that are builds of ours, with the environment's package versions."""
         inventory = self.mover.inventory
-        libraries = {x.name: Tree() for x in inventory.packages if x.name in LIBRARY_REPOS}
-        python = model.python or self.mover.target.series
-        old = replace(model, torch=self.release, python=python, libraries=libraries)
+        libraries = {
+            package.name: Tree() for package in inventory.packages if package.name in LIBRARY_REPOS
+        }
+        python = template.python or self.mover.target.series
+        old = replace(template, torch=self.release, python=python, libraries=libraries)
         new = replace(old, torch=to.torch or old.torch)
         if old.source == "pip" and old.cuda and to.torch:
             new = replace(new, cuda=self._wheel(to.torch).cuda)
@@ -141,7 +143,11 @@ class Start:
         else:
             wheels = wheels_on(lookup.settings.mirrors.pypi, "torch", lookup)
             versions = [version for version, series in wheels if series == python]
-            offers = [Offer(x, python) for x in versions if torch == LATEST or matches(torch, x)]
+            offers = [
+                Offer(version, python)
+                for version in versions
+                if torch == LATEST or matches(torch, version)
+            ]
             if not offers:
                 raise InputError(
                     f"PyPI has no torch {torch} for Python {python}, which "

@@ -17,9 +17,10 @@ _FINDS_TORCH = "import importlib.util as u, sys; sys.exit(u.find_spec('torch') i
 
 @dataclass(frozen=True)
 class Environment:
-    build: Build  # This runs it as it is.
+    build: Build  # This build runs the environment as it is.
     described: str  # such as "the environment .venv"
-    argument: str = ""  # This names it after --from. A build of the matrix file has none.
+    # This is how --from names the environment. It is empty for a build of the matrix file.
+    argument: str = ""
 
 
 def named_environment(text: str) -> Environment:
@@ -39,8 +40,8 @@ def named_environment(text: str) -> Environment:
 def usual_environment(project: Path | None) -> Environment | None:
     """Return the first environment that has torch: the active one, or else the project's own."""
     active = [os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
-    own = [(project or Path.cwd()) / name for name in (".venv", "venv")]
-    for folder in (*map(Path, filter(None, active)), *own):
+    in_project = [(project or Path.cwd()) / name for name in (".venv", "venv")]
+    for folder in (*map(Path, filter(None, active)), *in_project):
         python = folder / "bin/python"
         if python.is_file() and not subprocess.run([python, "-I", "-c", _FINDS_TORCH]).returncode:
             return named_environment(str(folder))

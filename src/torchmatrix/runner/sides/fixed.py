@@ -24,7 +24,9 @@ def in_one_install(sides: Sides, matrix: Matrix, scratch: Path) -> Sides:
         if is_dependency_file(path, project)
     )
     roots = dict.fromkeys(workload.root for workload in matrix.workloads if workload.root)
-    changed = [] if asked.lock_only else [x for root in roots for x in checkout.changed_in(root)]
+    changed = (
+        [] if asked.lock_only else [path for root in roots for path in checkout.changed_in(root)]
+    )
     code = [path for path in changed if not is_dependency_file(path, project)]
     sides = replace(sides, asked=replace(asked, unseen=unseen), is_unchanged=not code)
     return with_code(sides, matrix, checkout, code)

@@ -28,5 +28,8 @@ class Sides:
         return {self.old.name: self.old_packages, self.new.name: self.new_packages}
 
     def named(self) -> "Sides":
-        old, new = (replace(b, name=x, aliases=()) for b, x in ((self.old, OLD), (self.new, NEW)))
+        old, new = (
+            replace(build, name=name, aliases=())
+            for build, name in ((self.old, OLD), (self.new, NEW))
+        )
         return replace(self, old=old, new=new)

@@ -28,23 +28,30 @@ def with_companions(sides: Sides, target: Target) -> Sides:
     if sides.old.torch != sides.new.torch:
         return sides
     old, new = (
-        {each.name: each for each in side.with_torch_on(target) if each.specifier or each.is_direct}
+        {
+            package.name: package
+            for package in side.with_torch_on(target)
+            if package.specifier or package.is_direct
+        }
         for side in (sides.old_packages, sides.new_packages)
     )
     builds, unseen = [sides.old, sides.new], []
     is_pip = source_of(sides.new).takes_companions
     for name in sorted(old.keys() | new.keys()):
         pair = [side.get(name, Dependency(name)) for side in (old, new)]
-        before, after = (each.url or each.specifier.lstrip("=") or "any" for each in pair)
-        # cuda.py looks after torch's label, and nothing after a file of the user's own.
-        is_by_label = all(not x.is_direct or _OF_PYTORCH.search(x.url) for x in pair)
+        before, after = (package.url or package.specifier.lstrip("=") or "any" for package in pair)
+        # cuda.py handles a change of torch's label, but nothing handles a wheel file of the user's
+        # own.
+        is_by_label = all(
+            not package.is_direct or _OF_PYTORCH.search(package.url) for package in pair
+        )
         if before == after or (name == "torch" and is_by_label):
             continue
         if name != "torch" and is_pip and (sides.new.cuda or not _is_for_cuda(name)):
-            texts = [[each.text] if each.specifier else [] for each in pair]
+            texts = [[package.text] if package.specifier else [] for package in pair]
             builds = [
-                replace(b, packages=overridden(t, b.packages))
-                for b, t in zip(builds, texts, strict=True)
+                replace(build, packages=overridden(pins, build.packages))
+                for build, pins in zip(builds, texts, strict=True)
             ]
         else:
             unseen.append(f"{name} {before} → {after}")
@@ -65,21 +72,25 @@ def with_files(
 ) -> Sides:
     """Give the old side the code of the ref, and note what has changed but cannot be checked."""
     asked, old, new = sides.asked, sides.old_packages, sides.new_packages
-    roots = list(dict.fromkeys(each.root for each in matrix.workloads if each.root))
-    changed = [] if asked.lock_only else [x for root in roots for x in checkout.changed_in(root)]
-    scripts = {each.file for each in matrix.workloads}  # Their headers may list dependencies.
+    roots = list(dict.fromkeys(workload.root for workload in matrix.workloads if workload.root))
+    changed = (
+        [] if asked.lock_only else [path for root in roots for path in checkout.changed_in(root)]
+    )
+    # A script's header may list dependencies, but the script still counts as code.
+    scripts = {workload.file for workload in matrix.workloads}
     code = [
-        p
-        for p in changed
-        if p in scripts or not (p in new.files or (project and is_dependency_file(p, project)))
+        path
+        for path in changed
+        if path in scripts
+        or not (path in new.files or (project and is_dependency_file(path, project)))
     ]
     has_more = bool(
         code or asked.changed or replace(sides.old, name="") != replace(sides.new, name="")
     )
-    imported = {name for each in matrix.workloads for name in reach_of(each).modules}
+    imported = {name for workload in matrix.workloads for name in reach_of(workload).modules}
     unread = list(unread_changes(checkout, project, old, new, target, imported)) if project else []
-    unseen = [each.text for each in unread if each.is_installed or not has_more]
-    notes = tuple(f"{each.text}." for each in unread if each.text not in unseen)
+    unseen = [change.text for change in unread if change.is_installed or not has_more]
+    notes = tuple(f"{change.text}." for change in unread if change.text not in unseen)
     asked = replace(asked, unseen=(*asked.unseen, *unseen))
     sides = replace(sides, asked=asked, new_packages=new + Dependencies(notes=notes[:3]))
     # A pyproject.toml has settings too, so a change of it that moves no package is still run.
@@ -91,7 +102,7 @@ def with_code(
 ) -> Sides:
     """Give the old side the files of the ref if `code` has changed, or if they are to be run."""
     asked = sides.asked
-    roots = list(dict.fromkeys(each.root for each in matrix.workloads if each.root))
+    roots = list(dict.fromkeys(workload.root for workload in matrix.workloads if workload.root))
     unseen = () if asked.lock_only else tuple(_beyond_reach(checkout, roots, matrix, code))
     files = tuple(dict.fromkeys(os.path.relpath(path) for path in code))
     asked = replace(asked, files=files, unseen=(*asked.unseen, *unseen))
