@@ -15,7 +15,8 @@ from torchmatrix.model.comparison import Cell, Series, Timing, WholeTiming
 from torchmatrix.model.run import Sample
 from torchmatrix.model.sweeps import Place
 
-_STEADY = 0.85  # a leak's least rise in any part ÷ its mean one
+# Growth counts as a leak only if memory rises by this share of the mean rise in every part.
+_STEADY = 0.85
 _MODES_APART = math.log(1.15)
 
 
@@ -47,7 +48,9 @@ def series_of(times: Times, place: Place) -> Series:
 def wholes_of(times: Times) -> Iterator[WholeTiming]:
     for case in (case.name for case in times.run.cases):
         if span := times.span(case):
-            places = [at for at in times.cells(case) if at[1] == case and times.seconds(at)]
+            places = [
+                place for place in times.cells(case) if place[1] == case and times.seconds(place)
+            ]
             seconds = {place[0]: span.steps * times.mean_seconds(place) for place in places}
             yield WholeTiming(case, span.start + span.steps, span.is_to_the_end, seconds)
 
@@ -65,7 +68,7 @@ def _timing(times: Times, place: Place) -> Timing:
     for sample in counted:
         latencies.update(sample.latencies)
         first_bytes.update(sample.first_bytes)
-    own_peaks = [s.own_memory for s in samples if s.own_memory is not None]
+    own_peaks = [sample.own_memory for sample in samples if sample.own_memory is not None]
     is_command = next(case.kind for case in times.run.cases if case.name == place[1]) == "command"
     longest = max(samples, key=lambda sample: sample.life or sample.all_turns[-1].last)
     tokens = [sample.tokens for sample in counted if sample.tokens]
@@ -73,7 +76,10 @@ def _timing(times: Times, place: Place) -> Timing:
     leak, is_growing = _growth(longest)
     return Timing(
         seconds=seconds,
-        first_call=median(s.first_call for s in [s for s in samples if not s.is_cached] or samples),
+        first_call=median(
+            sample.first_call
+            for sample in [sample for sample in samples if not sample.is_cached] or samples
+        ),
         p50=percentile(latencies, "p50"),
         p99=percentile(latencies, "p99"),
         faults=sum(turn.faults for turn in turns) / steps,
@@ -117,18 +123,23 @@ def _has_two_modes(times: Times, place: Place) -> bool:
 
     When all the builds slow down together, the machine is the cause.
     """
-    own = {number: math.log(seconds) for number, seconds in times.seconds(place).items()}
-    others = [times.seconds(other) for other in times.cells(place[1]) if other != place]
-    apart = (
-        log - fmean([math.log(each[n]) for each in others if n in each] or [0])
-        for n, log in own.items()
+    own_logs = {number: math.log(seconds) for number, seconds in times.seconds(place).items()}
+    others = [
+        times.seconds(other_place) for other_place in times.cells(place[1]) if other_place != place
+    ]
+    log_ratios = (
+        log
+        - fmean([math.log(by_round[number]) for by_round in others if number in by_round] or [0])
+        for number, log in own_logs.items()
     )
-    return _is_split(sorted(own.values())) and _is_split(sorted(apart))
+    return _is_split(sorted(own_logs.values())) and _is_split(sorted(log_ratios))
 
 
 def _is_split(logs: Sequence[float]) -> bool:
     """Return whether the values form two groups, each much tighter than the gap between them."""
     if len(logs) < 5:
         return False
-    gap, split = max([(b - a, index) for index, (a, b) in enumerate(pairwise(logs), 1)][1:-1])
+    gap, split = max(
+        [(upper - lower, index) for index, (lower, upper) in enumerate(pairwise(logs), 1)][1:-1]
+    )
     return gap > _MODES_APART and gap > 4 * max(map(pstdev, (logs[:split], logs[split:])))

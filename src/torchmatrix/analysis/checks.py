@@ -11,7 +11,7 @@ from torchmatrix.model.devices import GPU, is_on_gpu
 from torchmatrix.model.run import BuildRecord, CaseRecord, Gate, Run
 
 WHOLE_RUN = "the run"
-_LEAST_PEAK = 200e6  # builds differ by this much in their libraries alone
+_LEAST_PEAK = 200e6  # Builds differ by this many bytes in their libraries alone.
 
 
 def checks(
@@ -24,7 +24,7 @@ def checks(
     gate, cases = run.plan.gate or Gate(), {case.name: case for case in run.cases}
     builds = {build.name: build for build in run.builds}
     by_key = {(cell.build, cell.case): cell for cell in cells}
-    compared = {(found.build, found.case): found for found in comparisons}
+    compared = {(comparison.build, comparison.case): comparison for comparison in comparisons}
     memory = defaultdict(list)
     for cost in costs:
         if cost.what in ("memory", "GPU memory"):
@@ -40,7 +40,7 @@ def checks(
                 build.name, "build", "tripped", reason, "unseen" if is_baseline else "fault"
             )
     for key, cell in by_key.items():
-        found, case = compared.get(key), cases[cell.case]
+        comparison, case = compared.get(key), cases[cell.case]
         baseline = by_key.get((run.baselines[case.device], cell.case))
         if cell.outcome and runs_on_the_other_device(case, run, cells):
             yield Check(*key, "skipped", cell.outcome.reason)
@@ -52,17 +52,19 @@ def checks(
             yield replace(wrong, cause="unseen") if has_no_reference else wrong
         elif baseline and cell is not baseline and not baseline.outcome:
             parts = []
-            if found and run.plan.question != "results":
+            if comparison and run.plan.question != "results":
                 of_memory = [check for cost in memory[key] if (check := _own_memory(cost, gate))]
                 of_memory += _peak_memory(cell, baseline, gate)
                 threshold = gate.threshold_of(case.workload)
-                doubt = _doubt(found, threshold, case.name in too_busy) if run.upgrade else None
-                of_speed = [doubt or _speed(found, threshold, gate)]
+                doubt = (
+                    _doubt(comparison, threshold, case.name in too_busy) if run.upgrade else None
+                )
+                of_speed = [doubt or _speed(comparison, threshold, gate)]
                 if gate.p99 and case.kind != "command":
-                    of_speed.append(_p99(found, tails.get(key), gate.p99, gate))
+                    of_speed.append(_p99(comparison, tails.get(key), gate.p99, gate))
                 parts += [replace(check, aspect="memory") for check in of_memory]
                 parts += [replace(check, aspect="speed") for check in of_speed]
-            is_compared = found or (case.kind == "tests" and cell.agreement)
+            is_compared = comparison or (case.kind == "tests" and cell.agreement)
             if unseen := unseen_in(run, case, cell, baseline) if is_compared else "it was not run":
                 parts.append(Check(*key, "tripped", unseen, "unseen", aspect="results"))
             yield _worst(parts or [Check(*key, "passed", _passed_untimed(case))])
@@ -101,9 +103,15 @@ def _of_the_run(
         yield unseen("shards", f"missing: {missing}")
     if run.lacks_output_check:
         yield unseen("outputs", "their check was lost with the first round")
-    if not (comparisons or any(c.agreement and c.agreement.stage == "tests" for c in cells)):
+    if not (
+        comparisons or any(cell.agreement and cell.agreement.stage == "tests" for cell in cells)
+    ):
         yield unseen("comparisons", "nothing was compared with a baseline")
-    elif comparisons and all(found.low is None for found in comparisons) and not run.upgrade:
+    elif (
+        comparisons
+        and all(comparison.low is None for comparison in comparisons)
+        and not run.upgrade
+    ):
         reason = "no case has enough rounds for an interval; add some with `bench --resume`"
         yield Check(WHOLE_RUN, "comparisons", "tripped", reason, "rounds")
 
@@ -115,8 +123,8 @@ def runs_on_the_other_device(case: CaseRecord, run: Run, cells: Sequence[Cell]) 
         outcomes = [cell.outcome for cell in cells if cell.case == name]
         return all(outcome and outcome.is_wrong_device for outcome in outcomes)
 
-    others = (each for each in run.cases if each.program == case.program)
-    return is_refused(case.name) and not all(is_refused(other.name) for other in others)
+    same_program = (candidate for candidate in run.cases if candidate.program == case.program)
+    return is_refused(case.name) and not all(is_refused(sibling.name) for sibling in same_program)
 
 
 def is_lost(cell: Cell, baseline: Cell, build: BuildRecord, case: CaseRecord) -> bool:
@@ -132,13 +140,13 @@ def _lacks_gpu(build: BuildRecord, case: CaseRecord) -> bool:
     return is_on_gpu(case) and bool(build.gpu_problem)
 
 
-def _worst(found: Sequence[Check]) -> Check:
+def _worst(parts: Sequence[Check]) -> Check:
     """Return one check for them all, with the reasons of those that are as bad as the worst."""
-    state = max((check.state for check in found), key=("passed", "unsure", "tripped").index)
-    worst = [check for check in found if check.state == state]
+    state = max((check.state for check in parts), key=("passed", "unsure", "tripped").index)
+    worst = [check for check in parts if check.state == state]
     worst.sort(key=lambda check: check.cause == "unseen")  # A fault counts for more than a doubt.
     reason = ". Also: ".join(check.reason for check in worst)
-    check = replace(worst[0], reason=reason, parts=tuple(found))
+    check = replace(worst[0], reason=reason, parts=tuple(parts))
     return replace(check, cause=check.cause or "fault") if state == "tripped" else check
 
 
@@ -146,43 +154,47 @@ def _passed_untimed(case: CaseRecord) -> str:
     return "no test newly fails" if case.kind == "tests" else "its results agree"
 
 
-def _doubt(found: Comparison, threshold: float, is_too_busy: bool) -> Check | None:
+def _doubt(comparison: Comparison, threshold: float, is_too_busy: bool) -> Check | None:
     """Return a check if an upgrade's speed is undecided in a way that no gate may let pass."""
     limit = 1 / (1 + threshold)
-    if found.low and found.high and not found.low < limit <= found.high:
+    if comparison.low and comparison.high and not comparison.low < limit <= comparison.high:
         return None
     if is_too_busy:
         reason = "the machine was too busy with other programs to tell its speed"
-    elif found.speedup < limit:
+    elif comparison.speedup < limit:
         reason = (
-            f"it seems to take {1 / found.speedup - 1:.0%} longer, which is beyond the limit of "
-            f"{threshold * 100:g}%, but that is not established"
+            f"it seems to take {1 / comparison.speedup - 1:.0%} longer, which is beyond the "
+            f"limit of {threshold * 100:g}%, but that is not established"
         )
     else:
         return None
-    return Check(found.build, found.case, "tripped", reason, "unseen", needs_rounds=True)
+    return Check(comparison.build, comparison.case, "tripped", reason, "unseen", needs_rounds=True)
 
 
-def _speed(found: Comparison, threshold: float, gate: Gate, what: str = "it") -> Check:
-    key, limit = (found.build, found.case), 1 / (1 + threshold)
-    figure = f"{what} takes {1 / found.speedup:,.2f}× as long as in {found.baseline}"
+def _speed(comparison: Comparison, threshold: float, gate: Gate, what: str = "it") -> Check:
+    key, limit = (comparison.build, comparison.case), 1 / (1 + threshold)
+    figure = f"{what} takes {1 / comparison.speedup:,.2f}× as long as in {comparison.baseline}"
     span = "from too few rounds for an interval"
-    if found.low and found.high:
-        span = f"{1 / found.high:,.2f} to {1 / found.low:,.2f}"
+    if comparison.low and comparison.high:
+        span = f"{1 / comparison.high:,.2f} to {1 / comparison.low:,.2f}"
     reason = f"{figure} ({span}), and the limit is {1 + threshold:g}×"
-    if found.low is None or found.high is None or found.low < limit <= found.high:
+    if (
+        comparison.low is None
+        or comparison.high is None
+        or comparison.low < limit <= comparison.high
+    ):
         state: State = "tripped" if gate.unsure == "fail" else "unsure"
         return Check(*key, state, f"unsure: {reason}", is_undecided=True)
-    return Check(*key, "tripped" if found.high < limit else "passed", reason)
+    return Check(*key, "tripped" if comparison.high < limit else "passed", reason)
 
 
-def _p99(found: Comparison, tail: Cost | None, threshold: float, gate: Gate) -> Check:
+def _p99(comparison: Comparison, tail: Cost | None, threshold: float, gate: Gate) -> Check:
     """Judge the slowest steps by the same rule as the mean."""
     if tail is None:
         reason = "p99 needs 100 timed steps; add some with `bench --resume`"
-        return Check(found.build, found.case, "tripped", reason, "unseen")
+        return Check(comparison.build, comparison.case, "tripped", reason, "unseen")
     low, high = (1 / end if end else None for end in (tail.high, tail.low))
-    slowest = replace(found, speedup=1 / tail.ratio, low=low, high=high)
+    slowest = replace(comparison, speedup=1 / tail.ratio, low=low, high=high)
     return _speed(slowest, threshold, gate, what="at p99 it")
 
 

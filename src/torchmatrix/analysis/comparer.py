@@ -17,7 +17,9 @@ class Comparer:
     def __init__(self, run: Run) -> None:
         self.run, self.times = run, Times(run)
         self.builds = {
-            device: [b.name for b in run.builds if device in b.devices and not b.failure]
+            device: [
+                build.name for build in run.builds if device in build.devices and not build.failure
+            ]
             for device in run.baselines
         }
         self._pairs = {device: self._pairs_on(device) for device in run.baselines}
@@ -51,10 +53,12 @@ class Comparer:
     def comparisons(self, case: CaseRecord) -> list[Comparison]:
         name, error = case.name, self.errors.cell
         return [
-            found
-            for build, other in self._pairs[case.device]
+            comparison
+            for build, baseline in self._pairs[case.device]
             if (
-                found := self.compare((build, other, name), [((build, name), (other, name))], error)
+                comparison := self.compare(
+                    (build, baseline, name), [((build, name), (baseline, name))], error
+                )
             )
         ]
 
@@ -62,36 +66,57 @@ class Comparer:
         baseline = self.run.baselines[device]
         cases = [case.name for case in self.run.cases if case.device == device]
         cells = set(filter(self.times.seconds, itertools.product(self.builds[device], cases)))
-        timed = [b for b in self.builds[device] if any((b, case) in cells for case in cases)]
-        shared = [case for case in cases if timed and all((b, case) in cells for b in timed)]
-        live = {case for _, case in cells}
-        live |= {c.name for c in self.run.cases if c.kind == "tests" and c.name in cases}
-        out = tuple(build for build in timed if any(self._is_bad((build, c)) for c in live))
-        if baseline not in timed or not shared:
-            return Standing(device, baseline, (), (), out, (), None, None)
+        timed = [
+            build for build in self.builds[device] if any((build, case) in cells for case in cases)
+        ]
+        shared_cases = [
+            case for case in cases if timed and all((build, case) in cells for build in timed)
+        ]
+        live_cases = {case for _, case in cells}
+        live_cases |= {
+            record.name
+            for record in self.run.cases
+            if record.kind == "tests" and record.name in cases
+        }
+        disqualified = tuple(
+            build for build in timed if any(self._is_bad((build, case)) for case in live_cases)
+        )
+        if baseline not in timed or not shared_cases:
+            return Standing(device, baseline, (), (), disqualified, (), None, None)
 
         def overall(pairs: Sequence[tuple[str, str]]) -> list[Comparison]:
-            return self._overall(device, shared, pairs, self.errors.overall)
+            return self._overall(device, shared_cases, pairs, self.errors.overall)
 
         against = overall([(build, baseline) for build in timed if build != baseline])
-        speedups = {baseline: 1.0, **{found.build: found.speedup for found in against}}
-        ranking = sorted((b for b in speedups if b not in out), key=lambda build: -speedups[build])
-        leads = overall([(ranking[0], other) for other in ranking[1:]])
-        # The runner-up, or a noisier build further down that has not been beaten either.
-        not_beaten = [found for found in leads if found.verdict != "faster"]
+        speedups = {
+            baseline: 1.0,
+            **{comparison.build: comparison.speedup for comparison in against},
+        }
+        ranking = sorted(
+            (build for build in speedups if build not in disqualified),
+            key=lambda build: -speedups[build],
+        )
+        leads = overall([(ranking[0], rival) for rival in ranking[1:]])
+        # The lead to report is over the fastest build that has not been beaten, which may be a
+        # noisy one far down the ranking. If all have been beaten, it is over the runner-up.
+        not_beaten = [comparison for comparison in leads if comparison.verdict != "faster"]
         lead = next(iter(not_beaten or leads), None)
-        losses = dict.fromkeys([*ranking[:1], *(found.baseline for found in not_beaten)], 0.0)
+        losses = dict.fromkeys(
+            [*ranking[:1], *(comparison.baseline for comparison in not_beaten)], 0.0
+        )
         contenders = list(itertools.combinations(losses, 2))
-        for found in self._overall(device, shared, contenders, choice_error(self.run, len(timed))):
-            if found.low and found.high:
-                losses[found.build] = max(losses[found.build], 1 / found.low - 1)
-                losses[found.baseline] = max(losses[found.baseline], found.high - 1)
+        for comparison in self._overall(
+            device, shared_cases, contenders, choice_error(self.run, len(timed))
+        ):
+            if comparison.low and comparison.high:
+                losses[comparison.build] = max(losses[comparison.build], 1 / comparison.low - 1)
+                losses[comparison.baseline] = max(losses[comparison.baseline], comparison.high - 1)
         return Standing(
             device=device,
             baseline=baseline,
-            cases=tuple(shared),
+            cases=tuple(shared_cases),
             ranking=tuple(ranking),
-            disqualified=out,
+            disqualified=disqualified,
             overall=tuple(against),
             lead=lead,
             winner=ranking[0] if lead and lead.verdict == "faster" else None,
@@ -110,14 +135,20 @@ class Comparer:
     ) -> list[Comparison]:
         """Compare each pair of builds over all these cases."""
         compared = (
-            self.compare((build, other, device), [((build, c), (other, c)) for c in cases], error)
-            for build, other in pairs
+            self.compare(
+                (build, rival, device), [((build, case), (rival, case)) for case in cases], error
+            )
+            for build, rival in pairs
         )
         return list(filter(None, compared))
 
     def _pairs_on(self, device: str) -> list[tuple[str, str]]:
         names, baseline = self.builds[device], self.run.baselines[device]
-        twins = [(b.name, b.twin) for b in self.run.builds if b.name in names and b.twin in names]
+        twins = [
+            (build.name, build.twin)
+            for build in self.run.builds
+            if build.name in names and build.twin in names
+        ]
         pairs = [(name, baseline) for name in names if name != baseline]
         return list(dict.fromkeys([*pairs, *((name, twin) for name, twin in twins if twin)]))
 

@@ -17,31 +17,35 @@ def compiled(
 ) -> Iterator[CompileCost]:
     timings = {(cell.build, cell.case): cell.timing for cell in cells if cell.timing}
     compiling = {
-        at: own for at in timings if (own := [s for s in times.samples(at) if s.compiling])
+        place: own_samples
+        for place in timings
+        if (own_samples := [sample for sample in times.samples(place) if sample.compiling])
     }
-    for place, taken in compiling.items():
-        counts = [sample.compiling for sample in taken if sample.compiling]
-        found = CompileCost(
+    for place, samples in compiling.items():
+        counts = [sample.compiling for sample in samples if sample.compiling]
+        cost = CompileCost(
             *place,
-            cold_seconds=_waited([sample for sample in taken if not sample.is_cached]),
-            cached_seconds=_waited([sample for sample in taken if sample.is_cached]),
-            graph_breaks=max(each.graph_breaks for each in counts),
-            recompiles=max(each.recompiles for each in counts),
+            cold_seconds=_waited([sample for sample in samples if not sample.is_cached]),
+            cached_seconds=_waited([sample for sample in samples if sample.is_cached]),
+            graph_breaks=max(count.graph_breaks for count in counts),
+            recompiles=max(count.recompiles for count in counts),
         )
         eager, against = next(_eager_twins(place, sweeps, comparisons), (place, None))
         if against and eager not in compiling:
-            found = _with_payback(replace(found, against_eager=against), timings[eager])
-        yield found
+            cost = _with_payback(replace(cost, against_eager=against), timings[eager])
+        yield cost
 
 
-def _waited(taken: Sequence[Sample]) -> float | None:
+def _waited(samples: Sequence[Sample]) -> float | None:
     """Return the median seconds that the samples waited for compiling, or None if none compiled.
 
     The compiler's own count is used where it exceeds the first call, since it also has what was
     compiled in `setup` or for later steps.
     """
-    times = [max(s.first_call, s.compiling.seconds) for s in taken if s.compiling]
-    return median(times) if times else None
+    waits = [
+        max(sample.first_call, sample.compiling.seconds) for sample in samples if sample.compiling
+    ]
+    return median(waits) if waits else None
 
 
 def _eager_twins(
@@ -53,22 +57,22 @@ def _eager_twins(
     """
     if twin := sweeps.against_eager(*place):
         yield (twin[0].build, twin[0].case), twin[1]
-    for found in comparisons:
-        if (found.build, found.case) == place:
-            yield (found.baseline, found.case), found
+    for comparison in comparisons:
+        if (comparison.build, comparison.case) == place:
+            yield (comparison.baseline, comparison.case), comparison
 
 
-def _with_payback(found: CompileCost, eager: Timing) -> CompileCost:
-    against = found.against_eager
+def _with_payback(cost: CompileCost, eager: Timing) -> CompileCost:
+    against = cost.against_eager
     if not against or against.verdict != "faster":
-        return found
+        return cost
     saved = eager.seconds * (1 - 1 / against.speedup)
 
     def steps(seconds: float | None) -> int | None:
         return None if seconds is None else max(math.ceil((seconds - eager.first_call) / saved), 1)
 
     return replace(
-        found,
-        pays_after_cold=steps(found.cold_seconds),
-        pays_after_cached=steps(found.cached_seconds),
+        cost,
+        pays_after_cold=steps(cost.cold_seconds),
+        pays_after_cached=steps(cost.cached_seconds),
     )

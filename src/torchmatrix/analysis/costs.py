@@ -20,9 +20,10 @@ MARGINS: dict[CostKind, float] = {
     "import": 0.25,
 }
 MARGINS |= {"p50": 0.05, "p99": 0.1}
-LEAST_OWN_MEMORY = 20e6  # by which two builds must differ for it to matter
+LEAST_OWN_MEMORY = 20e6  # A difference in memory matters only from this many bytes on.
 _NOTABLE_MEMORY = 1.25
-_LEAST_MEMORY = 10e6  # less counts as this much: the harness's own heap varies by megabytes
+# Smaller figures are raised to this one, since the harness's own heap varies by megabytes.
+_LEAST_MEMORY = 10e6
 _VERDICTS: dict[str, Literal["lower", "higher", "same", "unsure"]] = {
     "faster": "lower",
     "slower": "higher",
@@ -51,11 +52,11 @@ def is_notable_memory(cost: Cost) -> bool:
 
 
 def figures_of(times: Times, place: Place, what: CostKind) -> Figures:
-    found = defaultdict(list)
+    by_round = defaultdict(list)
     for process in times.processes(place):
         if figure := _figure(what, process.sample):
-            found[process.round].append(figure)
-    return {number: geometric_mean(figures) for number, figures in found.items()}
+            by_round[process.round].append(figure)
+    return {number: geometric_mean(figures) for number, figures in by_round.items()}
 
 
 def _pairs(
@@ -64,19 +65,25 @@ def _pairs(
     gate = times.run.plan.gate
     kinds = ("own", "built-in") if gate and gate.p99 else ("own",)
     with_latency = {case.name for case in times.run.cases if case.kind in kinds}
-    for found in comparisons:
-        pair = found.build, found.baseline
+    for comparison in comparisons:
+        pair = comparison.build, comparison.baseline
         what: CostKind
         for what in ("memory", "GPU memory", "first call"):
-            ours, theirs = (figures_of(times, (build, found.case), what) for build in pair)
-            yield what, *pair, found.case, ours, theirs
-        for what in ("p50", "p99") if found.case in with_latency else ():
-            places = (found.build, found.case), (found.baseline, found.case)
+            ours, theirs = (figures_of(times, (build, comparison.case), what) for build in pair)
+            yield what, *pair, comparison.case, ours, theirs
+        for what in ("p50", "p99") if comparison.case in with_latency else ():
+            places = (comparison.build, comparison.case), (comparison.baseline, comparison.case)
             ours, theirs = percentiles_by_round(times, places, what)
-            yield what, *pair, found.case, ours, theirs
-    for pair in dict.fromkeys((found.build, found.baseline) for found in comparisons):
+            yield what, *pair, comparison.case, ours, theirs
+    for pair in dict.fromkeys(
+        (comparison.build, comparison.baseline) for comparison in comparisons
+    ):
         ours, theirs = (
-            {r.number: r.imports[build] for r in times.run.rounds if r.imports.get(build)}
+            {
+                finished.number: finished.imports[build]
+                for finished in times.run.rounds
+                if finished.imports.get(build)
+            }
             for build in pair
         )
         yield "import", *pair, None, ours, theirs
@@ -99,7 +106,7 @@ def _cost(
     alpha: ErrorShare,
 ) -> Cost:
     rounds = log_ratios(ours, theirs)
-    found = compare(build, baseline, case or "", estimate(rounds), alpha, MARGINS[what])
+    comparison = compare(build, baseline, case or "", estimate(rounds), alpha, MARGINS[what])
     return Cost(
         what=what,
         build=build,
@@ -107,9 +114,9 @@ def _cost(
         case=case,
         value=geometric_mean(ours[number] for number in rounds),
         baseline_value=geometric_mean(theirs[number] for number in rounds),
-        ratio=1 / found.speedup,
-        low=1 / found.high if found.high else None,
-        high=1 / found.low if found.low else None,
-        verdict=_VERDICTS[found.verdict],
+        ratio=1 / comparison.speedup,
+        low=1 / comparison.high if comparison.high else None,
+        high=1 / comparison.low if comparison.low else None,
+        verdict=_VERDICTS[comparison.verdict],
         rounds=len(rounds),
     )

@@ -37,4 +37,4 @@ def unseen_in(run: Run, case: CaseRecord, cell: Cell, baseline: Cell) -> str | N
 
 
 def has_reached_end(cell: Cell) -> bool:
-    return any(each.is_complete for each in cell.coverage)
+    return any(coverage.is_complete for coverage in cell.coverage)

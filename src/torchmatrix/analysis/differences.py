@@ -16,7 +16,7 @@ _NUMERIC = re.compile(
     r"(numpy|scipy|mkl|libopenblas|blis|sleef|llvm-openmp|intel-openmp|libgomp|triton"
     r"|torch[a-z]+|transformers|timm|tokenizers|intel.extension.for.pytorch)"
 )
-# What torch and Python bring along to install, download, lock files or print.
+# torch and Python bring these packages along only to install, download, lock files or print.
 _NO_PART_IN_A_STEP = re.compile(
     r"filelock|fsspec|jinja2|markupsafe|networkx|typing.extensions|setuptools|pip|wheel|packaging"
     r"|ca-certificates|certifi|openssl|tzdata|readline|ncurses|tk|bzip2|xz|zstd|icu|pybind11[\w-]*"
@@ -28,22 +28,29 @@ _NONE = "none"
 def differences(ours: BuildRecord, theirs: BuildRecord) -> tuple[BuildDifference, ...]:
     if not (ours.fingerprint and theirs.fingerprint):
         return ()
-    mine, other = _facts(ours), _facts(theirs)
-    found = [
-        BuildDifference(what, mine.get(what, _NONE), other.get(what, _NONE))
-        for what in {**mine, **other}
-        if mine.get(what) != other.get(what)
+    our_facts, their_facts = _facts(ours), _facts(theirs)
+    of_facts = [
+        BuildDifference(what, our_facts.get(what, _NONE), their_facts.get(what, _NONE))
+        for what in {**our_facts, **their_facts}
+        if our_facts.get(what) != their_facts.get(what)
     ]
-    # Not every build records its commit.
-    found = [each for each in found if each.what != "commit" or _NONE not in vars(each).values()]
+    # Not every build records its commit, so a missing one is no difference.
+    of_facts = [
+        difference
+        for difference in of_facts
+        if difference.what != "commit" or _NONE not in vars(difference).values()
+    ]
     versions = [_versions(build) for build in (ours, theirs)]
-    changed = [
+    of_packages = [
         BuildDifference(name, version, versions[1][name])
         for name, version in versions[0].items()
         if versions[1].get(name, version) != version and name != "torch"
     ]
-    # Those that compute come first, since a short report shows only the start.
-    return (*found, *sorted(changed, key=lambda each: not _NUMERIC.fullmatch(each.what)))
+    # Numerical packages come first, since a short report shows only the start of the list.
+    return (
+        *of_facts,
+        *sorted(of_packages, key=lambda difference: not _NUMERIC.fullmatch(difference.what)),
+    )
 
 
 def package_changes(old: BuildRecord, new: BuildRecord) -> dict[str, tuple[str, str]]:
@@ -53,9 +60,13 @@ def package_changes(old: BuildRecord, new: BuildRecord) -> dict[str, tuple[str, 
     """
 
     def versions(build: BuildRecord) -> dict[str, str]:
-        found = build.fingerprint.packages if build.fingerprint else {}
-        found = {canonicalize_name(n): v for n, v in found.items() if ":" not in n and n != "torch"}
-        return {"Python": build.fingerprint.python if build.fingerprint else "", **found}
+        packages = build.fingerprint.packages if build.fingerprint else {}
+        packages = {
+            canonicalize_name(name): version
+            for name, version in packages.items()
+            if ":" not in name and name != "torch"
+        }
+        return {"Python": build.fingerprint.python if build.fingerprint else "", **packages}
 
     before, after = versions(old), versions(new)
     pairs = {
@@ -65,70 +76,79 @@ def package_changes(old: BuildRecord, new: BuildRecord) -> dict[str, tuple[str, 
     return {name: pair for name, pair in pairs.items() if is_known and pair[0] != pair[1]}
 
 
-def can_matter(found: BuildDifference) -> bool:
-    return not _NO_PART_IN_A_STEP.fullmatch(found.what)
+def can_matter(difference: BuildDifference) -> bool:
+    return not _NO_PART_IN_A_STEP.fullmatch(difference.what)
 
 
 def _versions(build: BuildRecord) -> dict[str, str]:
     packages = build.fingerprint.packages if build.fingerprint else {}
-    found = {name.removeprefix("conda:"): text.split()[0] for name, text in packages.items()}
-    return {name: text for name, text in found.items() if name not in ("python", "pytorch")}
+    versions = {name.removeprefix("conda:"): text.split()[0] for name, text in packages.items()}
+    return {name: text for name, text in versions.items() if name not in ("python", "pytorch")}
 
 
 def _facts(build: BuildRecord) -> dict[str, str]:
-    found = build.fingerprint
-    assert found
-    compiler = _COMPILER.search(found.config)
-    switches = {name: value in ("", "ON", "1") for name, value in _SWITCH.findall(found.config)}
+    fingerprint = build.fingerprint
+    assert fingerprint
+    compiler = _COMPILER.search(fingerprint.config)
+    switches = {
+        name: value in ("", "ON", "1") for name, value in _SWITCH.findall(fingerprint.config)
+    }
     facts = {
-        "torch": found.torch,
-        "BLAS": found.blas,
-        "OpenMP": " + ".join(found.openmp),
-        "oneDNN": found.onednn,
-        "allocator": found.allocator,
-        "instruction set": found.isa,
-        "threads": found.threads,
-        "cores allowed": found.affinity,
+        "torch": fingerprint.torch,
+        "BLAS": fingerprint.blas,
+        "OpenMP": " + ".join(fingerprint.openmp),
+        "oneDNN": fingerprint.onednn,
+        "allocator": fingerprint.allocator,
+        "instruction set": fingerprint.isa,
+        "threads": fingerprint.threads,
+        "cores allowed": fingerprint.affinity,
         "frontend": build.frontend,
-        "Intel's extension": found.extension,
-        "CUDA": found.cuda,
-        "cuDNN": found.cudnn,
+        "Intel's extension": fingerprint.extension,
+        "CUDA": fingerprint.cuda,
+        "cuDNN": fingerprint.cudnn,
         **{name: spelled(value) for name, value in build.options.items()},
-        **found.environment,
+        **fingerprint.environment,
         **build.env,
-        "commit": found.commit and found.commit[:12],
-        "Python": found.python,
+        "commit": fingerprint.commit and fingerprint.commit[:12],
+        "Python": fingerprint.python,
         "compiler": compiler and compiler[1],
-        "compiler flags": " ".join(sorted(set(_FLAG.findall(found.config)))),
+        "compiler flags": " ".join(sorted(set(_FLAG.findall(fingerprint.config)))),
         **{name: "on" for name, is_on in switches.items() if is_on},
     }
     return {what: str(value) for what, value in facts.items() if value}
 
 
 def hazards(build: BuildRecord, host: Host, profiles: Sequence[Profile]) -> Iterator[str]:
-    found = build.fingerprint
-    if found is None:
+    fingerprint = build.fingerprint
+    if fingerprint is None:
         return
-    own = [profile for profile in profiles if profile.build == build.name]
-    if len(found.openmp) > 1:
-        yield f"two OpenMP runtimes are loaded ({' and '.join(found.openmp)}), and may both spin"
-    if found.blas_threading == "pthreads" and found.openmp:
+    own_profiles = [profile for profile in profiles if profile.build == build.name]
+    if len(fingerprint.openmp) > 1:
+        yield (
+            f"two OpenMP runtimes are loaded ({' and '.join(fingerprint.openmp)}), "
+            "and may both spin"
+        )
+    if fingerprint.blas_threading == "pthreads" and fingerprint.openmp:
         yield "its OpenBLAS has its own threads, which compete with OpenMP's"
-    is_off = build.options.get("onednn") is False or any(not profile.onednn for profile in own)
-    if is_off or (found.config and not found.onednn):
+    is_off = build.options.get("onednn") is False or any(
+        not profile.onednn for profile in own_profiles
+    )
+    if is_off or (fingerprint.config and not fingerprint.onednn):
         yield "oneDNN is off, so convolutions take a slower path"
-    if found.blas == "mkl" and "AMD" in host.cpu:
+    if fingerprint.blas == "mkl" and "AMD" in host.cpu:
         yield "MKL chooses slower kernels for some routines on an AMD CPU"
-    if found.foreign_libraries:
-        foreign = ", ".join(found.foreign_libraries)
+    if fingerprint.foreign_libraries:
+        foreign = ", ".join(fingerprint.foreign_libraries)
         yield f"LD_LIBRARY_PATH brings in {foreign}, from outside the build"
-    driver = found.gpu.driver if found.gpu else None
-    for library in found.cuda_libraries or ():
+    driver = fingerprint.gpu.driver if fingerprint.gpu else None
+    for library in fingerprint.cuda_libraries or ():
         loaded = re.fullmatch(r"libcuda\.so\.(\d{3}\.[\d.]+)", library)
         if loaded and driver and loaded[1] != driver:
             yield f"it loads {library}, a compatibility library, in place of the driver's {driver}"
-    threads = max([profile.threads for profile in own] or [found.threads or 0])
+    threads = max([profile.threads for profile in own_profiles] or [fingerprint.threads or 0])
     if threads > (cores := min(host.quota or host.cores, host.cores)):
         yield f"it runs {threads} threads on {cores:g} cores"
-    if share := max((p.denormals for p in own if not p.flush_denormal), default=0):
+    if share := max(
+        (profile.denormals for profile in own_profiles if not profile.flush_denormal), default=0
+    ):
         yield f"{share * 100:.2g}% of the weights and inputs are denormal, and are not flushed"

@@ -16,29 +16,37 @@ from torchmatrix.model.run import Profile, Run
 _BLAS = re.compile(r"aten::(add|badd)?b?m[mv]_?|aten::v?dot")
 _ON_BLAS = re.compile(r"slow_conv|thnn_conv|flash_attention_for_cpu")
 _KEPT = 8
-_FAR_SLOWER = 1.25  # more than one operator varies between processes
+_FAR_SLOWER = 1.25  # This ratio is more than one operator's time varies between processes.
 
 
 def gaps(run: Run, comparisons: Sequence[Comparison]) -> Iterator[Gap]:
     profiles = {(profile.build, profile.case): profile for profile in run.profiles}
     builds = {build.name: build.fingerprint for build in run.builds}
     on_gpu = {case.name for case in run.cases if is_on_gpu(case)}
-    for found in comparisons:
-        pair = profiles.get((found.build, found.case)), profiles.get((found.baseline, found.case))
-        if found.verdict not in ("faster", "slower") or not (pair[0] and pair[1]):
+    for comparison in comparisons:
+        pair = (
+            profiles.get((comparison.build, comparison.case)),
+            profiles.get((comparison.baseline, comparison.case)),
+        )
+        if comparison.verdict not in ("faster", "slower") or not (pair[0] and pair[1]):
             continue
-        slow, fast = (pair[0], pair[1]) if found.speedup < 1 else (pair[1], pair[0])
-        factor = max(found.speedup, 1 / found.speedup)
+        slow, fast = (pair[0], pair[1]) if comparison.speedup < 1 else (pair[1], pair[0])
+        factor = max(comparison.speedup, 1 / comparison.speedup)
 
         def library(profile: Profile, inner: str) -> str:
             return _library(builds[profile.build], profile, inner, profile.case in on_gpu)
 
         is_seen = shows_gap(slow, fast, factor)
-        whole = slow.seconds - fast.seconds if is_seen else slow.seconds * (1 - 1 / factor)
-        split = [_parts(slow, fast, whole, library, by_shape=b) for b in (False, True)]
+        gap_seconds = slow.seconds - fast.seconds if is_seen else slow.seconds * (1 - 1 / factor)
+        split = [
+            _parts(slow, fast, gap_seconds, library, by_shape=by_shape)
+            for by_shape in (False, True)
+        ]
         if not is_seen:
             split = [tuple(filter(_stands_out, parts)) for parts in split]
-        yield Gap(found.case, slow, fast, factor, split[0], split[1], kernel_changes(slow, fast))
+        yield Gap(
+            comparison.case, slow, fast, factor, split[0], split[1], kernel_changes(slow, fast)
+        )
 
 
 def shows_gap(slow: Profile, fast: Profile, factor: float) -> bool:
@@ -58,7 +66,7 @@ def _stands_out(part: Part) -> bool:
 def _parts(
     slow: Profile,
     fast: Profile,
-    whole: float,
+    gap_seconds: float,
     library: Callable[[Profile, str], str],
     *,
     by_shape: bool,
@@ -69,9 +77,10 @@ def _parts(
     for key in {**sides[0], **sides[1]}:
         seconds = [sum(operator.seconds for operator in side[key]) for side in sides]
         inner = [
-            max(side[key], key=lambda o: o.seconds).inner if side[key] else "" for side in sides
+            max(side[key], key=lambda operator: operator.seconds).inner if side[key] else ""
+            for side in sides
         ]
-        share = (seconds[0] - seconds[1]) / whole
+        share = (seconds[0] - seconds[1]) / gap_seconds
         name = inner[0] if inner[0] == inner[1] != "" else key[0]
         libraries = library(slow, inner[0]), library(fast, inner[1])
         # A layer's forward and backward pass may both come down to one operator.
@@ -91,17 +100,17 @@ def _grouped(profile: Profile, by_shape: bool) -> dict[tuple[str, str], list[Ope
     return groups
 
 
-def _library(found: Fingerprint | None, profile: Profile, inner: str, on_gpu: bool) -> str:
-    if not (found and inner):
+def _library(fingerprint: Fingerprint | None, profile: Profile, inner: str, on_gpu: bool) -> str:
+    if not (fingerprint and inner):
         return ""
     if inner.startswith(("gloo:", "nccl:", "c10d::")):
-        return "the collectives of " + ("NCCL" if on_gpu else f"torch {found.torch}'s gloo")
-    own = f"torch {found.torch}'s own kernel"
+        return "the collectives of " + ("NCCL" if on_gpu else f"torch {fingerprint.torch}'s gloo")
+    own_kernel = f"torch {fingerprint.torch}'s own kernel"
     if on_gpu:
-        cublas = f"cuBLAS of CUDA {found.cuda}" if _BLAS.fullmatch(inner) else own
-        return f"cuDNN {found.cudnn}" if "cudnn" in inner else cublas
-    onednn = f"oneDNN {found.onednn}"
-    blas = BLAS_NAMES.get(found.blas or "", found.blas or "its BLAS")
+        cublas = f"cuBLAS of CUDA {fingerprint.cuda}" if _BLAS.fullmatch(inner) else own_kernel
+        return f"cuDNN {fingerprint.cudnn}" if "cudnn" in inner else cublas
+    onednn = f"oneDNN {fingerprint.onednn}"
+    blas = BLAS_NAMES.get(fingerprint.blas or "", fingerprint.blas or "its BLAS")
     reported = " ".join(profile.kernels)
     if (
         "mkldnn" in inner
@@ -111,4 +120,4 @@ def _library(found: Fingerprint | None, profile: Profile, inner: str, on_gpu: bo
         return onednn
     if _BLAS.fullmatch(inner):
         return onednn if "oneDNN matmul" in reported and "GEMM" not in reported else blas
-    return f"{own} over {blas}" if _ON_BLAS.search(inner) else own
+    return f"{own_kernel} over {blas}" if _ON_BLAS.search(inner) else own_kernel

@@ -16,7 +16,10 @@ def merged(parts: Mapping[str, Run]) -> list[Run]:
     machines: dict[str, dict[str, Run]] = defaultdict(dict)
     for name, run in parts.items():
         machines[run.machine][name] = run
-    held = [{i for run in runs.values() for i in _shards(run).held} for runs in machines.values()]
+    held = [
+        {index for run in runs.values() for index in _shards(run).held}
+        for runs in machines.values()
+    ]
     # Either each kind of machine ran every shard, or one set of shards was spread over them.
     anywhere = set[int]().union(*held)
     is_one_split = len({_shards(run).count for run in parts.values()}) == 1
@@ -32,7 +35,7 @@ def _shards(run: Run) -> Shards:
 
 def _joined(parts: Mapping[str, Run], elsewhere: set[int], error: float) -> Run:
     (first_name, first), *others = parts.items()
-    whole = _shards(first)
+    split = _shards(first)
     if len(unsplit := [name for name, run in parts.items() if not run.shards]) > 1:
         raise InputError(
             f"{unsplit[0]} and {unsplit[1]} are whole runs of one kind of machine, and not shards",
@@ -43,9 +46,12 @@ def _joined(parts: Mapping[str, Run], elsewhere: set[int], error: float) -> Run:
             raise InputError(f"{first_name} and {name} are not shards of one run: {cause}")
     counts = Counter(index for run in parts.values() for index in _shards(run).held)
     kept: list[Run] = []
-    # Of a doubled shard, one that ran to its end. The choice never looks at a result.
+    # Where a shard was given twice, prefer a copy that ran to its end, and then the earlier one.
+    # The choice never looks at a result.
     for run in sorted(parts.values(), key=lambda run: (run.ended == "interrupted", run.started)):
-        if run.rounds and not any(set(_shards(run).held) & set(_shards(k).held) for k in kept):
+        if run.rounds and not any(
+            set(_shards(run).held) & set(_shards(kept_run).held) for kept_run in kept
+        ):
             kept.append(run)
     kept.sort(key=lambda run: _shards(run).held)
     rounds: list[Round] = []
@@ -53,9 +59,9 @@ def _joined(parts: Mapping[str, Run], elsewhere: set[int], error: float) -> Run:
     for run in kept:
         before = rounds[-1].number if rounds else 0
         closings += [before + number for number in run.closing_rounds]
-        rounds += [replace(each, number=before + each.number) for each in run.rounds]
+        rounds += [replace(finished, number=before + finished.number) for finished in run.rounds]
     held = sorted(index for run in kept for index in _shards(run).held)
-    missing = sorted(set(range(1, whole.count + 1)) - set(held) - (elsewhere - set(counts)))
+    missing = sorted(set(range(1, split.count + 1)) - set(held) - (elsewhere - set(counts)))
     doubled = sorted(index for index, count in counts.items() if count > 1)
     cases = {case.name: case for run in kept for case in run.cases}
     return replace(
@@ -63,7 +69,7 @@ def _joined(parts: Mapping[str, Run], elsewhere: set[int], error: float) -> Run:
         started=min(run.started for run in parts.values()),
         plan=replace(first.plan, error=error, budget=sum(run.plan.budget for run in kept)),
         builds=tuple(_record(build.name, list(parts.values())) for build in first.builds),
-        cases=tuple(cases[name] for name in whole.cases if name in cases),
+        cases=tuple(cases[name] for name in split.cases if name in cases),
         baselines={device: name for run in kept for device, name in run.baselines.items()},
         ended=_worst_ending(kept),
         arguments={key: value for key, value in first.arguments.items() if key != "shard"},
@@ -71,7 +77,7 @@ def _joined(parts: Mapping[str, Run], elsewhere: set[int], error: float) -> Run:
         resumed=max(run.resumed for run in parts.values()),
         profiles=tuple(profile for run in kept for profile in run.profiles),
         shards=replace(
-            whole,
+            split,
             held=tuple(held),
             missing=tuple(missing),
             doubled=tuple(doubled),
@@ -96,36 +102,50 @@ def _record(name: str, runs: Sequence[Run]) -> BuildRecord:
     A build that failed in one shard has failed, because its other cases alone would flatter it.
     """
     records = [build for run in runs for build in run.builds if build.name == name]
-    return max(records, key=lambda b: (bool(b.failure), bool(b.gpu_problem), b.build_seconds or 0))
+    return max(
+        records,
+        key=lambda record: (
+            bool(record.failure),
+            bool(record.gpu_problem),
+            record.build_seconds or 0,
+        ),
+    )
 
 
-def _conflicts(first: Run, other: Run) -> Iterator[str]:
-    ours, theirs = _shards(first), _shards(other)
+def _conflicts(first: Run, second: Run) -> Iterator[str]:
+    ours, theirs = _shards(first), _shards(second)
     if ours.count != theirs.count:
         yield f"one was split in {ours.count} and the other in {theirs.count}"
     if ours.cases != theirs.cases:
         yield "they have other workloads"
     codes = {case.workload: case.code for case in first.cases}
-    if any(codes.get(case.workload, case.code) != case.code for case in other.cases):
+    if any(codes.get(case.workload, case.code) != case.code for case in second.cases):
         yield "a workload's files differ"
-    if [build.name for build in first.builds] != [build.name for build in other.builds]:
+    if [build.name for build in first.builds] != [build.name for build in second.builds]:
         yield "they have other builds"
-    for a, b in zip(first.builds, other.builds, strict=False):
-        if a.fingerprint and b.fingerprint and _content(a) != _content(b):
-            yield f"{a.name} is not the same build in both; pin its torch, or share a registry"
-    if any(first.baselines.get(device, name) != name for device, name in other.baselines.items()):
+    for our_build, their_build in zip(first.builds, second.builds, strict=False):
+        if (
+            our_build.fingerprint
+            and their_build.fingerprint
+            and _content(our_build) != _content(their_build)
+        ):
+            yield (
+                f"{our_build.name} is not the same build in both; "
+                "pin its torch, or share a registry"
+            )
+    if any(first.baselines.get(device, name) != name for device, name in second.baselines.items()):
         yield "they have other baselines"
-    if (first.plan.margin, first.migrated_from) != (other.plan.margin, other.migrated_from):
+    if (first.plan.margin, first.migrated_from) != (second.plan.margin, second.migrated_from):
         yield "they have other margins, or come from other versions of torchmatrix"
 
 
 def _content(build: BuildRecord) -> object:
-    found = build.fingerprint
-    assert found
+    fingerprint = build.fingerprint
+    assert fingerprint
     return (
-        found.torch,
-        found.commit,
-        found.blas,
+        fingerprint.torch,
+        fingerprint.commit,
+        fingerprint.blas,
         build.recipe,
         build.env,
         build.options,

@@ -17,14 +17,19 @@ def all_pairs(run: Run, series: Sequence[Series]) -> Iterator[Comparison]:
     These share a second error budget, apart from that of the report's own comparisons.
     """
     by_case: dict[str, dict[str, Ratios]] = defaultdict(dict)
-    for each in series:
-        rounds = zip(each.rounds, each.ratios, strict=True)
-        by_case[each.case][each.build] = {n: ratio for n, ratio in rounds if ratio is not None}
+    for cell_series in series:
+        rounds = zip(cell_series.rounds, cell_series.ratios, strict=True)
+        by_case[cell_series.case][cell_series.build] = {
+            number: ratio for number, ratio in rounds if ratio is not None
+        }
     pairs = sum(math.comb(len(builds), 2) for builds in by_case.values())
     alpha = spent(run, run.plan.error / max(pairs, 1))
     for case, builds in by_case.items():
-        for build, other in itertools.permutations(builds, 2):
-            # Each round's two ratios to the measured baseline, one over the other.
-            ours, theirs = builds[build], builds[other]
-            if ratios := {n: ratio - theirs[n] for n, ratio in ours.items() if n in theirs}:
-                yield compare(build, other, case, estimate(ratios), alpha, run.plan.margin)
+        for build, baseline in itertools.permutations(builds, 2):
+            # Both builds have a log ratio to the measured baseline in each round, so the difference
+            # of the two compares the builds with each other.
+            ours, theirs = builds[build], builds[baseline]
+            if ratios := {
+                number: ratio - theirs[number] for number, ratio in ours.items() if number in theirs
+            }:
+                yield compare(build, baseline, case, estimate(ratios), alpha, run.plan.margin)

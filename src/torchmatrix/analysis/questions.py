@@ -13,7 +13,8 @@ from torchmatrix.method.times import Times
 from torchmatrix.model.comparison import Comparison
 from torchmatrix.model.run import CaseRecord, Gate, Run
 
-_Asked = Iterator[tuple[Sequence[str], Question]]  # with the cases that can answer it
+# Each question comes with the cases that can answer it.
+_Asked = Iterator[tuple[Sequence[str], Question]]
 
 
 def open_cases(run: Run) -> list[str]:
@@ -27,14 +28,23 @@ def open_cases(run: Run) -> list[str]:
     if run.plan.question == "results":
         return []
     if not is_look(run):
-        failed = {(o.build, o.case) for finished in run.rounds for o in finished.outcomes}
-        going = {s.case for s in run.rounds[-1].samples if (s.build, s.case) not in failed}
+        failed = {
+            (outcome.build, outcome.case)
+            for finished in run.rounds
+            for outcome in finished.outcomes
+        }
+        continuing = {
+            sample.case
+            for sample in run.rounds[-1].samples
+            if (sample.build, sample.case) not in failed
+        }
         times = Times(run)  # A resumed run may now afford what an earlier budget could not.
-        going |= {case.name for case in run.cases if times.span(case.name)}
-        return [case.name for case in run.cases if case.name in going]
+        continuing |= {case.name for case in run.cases if times.span(case.name)}
+        return [case.name for case in run.cases if case.name in continuing]
     if len(run.rounds) >= MOST_ROUNDS:
         return []
-    comparer = Comparer(replace(run, ended="settled"))  # as it would be if it stopped here
+    # Judge the run as it would be judged if it stopped here.
+    comparer = Comparer(replace(run, ended="settled"))
     times = comparer.times
     wanted = {case.name for case in run.cases if long_steps_due(times, case)}
     for cases, question in _questions(comparer):
@@ -50,10 +60,10 @@ def _questions(comparer: Comparer) -> _Asked:
     is_lone_choice = run.plan.question == "choice" and len(run.cases) == 1
     wants_verdicts = run.plan.question == "cells" or run.plan.precision or is_lone_choice
     for case in run.cases:
-        for found in comparer.comparisons(case):
-            yield from _of_the_gate(run, case, found)
+        for comparison in comparer.comparisons(case):
+            yield from _of_the_gate(run, case, comparison)
             if wants_verdicts:
-                yield [case.name], Question(found, tolerance=margin)
+                yield [case.name], Question(comparison, tolerance=margin)
     if run.plan.gate and run.plan.gate.p99:
         yield from _of_the_p99(comparer, limit=1 / (1 + run.plan.gate.p99))
     if run.plan.question != "choice":
@@ -65,10 +75,10 @@ def _questions(comparer: Comparer) -> _Asked:
         # No choice speaks for a case that some builds cannot run, nor for a build whose outputs
         # rule it out, which its user may yet accept.
         for case in (case for case in run.cases if case.device == device):
-            for found in comparer.comparisons(case):
-                is_ruled_out = {found.build, found.baseline} & set(standing.disqualified)
+            for comparison in comparer.comparisons(case):
+                is_ruled_out = {comparison.build, comparison.baseline} & set(standing.disqualified)
                 if is_ruled_out or case.name not in standing.cases:
-                    yield [case.name], Question(found, tolerance=margin)
+                    yield [case.name], Question(comparison, tolerance=margin)
     for sweep in Sweeps(comparer).judged:
         for lead in sweep.leads:
             yield [sweep.entries[0].case], Question(lead, tolerance=margin, is_choice=True)
@@ -76,25 +86,37 @@ def _questions(comparer: Comparer) -> _Asked:
 
 def _of_the_p99(comparer: Comparer, limit: float) -> _Asked:
     run = comparer.run
-    own = [(case, each) for case in run.cases for each in comparer.comparisons(case)]
-    compared = [each for case, each in own if each.baseline == run.baselines[case.device]]
-    tails = {(x.build, x.case): x for x in costs(comparer.times, compared) if x.what == "p99"}
+    by_case = [
+        (case, comparison) for case in run.cases for comparison in comparer.comparisons(case)
+    ]
+    compared = [
+        comparison
+        for case, comparison in by_case
+        if comparison.baseline == run.baselines[case.device]
+    ]
+    tails = {
+        (cost.build, cost.case): cost
+        for cost in costs(comparer.times, compared)
+        if cost.what == "p99"
+    }
     commands = {case.name for case in run.cases if case.kind == "command"}
-    for found in (each for each in compared if each.case not in commands):
-        tail = tails.get((found.build, found.case))
-        found = replace(found, low=None, high=None)
+    for at_p99 in (comparison for comparison in compared if comparison.case not in commands):
+        tail = tails.get((at_p99.build, at_p99.case))
+        at_p99 = replace(at_p99, low=None, high=None)
         if tail and tail.low and tail.high:
             low, high = 1 / tail.high, 1 / tail.low
-            found = replace(found, speedup=1 / tail.ratio, low=low, high=high, rounds=tail.rounds)
-        yield [found.case], Question(found, boundary=limit)
+            at_p99 = replace(at_p99, speedup=1 / tail.ratio, low=low, high=high, rounds=tail.rounds)
+        yield [at_p99.case], Question(at_p99, boundary=limit)
 
 
-def _of_the_gate(run: Run, case: CaseRecord, found: Comparison) -> _Asked:
+def _of_the_gate(run: Run, case: CaseRecord, comparison: Comparison) -> _Asked:
     """Yield the question of whether a case is slower than the gate's limit, if it needs asking.
 
     Without gate rules of its own, `bench` only gives a loss some rounds to trip the default gate.
     """
     limit = 1 / (1 + (run.plan.gate or Gate()).threshold_of(case.workload))
-    is_suspect = run.plan.confirms and found.speedup < limit and len(run.rounds) < SUSPECT_ROUNDS
+    is_suspect = (
+        run.plan.confirms and comparison.speedup < limit and len(run.rounds) < SUSPECT_ROUNDS
+    )
     if run.plan.gate or is_suspect:
-        yield [case.name], Question(found, boundary=limit)
+        yield [case.name], Question(comparison, boundary=limit)

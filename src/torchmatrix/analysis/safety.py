@@ -9,7 +9,7 @@ from torchmatrix.model.comparison import Analysis, Check
 @dataclass(frozen=True)
 class Safety:
     state: Literal["safe", "not safe", "not shown"]
-    check: Check | None = None  # the first that says so
+    check: Check | None = None  # This is the first check that gives this state.
 
 
 def safety(analysis: Analysis) -> Safety:

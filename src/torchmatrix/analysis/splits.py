@@ -22,12 +22,12 @@ def splits(run: Run, cells: Sequence[Cell], comparisons: Sequence[Comparison]) -
 
     The sampler gives shares, which divide the step's time as the rounds have measured it.
     """
-    sampled = {(each.build, each.case): each.sampled for each in run.samplings}
+    sampled = {(sampling.build, sampling.case): sampling.sampled for sampling in run.samplings}
     seconds = {(cell.build, cell.case): cell.timing.seconds for cell in cells if cell.timing}
     builds = {build.name: build for build in run.builds}
-    for found in decided(comparisons):
-        names = (found.build, found.baseline)[:: 1 if found.speedup < 1 else -1]
-        places = [(name, found.case) for name in names]
+    for comparison in decided(comparisons):
+        names = (comparison.build, comparison.baseline)[:: 1 if comparison.speedup < 1 else -1]
+        places = [(name, comparison.case) for name in names]
         if not all(place in sampled for place in places):
             continue
         slow, fast = ((sampled[place], seconds[place]) for place in places)
@@ -38,7 +38,7 @@ def splits(run: Run, cells: Sequence[Cell], comparisons: Sequence[Comparison]) -
         )
         changed = set(map(module_of, package_changes(*(builds[name] for name in names))))
         function, portion = _function_behind(slow, fast, changed) or (None, None)
-        yield Split(found.case, names[0], names[1], phases, function, portion)
+        yield Split(comparison.case, names[0], names[1], phases, function, portion)
 
 
 def _portion(name: str, slow: _Side, fast: _Side, slow_share: float, fast_share: float) -> Portion:
@@ -57,10 +57,22 @@ def _function_behind(
     A package that differs between the builds comes before any other. torch's own functions are
     left to the profile of its operators.
     """
-    earlier = {(x.place, x.file, x.name): x.share for x in fast[0].functions}
+    fast_shares = {
+        (function.place, function.file, function.name): function.share
+        for function in fast[0].functions
+    }
     portions = [
-        (x, _portion(x.name, slow, fast, x.share, earlier.get((x.place, x.file, x.name), 0)))
-        for x in slow[0].functions
+        (
+            function,
+            _portion(
+                function.name,
+                slow,
+                fast,
+                function.share,
+                fast_shares.get((function.place, function.file, function.name), 0),
+            ),
+        )
+        for function in slow[0].functions
     ]
     largest = max((portion.extra for _, portion in portions), default=0)
     holders = [
@@ -71,5 +83,9 @@ def _function_behind(
     innermost = max(holders, key=lambda holder: holder[0].depth, default=None)
     if not innermost or innermost[0].package == "torch":
         return None
-    suspects = [x for x in holders if x[0].package in changed and x[0].package != "torch"]
+    suspects = [
+        holder
+        for holder in holders
+        if holder[0].package in changed and holder[0].package != "torch"
+    ]
     return max(suspects, key=lambda holder: holder[0].depth, default=innermost)

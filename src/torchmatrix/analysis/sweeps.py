@@ -17,7 +17,11 @@ class Sweeps:
         self._run = run = comparer.run
         self._cases = sweeps_of(run)
         self._places: dict[tuple[str, str], Place] = {}  # by subject and label
-        self._agreements = {(a.build, a.case): a for r in run.rounds for a in r.sweep_agreements}
+        self._agreements = {
+            (agreement.build, agreement.case): agreement
+            for finished in run.rounds
+            for agreement in finished.sweep_agreements
+        }
 
     @cached_property
     def judged(self) -> list[Sweep]:
@@ -29,12 +33,14 @@ class Sweeps:
         Return None if no sweep has such an entry.
         """
         for sweep in self.judged:
-            own = [entry for entry in sweep.entries if entry.build == build]
-            for ours in (entry for entry in own if entry.case == case):
-                for other in own:
-                    is_twin = other is not ours and _eager(other) == _eager(ours)
-                    if is_twin and (found := self._compare(sweep.subject, ours.label, other.label)):
-                        return other, found
+            own_entries = [entry for entry in sweep.entries if entry.build == build]
+            for ours in (entry for entry in own_entries if entry.case == case):
+                for candidate in own_entries:
+                    is_twin = candidate is not ours and _eager(candidate) == _eager(ours)
+                    if is_twin and (
+                        comparison := self._compare(sweep.subject, ours.label, candidate.label)
+                    ):
+                        return candidate, comparison
         return None
 
     def _sweep(self, cases: Sequence[CaseRecord]) -> Sweep | None:
@@ -77,13 +83,13 @@ class Sweeps:
     def _choice(self, subject: str, ranked: Sequence[Entry]) -> Choice | None:
         if not ranked:
             return None
-        leads = (self._compare(subject, ranked[0].label, other.label) for other in ranked[1:])
+        leads = (self._compare(subject, ranked[0].label, rival.label) for rival in ranked[1:])
         return Choice(ranked[0].label, tuple(filter(None, leads)))
 
-    def _compare(self, subject: str, label: str, other: str) -> Comparison | None:
-        pair = self._places[subject, label], self._places[subject, other]
-        names, error = (label, other, subject), self._comparer.errors.setting
-        return self._comparer.compare(names, [pair], error) if label != other else None
+    def _compare(self, subject: str, label: str, other_label: str) -> Comparison | None:
+        pair = self._places[subject, label], self._places[subject, other_label]
+        names, error = (label, other_label, subject), self._comparer.errors.setting
+        return self._comparer.compare(names, [pair], error) if label != other_label else None
 
 
 def _eager(entry: Entry) -> dict[str, Value]:

@@ -20,14 +20,20 @@ def analyse(run: Run) -> Analysis:
     comparer = Comparer(run)
     times, sweeps = comparer.times, Sweeps(comparer)
     twins = {build.name: build.twin for build in run.builds}
-    found = [(case, each) for case in run.cases for each in comparer.comparisons(case)]
+    all_comparisons = [
+        (case, comparison) for case in run.cases for comparison in comparer.comparisons(case)
+    ]
     imports = defaultdict(list)
     for finished in run.rounds:
         for build, seconds in finished.imports.items():
             imports[build].append(seconds)
-    compared = tuple(c for case, c in found if c.baseline == run.baselines[case.device])
+    compared = tuple(
+        comparison
+        for case, comparison in all_comparisons
+        if comparison.baseline == run.baselines[case.device]
+    )
     records = {build.name: build for build in run.builds}
-    baselines = {c.build: c.baseline for c in reversed(compared)}
+    baselines = {comparison.build: comparison.baseline for comparison in reversed(compared)}
     places = [(build, case.name) for case in run.cases for build in comparer.builds[case.device]]
     cells, other_costs = cells_of(times, places), costs(times, compared)
     too_busy = tuple(case.name for case in run.cases if times.is_too_busy(case.name))
@@ -35,7 +41,11 @@ def analyse(run: Run) -> Analysis:
         too_busy=too_busy,
         cells=cells,
         comparisons=compared,
-        frontends=tuple(c for _, c in found if c.baseline == twins[c.build]),
+        frontends=tuple(
+            comparison
+            for _, comparison in all_comparisons
+            if comparison.baseline == twins[comparison.build]
+        ),
         standings=tuple(comparer.standing(device) for device in run.baselines),
         imports={build: statistics.median(seconds) for build, seconds in imports.items()},
         differences={
@@ -43,7 +53,7 @@ def analyse(run: Run) -> Analysis:
             for name, record in records.items()
             if name in baselines
         },
-        hazards={b.name: tuple(hazards(b, run.host, run.profiles)) for b in run.builds},
+        hazards={build.name: tuple(hazards(build, run.host, run.profiles)) for build in run.builds},
         gaps=tuple(gaps(run, compared)),
         splits=tuple(splits(run, cells, compared)),
         checks=tuple(checks(run, cells, compared, other_costs, too_busy)),

@@ -12,20 +12,27 @@ from torchmatrix.model.run import BuildRecord, Run
 from torchmatrix.report.figures import confidence, factor, interval, listing, plural, size
 from torchmatrix.report.results import sameness
 
-_LARGE = math.log(1.25)  # a change in one case that an average must not hide
+# A change this large in one case is named, so that an average does not hide it.
+_LARGE = math.log(1.25)
 _MOST_NAMED = 4
 
 
 def outputs(cells: Sequence[Cell], baseline: str) -> str:
     faulty = [cell.build for cell in cells if cell.agreement and cell.agreement.disqualifies]
     others = [cell for cell in cells if cell.timing and cell.build not in (baseline, *faulty)]
-    unchecked = {c.case for c in others if not (c.agreement and c.agreement.kind == "agree")}
-    checked = [c.agreement for c in others if c.agreement and c.agreement.kind == "agree"]
+    unchecked = {
+        cell.case for cell in others if not (cell.agreement and cell.agreement.kind == "agree")
+    }
+    checked = [
+        cell.agreement for cell in others if cell.agreement and cell.agreement.kind == "agree"
+    ]
     parts = [f"there is a fault in {listing(faulty, 'and')}"] if faulty else []
     if checked:
-        how = sameness(checked)
-        parts.append(f"elsewhere {how}" if faulty or unchecked else f"{how} in every build")
-        parts[-1] += extent([c for c in others if c.agreement in checked])
+        how_alike = sameness(checked)
+        parts.append(
+            f"elsewhere {how_alike}" if faulty or unchecked else f"{how_alike} in every build"
+        )
+        parts[-1] += extent([cell for cell in others if cell.agreement in checked])
     if unchecked:
         where = min(unchecked) if len(unchecked) == 1 else f"{len(unchecked)} cases"
         parts.insert(int(bool(faulty)), f"not fully compared on {where}")
@@ -35,9 +42,9 @@ def outputs(cells: Sequence[Cell], baseline: str) -> str:
 def extent(cells: Sequence[Cell]) -> str:
     """Say over how many steps the cells' outputs were compared."""
     counts = [
-        max(found.steps, found.figures.steps)
+        max(agreement.steps, agreement.figures.steps)
         for cell in cells
-        if (found := cell.agreement) and found.figures
+        if (agreement := cell.agreement) and agreement.figures
     ]
     if not counts:
         return ""
@@ -52,20 +59,23 @@ def extent(cells: Sequence[Cell]) -> str:
 
 def speed(run: Run, standing: Standing, compared: Sequence[Comparison]) -> str:
     """Describe the speed of the builds, including any that has something else held against it."""
-    overall = sorted(standing.overall, key=lambda found: -abs(math.log(found.speedup)))
-    parts = [f"{found.build} has {_against(run, found)}" for found in overall[:_MOST_NAMED]]
+    overall = sorted(standing.overall, key=lambda comparison: -abs(math.log(comparison.speedup)))
+    parts = [
+        f"{comparison.build} has {_against(run, comparison)}"
+        for comparison in overall[:_MOST_NAMED]
+    ]
     if overall[_MOST_NAMED:]:
         parts.append(f"{plural(len(overall) - _MOST_NAMED, 'more build')} in the table")
-    usual = {found.build: found.speedup for found in overall}
+    usual = {comparison.build: comparison.speedup for comparison in overall}
     apart = {
-        found: gap
-        for found in compared
-        if (gap := abs(math.log(found.speedup / usual.get(found.build, 1)))) > _LARGE
-        and abs(math.log(found.speedup)) > _LARGE
-        and not (found.low and found.verdict == "unsure")
+        comparison: gap
+        for comparison in compared
+        if (gap := abs(math.log(comparison.speedup / usual.get(comparison.build, 1)))) > _LARGE
+        and abs(math.log(comparison.speedup)) > _LARGE
+        and not (comparison.low and comparison.verdict == "unsure")
     }
-    for found in sorted(apart, key=lambda found: -apart[found])[:_MOST_NAMED]:
-        parts.append(f"on {found.case}, {found.build} has {_against(run, found)}")
+    for comparison in sorted(apart, key=lambda comparison: -apart[comparison])[:_MOST_NAMED]:
+        parts.append(f"on {comparison.case}, {comparison.build} has {_against(run, comparison)}")
     over = f"over {len(standing.cases)} cases" if len(standing.cases) > 1 else ""
     text = "; ".join(parts) or "see each case in the table"
     if standing.winner:
@@ -76,10 +86,10 @@ def speed(run: Run, standing: Standing, compared: Sequence[Comparison]) -> str:
     return f"{over}, {text}" if over else text
 
 
-def _against(run: Run, found: Comparison) -> str:
-    aside = [interval(found) if found.low is not None else "so far"]
-    aside += filter(None, [differences(run, found)])
-    return f"{factor(found.speedup)}× the speed of {found.baseline} ({'; '.join(aside)})"
+def _against(run: Run, comparison: Comparison) -> str:
+    aside = [interval(comparison) if comparison.low is not None else "so far"]
+    aside += filter(None, [differences(run, comparison)])
+    return f"{factor(comparison.speedup)}× the speed of {comparison.baseline} ({'; '.join(aside)})"
 
 
 def differences(run: Run, compared: Comparison) -> str:
@@ -103,13 +113,13 @@ def _threads(record: BuildRecord) -> dict[str, str]:
     return {"threads": str(count)} if count else {}
 
 
-def _axes(found: Fingerprint | None) -> dict[str, str]:
-    if found is None:
+def _axes(fingerprint: Fingerprint | None) -> dict[str, str]:
+    if fingerprint is None:
         return {}
-    axes = {"torch": numbers(found.torch), "Python": numbers(found.python)[:2]}
-    if found.gpu and found.cuda:
-        axes["CUDA"] = numbers(found.cuda)
-        axes |= {"cuDNN": numbers(found.cudnn)} if found.cudnn else {}
+    axes = {"torch": numbers(fingerprint.torch), "Python": numbers(fingerprint.python)[:2]}
+    if fingerprint.gpu and fingerprint.cuda:
+        axes["CUDA"] = numbers(fingerprint.cuda)
+        axes |= {"cuDNN": numbers(fingerprint.cudnn)} if fingerprint.cudnn else {}
     return {axis: ".".join(map(str, version)) for axis, version in axes.items()}
 
 

@@ -21,7 +21,7 @@ _TICKS = (
     (1.2, [0.85, 0.9, 0.95, 1, 1.05, 1.1, 1.15, 1.2]),
     (1.6, [0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.2, 1.4, 1.6]),
     (2.5, [0.4, 0.5, 0.6, 0.8, 1, 1.25, 1.5, 2, 2.5]),
-    (math.inf, [m * 10.0**e for e in range(-6, 7) for m in (1, 2, 5)]),
+    (math.inf, [digit * 10.0**power for power in range(-6, 7) for digit in (1, 2, 5)]),
 )
 
 
@@ -30,10 +30,10 @@ def charts(run: Run, analysis: Analysis) -> list[Chart]:
     return [*([_speedups(run, analysis)] if analysis.comparisons else []), *sweeps]
 
 
-def speedup_axis(found: Sequence[Comparison], margin: float) -> Spec:
+def speedup_axis(comparisons: Sequence[Comparison], margin: float) -> Spec:
     """Return a logarithmic axis, so that half as fast and twice as fast are equally far from 1."""
-    speedups = [each.speedup for each in found]
-    ends = [end for each in found for end in (each.low, each.high) if end]
+    speedups = [comparison.speedup for comparison in comparisons]
+    ends = [end for comparison in comparisons for end in (comparison.low, comparison.high) if end]
     # One very wide interval must not squeeze the rest; it is cut off at the edge.
     low = max(min([*ends, *speedups, 1 / (1 + 2 * margin)]), min(*speedups, 1) / 2) / 1.01
     high = min(max([*ends, *speedups, 1 + 2 * margin]), max(*speedups, 1) * 2) * 1.01
@@ -41,22 +41,27 @@ def speedup_axis(found: Sequence[Comparison], margin: float) -> Spec:
     return {
         "type": "quantitative",
         "scale": {"type": "log", "domain": [low, high], "nice": False, "clamp": True},
-        "axis": {"values": [t for t in ticks if low <= t <= high], "format": "~g"},
+        "axis": {"values": [tick for tick in ticks if low <= tick <= high], "format": "~g"},
     }
 
 
 def _speedups(run: Run, analysis: Analysis) -> Chart:
     overall = [
-        replace(found, case=f"All {len(standing.cases)} cases on {standing.device}")
+        replace(comparison, case=f"All {len(standing.cases)} cases on {standing.device}")
         for standing in analysis.standings
         if len(standing.cases) > 1
-        for found in standing.overall
+        for comparison in standing.overall
     ][:_MOST_ROWS]
-    by_size = sorted(analysis.comparisons, key=lambda found: -abs(math.log(found.speedup)))
+    by_size = sorted(
+        analysis.comparisons, key=lambda comparison: -abs(math.log(comparison.speedup))
+    )
     largest = set(by_size[: max(_MOST_ROWS - len(overall), 10)])
-    shown = [*overall, *(found for found in analysis.comparisons if found in largest)]
+    shown = [
+        *overall,
+        *(comparison for comparison in analysis.comparisons if comparison in largest),
+    ]
     margin = run.plan.margin
-    x = {**speedup_axis(shown, margin), "title": "Speedup (right is faster)"}
+    x_axis = {**speedup_axis(shown, margin), "title": "Speedup (right is faster)"}
     colour = {"field": "verdict", "scale": {"domain": _VERDICTS}, "legend": None}
     shape = {"field": "verdict", "scale": {"domain": _VERDICTS, "range": _SHAPES}, "legend": None}
     case_label = {"align": "left", "x": -_LABELS, "dy": 2, "fontWeight": "bold", "limit": 600}
@@ -72,12 +77,16 @@ def _speedups(run: Run, analysis: Analysis) -> Chart:
         layer("rect", {}, x={"datum": 1 / (1 + margin)}, x2={"datum": 1 + margin}),
         layer("tick", {"size": _ROW, "color": "gray"}, x={"datum": 1}),
         layer(
-            "rule", {"strokeWidth": 2}, x={"field": "low", **x}, x2={"field": "high"}, color=colour
+            "rule",
+            {"strokeWidth": 2},
+            x={"field": "low", **x_axis},
+            x2={"field": "high"},
+            color=colour,
         ),
         layer(
             "point",
             {"filled": True, "size": 110, "opacity": 1},
-            x={"field": "speedup", **x},
+            x={"field": "speedup", **x_axis},
             color=colour,
             shape=shape,
         ),
@@ -85,7 +94,7 @@ def _speedups(run: Run, analysis: Analysis) -> Chart:
         layer("text", {"align": "left", "x": "width", "dx": 10}, text={"field": "text"}),
         layer("text", case_label, "!datum.verdict", text={"field": "label"}),
     ]
-    baselines = " and ".join(dict.fromkeys(found.baseline for found in shown))
+    baselines = " and ".join(dict.fromkeys(comparison.baseline for comparison in shown))
     notes = [f"Lines are {confidence(run.plan)} intervals. The band is ±{margin * 100:g}%."]
     if len(largest) < len(by_size):
         notes.append(f"The {len(largest)} largest of {len(by_size):,} differences are shown.")
@@ -102,12 +111,14 @@ def _speedups(run: Run, analysis: Analysis) -> Chart:
 
 def _rows(shown: Sequence[Comparison]) -> Iterator[dict[str, Any]]:
     """Yield a row for each case's name, and under it one for each build."""
-    for case, group in groupby(shown, lambda found: found.case):
+    for case, group in groupby(shown, lambda comparison: comparison.case):
         yield {"label": label(case)}
-        for found in group:
-            figures = {key: getattr(found, key) for key in ("speedup", "low", "high", "verdict")}
-            text = f"{factor(found.speedup)}× {found.verdict}"
-            yield {**figures, "label": label(found.build), "text": text}
+        for comparison in group:
+            figures = {
+                key: getattr(comparison, key) for key in ("speedup", "low", "high", "verdict")
+            }
+            text = f"{factor(comparison.speedup)}× {comparison.verdict}"
+            yield {**figures, "label": label(comparison.build), "text": text}
 
 
 def _throughputs(run: Run, analysis: Analysis) -> Iterator[Chart]:
@@ -119,7 +130,11 @@ def _throughputs(run: Run, analysis: Analysis) -> Iterator[Chart]:
         case, timing = cases[cell.case], cell.timing
         for axis in ("batch", "batch_size", "threads"):
             if timing and axis in case.values:
-                rest = (f"{k}={spelled(v)}" for k, v in sorted(case.values.items()) if k != axis)
+                rest = (
+                    f"{name}={spelled(setting)}"
+                    for name, setting in sorted(case.values.items())
+                    if name != axis
+                )
                 panel, value = label(", ".join(rest)), case.values[axis]
                 # Where a step does not say how much it does, steps per second is all we know.
                 unit = timing.work.unit if timing.work.samples else "steps"
@@ -140,10 +155,10 @@ def _throughputs(run: Run, analysis: Analysis) -> Iterator[Chart]:
 
 def _lines(workload: str, axis: str, unit: str, panels: list[list[dict[str, Any]]]) -> Spec:
     shown = panels[:_MOST_PANELS]
-    rows = [{**row, "place": place} for place, own in enumerate(shown) for row in own]
+    rows = [{**row, "place": place} for place, panel in enumerate(shown) for row in panel]
     build = series_channel("build", rows)
     note = f"The first {len(shown)} of {len(panels)} panels" if len(shown) < len(panels) else ""
-    x = {"field": "x", "title": axis, "sort": {"field": "order", "op": "min"}}
+    x_axis = {"field": "x", "title": axis, "sort": {"field": "order", "op": "min"}}
     return {
         "title": {"text": label(f"{workload}: {unit}/s against {axis}"), "subtitle": note},
         "data": {"values": rows},
@@ -160,7 +175,7 @@ def _lines(workload: str, axis: str, unit: str, panels: list[list[dict[str, Any]
             "height": 140,
             "mark": {"type": "line", "point": {"size": 70}},
             "encoding": {
-                "x": {**x, "axis": {"labelAngle": 0, "labelOverlap": True}},
+                "x": {**x_axis, "axis": {"labelAngle": 0, "labelOverlap": True}},
                 "y": {"field": "y", "type": "quantitative", "title": None},
                 "color": build,
                 "shape": build,

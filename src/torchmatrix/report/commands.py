@@ -6,27 +6,28 @@ from collections.abc import Sequence
 
 from torchmatrix.model.run import Run, Upgrade
 
-_PLAIN_SCRIPT = re.compile(r"\w[\w./-]*\.py( [\w./=:,@%+-]+)*")  # None of its words needs quotes.
+# This matches a script's command line in which no word needs quotes.
+_PLAIN_SCRIPT = re.compile(r"\w[\w./-]*\.py( [\w./=:,@%+-]+)*")
 
 
 def command_of(run: Run, **changes: str) -> str:
     """Return the command line that measures the same again."""
-    given = {**run.arguments, **changes}
-    words = ["bench", *(given.pop("selectors", None) or ())]
+    arguments = {**run.arguments, **changes}
+    words = ["bench", *(arguments.pop("selectors", None) or ())]
     if asked := run.upgrade:
-        given.pop("torch", None)
+        arguments.pop("torch", None)
         words = ["upgrade", *filter(None, [asked.build]), *upgrade_words(asked)]
-    for flag, value in given.items():
+    for flag, value in arguments.items():
         values = value if isinstance(value, list) else [value or "none"]
-        words += [f"--{flag}={each}" for each in values]
+        words += [f"--{flag}={item}" for item in values]
     return _shown_command(words)
 
 
 def upgrade_words(asked: Upgrade) -> list[str]:
     if asked.base:
         return [f"--base={asked.base}", *(["--lock-only"] if asked.lock_only else [])]
-    start = [f"--from={each}" for each in asked.start]
-    return start + [f"--to={each}" for each in asked.to or [asked.new_torch]]
+    start = [f"--from={version}" for version in asked.start]
+    return start + [f"--to={version}" for version in asked.to or [asked.new_torch]]
 
 
 def explain_command(run: Run, baseline: str, build: str, case: str, *flags: str) -> str:
@@ -47,7 +48,8 @@ def run_flag(folder: str | None) -> list[str]:
 
 
 def _command_on(command: str, builds: Sequence[str], flags: Sequence[str]) -> str:
-    if any(name.startswith("-") for name in builds):  # It would be taken for a flag.
+    # Without "--", a build's name that starts with a dash would be taken for a flag.
+    if any(name.startswith("-") for name in builds):
         return _shown_command([command, *flags, "--", *builds])
     return _shown_command([command, *builds, *flags])
 
@@ -69,6 +71,8 @@ def _request_words(run: Run, case: str) -> list[str]:
         words.append(f"--case={case}")
     flags = "matrix", "engine", "torch", "workload", "sweep", "step", "steps", "extra", "group"
     for flag in (*flags, "requests", "ready", "requirements", "mount", "network", "env", "accept"):
-        given = run.arguments.get(flag) or []
-        words += [f"--{flag}={each}" for each in ([given] if isinstance(given, str) else given)]
+        stored = run.arguments.get(flag) or []
+        words += [
+            f"--{flag}={value}" for value in ([stored] if isinstance(stored, str) else stored)
+        ]
     return words

@@ -12,7 +12,7 @@ from torchmatrix.report.charts import series_channel
 from torchmatrix.report.drawing import Chart, Spec, label
 
 _MOST_CASES = 4
-_WIDE = 30  # the largest value ÷ the least, from which an axis is logarithmic
+_WIDE = 30  # An axis is logarithmic if its largest value is more than this many times its least.
 
 
 def curves(run: Run, analysis: Analysis) -> list[list[Chart]]:
@@ -22,8 +22,11 @@ def curves(run: Run, analysis: Analysis) -> list[list[Chart]]:
     cases = sorted(dict.fromkeys(cell.case for cell in cells), key=lambda case: case not in faulty)
     shown = ([cell for cell in cells if cell.case == case] for case in cases[:_MOST_CASES])
     return [
-        _of_case(own[0].case, [c.covered("full run") or _longest(run, c, own) for c in own])
-        for own in shown
+        _of_case(
+            case_cells[0].case,
+            [cell.covered("full run") or _longest(run, cell, case_cells) for cell in case_cells],
+        )
+        for case_cells in shown
     ]
 
 
@@ -32,21 +35,33 @@ def _longest(run: Run, cell: Cell, of_case: Sequence[Cell]) -> Coverage:
 
     That is the step times of its longest process, and the losses of its first steps.
     """
-    own = (s for s in run.samples if (s.build, s.case) == (cell.build, cell.case))
-    sample = max(own, key=lambda sample: sample.last)
-    checks = {c.build: x.figures for c in of_case if (x := c.agreement) and x.figures}
+    samples = (
+        sample for sample in run.samples if (sample.build, sample.case) == (cell.build, cell.case)
+    )
+    sample = max(samples, key=lambda sample: sample.last)
+    checks = {
+        peer.build: agreement.figures
+        for peer in of_case
+        if (agreement := peer.agreement) and agreement.figures
+    }
     losses = next((figures.baseline_losses for figures in checks.values()), ())
     losses = checks[cell.build].losses if cell.build in checks else losses
-    found = Coverage(cell.build, cell.case, "first steps", sample.last, "limit", is_loss=True)
+    coverage = Coverage(cell.build, cell.case, "first steps", sample.last, "limit", is_loss=True)
     return replace(
-        found, curve=tuple(enumerate(losses, 1)), step_seconds=step_seconds(sample.turns)
+        coverage, curve=tuple(enumerate(losses, 1)), step_seconds=step_seconds(sample.turns)
     )
 
 
-def _of_case(case: str, runs: Sequence[Coverage]) -> list[Chart]:
-    what = "Loss" if any(each.is_loss for each in runs) else "Norm of the output"
-    values = [_row(each, step, value) for each in runs for step, value in each.curve]
-    times = [_row(each, step, 1e3 * value) for each in runs for step, value in each.step_seconds]
+def _of_case(case: str, coverages: Sequence[Coverage]) -> list[Chart]:
+    what = "Loss" if any(coverage.is_loss for coverage in coverages) else "Norm of the output"
+    values = [
+        _row(coverage, step, value) for coverage in coverages for step, value in coverage.curve
+    ]
+    times = [
+        _row(coverage, step, 1e3 * value)
+        for coverage in coverages
+        for step, value in coverage.step_seconds
+    ]
     with_nan = dict.fromkeys(row["build"] for row in values if row["y"] is None)
     note = f"{case}; a gap is NaN, in {' and '.join(with_nan)}" if with_nan else case
     charts = (
@@ -60,8 +75,8 @@ def _of_case(case: str, runs: Sequence[Coverage]) -> list[Chart]:
     ]
 
 
-def _row(run: Coverage, step: int, value: float | None) -> dict[str, Any]:
-    return {"build": label(run.build), "step": step, "y": value}
+def _row(coverage: Coverage, step: int, value: float | None) -> dict[str, Any]:
+    return {"build": label(coverage.build), "step": step, "y": value}
 
 
 def _lines(rows: list[dict[str, Any]], title: str, subtitle: str, unit: str) -> Spec:
@@ -89,6 +104,6 @@ def _lines(rows: list[dict[str, Any]], title: str, subtitle: str, unit: str) -> 
                 "axis": {"tickCount": 5, "format": ",.6~g"},
             },
             "color": build,
-            "strokeDash": build,  # so that a line shows through another that is just like it
+            "strokeDash": build,  # Dashes let a line show through another that is just like it.
         },
     }

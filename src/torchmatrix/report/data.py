@@ -13,20 +13,24 @@ from torchmatrix.report.recommendation import answer, recommendations
 
 _JUDGED = ("baseline", "speedup", "low", "high", "verdict", "rounds")
 _TIMED = ("seconds", "first_call", "p50", "p99", "peak_memory", "peak_gpu_memory")
-_LATER = ("own_memory", "steps_seen")  # last, so that no column of an earlier release moves
+# These columns come last, so that no column of an earlier release moves.
+_LATER = ("own_memory", "steps_seen")
 
 
 def comparison_json(run: Run, analysis: Analysis) -> str:
     parts = asdict(replace(analysis, series=()))
     del parts["series"]
-    for each in (each for cell in parts["cells"] for each in cell["coverage"]):
-        del each["curve"], each["step_seconds"]
+    for coverage in (coverage for cell in parts["cells"] for coverage in cell["coverage"]):
+        del coverage["curve"], coverage["step_seconds"]
     for gap in parts["gaps"]:
         gap["slow"], gap["fast"] = gap["slow"]["build"], gap["fast"]["build"]
     first, *others = recommendations(run, analysis)
     data = {
         "format": FORMAT,
-        "recommendation": {**first.as_data(), "other_devices": [x.as_data() for x in others]},
+        "recommendation": {
+            **first.as_data(),
+            "other_devices": [recommendation.as_data() for recommendation in others],
+        },
         "answer": answer(run, analysis),
         "upgrade": safety(analysis).state if run.upgrade else None,
         "findings": findings(run, analysis),
@@ -37,7 +41,9 @@ def comparison_json(run: Run, analysis: Analysis) -> str:
 
 
 def comparison_csv(_run: Run, analysis: Analysis) -> str:
-    compared = {(found.build, found.case): found for found in analysis.comparisons}
+    compared = {
+        (comparison.build, comparison.case): comparison for comparison in analysis.comparisons
+    }
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(

@@ -21,7 +21,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 @dataclass(frozen=True)
 class Chart:
     name: str
-    description: str  # ours, never a user's text
+    description: str  # This is always our own text, never a user's.
     spec: Spec
 
     @property
@@ -47,7 +47,7 @@ def _theme(ink: str, grid: str, colours: list[str]) -> Spec:
     }
 
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
+# These are Okabe and Ito's colours, which stay apart for colour-blind readers.
 _SHARED = ["#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8c8c8c"]
 THEMES = {
     "light": _theme("#1f2328", "#d1d9e0", ["#0072b2", *_SHARED]),
@@ -87,7 +87,7 @@ def _rendered(specs: dict[str, Spec] | None) -> Any:
         return None
     command = [sys.executable, "-m", "torchmatrix.report.renderer"]
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             command,
             input=json.dumps(specs).encode(),
             capture_output=True,
@@ -99,4 +99,4 @@ def _rendered(specs: dict[str, Spec] | None) -> Any:
         cause = ", which needs more address space than `ulimit -v` allows" if is_limited else ""
         console.say(f"warning: some charts are left out, since their renderer failed{cause}.")
         return None
-    return json.loads(done.stdout)
+    return json.loads(process.stdout)

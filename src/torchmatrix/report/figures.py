@@ -33,19 +33,19 @@ def factor(ratio: float) -> str:
     return f"{ratio:.2f}" if 0.1 <= ratio < 10 else _three_digits(ratio)
 
 
-def interval(found: Comparison) -> str:
-    if found.low is None or found.high is None:
+def interval(comparison: Comparison) -> str:
+    if comparison.low is None or comparison.high is None:
         return MISSING
-    return f"{factor(found.low)} to {factor(found.high)}"
+    return f"{factor(comparison.low)} to {factor(comparison.high)}"
 
 
-def ratio(found: Comparison) -> str:
+def ratio(comparison: Comparison) -> str:
     """Return a decided speedup as "2.10× slower (1.90 to 2.30)", with a figure of at least 1."""
-    assert found.low and found.high
-    if found.speedup >= 1:
-        return f"{factor(found.speedup)}× faster ({interval(found)})"
-    ends = f"{factor(1 / found.high)} to {factor(1 / found.low)}"
-    return f"{factor(1 / found.speedup)}× slower ({ends})"
+    assert comparison.low and comparison.high
+    if comparison.speedup >= 1:
+        return f"{factor(comparison.speedup)}× faster ({interval(comparison)})"
+    ends = f"{factor(1 / comparison.high)} to {factor(1 / comparison.low)}"
+    return f"{factor(1 / comparison.speedup)}× slower ({ends})"
 
 
 def step_time(timing: Timing) -> str:

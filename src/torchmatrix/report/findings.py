@@ -115,17 +115,23 @@ WORDS = {
 }
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "duration": duration,
-    "durations": lambda of: ", ".join(f"{duration(each)} in {name}" for name, each in of.items()),
-    "shares": lambda of: ", ".join(f"{share:.0%} in {name}" for name, share in of.items()),
+    "durations": lambda by_build: ", ".join(
+        f"{duration(seconds)} in {name}" for name, seconds in by_build.items()
+    ),
+    "shares": lambda by_build: ", ".join(
+        f"{share:.0%} in {name}" for name, share in by_build.items()
+    ),
     "factor": factor,
     "size": lambda count: size(round(count)),
     "all": lambda items: ", ".join(map(str, items)),
     "some": lambda items: first_few(items, _MOST_NAMED),
     "rounds": lambda count: plural(count, "round"),
     "times": lambda count: plural(count, "time"),
-    "processes": lambda n: "Another process was" if n == 1 else f"Up to {n} other processes were",
+    "processes": lambda count: (
+        "Another process was" if count == 1 else f"Up to {count} other processes were"
+    ),
     "step": lambda step: _step(*step.partition(IN_THREADS)[:2]),
-    "span": lambda x: "to its end" if x.is_to_the_end else f"over {x.steps:,} steps",
+    "span": lambda whole: "to its end" if whole.is_to_the_end else f"over {whole.steps:,} steps",
     "dropout": lambda is_checked: _DROPOUT_OFF if is_checked else "",
 }
 
@@ -144,6 +150,8 @@ class _Wording(Formatter):
 
 def findings(run: Run, analysis: Analysis) -> list[str]:
     return [
-        _Wording().format(WORDS[found.kind], build=found.build, case=found.case, **found.facts)
-        for found in findings_of(run, analysis)
+        _Wording().format(
+            WORDS[finding.kind], build=finding.build, case=finding.case, **finding.facts
+        )
+        for finding in findings_of(run, analysis)
     ]

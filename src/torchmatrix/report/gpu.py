@@ -15,10 +15,10 @@ def gpu_state(run: Run) -> str | None:
     readings = [sample.gpu for finished in run.rounds for sample in finished.samples if sample.gpu]
 
     def span(name: str, unit: str) -> str:
-        found = [value for reading in readings if (value := getattr(reading, name))]
-        if not found:
+        values = [value for reading in readings if (value := getattr(reading, name))]
+        if not values:
             return ""
-        low, high = f"{min(found):,.0f}", f"{max(found):,.0f}"
+        low, high = f"{min(values):,.0f}", f"{max(values):,.0f}"
         return f"{low} {unit}" if low == high else f"{low} to {high} {unit}"
 
     def limited(figure: str, limit: str) -> str:
@@ -46,12 +46,12 @@ def kernel_table(gap: Gap) -> Table:
 
     rows = [
         (
-            _short_name(each.name),
-            each.change,
-            figures(each.slow_launches, each.slow_seconds),
-            figures(each.fast_launches, each.fast_seconds),
+            _short_name(kernel.name),
+            kernel.change,
+            figures(kernel.slow_launches, kernel.slow_seconds),
+            figures(kernel.fast_launches, kernel.fast_seconds),
         )
-        for each in gap.kernels[:_SHOWN_KERNELS]
+        for kernel in gap.kernels[:_SHOWN_KERNELS]
     ]
     sides = f"{gap.slow.build}: time and launches", f"{gap.fast.build}: time and launches"
     return Table(("GPU kernel", f"In {gap.slow.build}", *sides), rows, sides)

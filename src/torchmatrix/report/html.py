@@ -44,7 +44,9 @@ def html(run: Run, analysis: Analysis, library: str) -> str:
     answer = (
         upgrade.answer(run, analysis) if run.upgrade else blocks(recommendations(run, analysis))
     )
-    differing = {build: why.listed(found) for build, found in analysis.differences.items()}
+    differing = {
+        build: why.listed(differences) for build, differences in analysis.differences.items()
+    }
     return _TEMPLATES.get_template("report.html.j2").render(
         title="Is this upgrade safe?" if run.upgrade else "PyTorch builds compared",
         answer=[(type(block).__name__, block) for block in answer],
@@ -85,11 +87,15 @@ def _cases(run: Run, analysis: Analysis) -> list[dict[str, Any]]:
             "rounds": series.rounds,
             "seconds": [float(f"{seconds:.4g}") for seconds in series.seconds],
         }
-    for found in analysis.comparisons:
-        cell = cells[found.build, found.case]
-        cell["found"] = {k: getattr(found, k) for k in ("speedup", "low", "high", "verdict")}
-        if found.verdict in ("faster", "slower"):
-            cell["command"] = commands.explain_command(run, found.baseline, found.build, found.case)
+    for comparison in analysis.comparisons:
+        cell = cells[comparison.build, comparison.case]
+        cell["found"] = {
+            key: getattr(comparison, key) for key in ("speedup", "low", "high", "verdict")
+        }
+        if comparison.verdict in ("faster", "slower"):
+            cell["command"] = commands.explain_command(
+                run, comparison.baseline, comparison.build, comparison.case
+            )
     baselines = {case.name: run.baselines[case.device] for case in run.cases}
     for (case, slow, fast), text in why.causes(analysis).items():
         cells[fast if slow == baselines[case] else slow, case]["why"] = text
@@ -99,11 +105,11 @@ def _cases(run: Run, analysis: Analysis) -> list[dict[str, Any]]:
             cells[build, gap.case]["kernels"] = plain_table(kernel_table(gap))
     names = [build.name for build in run.builds if not build.failure]
     columns = {name: index for index, name in enumerate(names)}
-    for found in all_pairs(run, analysis.series):
-        against = cells[found.build, found.case].setdefault("against", {})
-        figures = (found.speedup, found.low, found.high)
+    for comparison in all_pairs(run, analysis.series):
+        against = cells[comparison.build, comparison.case].setdefault("against", {})
+        figures = (comparison.speedup, comparison.low, comparison.high)
         rounded = [figure and float(f"{figure:.4g}") for figure in figures]
-        against[columns[found.baseline]] = [*rounded, found.verdict]
+        against[columns[comparison.baseline]] = [*rounded, comparison.verdict]
     return [
         {"name": case, "baseline": baseline, "cells": [cells.get((name, case)) for name in names]}
         for case, baseline in baselines.items()

@@ -17,21 +17,29 @@ def machines(runs: Mapping[str, tuple[Run, Analysis]]) -> list[Block]:
     """
     cells: dict[tuple[str, str, str], dict[str, str]] = {}
     for run, analysis in runs.values():
-        for found in analysis.comparisons:
-            text = f"{factor(found.speedup)}× ({interval(found)}), {found.verdict}"
-            cells.setdefault((found.case, found.build, found.baseline), {})[run.machine] = text
+        for comparison in analysis.comparisons:
+            text = f"{factor(comparison.speedup)}× ({interval(comparison)}), {comparison.verdict}"
+            cells.setdefault((comparison.case, comparison.build, comparison.baseline), {})[
+                run.machine
+            ] = text
     kinds = [run.machine for run, _ in runs.values()]
-    rows = [(*key, *(found.get(kind, MISSING) for kind in kinds)) for key, found in cells.items()]
+    rows = [
+        (*key, *(by_machine.get(kind, MISSING) for kind in kinds))
+        for key, by_machine in cells.items()
+    ]
     notes = [
-        f"{run.machine}: {text}" for run, found in runs.values() for text in findings(run, found)
+        f"{run.machine}: {text}"
+        for run, analysis in runs.values()
+        for text in findings(run, analysis)
     ]
     return [
         Heading("The fastest build on each kind of machine", 1),
-        Bullets([f"{run.machine}: {answer(run, found)}" for run, found in runs.values()]),
+        Bullets([f"{run.machine}: {answer(run, analysis)}" for run, analysis in runs.values()]),
         *section("Speedups", Table(("Case", "Build", "Against", *kinds), rows)),
         "Each speedup is within one machine. Times of different machines are never compared.",
         *section("Findings", Bullets(notes)),
         *section(
-            "Reports", Bullets([f"{run.machine}: {n}/report.md" for n, (run, _) in runs.items()])
+            "Reports",
+            Bullets([f"{run.machine}: {folder}/report.md" for folder, (run, _) in runs.items()]),
         ),
     ]

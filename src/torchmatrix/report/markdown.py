@@ -63,7 +63,9 @@ def machine(run: Run, analysis: Analysis) -> Iterator[str]:
     for build in run.builds:
         if build.fingerprint and (gpu := build.fingerprint.gpu):
             tf32 = [
-                name for name, on in (("matmul", gpu.tf32_matmul), ("cuDNN", gpu.tf32_cudnn)) if on
+                name
+                for name, is_on in (("matmul", gpu.tf32_matmul), ("cuDNN", gpu.tf32_cudnn))
+                if is_on
             ]
             yield (
                 f"GPU of {build.name}: {gpu.name}, {size(gpu.memory)}, driver {gpu.driver}; "
@@ -71,7 +73,9 @@ def machine(run: Run, analysis: Analysis) -> Iterator[str]:
             )
     if state := gpu_state(run):
         yield state
-    if noises := [found.noise for found in analysis.comparisons if found.noise is not None]:
+    if noises := [
+        comparison.noise for comparison in analysis.comparisons if comparison.noise is not None
+    ]:
         yield (
             f"Noise: a round's ratio varies by {statistics.median(noises):.1%} (SD) in the median "
             f"comparison, and by {max(noises):.1%} in the worst"

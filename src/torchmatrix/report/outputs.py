@@ -5,18 +5,18 @@ from torchmatrix.model.run import Agreement, OutputFigures
 from torchmatrix.report.figures import MISSING
 from torchmatrix.report.page import Block, Table
 
-_DIGITS = 7  # of a loss: what float32 has
+_DIGITS = 7  # A loss is shown with as many digits as float32 has.
 
 
-def in_brief(found: Agreement | None) -> str:
-    if found is None:
+def in_brief(agreement: Agreement | None) -> str:
+    if agreement is None:
         return ""
-    if found.kind == "not comparable":
-        return f"not comparable: {found.reason}"
-    kind = "NaN" if found.kind == "nan" else found.kind
-    if found.error:
-        return f"{kind} ({found.error:.0e})"
-    return "equal" if found.is_identical and found.kind == "agree" else kind
+    if agreement.kind == "not comparable":
+        return f"not comparable: {agreement.reason}"
+    kind = "NaN" if agreement.kind == "nan" else agreement.kind
+    if agreement.error:
+        return f"{kind} ({agreement.error:.0e})"
+    return "equal" if agreement.is_identical and agreement.kind == "agree" else kind
 
 
 def details(analysis: Analysis) -> list[Block]:

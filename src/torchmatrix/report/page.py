@@ -43,7 +43,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Picture:
-    name: str  # of the files NAME-light.svg and NAME-dark.svg
+    name: str  # The picture's files are NAME-light.svg and NAME-dark.svg.
     description: str
 
 
@@ -121,7 +121,9 @@ def _markdown(block: Block) -> str:
         case Bullets(items):
             return "\n".join(f"- {escape(item)}" for item in items)
         case Checklist(rows):
-            lines = (f"| {MARKS[x.mark]} | **{x.label}** | {escape(x.text)} |" for x in rows)
+            lines = (
+                f"| {MARKS[row.mark]} | **{row.label}** | {escape(row.text)} |" for row in rows
+            )
             return "\n".join(["| | Check | Outcome |", "|:-:|:--|:--|", *lines])
         case Code(text, language):
             fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
@@ -138,7 +140,7 @@ def _markdown(block: Block) -> str:
 
 
 def as_text(blocks: Iterable[Block], width: int = 100) -> str:
-    shown = [b for b in blocks if _has_content(b) and not isinstance(b, Picture)]
+    shown = [block for block in blocks if _has_content(block) and not isinstance(block, Picture)]
     return _CONTROL.sub("", "\n\n".join(_text(block, width) for block in shown))
 
 

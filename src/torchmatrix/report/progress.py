@@ -38,5 +38,7 @@ def line_so_far(times: Times) -> str:
 
 def _speedup(times: Times, places: list[tuple[str, str]]) -> str:
     others = (place for place in places if place != times.baseline(place[1]))
-    ratios = [found for at in others if (found := times.ratios(at, times.baseline(at[1])))]
+    ratios = [
+        by_round for place in others if (by_round := times.ratios(place, times.baseline(place[1])))
+    ]
     return f"{factor(math.exp(estimate(*ratios).mean))}×" if ratios else ""

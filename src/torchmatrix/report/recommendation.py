@@ -18,9 +18,11 @@ from torchmatrix.report.figures import duration, factor, listing, plural, size
 from torchmatrix.report.marks import checks_of, mark_of
 from torchmatrix.report.page import Block, Bullets, Checklist, Code, Mark, Row, Strong, sentence
 
-_TIE_BREAKING = 1.25  # the ratio from which memory, start-up or size is worth a word
-_TOO_NOISY = 3  # margins that the fastest so far may lose
-_WORTH_A_RANGE = 0.8  # its lower end ÷ its upper one, at most
+_TIE_BREAKING = 1.25  # A difference in memory, start-up or size is mentioned from this ratio on.
+# A run is too noisy to choose if the fastest build so far may lose more than this many margins.
+_TOO_NOISY = 3
+# A time is given as a range only if the lower end is below this share of the upper one.
+_WORTH_A_RANGE = 0.8
 _FAULTS = {
     "nan": "it returns NaN",
     "wrong": "its results are wrong",
@@ -32,10 +34,12 @@ _FAULTS = {
 class Recommendation:
     device: str | None
     text: str
-    use: list[str] = field(default_factory=list)  # the fastest so far first
+    use: list[str] = field(default_factory=list)  # The fastest build so far comes first.
     avoid: list[str] = field(default_factory=list)
-    most_lost: float | None = None  # the extra time that one of `use` may take, as a share
-    settings: dict[str, Value] = field(default_factory=dict)  # for the first of `use`, from a sweep
+    # This is the extra time that a build in `use` may take, as a share of the fastest one's.
+    most_lost: float | None = None
+    # These are the settings that a sweep has chosen for the first build in `use`.
+    settings: dict[str, Value] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     commands: list[tuple[str, str]] = field(default_factory=list)  # Each has its purpose first.
@@ -58,21 +62,29 @@ def recommendations(
 
     A stored report does not know its `folder`, so its commands take the latest run.
     """
-    found = [_worded(each, run, analysis, folder) for each in advice(run, analysis)]
-    return found or [Recommendation(None, _nothing_measured(run, analysis))]
+    per_device = [_worded(advised, run, analysis, folder) for advised in advice(run, analysis)]
+    return per_device or [Recommendation(None, _nothing_measured(run, analysis))]
 
 
-def blocks(found: list[Recommendation]) -> list[Block]:
+def blocks(per_device: list[Recommendation]) -> list[Block]:
     page: list[Block] = []
-    for each in found:
-        page += [Strong(headline(each)), Checklist(each.rows), Bullets(each.notes)]
-        for purpose, command in each.commands:
+    for recommendation in per_device:
+        page += [
+            Strong(headline(recommendation)),
+            Checklist(recommendation.rows),
+            Bullets(recommendation.notes),
+        ]
+        for purpose, command in recommendation.commands:
             page += [purpose, Code(command, "sh")]
     return page
 
 
-def headline(found: Recommendation) -> str:
-    return f"On the GPU: {found.text}" if found.device == GPU else found.text
+def headline(recommendation: Recommendation) -> str:
+    return (
+        f"On the GPU: {recommendation.text}"
+        if recommendation.device == GPU
+        else recommendation.text
+    )
 
 
 def answer(run: Run, analysis: Analysis) -> str:
@@ -82,42 +94,47 @@ def answer(run: Run, analysis: Analysis) -> str:
 def _nothing_measured(run: Run, analysis: Analysis) -> str:
     if not run.rounds:
         return "Nothing was measured: the run ended before its first round did."
-    if tested := [found for cell in analysis.cells if (found := cell.agreement)]:
+    if tested := [agreement for cell in analysis.cells if (agreement := cell.agreement)]:
         return " ".join(
-            f"In {each.build}, {each.reason or 'no test newly fails'}." for each in tested
+            f"In {agreement.build}, {agreement.reason or 'no test newly fails'}."
+            for agreement in tested
         )
-    if passed := [each for cell in analysis.cells if (each := cell.covered("tests"))]:
+    if passed := [coverage for cell in analysis.cells if (coverage := cell.covered("tests"))]:
         return f"{passed[0].build} passes {plural(passed[0].steps, 'test')}, and was not compared."
     reasons = {cell.outcome.reason for cell in analysis.cells if cell.outcome}
     cause = f" The cause: {reasons.pop().rstrip('.')}." if len(reasons) == 1 else ""
     return f"Nothing was measured: every case failed or was skipped.{cause}"
 
 
-def _worded(found: Advice, run: Run, analysis: Analysis, folder: str | None) -> Recommendation:
-    standing, sweep, settings = found.standing, found.sweep, {}
+def _worded(advised: Advice, run: Run, analysis: Analysis, folder: str | None) -> Recommendation:
+    standing, sweep, settings = advised.standing, advised.sweep, {}
     cases = {case.name for case in run.cases if case.device == standing.device}
     cells = [cell for cell in analysis.cells if cell.case in cases]
-    of_sweeps = [sweeps.sentence(s) for s in analysis.sweeps if s.device == standing.device]
+    of_sweeps = [
+        sweeps.sentence(device_sweep)
+        for device_sweep in analysis.sweeps
+        if device_sweep.device == standing.device
+    ]
     if of_sweeps and (sweep or len(run.builds) == 1):
         sentences = [of_sweeps.pop(0)]
     else:
         sentences = [
-            _choice(run, found, cells, analysis),
-            *_tie_breakers(run, analysis, found.use, cells),
+            _choice(run, advised, cells, analysis),
+            *_tie_breakers(run, analysis, advised.use, cells),
         ]
     names_cases = len({cell.case for cell in cells if cell.timing}) > 1
     sentences += [
-        f"Avoid {each.build}: {_reason(each, standing.baseline, names_cases)}."
-        for each in found.avoid
+        f"Avoid {avoided.build}: {_reason(avoided, standing.baseline, names_cases)}."
+        for avoided in advised.avoid
     ]
     notes, commands = [*of_sweeps, *sweeps.compiling_lines(run, analysis, standing.device)], []
-    if found.more_time and found.more_time.resolution:
+    if advised.more_time and advised.more_time.resolution:
         notes.append(
             "More time is unlikely to help: on this machine, even the longest run tells no gap "
-            f"under {found.more_time.resolution:.0%}."
+            f"under {advised.more_time.resolution:.0%}."
         )
-    elif found.more_time:
-        commands.append(_more_time(found.more_time, folder))
+    elif advised.more_time:
+        commands.append(_more_time(advised.more_time, folder))
     if sweep and sweep.exact and all(lead.low for lead in sweep.leads):
         best = sweep.entry(sweep.exact.best)
         settings = best.settings
@@ -125,9 +142,9 @@ def _worded(found: Advice, run: Run, analysis: Analysis, folder: str | None) -> 
     return Recommendation(
         device=standing.device,
         text=" ".join(sentences),
-        use=[*found.use],
-        avoid=[each.build for each in found.avoid],
-        most_lost=found.most_lost,
+        use=[*advised.use],
+        avoid=[avoided.build for avoided in advised.avoid],
+        most_lost=advised.most_lost,
         settings=settings,
         rows=_rows(run, analysis, standing, cells),
         notes=notes,
@@ -141,7 +158,9 @@ def _rows(run: Run, analysis: Analysis, standing: Standing, cells: list[Cell]) -
     Return no rows if nothing was compared, as in a run of one build.
     """
     cases = {cell.case for cell in cells}
-    if not (compared := [each for each in analysis.comparisons if each.case in cases]):
+    if not (
+        compared := [comparison for comparison in analysis.comparisons if comparison.case in cases]
+    ):
         return []
 
     def mark(aspect: Aspect) -> Mark:
@@ -156,7 +175,7 @@ def _rows(run: Run, analysis: Analysis, standing: Standing, cells: list[Cell]) -
         if cell.build != standing.baseline and cell.timing
     }
     of_results = "open" if mark("results") == "good" and kinds != {"agree"} else mark("results")
-    is_unsure = any(each.verdict == "unsure" for each in compared)
+    is_unsure = any(comparison.verdict == "unsure" for comparison in compared)
     return [
         Row(of_results, "Results", sentence(aspects.outputs(cells, standing.baseline))),
         Row("bad" if failing else "good", "Errors", errors),
@@ -183,11 +202,11 @@ def _reason(avoid: Avoid, baseline: str, names_cases: bool) -> str:
     return f"on {first.case} {fault}{more}" if names_cases else fault + more
 
 
-def _choice(run: Run, found: Advice, cells: list[Cell], analysis: Analysis) -> str:
-    standing, use, wholes = found.standing, found.use, analysis.wholes
+def _choice(run: Run, advised: Advice, cells: list[Cell], analysis: Analysis) -> str:
+    standing, use, wholes = advised.standing, advised.use, analysis.wholes
     timed = list(dict.fromkeys(cell.build for cell in cells if cell.timing))
     if use:
-        return _use(run, found)
+        return _use(run, advised)
     if sum(standing.device in build.devices for build in run.builds) == 1:
         return f"{timed[0]} was measured alone. To compare it, select a second build too."
     if standing.baseline not in timed:
@@ -217,8 +236,8 @@ def _choice(run: Run, found: Advice, cells: list[Cell], analysis: Analysis) -> s
     )
 
 
-def _use(run: Run, found: Advice) -> str:
-    standing, use = found.standing, found.use
+def _use(run: Run, advised: Advice) -> str:
+    standing, use = advised.standing, advised.use
     if standing.most_lost[use[0]] > _TOO_NOISY * run.plan.margin:
         doubt = min(standing.leads, key=lambda lead: lead.low or 0)
         assert doubt.low and doubt.high
@@ -226,9 +245,9 @@ def _use(run: Run, found: Advice) -> str:
             f"Too noisy to choose: {doubt.build} has {factor(doubt.low)}× to "
             f"{factor(doubt.high)}× the speed of {doubt.baseline}."
         )
-    if not found.most_lost and len(use) == 1:
+    if not advised.most_lost and len(use) == 1:
         return f"Use {use[0]}."
-    limit = f"{math.ceil(100 * (found.most_lost or 0))}% longer than the fastest"
+    limit = f"{math.ceil(100 * (advised.most_lost or 0))}% longer than the fastest"
     limit += " on average" if len(standing.cases) > 1 else ""
     if len(use) == 1:
         return f"Use {use[0]}: it takes at most {limit}."
@@ -255,7 +274,7 @@ def _tie_breakers(
         if least and most >= _TIE_BREAKING * least:
             best = min(values, key=values.__getitem__)
             merits.setdefault(best, []).append(f"{merit} ({shown(least)} against {shown(most)})")
-    return (f"{build} {listing(found, 'and')}." for build, found in merits.items())
+    return (f"{build} {listing(phrases, 'and')}." for build, phrases in merits.items())
 
 
 def _more_time(needed: MoreTime, folder: str | None) -> tuple[str, str]:

@@ -23,9 +23,9 @@ _CAUSES = {
 }
 
 
-def in_order(found: Agreement) -> list[Result]:
+def in_order(agreement: Agreement) -> list[Result]:
     """Return an agreement's results, with those that stand in the way first."""
-    return sorted(found.results, key=lambda result: _STATES.index(result.state))
+    return sorted(agreement.results, key=lambda result: _STATES.index(result.state))
 
 
 def table(cells: Sequence[Cell]) -> Table:
@@ -39,39 +39,50 @@ def table(cells: Sequence[Cell]) -> Table:
     return Table(headers, list(dict.fromkeys(rows)), numeric=("Error",)).filled()
 
 
-def sameness(found: Sequence[Agreement]) -> str:
+def sameness(agreements: Sequence[Agreement]) -> str:
     """Describe results of which none stands in the way. Only equal bytes are identical."""
-    if all(each.is_identical for each in found):
+    if all(agreement.is_identical for agreement in agreements):
         return "identical"
-    states = {result.state for each in found for result in each.results}
+    states = {result.state for agreement in agreements for result in agreement.results}
     if "accepted" in states:
         return "the same but for what is accepted"
     if "varies" in states:
         return "the same but for the program's own noise"
-    is_rounded = any(x.error or any(_is_rounded(r) for r in x.results) for x in found)
+    is_rounded = any(
+        agreement.error or any(_is_rounded(result) for result in agreement.results)
+        for agreement in agreements
+    )
     return "the same but for rounding" if is_rounded else "the same"
 
 
-def counted(found: Sequence[Agreement]) -> str:
+def counted(agreements: Sequence[Agreement]) -> str:
     counts = Counter[ResultState]()
-    for _, state, count in {(r.name, r.state, r.count) for each in found for r in each.results}:
+    for _, state, count in {
+        (result.name, result.state, result.count)
+        for agreement in agreements
+        for result in agreement.results
+    }:
         counts[state] += count
     return ", ".join(f"{counts[state]:,} {state}" for state in _STATES if counts[state])
 
 
-def listed(found: Sequence[Agreement]) -> Iterator[str]:
+def listed(agreements: Sequence[Agreement]) -> Iterator[str]:
     """Yield a line for each kind of result that has no effect on the answer, but differs."""
-    if accepted := [f'"{name}"' for name in names_in(found, "accepted")]:
+    if accepted := [f'"{name}"' for name in names_in(agreements, "accepted")]:
         yield f"Accepted, as you have asked: {', '.join(accepted)}."
-    if incidental := [f'"{name}"' for name in names_in(found, "incidental")]:
+    if incidental := [f'"{name}"' for name in names_in(agreements, "incidental")]:
         yield (
             "These differ, but are incidental, as times and a library's own notes are: "
             f"{first_few(incidental, _MOST_NAMED)}."
         )
 
 
-def names_in(found: Sequence[Agreement], *states: ResultState) -> list[str]:
-    return list(dict.fromkeys(result.name for each in found for result in each.in_state(*states)))
+def names_in(agreements: Sequence[Agreement], *states: ResultState) -> list[str]:
+    return list(
+        dict.fromkeys(
+            result.name for agreement in agreements for result in agreement.in_state(*states)
+        )
+    )
 
 
 def as_matrix_key(names: Sequence[str]) -> str:

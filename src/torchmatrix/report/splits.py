@@ -47,5 +47,7 @@ def located(split: Split) -> str:
         f"The extra time goes to {owner}{_PLACES[function.place]}: {function.name} in "
         f"{function.file} takes {duration(portion.slow_seconds)} a step in {split.slow}"
     )
-    other = f"{duration(portion.fast_seconds)} in" if portion.fast_seconds else "is not seen in"
-    return f"{where} {text}, and {other} {split.fast}.".lstrip()
+    in_fast_build = (
+        f"{duration(portion.fast_seconds)} in" if portion.fast_seconds else "is not seen in"
+    )
+    return f"{where} {text}, and {in_fast_build} {split.fast}.".lstrip()

@@ -21,7 +21,7 @@ _MOST_NAMED = 3
 
 
 def sentence(sweep: Sweep) -> str:
-    rounds = min((e.against.rounds for e in sweep.entries if e.against), default=0)
+    rounds = min((entry.against.rounds for entry in sweep.entries if entry.against), default=0)
     if rounds < LEAST_ROUNDS:
         return (
             f"No recommendation yet for {sweep.subject}: it takes {LEAST_ROUNDS} rounds "
@@ -43,12 +43,12 @@ def _chosen(sweep: Sweep, choice: Choice) -> str:
     elif choice.leads and choice.leads[0].verdict == "faster":
         lead = choice.leads[0]
         text += f": {factor(lead.speedup)}× the speed of {lead.baseline} ({interval(lead)})"
-    level = [lead.baseline for lead in choice.leads if lead.verdict != "faster"]
-    if not level:
+    unbeaten = [lead.baseline for lead in choice.leads if lead.verdict != "faster"]
+    if not unbeaten:
         return f"{text}."
-    if len(level) > _MOST_NAMED:
-        return f"{text}. It is not shown to be faster than {len(level)} others in the table."
-    return f"{text}. It is not shown to be faster than {'; or '.join(level)}."
+    if len(unbeaten) > _MOST_NAMED:
+        return f"{text}. It is not shown to be faster than {len(unbeaten)} others in the table."
+    return f"{text}. It is not shown to be faster than {'; or '.join(unbeaten)}."
 
 
 def _gains(lossy: Choice, exact: Choice) -> bool:
@@ -66,13 +66,15 @@ def _percent(share: float) -> str:
 
 def table(analysis: Analysis) -> Table:
     rows = []
-    rates = {(x.build, x.case): throughput(x.timing) for x in analysis.cells if x.timing}
+    rates = {
+        (cell.build, cell.case): throughput(cell.timing) for cell in analysis.cells if cell.timing
+    }
     for sweep in analysis.sweeps:
         for entry in sweep.entries:
             speed = duration(entry.seconds), rates[entry.build, entry.case]
             judged = "", "", "reference"
-            if found := entry.against:
-                judged = f"{factor(found.speedup)}×", interval(found), found.verdict
+            if comparison := entry.against:
+                judged = f"{factor(comparison.speedup)}×", interval(comparison), comparison.verdict
             rows.append((sweep.subject, entry.label, *speed, *judged, _outputs(entry)))
     figures = "Time", "Throughput", "Speedup"
     headers = "Case", "Build and settings", *figures, "Interval", "Verdict", "Outputs"
@@ -91,45 +93,47 @@ def _outputs(entry: Entry) -> str:
 def compiling_table(analysis: Analysis) -> Table:
     rows = [
         (
-            *(found.case, found.build),
-            *(duration(found.cold_seconds), duration(found.cached_seconds)),
-            *(str(found.graph_breaks), str(found.recompiles), _payback(found)),
+            *(cost.case, cost.build),
+            *(duration(cost.cold_seconds), duration(cost.cached_seconds)),
+            *(str(cost.graph_breaks), str(cost.recompiles), _payback(cost)),
         )
-        for found in analysis.compiled
+        for cost in analysis.compiled
     ]
     figures = "Cold compile", "Cached", "Graph breaks", "Recompiles"
     return Table(("Case", "Build", *figures, "Pays"), rows, figures).filled()
 
 
-def _payback(found: CompileCost) -> str:
-    against = found.against_eager
+def _payback(cost: CompileCost) -> str:
+    against = cost.against_eager
     if against is None:
         return MISSING
     if against.verdict == "unsure":
         return "unsure"
     if against.verdict != "faster":
         return "never" if against.verdict == "slower" else "never by more than the margin"
-    steps = {"cold": found.pays_after_cold, "cached": found.pays_after_cached}
-    return "after " + ", ".join(f"{n:,} steps {how}" for how, n in steps.items() if n)
+    steps = {"cold": cost.pays_after_cold, "cached": cost.pays_after_cached}
+    return "after " + ", ".join(
+        f"{count:,} steps {cache_state}" for cache_state, count in steps.items() if count
+    )
 
 
 def compiling_lines(run: Run, analysis: Analysis, device: str | None) -> Iterator[str]:
     cases = {case.name for case in run.cases if case.device == device}
     compared = {
-        found: found.against_eager
-        for found in analysis.compiled
-        if found.case in cases and found.against_eager and found.against_eager.low
+        cost: cost.against_eager
+        for cost in analysis.compiled
+        if cost.case in cases and cost.against_eager and cost.against_eager.low
     }
-    paying = [found for found in compared if found.pays_after_cold or found.pays_after_cached]
+    paying = [cost for cost in compared if cost.pays_after_cold or cost.pays_after_cached]
     if paying:
-        best = max(paying, key=lambda found: compared[found].speedup)
+        best = max(paying, key=lambda cost: compared[cost].speedup)
         yield (
             f"Compiling pays in {len(paying)} of {plural(len(compared), 'case')}; for "
             f"{best.case} in {best.build}, {_payback(best)}."
         )
     elif compared and all(against.verdict != "unsure" for against in compared.values()):
-        best = max(compared, key=lambda found: compared[found].speedup)
-        builds = listing([found.build for found in compared], "or")
+        best = max(compared, key=lambda cost: compared[cost].speedup)
+        builds = listing([cost.build for cost in compared], "or")
         yield (
             f"Compiling never pays in {builds}: at best a compiled step has "
             f"{factor(compared[best].speedup)}× the speed of an eager one."

@@ -20,16 +20,18 @@ from torchmatrix.report.outputs import in_brief
 from torchmatrix.report.page import Table
 
 
-def _judged(run: Run, found: Comparison) -> tuple[str, str, str]:
-    verdict: str = found.verdict
-    if differing := differences(run, found):
+def _judged(run: Run, comparison: Comparison) -> tuple[str, str, str]:
+    verdict: str = comparison.verdict
+    if differing := differences(run, comparison):
         verdict += f" ({differing})"
-    return f"{factor(found.speedup)}×", interval(found), verdict
+    return f"{factor(comparison.speedup)}×", interval(comparison), verdict
 
 
 def speed(run: Run, analysis: Analysis) -> Table:
-    compared = {(found.build, found.case): found for found in analysis.comparisons}
-    baselines = {(found.baseline, found.case) for found in analysis.comparisons}
+    compared = {
+        (comparison.build, comparison.case): comparison for comparison in analysis.comparisons
+    }
+    baselines = {(comparison.baseline, comparison.case) for comparison in analysis.comparisons}
     rows = []
     for cell in analysis.cells:
         key, timing = (cell.build, cell.case), cell.timing
@@ -75,17 +77,20 @@ def servers(run: Run, analysis: Analysis) -> Table:
 
 def overall(run: Run, analysis: Analysis) -> Table:
     rows = [
-        (standing.device, found.build, found.baseline, *_judged(run, found))
+        (standing.device, comparison.build, comparison.baseline, *_judged(run, comparison))
         for standing in analysis.standings
         if len(standing.cases) > 1
-        for found in sorted(standing.overall, key=lambda found: -found.speedup)
+        for comparison in sorted(standing.overall, key=lambda comparison: -comparison.speedup)
     ]
     headers = ("Device", "Build", "Against", "Speedup", "Interval", "Verdict")
     return Table(headers, rows, ("Speedup",))
 
 
 def frontends(run: Run, analysis: Analysis) -> Table:
-    rows = [(f.case, f.build, f.baseline, *_judged(run, f)) for f in analysis.frontends]
+    rows = [
+        (comparison.case, comparison.build, comparison.baseline, *_judged(run, comparison))
+        for comparison in analysis.frontends
+    ]
     return Table(("Case", "C++", "Python", "Speedup", "Interval", "Verdict"), rows, ("Speedup",))
 
 
@@ -141,15 +146,20 @@ def builds(run: Run, analysis: Analysis) -> Table:
 
 
 def _build(record: BuildRecord, run: Run, analysis: Analysis) -> tuple[str, ...]:
-    found = record.fingerprint
-    assert found
+    fingerprint = record.fingerprint
+    assert fingerprint
     settings = {**record.options, **record.env}
     if record.allocator != run.plan.allocator:
         settings["allocator"] = record.allocator
     cells = (
-        *(record.name, record.source, found.torch, found.python, found.blas),
-        *(" + ".join(found.openmp), found.onednn or "off", found.cuda, found.cudnn),
-        record.options.get("threads", found.threads),
+        *(record.name, record.source, fingerprint.torch, fingerprint.python, fingerprint.blas),
+        *(
+            " + ".join(fingerprint.openmp),
+            fingerprint.onednn or "off",
+            fingerprint.cuda,
+            fingerprint.cudnn,
+        ),
+        record.options.get("threads", fingerprint.threads),
         *(
             duration(analysis.imports.get(record.name)),
             duration(record.build_seconds),

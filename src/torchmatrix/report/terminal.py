@@ -12,7 +12,8 @@ from torchmatrix.report.page import Block, Bullets, Code, Table, plain_table
 def summary(run: Run, analysis: Analysis, folder: str | None = None) -> list[Block]:
     speed, settings = tables.speed(run, analysis), sweeps.table(analysis)
     compiling = sweeps.compiling_table(analysis)
-    if len(run.builds) == 1:  # then the sweeps' table has all that this one would say of them
+    # With one build, the table of settings already says all about the swept cases.
+    if len(run.builds) == 1:
         swept = {entry.case for sweep in analysis.sweeps for entry in sweep.entries}
         speed = replace(speed, rows=[row for row in speed.rows if row[0] not in swept])
     # The same mistake in a workload fails every build alike, and is shown once.

@@ -17,8 +17,8 @@ _SHOWN_DIFFERENCES, _SHOWN_PARTS = 8, 3
 
 def why(run: Run, analysis: Analysis) -> list[Block]:
     differing = [
-        f"{build} against its baseline: {listed(found)}."
-        for build, found in analysis.differences.items()
+        f"{build} against its baseline: {listed(differences)}."
+        for build, differences in analysis.differences.items()
     ]
     gaps = Bullets(list(causes(analysis).values()))
     kernels = [block for split in analysis.splits for block in splits.blocks(split)]
@@ -33,27 +33,30 @@ def causes(analysis: Analysis) -> dict[tuple[str, str, str], str]:
     """Return where each gap lies, the largest first, by its case and its slow and fast build."""
     gaps = sorted(analysis.gaps, key=lambda gap: -gap.factor)
     by_operator = {(gap.case, gap.slow.build, gap.fast.build): gap for gap in gaps}
-    found = {}
-    for split in analysis.splits:  # Only the largest gap has one.
+    texts = {}
+    for split in analysis.splits:  # Only the largest gap has a split.
         gap = by_operator.get(key := (split.case, split.slow, split.fast))
         if not (gap and gap.leading_operator) and (text := splits.located(split)):
-            found[key] = f"On {split.case}, {split.slow} is slower than {split.fast}. {text}"
+            texts[key] = f"On {split.case}, {split.slow} is slower than {split.fast}. {text}"
     for key, gap in by_operator.items():
-        found.setdefault(key, f"On {gap.case}, {located(gap)}")
-    return found
+        texts.setdefault(key, f"On {gap.case}, {located(gap)}")
+    return texts
 
 
-def listed(found: Sequence[BuildDifference]) -> str:
-    found = [each for each in found if can_matter(each)]
-    shown = [f"{d.what} {d.ours} against {d.theirs}" for d in found[:_SHOWN_DIFFERENCES]]
-    more = [f"and {len(found) - len(shown)} more"] if len(found) > len(shown) else []
+def listed(differences: Sequence[BuildDifference]) -> str:
+    differences = [difference for difference in differences if can_matter(difference)]
+    shown = [
+        f"{difference.what} {difference.ours} against {difference.theirs}"
+        for difference in differences[:_SHOWN_DIFFERENCES]
+    ]
+    more = [f"and {len(differences) - len(shown)} more"] if len(differences) > len(shown) else []
     return "; ".join([*shown, *more]) or "nothing differs that can matter"
 
 
 def hazards(analysis: Analysis) -> Bullets:
     builds: dict[str, list[str]] = {}
-    for build, found in analysis.hazards.items():
-        for hazard in found:
+    for build, build_hazards in analysis.hazards.items():
+        for hazard in build_hazards:
             builds.setdefault(hazard, []).append(build)
     return Bullets([f"Hazard in {', '.join(names)}: {text}." for text, names in builds.items()])
 
@@ -70,7 +73,7 @@ def located(gap: Gap) -> str:
 
 
 def share_of(part: Part) -> str:
-    # Above 100% where other operators are faster in the slow build.
+    # The share exceeds 100% where other operators are faster in the slow build.
     share = "all" if part.share >= 0.995 else f"{part.share:.0%}"
     where = "outside torch's operators" if part.operator == OUTSIDE else f"in {part.operator}"
     return f"{share} of the gap is {where}"
@@ -80,12 +83,15 @@ def runs_in(gap: Gap, part: Part) -> str:
     if part.slow_library == part.fast_library:
         return f", which runs in {part.slow_library} in both" if part.slow_library else ""
     sides = (part.slow_library, gap.slow.build), (part.fast_library, gap.fast.build)
-    return ", which runs in " + " and ".join(f"{lib} in {build}" for lib, build in sides if lib)
+    return ", which runs in " + " and ".join(
+        f"{library} in {build}" for library, build in sides if library
+    )
 
 
 def next_step(run: Run, analysis: Analysis) -> list[Block]:
     """Return blocks that suggest the command which explains the largest gap, if there is a gap."""
-    wholes = {whole.case for whole in analysis.wholes}  # explain times only the first steps
+    # The explain command times only the first steps, so leave out the cases that were timed whole.
+    wholes = {whole.case for whole in analysis.wholes}
     gaps = [gap for gap in decided(analysis.comparisons) if gap.case not in wholes]
     if not gaps:
         return []

@@ -14,4 +14,4 @@ def findings_of(run: Run, analysis: Analysis) -> list[Finding]:
         *(steps.memory, steps.courses, steps.first_calls, steps.page_faults, steps.scripts),
         *(machine.cpu, machine.limits_of_run, steps.oddities, steps.changed_files),
     )
-    return [found for search in searches for found in search(run, analysis)]
+    return [finding for search in searches for finding in search(run, analysis)]

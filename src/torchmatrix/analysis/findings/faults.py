@@ -32,14 +32,20 @@ def failures(run: Run, analysis: Analysis) -> Iterator[Finding]:
     for build in run.builds:
         if build.failure:
             yield finding(Kind.NOT_BUILT, build.name, reason=build.failure.splitlines()[0])
-    for outcome in (each for finished in run.rounds for each in finished.retried):
+    for outcome in (retried for finished in run.rounds for retried in finished.retried):
         yield finding(Kind.STARTED_AGAIN, outcome.build, outcome.case, reason=outcome.reason)
-    timed = {c.case: (c.build, c.timing.first_call) for c in reversed(analysis.cells) if c.timing}
+    timed = {
+        cell.case: (cell.build, cell.timing.first_call)
+        for cell in reversed(analysis.cells)
+        if cell.timing
+    }
     for outcome in (cell.outcome for cell in analysis.cells if cell.outcome):
         place, reason = (outcome.build, outcome.case), outcome.reason
         if outcome.kind == "timeout" and outcome.case in timed:
-            other, seconds = timed[outcome.case]
-            yield finding(Kind.TIMED_OUT_ALONE, *place, reason=reason, other=other, seconds=seconds)
+            other_build, seconds = timed[outcome.case]
+            yield finding(
+                Kind.TIMED_OUT_ALONE, *place, reason=reason, other=other_build, seconds=seconds
+            )
         elif outcome.kind != "skipped":
             kind = Kind.TIMED_OUT if outcome.kind == "timeout" else Kind.FAILED
             yield finding(kind, *place, reason=reason)
@@ -47,15 +53,17 @@ def failures(run: Run, analysis: Analysis) -> Iterator[Finding]:
 
 def outputs(run: Run, analysis: Analysis) -> Iterator[Finding]:
     baselines = {case.name: run.baselines[case.device] for case in run.cases}
-    for found in (cell.agreement for cell in analysis.cells if cell.agreement):
-        texts = [(Kind.OUTPUT_NOTE, note) for note in found.notes]
-        texts += [(Kind.NEW_WARNING, text) for text in found.new_warnings[:MOST_WARNINGS]]
-        if found.disqualifies or (
-            found.kind == "not comparable" and (found.figures or found.is_unseen)
+    for agreement in (cell.agreement for cell in analysis.cells if cell.agreement):
+        texts = [(Kind.OUTPUT_NOTE, note) for note in agreement.notes]
+        texts += [(Kind.NEW_WARNING, text) for text in agreement.new_warnings[:MOST_WARNINGS]]
+        if agreement.disqualifies or (
+            agreement.kind == "not comparable" and (agreement.figures or agreement.is_unseen)
         ):
-            texts.insert(0, (_OF_OUTPUTS[found.kind], found.reason))
+            texts.insert(0, (_OF_OUTPUTS[agreement.kind], agreement.reason))
         for kind, text in texts:
-            yield finding(kind, found.build, found.case, baseline=baselines[found.case], text=text)
+            yield finding(
+                kind, agreement.build, agreement.case, baseline=baselines[agreement.case], text=text
+            )
 
 
 def lost_cases(run: Run, analysis: Analysis) -> Iterator[Finding]:

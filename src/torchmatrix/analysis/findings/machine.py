@@ -9,9 +9,10 @@ from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.finding import Finding, Kind, finding
 from torchmatrix.model.run import Run, Sample
 
-_HELD_BACK = 0.05  # of a run's time
-_OFTEN = 0.1  # of the GPU's readings
-_CLOCK_SPREAD = 0.05  # between the builds of one case
+_HELD_BACK = 0.05  # Lost CPU time is reported above this share of a run's time.
+_OFTEN = 0.1  # Throttling is reported if more than this share of the GPU's readings show it.
+# The builds of one case may differ in their GPU clock by this share without a finding.
+_CLOCK_SPREAD = 0.05
 
 
 def gpu(run: Run, _analysis: Analysis) -> Iterator[Finding]:
@@ -35,7 +36,9 @@ def _unequal_clocks(samples: Sequence[Sample]) -> Iterator[Finding]:
         if sample.gpu and sample.gpu.clock:
             clocks[sample.case][sample.build].append(sample.gpu.clock)
     for case, by_build in clocks.items():
-        medians = sorted((statistics.median(found), build) for build, found in by_build.items())
+        medians = sorted(
+            (statistics.median(readings), build) for build, readings in by_build.items()
+        )
         (low, slow), (high, fast) = medians[0], medians[-1]
         if low < (1 - _CLOCK_SPREAD) * high:
             yield finding(Kind.UNEQUAL_CLOCKS, slow, case, low=low, other=fast, high=high)
@@ -44,21 +47,23 @@ def _unequal_clocks(samples: Sequence[Sample]) -> Iterator[Finding]:
 def cpu(run: Run, _analysis: Analysis) -> Iterator[Finding]:
     quota = run.host.quota
     for build in run.builds:
-        own = build.options.get("threads", build.fingerprint and build.fingerprint.threads)
-        counts = [case.values.get("threads", own) for case in run.cases]
+        build_threads = build.options.get(
+            "threads", build.fingerprint and build.fingerprint.threads
+        )
+        counts = [case.values.get("threads", build_threads) for case in run.cases]
         threads = max((count for count in counts if isinstance(count, int)), default=0)
         if quota and threads > quota:
             yield finding(Kind.OVER_QUOTA, build.name, threads=threads, quota=quota)
     seconds = sum(finished.seconds for finished in run.rounds) or math.inf
     pressures = [finished.pressure for finished in run.rounds]
     for kind, lost in (
-        (Kind.THROTTLED, sum(each.throttled for each in pressures)),
-        (Kind.STOLEN, sum(each.stolen for each in pressures)),
-        (Kind.CROWDED, sum(each.crowded for each in pressures)),
+        (Kind.THROTTLED, sum(pressure.throttled for pressure in pressures)),
+        (Kind.STOLEN, sum(pressure.stolen for pressure in pressures)),
+        (Kind.CROWDED, sum(pressure.crowded for pressure in pressures)),
     ):
         if lost / seconds > _HELD_BACK:
             yield finding(kind, share=min(lost / seconds, 1))
-    if count := sum(each.overheated for each in pressures):
+    if count := sum(pressure.overheated for pressure in pressures):
         yield finding(Kind.OVERHEATED, count=count)
 
 
@@ -71,8 +76,12 @@ def limits_of_run(run: Run, analysis: Analysis) -> Iterator[Finding]:
         kind = Kind.LOST_CHECK if run.lacks_output_check else Kind.LOST_ROUNDS
         yield finding(kind, numbers=run.lost_rounds)
     yield from (finding(Kind.NOTE, text=note) for note in run.notes)
-    yield from (finding(Kind.NOTE, text=note) for done in run.rounds for note in done.notes)
-    yield from (finding(Kind.BUILD_NOTE, b.name, text=n) for b in run.builds for n in b.notes)
+    yield from (finding(Kind.NOTE, text=note) for finished in run.rounds for note in finished.notes)
+    yield from (
+        finding(Kind.BUILD_NOTE, build.name, text=note)
+        for build in run.builds
+        for note in build.notes
+    )
     samples = run.samples
     if any(sample.apart for sample in samples):
         yield finding(Kind.SWEEP_APART)

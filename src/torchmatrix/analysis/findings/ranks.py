@@ -6,7 +6,9 @@ from torchmatrix.model.comparison import Analysis
 from torchmatrix.model.finding import Finding, Kind, finding
 from torchmatrix.model.run import Run
 
-_LAGS = 0.25  # of a step. Ranks that share cores wait for each other by less than this.
+# A rank lags if the others wait for it for more than this share of a step. Ranks that merely share
+# cores wait for each other less than that.
+_LAGS = 0.25
 
 
 def communication(run: Run, _analysis: Analysis) -> Iterator[Finding]:
@@ -15,13 +17,20 @@ def communication(run: Run, _analysis: Analysis) -> Iterator[Finding]:
     The rank that spends least time in collectives is the one that the others wait for.
     """
     for case in (case.name for case in run.cases):
-        found = [each for each in run.profiles if each.case == case and len(each.communication) > 1]
-        if found := [each for each in found if max(each.communication)]:
-            shares = {each.build: min(min(each.communication) / each.seconds, 1) for each in found}
-            ranks = len(found[0].communication)
+        profiles = [
+            profile
+            for profile in run.profiles
+            if profile.case == case and len(profile.communication) > 1
+        ]
+        if profiles := [profile for profile in profiles if max(profile.communication)]:
+            shares = {
+                profile.build: min(min(profile.communication) / profile.seconds, 1)
+                for profile in profiles
+            }
+            ranks = len(profiles[0].communication)
             yield finding(Kind.COMMUNICATION, case=case, ranks=ranks, shares=shares)
-        for each in found:
-            least, second = sorted(each.communication)[:2]
-            if (share := min((second - least) / each.seconds, 1)) > _LAGS:
-                rank = each.communication.index(least)
-                yield finding(Kind.RANK_LAGS, each.build, case, rank=rank, share=share)
+        for profile in profiles:
+            least, second = sorted(profile.communication)[:2]
+            if (share := min((second - least) / profile.seconds, 1)) > _LAGS:
+                rank = profile.communication.index(least)
+                yield finding(Kind.RANK_LAGS, profile.build, case, rank=rank, share=share)

@@ -11,7 +11,7 @@ from torchmatrix.model.finding import Finding, Kind, finding
 from torchmatrix.model.run import Run
 
 _FEW_STEPS = 25
-_SLOW_FIRST_CALL = 3  # times the other build's
+_SLOW_FIRST_CALL = 3  # A first call is slow if it takes this many times the other build's.
 _LONG_TAIL = 1.25
 _WHOLE_PROCESS = "runs"  # the unit of a command's work
 
@@ -24,7 +24,10 @@ def memory(_run: Run, analysis: Analysis) -> Iterator[Finding]:
 
 def tails(_run: Run, analysis: Analysis) -> Iterator[Finding]:
     """Yield a finding wherever the slowest steps have lost much more time than the mean shows."""
-    speedups = {(found.build, found.case): found.speedup for found in analysis.comparisons}
+    speedups = {
+        (comparison.build, comparison.case): comparison.speedup
+        for comparison in analysis.comparisons
+    }
     for cost in analysis.costs:
         mean = 1 / speedups.get((cost.build, cost.case or ""), 1)
         if cost.what == "p99" and (cost.low or 0) > _LONG_TAIL * max(mean, 1):
@@ -36,7 +39,7 @@ def courses(_run: Run, analysis: Analysis) -> Iterator[Finding]:
     for cell, timing in timed:
         course, place = timing.course, (cell.build, cell.case)
         if any(whole.case == cell.case for whole in analysis.wholes):
-            continue  # its verdict is about all the steps
+            continue  # The case was timed as a whole, so its verdict covers all the steps.
         if timing.steps_seen is None:
             continue  # Each step was a new process, so only the machine can have changed.
         if course.slowing:
@@ -48,10 +51,12 @@ def courses(_run: Run, analysis: Analysis) -> Iterator[Finding]:
             yield finding(kind, *place, steps=course.early_steps, factor=factor)
     for whole in analysis.wholes:
         yield finding(Kind.UNLIKE_THE_WHOLE, case=whole.case, whole=whole)
-    unended = {c.case for c, _ in timed if is_script(c) and not has_reached_end(c)}
+    unended = {cell.case for cell, _ in timed if is_script(cell) and not has_reached_end(cell)}
     unended -= {check.case for check in analysis.checks if check.cause == "fault"}
-    judged = {found.case for found in analysis.comparisons if found.verdict != "unsure"}
-    for case, (cell, timing) in {each[0].case: each for each in timed}.items():
+    judged = {
+        comparison.case for comparison in analysis.comparisons if comparison.verdict != "unsure"
+    }
+    for case, (cell, timing) in {pair[0].case: pair for pair in timed}.items():
         steps = timing.steps_seen
         if timing.course.failure:
             yield finding(Kind.RUNS_OUT, case=case, steps=steps, reason=timing.course.failure)
@@ -62,18 +67,21 @@ def courses(_run: Run, analysis: Analysis) -> Iterator[Finding]:
 
 
 def first_calls(_run: Run, analysis: Analysis) -> Iterator[Finding]:
-    first = {(c.build, c.case): c.timing.first_call for c in analysis.cells if c.timing}
-    for found in analysis.comparisons:
-        (quick, other), (slow, build) = sorted(
-            (first[name, found.case], name) for name in (found.build, found.baseline)
+    first_seconds = {
+        (cell.build, cell.case): cell.timing.first_call for cell in analysis.cells if cell.timing
+    }
+    for comparison in analysis.comparisons:
+        (quick, quick_build), (slow, slow_build) = sorted(
+            (first_seconds[name, comparison.case], name)
+            for name in (comparison.build, comparison.baseline)
         )
         # A step that is slow every time is a verdict and not a finding.
-        steady = found.speedup if build == found.baseline else 1 / found.speedup
+        steady = comparison.speedup if slow_build == comparison.baseline else 1 / comparison.speedup
         # In the first round or two a cold disk can add a second, which the median later drops.
-        least_seconds = 0.25 if found.rounds >= 3 else 5
+        least_seconds = 0.25 if comparison.rounds >= 3 else 5
         if slow > _SLOW_FIRST_CALL * quick * max(steady, 1) and slow - quick > least_seconds:
-            facts = {"seconds": slow, "other": other, "other_seconds": quick}
-            yield finding(Kind.SLOW_FIRST_CALL, build, found.case, **facts)
+            facts = {"seconds": slow, "other": quick_build, "other_seconds": quick}
+            yield finding(Kind.SLOW_FIRST_CALL, slow_build, comparison.case, **facts)
 
 
 def page_faults(run: Run, analysis: Analysis) -> Iterator[Finding]:
@@ -81,12 +89,12 @@ def page_faults(run: Run, analysis: Analysis) -> Iterator[Finding]:
 
     Commands are left out, since a new process has to fault its pages in, whatever its allocator.
     """
-    able = {build.name for build in run.builds if build.may_gain_by_steady}
+    may_gain = {build.name for build in run.builds if build.may_gain_by_steady}
     cases = {case.name for case in run.cases if case.kind != "command"}
     cells = [
         f"{cell.build} on {cell.case}"
         for cell in analysis.cells
-        if cell.build in able and cell.case in cases
+        if cell.build in may_gain and cell.case in cases
         if cell.timing and cell.timing.faults > MANY_FAULTS * cell.timing.seconds
     ]
     if cells:
@@ -97,7 +105,9 @@ def scripts(run: Run, analysis: Analysis) -> Iterator[Finding]:
     checked = {cell.case for cell in analysis.cells if cell.agreement}
     stepless = {case.name for case in run.cases if case.is_stepless}
     for case in (case.name for case in run.cases):
-        timed = {c.build: c.timing for c in analysis.cells if c.case == case and c.timing}
+        timed = {
+            cell.build: cell.timing for cell in analysis.cells if cell.case == case and cell.timing
+        }
         work = next((timing.work for timing in timed.values()), None)
         if work and work.step:
             starts = {build: timing.first_call for build, timing in timed.items()}
@@ -121,7 +131,9 @@ def oddities(_run: Run, analysis: Analysis) -> Iterator[Finding]:
         elif timing.is_growing:
             facts = {"peak": timing.peak_memory, "steps": timing.steps_seen}
             yield finding(Kind.GROWING, cell.build, cell.case, **facts)
-    for build in dict.fromkeys(c.build for c, timing in timed if timing.work.optimised is False):
+    for build in dict.fromkeys(
+        cell.build for cell, timing in timed if timing.work.optimised is False
+    ):
         yield finding(Kind.NOT_OPTIMISED, build)
 
 

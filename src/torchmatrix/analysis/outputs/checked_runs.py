@@ -13,22 +13,30 @@ Key = tuple[int, Role, str]  # a leaf's step, role and name
 # Gradients and weights are judged by their norm, at these multiples of the tolerance.
 _NORM_FACTORS = {"gradient": 10, "weight": 50}
 _MOST_NORM_ERROR = 0.3
-_FEW = 0.05  # of a gradient's values, which one flipped ReLU may change
-_WHOLLY = 0.1  # the error of a value that has no digit right
-_SMALL = 100  # values, of which the distance is a matter of luck
-_LEAVES_AT_ONCE = 4  # each holds a few pieces in memory, and numpy lets go of the GIL
+_FEW = 0.05  # One flipped ReLU may change this share of a gradient's values.
+_WHOLLY = 0.1  # A value with a larger error than this has no digit right.
+_SMALL = 100  # With fewer values than this, their distance is a matter of luck.
+# Threads help because numpy releases the GIL. They are few because each holds some pieces in
+# memory.
+_LEAVES_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
 class CheckedRun:
     steps: tuple[CheckedStep, ...]
-    precisions: frozenset[str] = frozenset()  # other than float32, that it computes in
-    settings: frozenset[tuple[str, str]] = frozenset()  # that choose a precision
+    # These are the precisions other than float32 that the process computes in.
+    precisions: frozenset[str] = frozenset()
+    # These are the settings that choose a precision.
+    settings: frozenset[tuple[str, str]] = frozenset()
 
     @cached_property
     def leaves(self) -> dict[Key, Leaf]:
         numbered = enumerate(self.steps, 1)
-        return {(n, leaf.role, leaf.name): leaf for n, step in numbered for leaf in step.leaves}
+        return {
+            (number, leaf.role, leaf.name): leaf
+            for number, step in numbered
+            for leaf in step.leaves
+        }
 
     @property
     def unread(self) -> list[str]:
@@ -55,8 +63,8 @@ class CheckedRun:
         return any(role == "weight" for _, role, _ in self.leaves)
 
 
-def key_of(found: Deviation) -> Key:
-    return found.step, found.leaf.role, found.leaf.name
+def key_of(leaf_deviation: Deviation) -> Key:
+    return leaf_deviation.step, leaf_deviation.leaf.role, leaf_deviation.leaf.name
 
 
 def is_lossy_pair(ours: CheckedRun, theirs: CheckedRun) -> bool:
@@ -76,64 +84,76 @@ def deviations(
         ]
 
     def compared(key: Key) -> Deviation:
-        mine, other = ours.leaves.get(key), theirs.leaves.get(key)
-        found = deviation(mine, other, read, precisions, any_float=is_lossy)
-        found.step = key[0]
-        return found
+        our_leaf, their_leaf = ours.leaves.get(key), theirs.leaves.get(key)
+        leaf_deviation = deviation(our_leaf, their_leaf, read, precisions, any_float=is_lossy)
+        leaf_deviation.step = key[0]
+        return leaf_deviation
 
     with ThreadPoolExecutor(_LEAVES_AT_ONCE) as pool:
-        return list(pool.map(compared, (k for k in keys if k in ours.leaves or k in theirs.leaves)))
+        return list(
+            pool.map(compared, (key for key in keys if key in ours.leaves or key in theirs.leaves))
+        )
 
 
 def _both_could_have(key: Key, ours: CheckedRun, theirs: CheckedRun) -> bool:
     step, role, name = key
     if step > min(len(ours.steps), len(theirs.steps)):
         return False
-    mine, other = ours.leaves.get(key), theirs.leaves.get(key)
+    our_leaf, their_leaf = ours.leaves.get(key), theirs.leaves.get(key)
     if name.startswith(
-        tuple(f"{each}{mark}" for each in ours.inner + theirs.inner for mark in ".[")
+        tuple(f"{inner_name}{mark}" for inner_name in ours.inner + theirs.inner for mark in ".[")
     ):
-        return bool(mine and other and mine.shape == other.shape)
-    if mine and other:
+        return bool(our_leaf and their_leaf and our_leaf.shape == their_leaf.shape)
+    if our_leaf and their_leaf:
         return True
     unread = [*ours.unread, *theirs.unread]
     if role == "output":
-        return not any(name.startswith(each.rpartition(" (")[0]) for each in unread)
+        return not any(name.startswith(description.rpartition(" (")[0]) for description in unread)
     return not (unread or is_lossy_pair(ours, theirs))
 
 
-def is_disputed(found: Deviation, *, is_lossy: bool = False) -> bool:
+def is_disputed(leaf_deviation: Deviation, *, is_lossy: bool = False) -> bool:
     """Return whether a deviation is beyond the tolerance. Something may yet explain it."""
-    if math.isinf(found.error):
+    if math.isinf(leaf_deviation.error):
         return True
-    role = found.leaf.role
+    role = leaf_deviation.leaf.role
     if is_lossy:
-        return role == "output" and found.relative_distance > found.tolerance
+        return role == "output" and leaf_deviation.relative_distance > leaf_deviation.tolerance
     if role == "output":
-        return found.off > 0
-    if role == "gradient" and found.off <= _FEW * found.size:
-        return found.relative_distance > _MOST_NORM_ERROR
-    return found.relative_distance > min(_NORM_FACTORS[role] * found.tolerance, _MOST_NORM_ERROR)
+        return leaf_deviation.off > 0
+    if role == "gradient" and leaf_deviation.off <= _FEW * leaf_deviation.size:
+        return leaf_deviation.relative_distance > _MOST_NORM_ERROR
+    return leaf_deviation.relative_distance > min(
+        _NORM_FACTORS[role] * leaf_deviation.tolerance, _MOST_NORM_ERROR
+    )
 
 
-def stray_gradients(found: Sequence[Deviation]) -> list[Deviation]:
+def stray_gradients(leaf_deviations: Sequence[Deviation]) -> list[Deviation]:
     """Return the gradients with a few wholly different values that no flipped ReLU explains."""
-    parted = [each.step for each in found if each.leaf.role == "output" and not each.is_identical]
+    parted_steps = [
+        output.step
+        for output in leaf_deviations
+        if output.leaf.role == "output" and not output.is_identical
+    ]
     return [
-        each
-        for each in found
-        if each.leaf.role == "gradient" and each.step == 1 and 1 not in parted
-        if each.error > _WHOLLY and each.off <= max(_FEW * each.size, 1)
+        gradient
+        for gradient in leaf_deviations
+        if gradient.leaf.role == "gradient" and gradient.step == 1 and 1 not in parted_steps
+        if gradient.error > _WHOLLY and gradient.off <= max(_FEW * gradient.size, 1)
     ]
 
 
-def has_long_forward(found: Sequence[Deviation]) -> bool:
+def has_long_forward(leaf_deviations: Sequence[Deviation]) -> bool:
     """Return whether the first outputs are too many to be bit-identical by luck.
 
     A single loss can be identical by luck.
     """
-    outputs = (each for each in found if each.leaf.role == "output" and each.step == 1)
-    return sum(each.size for each in outputs if is_float(each.leaf)) >= _SMALL
+    outputs = (
+        compared
+        for compared in leaf_deviations
+        if compared.leaf.role == "output" and compared.step == 1
+    )
+    return sum(output.size for output in outputs if is_float(output.leaf)) >= _SMALL
 
 
 def samples_differ(
@@ -147,20 +167,27 @@ def samples_differ(
     if len(ours) != len(theirs):
         return True
     return any(
-        abs(mine - other) > tolerance * max(abs(mine), abs(other)) + 1e-6
-        for mine, other in zip(ours, theirs, strict=True)
+        abs(our_value - their_value) > tolerance * max(abs(our_value), abs(their_value)) + 1e-6
+        for our_value, their_value in zip(ours, theirs, strict=True)
     )
 
 
 def differing_inputs(ours: CheckedRun, theirs: CheckedRun) -> list[str]:
-    mine, other = ours.steps[0].inputs, theirs.steps[0].inputs
+    our_inputs, their_inputs = ours.steps[0].inputs, theirs.steps[0].inputs
     precisions = ours.precisions | theirs.precisions
-    return [n for n in mine if n in other and samples_differ(mine[n], other[n], precisions)]
+    return [
+        name
+        for name in our_inputs
+        if name in their_inputs and samples_differ(our_inputs[name], their_inputs[name], precisions)
+    ]
 
 
 def draw_alike(ours: CheckedRun, theirs: CheckedRun) -> bool:
     """Return whether random numbers are ruled out as the cause of a difference between them."""
-    mine, other = ([step.stream for step in take.steps] for take in (ours, theirs))
-    is_alike = all(a == b or not (a and b) for a, b in zip(mine, other, strict=False))
-    have_drawn = len(set(mine)) > 1 or len(set(other)) > 1
+    our_streams, their_streams = ([step.stream for step in run.steps] for run in (ours, theirs))
+    is_alike = all(
+        our_stream == their_stream or not (our_stream and their_stream)
+        for our_stream, their_stream in zip(our_streams, their_streams, strict=False)
+    )
+    have_drawn = len(set(our_streams)) > 1 or len(set(their_streams)) > 1
     return is_alike or not (have_drawn or differing_inputs(ours, theirs))

@@ -21,10 +21,10 @@ class Difference:
     # This returns the rest of the result's name and a sentence. It is slow, and seldom called.
     describe: Callable[[Mask], tuple[str, str]]
     is_tensor: bool = False
-    is_wording: bool = False  # Lines of its source have been lost.
+    is_wording: bool = False  # This is set if lines of the source have been lost.
     bookkeeping: str = ""
     problem: str = ""
-    tolerance: float | None = None  # This is set if it is not that of the whole program.
+    tolerance: float | None = None  # With None, the whole program's tolerance applies.
 
 
 Differences = Iterator[tuple[Key, Difference]]
@@ -35,7 +35,8 @@ class BuildFacts:
     """This holds what is known about the two builds before they run."""
 
     names: Names
-    # Each has a word that its line must hold, and then a setting such as a version in each build.
+    # Each fact has a word that a line must contain to state it, and then the value in each build,
+    # such as a version.
     facts: frozenset[tuple[str, str, str]] = frozenset()
 
     def is_fact(self, context: str, ours: str, theirs: str) -> bool:

@@ -15,11 +15,15 @@ from torchmatrix.model.results import Distance
 
 Array = NDArray[np.float64]
 BROKEN = Distance(is_broken=True)
-_GROSS_LEVEL = 0.25  # of a metric, or of the range that it has moved through
+# A metric is grossly off if its final level differs by this share of its size, or of the range that
+# it has moved through.
+_GROSS_LEVEL = 0.25
 _GROSS_LABELS = 0.5
-_LONG = 8  # So many values have a typical size, and are not all equal by chance.
-_FINE_DIGIT = 0.02  # A last digit that is worth less of its number may differ anywhere.
-_FEW_FLIPS = 0.2  # A coarser one may differ in this share of a series.
+_LONG = 8  # A series of this many values has a typical size, and is not constant by chance.
+# A last digit that is worth less than this share of its number may be off by one in any value.
+_FINE_DIGIT = 0.02
+# A last digit that is worth more may be off by one in only this share of a series.
+_FEW_FLIPS = 0.2
 _DECIMAL = re.compile(r"[.eEnN]")  # This also finds nan and inf.
 
 
@@ -33,19 +37,27 @@ def of_cells(
     if ours == theirs:
         return None
     try:
-        mine, other = np.array(ours, np.float64), np.array(theirs, np.float64)
+        our_values, their_values = np.array(ours, np.float64), np.array(theirs, np.float64)
     except ValueError:
         return of_labels(np.array(ours, object) != np.array(theirs, object))
     if not any(map(_DECIMAL.search, (*ours, *theirs))):
         unequal = np.array(ours, object) != np.array(theirs, object)
-        (labels, place), (sizes, _) = of_labels(unequal), of_series(mine, other)
-        is_shuffled = len(ours) >= _LONG and labels.is_gross and _apart(mine, other) > _GROSS_LABELS
+        (labels, place), (sizes, _) = of_labels(unequal), of_series(our_values, their_values)
+        is_shuffled = (
+            len(ours) >= _LONG
+            and labels.is_gross
+            and _apart(our_values, their_values) > _GROSS_LABELS
+        )
         return replace(sizes, labels=labels.labels, is_gross=sizes.is_gross or is_shuffled), place
-    differing = np.flatnonzero(mine != other).tolist()
-    digits = np.zeros(len(mine))
-    digits[differing] = [min(_last_digit(ours[at]), _last_digit(theirs[at])) for at in differing]
-    distance, place = of_series(_without_rounding(mine, other, digits), other, typical)
-    return replace(distance, ratio=_ratio(mine, other, digits / 2)), place
+    differing = np.flatnonzero(our_values != their_values).tolist()
+    digits = np.zeros(len(our_values))
+    digits[differing] = [
+        min(_last_digit(ours[index]), _last_digit(theirs[index])) for index in differing
+    ]
+    distance, place = of_series(
+        _without_rounding(our_values, their_values, digits), their_values, typical
+    )
+    return replace(distance, ratio=_ratio(our_values, their_values, digits / 2)), place
 
 
 def of_labels(unequal: NDArray[np.bool_]) -> tuple[Distance, int]:
@@ -59,22 +71,27 @@ def of_series(ours: Array, theirs: Array, typical: float = 0.0) -> tuple[Distanc
     misplaced = ~is_finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
     if misplaced.any():
         return BROKEN, int(misplaced.argmax())
-    mine, other = np.where(is_finite, ours, 0), np.where(is_finite, theirs, 0)
-    gaps = errors_of(mine, other, typical)
+    our_values, their_values = np.where(is_finite, ours, 0), np.where(is_finite, theirs, 0)
+    gaps = errors_of(our_values, their_values, typical)
     worst = float(np.abs(gaps).max(initial=0))
     if not worst:
         return Distance(), 0
     place = int((np.abs(gaps) >= worst / 10).argmax())
-    if len(mine) >= _LONG and _has_become_constant(mine, other):
+    if len(our_values) >= _LONG and _has_become_constant(our_values, their_values):
         return BROKEN, place
-    parts = [gaps[start:end] for start, end in takewhile(lambda s: s[0] < len(gaps), stretches())]
-    levels = [float(each[-max(len(each) // 4, 1) :].mean()) for each in (mine, other)]
-    scale = max(*map(abs, levels), float(np.ptp(other)), typical)
+    parts = [
+        gaps[start:end]
+        for start, end in takewhile(lambda stretch: stretch[0] < len(gaps), stretches())
+    ]
+    levels = [
+        float(values[-max(len(values) // 4, 1) :].mean()) for values in (our_values, their_values)
+    ]
+    scale = max(*map(abs, levels), float(np.ptp(their_values)), typical)
     distance = Distance(
         values=_short(worst),
         stretches=tuple(_short(np.abs(part).max()) for part in parts if len(parts) > 1),
         biases=tuple(_short(abs(np.median(part))) for part in parts if len(parts) > 1),
-        ratio=_ratio(mine, other, np.where(mine == mine.round(), 0.5, 0)),
+        ratio=_ratio(our_values, their_values, np.where(our_values == our_values.round(), 0.5, 0)),
         is_gross=abs(levels[0] - levels[1]) > _GROSS_LEVEL * scale,
     )
     return distance, place
@@ -91,24 +108,28 @@ def errors_of(ours: Array, theirs: Array, typical: float = 0.0) -> Array:
 def of_sketches(ours: Sketch, theirs: Sketch) -> Distance:
     if (ours.dtype, ours.shape, ours.not_finite) != (theirs.dtype, theirs.shape, theirs.not_finite):
         return BROKEN
-    mine, other = (np.nan_to_num(x.sample, nan=0, posinf=0, neginf=0) for x in (ours, theirs))
-    is_zeroed = theirs.norm > 0 and ours.norm == 0 and len(other) > 1
-    if is_zeroed or (len(mine) >= _LONG and _has_become_constant(mine, other)):
+    our_sample, their_sample = (
+        np.nan_to_num(sketch.sample, nan=0, posinf=0, neginf=0) for sketch in (ours, theirs)
+    )
+    is_zeroed = theirs.norm > 0 and ours.norm == 0 and len(their_sample) > 1
+    if is_zeroed or (len(our_sample) >= _LONG and _has_become_constant(our_sample, their_sample)):
         return BROKEN
-    if len(mine) == 1:
-        found, _ = of_series(mine, other)
+    if len(our_sample) == 1:
+        distance, _ = of_series(our_sample, their_sample)
     else:
         sums = np.array(ours.sums), np.array(theirs.sums)
-        found = Distance(
-            values=_short(_apart(*sums) if ours.sums else _apart(mine, other)),
+        distance = Distance(
+            values=_short(_apart(*sums) if ours.sums else _apart(our_sample, their_sample)),
             norm=_short(abs(ours.norm - theirs.norm) / (max(ours.norm, theirs.norm) or 1)),
-            distribution=_short(_apart(np.sort(mine), np.sort(other))),
+            distribution=_short(_apart(np.sort(our_sample), np.sort(their_sample))),
         )
     if "float" in ours.dtype or "complex" in ours.dtype:
-        return found
-    share = max(float((mine != other).mean()), 1 / math.prod(ours.shape))
-    is_gross = found.is_gross or (len(mine) > 1 and min(share, found.values) > _GROSS_LABELS)
-    return replace(found, labels=_short(share), is_gross=is_gross)
+        return distance
+    share = max(float((our_sample != their_sample).mean()), 1 / math.prod(ours.shape))
+    is_gross = distance.is_gross or (
+        len(our_sample) > 1 and min(share, distance.values) > _GROSS_LABELS
+    )
+    return replace(distance, labels=_short(share), is_gross=is_gross)
 
 
 def of_counts(ours: int, theirs: int) -> float:
@@ -156,9 +177,11 @@ def _last_digit(number: str) -> float:
 def _ratio(ours: Array, theirs: Array, least: Array) -> float:
     """Return the median ratio of the values that differ. A printed 0 stands for up to `least`."""
     differs = (ours != theirs) & np.isfinite(ours) & np.isfinite(theirs)
-    mine, other = (np.maximum(np.abs(x), least)[differs] for x in (ours, theirs))
-    usable = (mine > 0) & (other > 0)
-    return _short(np.median(mine[usable] / other[usable])) if usable.any() else 1.0
+    our_sizes, their_sizes = (
+        np.maximum(np.abs(values), least)[differs] for values in (ours, theirs)
+    )
+    usable = (our_sizes > 0) & (their_sizes > 0)
+    return _short(np.median(our_sizes[usable] / their_sizes[usable])) if usable.any() else 1.0
 
 
 def _has_become_constant(ours: Array, theirs: Array) -> bool:
@@ -171,8 +194,10 @@ def _has_become_constant(ours: Array, theirs: Array) -> bool:
 
 def _apart(ours: Array, theirs: Array) -> float:
     # This avoids numpy's BLAS, whose idle threads would go on spinning while builds are timed.
-    gap, mine, other = (math.sqrt(np.square(x).sum()) for x in (ours - theirs, ours, theirs))
-    return gap / max(mine, other) if 0 < gap < math.inf else 0.0
+    gap, our_norm, their_norm = (
+        math.sqrt(np.square(values).sum()) for values in (ours - theirs, ours, theirs)
+    )
+    return gap / max(our_norm, their_norm) if 0 < gap < math.inf else 0.0
 
 
 def _short(value: float | np.floating) -> float:

@@ -15,9 +15,11 @@ def facts_of(
     """
     if not (ours and theirs):
         return frozenset()
-    mine, other = dict(_facts(ours)), dict(_facts(theirs))
+    our_facts, their_facts = dict(_facts(ours)), dict(_facts(theirs))
     return frozenset(
-        (key[0], text, other[key]) for key, text in mine.items() if other.get(key, text) != text
+        (key[0], text, their_facts[key])
+        for key, text in our_facts.items()
+        if their_facts.get(key, text) != text
     )
 
 

@@ -25,7 +25,7 @@ from torchmatrix.model.run import OutputFigures
 RETURNED = "returned"
 UNREAD: Key = ("unread",)
 _MOST_NAMED = 10
-_GROSS = 0.5  # of an output's norm, or of its labels
+_GROSS = 0.5  # An output is grossly off if this share of its norm or of its labels differs.
 _NO_TENSORS = ("float", "int", *TEXTS)
 _PARTS = {"output": ": {}", "gradient": ": gradient of {}", "weight": ": {} after training"}
 
@@ -47,43 +47,51 @@ class Pair:
         self.is_lossy = is_lossy_pair(ours, theirs)
         self.found = deviations(ours, theirs, read)
         strays = [] if self.is_lossy else stray_gradients(self.found)
-        # A nudge would break a tie that both builds have, and so seem to explain these.
+        # Both builds have the same forward pass, and so the same ties. A nudge would break such a
+        # tie, and then wrongly seem to explain these gradients.
         self.strays = set(map(group_of, strays)) if has_long_forward(self.found) else set()
         self._stray_leaves = set(map(key_of, strays))
         self.disputes = self._disputed(self.found)
-        # A second optimizer's wrong gradient is the cause of the later outputs of its step.
-        self.disputes.sort(key=lambda x: (x.step, x.step > 1 and x.leaf.role != "gradient"))
+        # After the first step, gradients sort first, because a second optimizer's wrong gradient is
+        # the cause of the later outputs of its step.
+        self.disputes.sort(
+            key=lambda dispute: (dispute.step, dispute.step > 1 and dispute.leaf.role != "gradient")
+        )
         self._scales = {key: _scale(group) for key, group in _groups(self.disputes).items()}
 
     @property
     def outputs(self) -> list[Deviation]:
-        return [each for each in self.found if each.leaf.role == "output"]
+        return [deviation for deviation in self.found if deviation.leaf.role == "output"]
 
     def differences(self) -> dict[Key, Difference]:
         """Return a difference for each tensor beyond the tolerance, and one for anything unread."""
         inputs = differing_inputs(self.ours, self.theirs)
-        found: dict[Key, Difference] = {}
+        by_key: dict[Key, Difference] = {}
         for key, group in _groups(self.disputes).items():
             text = wording.described(group[0], self.names)
-            text += f"; {inputs[0]} already has other values" if inputs and not found else ""
-            found[key] = self._difference(group, text)
+            text += f"; {inputs[0]} already has other values" if inputs and not by_key else ""
+            by_key[key] = self._difference(group, text)
         if unread := [*self.ours.unread, *self.theirs.unread]:
             problem = f"{unread[0]} cannot be read"
-            found[UNREAD] = Difference(
+            by_key[UNREAD] = Difference(
                 self.source, Distance(), fixed_description("", ": unread"), problem=problem
             )
-        return found
+        return by_key
 
     def between(
         self, ours: CheckedRun, theirs: CheckedRun, *, all_gaps: bool
     ) -> dict[Key, Difference]:
-        """Compare the disputed tensors in two other takes.
+        """Compare the disputed tensors in two other runs.
 
         With `all_gaps`, which a control uses, gaps within the tolerance count too.
         """
-        found = deviations(ours, theirs, self._read, map(key_of, self.disputes))
-        found = [x for x in found if not x.is_identical] if all_gaps else self._disputed(found)
-        return {key: self._difference(group, "") for key, group in _groups(found).items()}
+        compared = deviations(ours, theirs, self._read, map(key_of, self.disputes))
+        compared = (
+            [deviation for deviation in compared if not deviation.is_identical]
+            if all_gaps
+            else self._disputed(compared)
+        )
+        return {key: self._difference(group, "") for key, group in _groups(compared).items()}
 
     @property
     def source(self) -> str:
@@ -93,12 +101,12 @@ class Pair:
         """
         return INNER_TENSOR if self._is_script else RETURNED
 
-    def _disputed(self, found: Sequence[Deviation]) -> list[Deviation]:
+    def _disputed(self, compared: Sequence[Deviation]) -> list[Deviation]:
         return [
-            each
-            for each in found
-            if is_disputed(each, is_lossy=self.is_lossy)
-            or (key_of(each) in self._stray_leaves and stray_gradients([each]))
+            deviation
+            for deviation in compared
+            if is_disputed(deviation, is_lossy=self.is_lossy)
+            or (key_of(deviation) in self._stray_leaves and stray_gradients([deviation]))
         ]
 
     def _difference(self, group: Sequence[Deviation], text: str) -> Difference:
@@ -112,42 +120,54 @@ class Pair:
         )
 
 
-def group_of(found: Deviation) -> Key:
+def group_of(deviation: Deviation) -> Key:
     """Return the key of the result that a deviation belongs to.
 
     The steps after the first make one result, since rounding grows through them by luck.
     """
-    return found.step > 1, found.leaf.role, found.leaf.name
+    return deviation.step > 1, deviation.leaf.role, deviation.leaf.name
 
 
-def _groups(found: Sequence[Deviation]) -> dict[Key, list[Deviation]]:
+def _groups(compared: Sequence[Deviation]) -> dict[Key, list[Deviation]]:
     groups = defaultdict(list)
-    for each in found:
-        groups[group_of(each)].append(each)
+    for deviation in compared:
+        groups[group_of(deviation)].append(deviation)
     return groups
 
 
 def _scale(group: Sequence[Deviation]) -> float:
-    return math.hypot(*(x.leaf.norm or max(x.our_norm, x.their_norm) for x in group)) or 1.0
+    return (
+        math.hypot(
+            *(
+                deviation.leaf.norm or max(deviation.our_norm, deviation.their_norm)
+                for deviation in group
+            )
+        )
+        or 1.0
+    )
 
 
 def _distance(group: Sequence[Deviation], scale: float) -> Distance:
     leaf = group[0].leaf
-    if any(math.isinf(each.distance) for each in group):
+    if any(math.isinf(deviation.distance) for deviation in group):
         return Distance(is_broken=True)
     if not is_float(leaf):
-        sizes = (1 if leaf.dtype in TEXTS else each.size for each in group)
-        share = sum(each.differing for each in group) / sum(sizes)
+        sizes = (1 if leaf.dtype in TEXTS else deviation.size for deviation in group)
+        share = sum(deviation.differing for deviation in group) / sum(sizes)
         return Distance(labels=share, is_gross=share > _GROSS)
-    ours, theirs = (
+    our_norm, their_norm = (
         math.hypot(*norms)
-        for norms in zip(*((x.our_norm, x.their_norm) for x in group), strict=True)
+        for norms in zip(
+            *((deviation.our_norm, deviation.their_norm) for deviation in group), strict=True
+        )
     )
-    found = Distance(values=math.hypot(*(each.distance for each in group)) / scale)
+    distance = Distance(values=math.hypot(*(deviation.distance for deviation in group)) / scale)
     if leaf.role != "output":
-        return found
-    gap = abs(ours - theirs) / (max(ours, theirs) or 1)
-    return replace(found, ratio=ours / theirs if theirs else 1.0, is_gross=gap > _GROSS)
+        return distance
+    gap = abs(our_norm - their_norm) / (max(our_norm, their_norm) or 1)
+    return replace(
+        distance, ratio=our_norm / their_norm if their_norm else 1.0, is_gross=gap > _GROSS
+    )
 
 
 def notes_of(pair: Pair) -> Iterator[str]:
@@ -156,7 +176,7 @@ def notes_of(pair: Pair) -> Iterator[str]:
     if len(unread) > 1:
         more = f" and {len(unread) - _MOST_NAMED:,} more" if len(unread) > _MOST_NAMED else ""
         yield f"not compared, since it cannot be read: {', '.join(unread[:_MOST_NAMED])}{more}"
-    error = max((each.relative_distance for each in pair.outputs), default=0.0)
+    error = max((output.relative_distance for output in pair.outputs), default=0.0)
     if pair.is_lossy and math.isfinite(error):
         ours, theirs = pair.ours.precision, pair.theirs.precision
         yield (
@@ -169,27 +189,35 @@ def figures_of(pair: Pair) -> OutputFigures:
     outputs = pair.outputs
 
     def overall(role: str) -> float | None:
-        found = [each for each in pair.found if each.leaf.role == role]
-        whole = math.hypot(*(each.leaf.norm for each in found))
-        error = math.hypot(*(each.distance for each in found)) / whole if whole else math.nan
+        of_role = [deviation for deviation in pair.found if deviation.leaf.role == role]
+        whole = math.hypot(*(deviation.leaf.norm for deviation in of_role))
+        error = (
+            math.hypot(*(deviation.distance for deviation in of_role)) / whole
+            if whole
+            else math.nan
+        )
         return error if math.isfinite(error) else None
 
-    worst = max(outputs, key=lambda each: each.error, default=None)
-    losses = [each for each in outputs if each.leaf.value is not None and pair.ours.is_training]
-    losses = [each for each in losses if each.leaf.name == losses[0].leaf.name]
+    worst = max(outputs, key=lambda output: output.error, default=None)
+    losses = [
+        output for output in outputs if output.leaf.value is not None and pair.ours.is_training
+    ]
+    losses = [loss for loss in losses if loss.leaf.name == losses[0].leaf.name]
     return OutputFigures(
-        identical=all(each.is_identical for each in pair.found),
+        identical=all(deviation.is_identical for deviation in pair.found),
         steps=min(len(pair.ours.steps), len(pair.theirs.steps)),
-        values=sum(1 if each.leaf.dtype in TEXTS else each.size for each in outputs),
-        differing=sum(each.differing for each in outputs),
+        values=sum(1 if output.leaf.dtype in TEXTS else output.size for output in outputs),
+        differing=sum(output.differing for output in outputs),
         worst=wording.worst_value(worst, pair.names) if worst else "",
-        rows=sum(each.rows for each in outputs),
-        rows_changed=sum(each.rows_changed for each in outputs),
+        rows=sum(output.rows for output in outputs),
+        rows_changed=sum(output.rows_changed for output in outputs),
         gradient_error=overall("gradient"),
-        gradients_off=sum(each.off for each in pair.found if each.leaf.role == "gradient"),
+        gradients_off=sum(
+            deviation.off for deviation in pair.found if deviation.leaf.role == "gradient"
+        ),
         weight_error=overall("weight"),
-        losses=tuple(_number(each.ours) for each in losses),
-        baseline_losses=tuple(_number(each.theirs) for each in losses),
+        losses=tuple(_number(loss.ours) for loss in losses),
+        baseline_losses=tuple(_number(loss.theirs) for loss in losses),
         precision=max(
             pair.ours.precisions | pair.theirs.precisions | {"float32"}, key=TOLERANCES.__getitem__
         ),

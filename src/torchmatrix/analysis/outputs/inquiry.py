@@ -17,17 +17,23 @@ _MOST_SOURCES = 200  # This many of the sources that are the same are listed by 
 
 class Inquiry:
     def __init__(
-        self, found: Mapping[Key, Difference], tolerance: float, accepted: Sequence[str], mask: Mask
+        self,
+        differences: Mapping[Key, Difference],
+        tolerance: float,
+        accepted: Sequence[str],
+        mask: Mask,
     ) -> None:
-        self._found, self._tolerance = dict(found), tolerance
+        self._found, self._tolerance = dict(differences), tolerance
         self._accepted = accepted
         self._controls: list[tuple[ControlKind, Mapping[Key, Distance], bool]] = []
         self._common: Mapping[Key, Distance] | None = None
         self._drew_alike = True
-        self._reworded = _reworded(found)  # This covers the latest control too.
+        # These sources have other wording in the other build or in the latest control.
+        self._reworded = _reworded(differences)
         self._masked = cache(mask)
-        self._describe = cache(lambda found: found.describe(mask))
-        self._quoted: Mapping[Key, Difference] = {}  # These tell more than the first runs do.
+        self._describe = cache(lambda difference: difference.describe(mask))
+        # Faults are quoted from these differences, which tell more than those of the first runs.
+        self._quoted: Mapping[Key, Difference] = {}
 
     @property
     def is_open(self) -> bool:
@@ -56,28 +62,28 @@ class Inquiry:
         return self._result(key) if key in self._found else None
 
     def add_control(
-        self, kind: ControlKind, found: Mapping[Key, Difference], *, is_steady: bool = False
+        self, kind: ControlKind, differences: Mapping[Key, Difference], *, is_steady: bool = False
     ) -> None:
-        self._controls.append((kind, _distances(found), is_steady))
-        self._reworded = _reworded(self._found) | _reworded(found)
+        self._controls.append((kind, _distances(differences), is_steady))
+        self._reworded = _reworded(self._found) | _reworded(differences)
 
-    def add_common(self, found: Mapping[Key, Difference], *, drew_alike: bool) -> None:
+    def add_common(self, differences: Mapping[Key, Difference], *, drew_alike: bool) -> None:
         """Add how the builds differ with common random numbers, after the baseline's own such run.
 
         Where that run has other words than the first ones, its values have other keys. They then
         become results of their own, or a fault in them would pass for agreement.
         """
-        self._common, self._drew_alike = _distances(found), drew_alike
-        for key, each in found.items():
-            if each.source in self._reworded and not each.bookkeeping:
-                self._found.setdefault(key, each)
+        self._common, self._drew_alike = _distances(differences), drew_alike
+        for key, difference in differences.items():
+            if difference.source in self._reworded and not difference.bookkeeping:
+                self._found.setdefault(key, difference)
 
     def quote_from(self, common: Mapping[Key, Difference]) -> None:
         """Describe faults from the runs with common random numbers, where nothing else differs."""
         self._quoted = {
-            key: each
-            for key, each in common.items()
-            if not is_within(each.distance, [], self._tolerance)
+            key: difference
+            for key, difference in common.items()
+            if not is_within(difference.distance, [], self._tolerance)
         }
 
     def changed(self) -> list[Key]:
@@ -128,26 +134,28 @@ class Inquiry:
         return ((key, self._result(key)) for key in self._found)
 
     def _result(self, key: Key) -> Result:
-        found = self._found[key]
-        tolerance = self._tolerance if found.tolerance is None else found.tolerance
-        source = self._masked(found.source)
-        result = Result(source, source, "", found.distance, tolerance, found.is_tensor)
-        if not found.problem and is_within(found.distance, [], tolerance):
+        difference = self._found[key]
+        tolerance = self._tolerance if difference.tolerance is None else difference.tolerance
+        source = self._masked(difference.source)
+        result = Result(source, source, "", difference.distance, tolerance, difference.is_tensor)
+        if not difference.problem and is_within(difference.distance, [], tolerance):
             return result
         result = replace(
             result,
-            bookkeeping=found.bookkeeping,
-            problem=self._masked(found.problem),
+            bookkeeping=difference.bookkeeping,
+            problem=self._masked(difference.problem),
             controls=tuple(
                 Control(kind, shown.get(key, Distance()), is_steady)
                 for kind, shown, is_steady in self._controls
-                if not found.bookkeeping
+                if not difference.bookkeeping
             ),
             common=None if self._common is None else self._common.get(key, Distance()),
             drew_alike=self._drew_alike,
         )
         result = judged(result, ())
-        if self._accepted and _is_disputed(result):  # Only then is its name needed so soon.
+        # Naming a result is slow, so do it this early only if the user may have accepted the result
+        # by its name.
+        if self._accepted and _is_disputed(result):
             result = judged(self._named(key, result), self._accepted)
         return result
 
@@ -162,23 +170,27 @@ def _is_disputed(result: Result) -> bool:
     return result.state in ("changed", "not compared")
 
 
-def _reworded(found: Mapping[Key, Difference]) -> set[str]:
-    return {each.source for each in found.values() if each.is_wording}
+def _reworded(differences: Mapping[Key, Difference]) -> set[str]:
+    return {difference.source for difference in differences.values() if difference.is_wording}
 
 
-def _distances(found: Mapping[Key, Difference]) -> dict[Key, Distance]:
+def _distances(differences: Mapping[Key, Difference]) -> dict[Key, Distance]:
     """Return the distance of each difference, except for those with a problem.
 
     A file that could not be read in a control shows nothing about the noise.
     """
-    return {key: each.distance for key, each in found.items() if not each.problem}
+    return {
+        key: difference.distance
+        for key, difference in differences.items()
+        if not difference.problem
+    }
 
 
 def _folded(same: list[Result]) -> list[Result]:
     if len(same) <= _MOST_SOURCES:
         return same
     rest = same[_MOST_SOURCES:]
-    worst = max(rest, key=lambda each: each.difference.values if each.difference else -1)
+    worst = max(rest, key=lambda result: result.difference.values if result.difference else -1)
     return [
         *same[:_MOST_SOURCES],
         replace(worst, name=f"{len(rest):,} more files", count=len(rest)),

@@ -52,7 +52,8 @@ class TextPair:
     ours: Document
     theirs: Document
     sides: BuildFacts
-    is_a_librarys: bool = False  # Then only its values are results.
+    # In a library's text only the values are results, and the wording is not.
+    is_a_librarys: bool = False
     _masks: dict[Mask, Mask] = field(default_factory=dict)
 
     def differences(self, place: Key) -> Differences:
@@ -65,15 +66,19 @@ class TextPair:
                 (*place, "cut"),
                 Difference(self.source, Distance(), fixed_description(""), problem=problem),
             )
-        mine, other = self.ours.by_wording, self.theirs.by_wording
-        gained = {wording: rows for wording, rows in mine.items() if wording not in other}
-        lost = {wording: rows for wording, rows in other.items() if wording not in mine}
-        found = [*self._lost_lines(lost, gained), *self._order()]
-        for wording, rows in other.items():
-            if wording in mine and mine[wording].values != rows.values:
-                found += self._same_wording(wording, mine[wording], rows)
-        found += self._by_labels(lost, gained)
-        yield from (((*place, *key), difference) for key, difference in found)
+        our_wordings, their_wordings = self.ours.by_wording, self.theirs.by_wording
+        gained = {
+            wording: rows for wording, rows in our_wordings.items() if wording not in their_wordings
+        }
+        lost = {
+            wording: rows for wording, rows in their_wordings.items() if wording not in our_wordings
+        }
+        differences = [*self._lost_lines(lost, gained), *self._order()]
+        for wording, rows in their_wordings.items():
+            if wording in our_wordings and our_wordings[wording].values != rows.values:
+                differences += self._same_wording(wording, our_wordings[wording], rows)
+        differences += self._by_labels(lost, gained)
+        yield from (((*place, *key), difference) for key, difference in differences)
 
     def _same_wording(self, wording: str, ours: Rows, theirs: Rows) -> Differences:
         counts = len(ours.values), len(theirs.values)
@@ -88,10 +93,12 @@ class TextPair:
                 return
         # The last line pairs with the last, since it has a training's final figures.
         shared = min(counts)
-        mine, other = ([*x.values[: shared - 1], x.values[-1]] for x in (ours, theirs))
-        numbers = ([*x.numbers[: shared - 1], x.numbers[-1]] for x in (ours, theirs))
+        our_values, their_values = (
+            [*rows.values[: shared - 1], rows.values[-1]] for rows in (ours, theirs)
+        )
+        numbers = ([*rows.numbers[: shared - 1], rows.numbers[-1]] for rows in (ours, theirs))
         lines = list(zip(*numbers, strict=True))
-        columns = zip(zip(*mine, strict=True), zip(*other, strict=True), strict=True)
+        columns = zip(zip(*our_values, strict=True), zip(*their_values, strict=True), strict=True)
         typical = _typical_sizes(theirs)
         for index, (our_cells, their_cells) in enumerate(columns):
             column = _Column(our_cells, their_cells, lines)
@@ -101,13 +108,13 @@ class TextPair:
         """Compare the values of lines whose wording has changed, by the words before each."""
         if len(lost) > _FEW_WORDINGS:
             return
-        mine = _cells_by_label(gained)
+        gained_cells = _cells_by_label(gained)
         known = {label for rows in self.ours.by_wording.values() for label in rows.labels}
         for label, cells in _cells_by_label(lost).items():
             columns: dict[tuple[str, int], list[tuple[str, str, tuple[int, int]]]] = defaultdict(
                 list
             )
-            counterparts = mine.get(label, [])
+            counterparts = gained_cells.get(label, [])
             shared = min(len(cells), len(counterparts))
             pairs = zip(_up_to(counterparts, shared), _up_to(cells, shared), strict=True)
             for (our_line, _, _, ours), (their_line, wording, index, theirs) in pairs:
@@ -123,61 +130,78 @@ class TextPair:
                 yield (wording, index), Difference(self.source, distances.BROKEN, describe)
 
     def _of_column(self, wording: str, index: int, column: _Column, typical: float) -> Differences:
-        if not (found := distances.of_cells(column.ours, column.theirs, typical)):
+        if not (measured := distances.of_cells(column.ours, column.theirs, typical)):
             return
-        distance, at = found
-        numbers = column.ours[at], column.theirs[at]
+        distance, position = measured
+        numbers = column.ours[position], column.theirs[position]
         label = self.theirs.by_wording[wording].labels[index]
-        describe = partial(self._of_value, column.lines[at], numbers, label, index)
+        describe = partial(self._of_value, column.lines[position], numbers, label, index)
         pairs = set(zip(column.ours, column.theirs, strict=True))
-        is_fact = all(a == b or self.sides.is_fact(wording, a, b) for a, b in pairs)
+        is_fact = all(
+            ours == theirs or self.sides.is_fact(wording, ours, theirs) for ours, theirs in pairs
+        )
         bookkeeping = "it is a version or a setting of the build" if is_fact else ""
         yield (wording, index), Difference(self.source, distance, describe, bookkeeping=bookkeeping)
 
     def _lost_lines(self, lost: dict[str, Rows], gained: dict[str, Rows]) -> Differences:
         """Count the baseline's lines that we lack, among those that begin with the same word."""
-        other = self.theirs.by_wording
+        their_wordings = self.theirs.by_wording
 
         def kind_of(wording: str, rows: Rows) -> str:
             start = _START.search((rows.labels or [""])[0] or wording.rpartition("\t")[2][:4])
-            return start[0] if start and len(other) <= _FEW_WORDINGS else ""
+            return start[0] if start and len(their_wordings) <= _FEW_WORDINGS else ""
 
         totals: dict[str, int] = defaultdict(int)
         missing: dict[str, list[int]] = defaultdict(list)
-        for wording, rows in other.items():
+        for wording, rows in their_wordings.items():
             totals[kind := kind_of(wording, rows)] += len(rows.numbers)
             missing[kind] += rows.numbers if wording in lost else []
         new_lines = sorted(number for rows in gained.values() for number in rows.numbers)
         for kind, numbers in missing.items():
             if numbers:
                 share = len(numbers) / totals[kind]
-                nearest = min(new_lines, key=lambda n: abs(n - min(numbers)), default=None)
+                nearest = min(
+                    new_lines, key=lambda number: abs(number - min(numbers)), default=None
+                )
                 describe = partial(self._reworded, nearest, min(numbers))
-                found = self._of_wording(Distance(labels=share, is_gross=share > 1 / 2), describe)
-                yield ("lost", kind), replace(found, is_wording=True)
+                difference = self._of_wording(
+                    Distance(labels=share, is_gross=share > 1 / 2), describe
+                )
+                yield ("lost", kind), replace(difference, is_wording=True)
         if new_lines and not lost:
-            found = self._of_wording(
+            difference = self._of_wording(
                 Distance(count=1), partial(self._alone, new_lines[0], None, "")
             )
-            yield ("gained",), replace(found, bookkeeping=found.bookkeeping or ONLY_NEW)
+            yield ("gained",), replace(difference, bookkeeping=difference.bookkeeping or ONLY_NEW)
 
     def _order(self) -> Differences:
         """Compare which wording stands in each place, as in a file with one label on each line."""
         if self.is_a_librarys:
             return
-        mine, other = self.ours.by_wording, self.theirs.by_wording
+        our_wordings, their_wordings = self.ours.by_wording, self.theirs.by_wording
         our_order = self.ours.order()
         for writer, theirs in self.theirs.order().items():
             ours = our_order.get(writer, [])
             if len(ours) != len(theirs):
-                sizes = {w: len(rows.numbers) for w, rows in mine.items()}
-                steady = {w for w, rows in other.items() if sizes.get(w) == len(rows.numbers)}
-                ours, theirs = ([x for x in each if x[1] in steady] for each in (ours, theirs))
+                sizes = {wording: len(rows.numbers) for wording, rows in our_wordings.items()}
+                steady = {
+                    wording
+                    for wording, rows in their_wordings.items()
+                    if sizes.get(wording) == len(rows.numbers)
+                }
+                ours, theirs = (
+                    [line for line in lines if line[1] in steady] for lines in (ours, theirs)
+                )
             pairs = list(zip(ours, theirs, strict=False))
-            unequal = np.array([a != b and b in mine for (_, a), (_, b) in pairs])
+            unequal = np.array(
+                [
+                    our_wording != their_wording and their_wording in our_wordings
+                    for (_, our_wording), (_, their_wording) in pairs
+                ]
+            )
             if unequal.any():
-                distance, at = distances.of_labels(unequal)
-                describe = partial(self._reordered, (pairs[at][0][0], pairs[at][1][0]))
+                distance, position = distances.of_labels(unequal)
+                describe = partial(self._reordered, (pairs[position][0][0], pairs[position][1][0]))
                 yield ("order", writer), Difference(self.source, distance, describe)
 
     def _of_wording(
@@ -194,8 +218,11 @@ class TextPair:
 
     def _both(self, lines: tuple[int, int], numbers: tuple[str, str] | None, mask: Mask) -> str:
         texts = self.ours.line(lines[0]), self.theirs.line(lines[1])
-        mine, other = differing_parts(*texts, self._in_context(mask), numbers=numbers)
-        return f"{mask(self.subject)} {contrast(quoted(mine), quoted(other), self.sides.names)}"
+        our_part, their_part = differing_parts(*texts, self._in_context(mask), numbers=numbers)
+        return (
+            f"{mask(self.subject)} "
+            f"{contrast(quoted(our_part), quoted(their_part), self.sides.names)}"
+        )
 
     def _of_value(
         self, lines: tuple[int, int], numbers: tuple[str, str], label: str, index: int, mask: Mask
@@ -242,7 +269,8 @@ def _name_of_lines(line: str) -> str:
     return f"lines that begin with {start[1]}" if start else "lines"
 
 
-_Cell = tuple[int, str, int, str]  # This has its line, its wording, its place there and its value.
+# A cell has its line's number, that line's wording, its index in the line and its value.
+_Cell = tuple[int, str, int, str]
 
 
 def _cells_by_label(by_wording: dict[str, Rows]) -> dict[tuple[str, int], list[_Cell]]:
@@ -250,14 +278,16 @@ def _cells_by_label(by_wording: dict[str, Rows]) -> dict[tuple[str, int], list[_
 
     Several values after one label, as in a list, are told apart by their position after it.
     """
-    found: dict[tuple[str, int], list[_Cell]] = defaultdict(list)
+    by_label: dict[tuple[str, int], list[_Cell]] = defaultdict(list)
     for wording, rows in by_wording.items():
         counts: dict[str, int] = defaultdict(int)
         for index, label in enumerate(rows.labels):
             counts[label] += 1
             cells = zip(rows.numbers, rows.column(index), strict=True)
-            found[label, counts[label]] += [(n, wording, index, value) for n, value in cells]
-    return {label: sorted(cells) for label, cells in found.items()}
+            by_label[label, counts[label]] += [
+                (number, wording, index, value) for number, value in cells
+            ]
+    return {label: sorted(cells) for label, cells in by_label.items()}
 
 
 def _up_to(cells: list[_Cell], count: int) -> list[_Cell]:
@@ -269,7 +299,11 @@ def _typical_sizes(rows: Rows) -> dict[str, float]:
     lists: dict[str, list[str]] = defaultdict(list)
     for label, value in zip(rows.labels, rows.values[-1], strict=True):
         lists[label] += [value] if "." in value else []
-    return {label: _lower_quartile(x) for label, x in lists.items() if len(x) >= _LONG_LIST}
+    return {
+        label: _lower_quartile(values)
+        for label, values in lists.items()
+        if len(values) >= _LONG_LIST
+    }
 
 
 def _lower_quartile(values: Iterable[str]) -> float:

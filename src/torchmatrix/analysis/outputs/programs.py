@@ -40,7 +40,7 @@ class Program:
 
 
 class ProgramComparer:
-    """A comparison compares runs with each other, and reads each of their texts only once."""
+    """A comparer compares runs with each other, and reads each of their texts only once."""
 
     def __init__(self, contents: Mapping[str, Content]) -> None:
         self._contents, self._document = contents, cache(Document)
@@ -52,24 +52,33 @@ class ProgramComparer:
 
         Runs that have not ended are cut at the same step.
         """
-        mine, other = ours.results, theirs.results
+        our_results, their_results = ours.results, theirs.results
         have_ended = ours.has_ended and theirs.has_ended
-        last = None if have_ended else min(mine.steps, other.steps)
-        found = [
+        last = None if have_ended else min(our_results.steps, their_results.steps)
+        differences = [
             *self._ending(ours, theirs, sides),
-            *_curve(mine, other, sides),
-            *_generated(mine, other, last, sides),
+            *_curve(our_results, their_results, sides),
+            *_generated(our_results, their_results, last, sides),
         ]
         for source, part in ((_PRINTED, "own"), (_LOGGED, "of_libraries")):
-            texts = (getattr(each.printed, part) for each in (mine, other))
-            a, b = (self._document(text, is_printed=True, last_step=last) for text in texts)
-            pair = TextPair(source, "it prints", a, b, sides, is_a_librarys=source == _LOGGED)
-            found += pair.differences((source,))
-        if have_ended or mine.steps == other.steps:
+            texts = (getattr(results.printed, part) for results in (our_results, their_results))
+            our_document, their_document = (
+                self._document(text, is_printed=True, last_step=last) for text in texts
+            )
+            pair = TextPair(
+                source,
+                "it prints",
+                our_document,
+                their_document,
+                sides,
+                is_a_librarys=source == _LOGGED,
+            )
+            differences += pair.differences((source,))
+        if have_ended or our_results.steps == their_results.steps:
             files = FilePairs(self._contents, sides, self._document)
-            found += files.differences(mine.files, other.files)
-            found += files.of_answers(mine.answers, other.answers)
-        return dict(found)
+            differences += files.differences(our_results.files, their_results.files)
+            differences += files.of_answers(our_results.answers, their_results.answers)
+        return dict(differences)
 
     def _ending(self, ours: Program, theirs: Program, sides: BuildFacts) -> Differences:
         (early, first), (late, second) = sorted(
@@ -97,14 +106,14 @@ class ProgramComparer:
 def sources_of(program: Program, *, with_files: bool) -> list[str]:
     """Return the name of each thing that the program has produced."""
     results = program.results
-    found = {
+    produced = {
         _curve_source(results): results.curve,
         "generated": results.generated,
         _PRINTED: Document(results.printed.own, is_printed=True).is_filled,
     }
     answers = [source_of(as_file(route)) for route in results.answers if with_files]
     files = [source_of(file) for file in results.files if with_files and file.author != "scratch"]
-    return [*(source for source, is_there in found.items() if is_there), *files, *answers]
+    return [*(source for source, is_there in produced.items() if is_there), *files, *answers]
 
 
 def first_lone_skip(ours: Results, theirs: Results) -> int | None:
@@ -113,7 +122,9 @@ def first_lone_skip(ours: Results, theirs: Results) -> int | None:
     Return None if there is no such point.
     """
     pairs = enumerate(zip(ours.curve, theirs.curve, strict=False)) if ours.has_scaler else ()
-    return next((point for point, (mine, other) in pairs if mine[0] != other[0]), None)
+    return next(
+        (point for point, (our_point, their_point) in pairs if our_point[0] != their_point[0]), None
+    )
 
 
 def curve_errors(ours: Results, theirs: Results) -> distances.Array:
@@ -121,16 +132,16 @@ def curve_errors(ours: Results, theirs: Results) -> distances.Array:
 
 
 def curve_at(ours: Results, theirs: Results, point: int, sides: BuildFacts) -> str:
-    (step, mine), (_, other) = ours.curve[point], theirs.curve[point]
+    (step, our_value), (_, their_value) = ours.curve[point], theirs.curve[point]
     what = "the loss" if ours.is_loss else "the norm of the output"
-    values = contrast(f"{mine:.5g}", f"{other:.5g}", sides.names)
+    values = contrast(f"{our_value:.5g}", f"{their_value:.5g}", sides.names)
     return f"{what}{_on_rank(ours, point)} at step {step:,} is {values}"
 
 
 def first_nan(results: Results) -> str | None:
     """Return a sentence about the first NaN in the run's curve, or None if it has none."""
     is_bad = (lambda value: not math.isfinite(value)) if results.is_loss else math.isnan
-    point = next((n for n, (_, value) in enumerate(results.curve) if is_bad(value)), None)
+    point = next((index for index, (_, value) in enumerate(results.curve) if is_bad(value)), None)
     if point is None:
         return None
     step, value = results.curve[point]
@@ -142,16 +153,20 @@ def first_nan(results: Results) -> str | None:
 
 def parting_of(ours: Results, theirs: Results, tolerance: float) -> Parting | None:
     """Return where two runs with common random numbers part, and what differs first there."""
-    found = [*_first_other_call(ours.calls, theirs.calls, tolerance)][:1]
+    partings = [*_first_other_call(ours.calls, theirs.calls, tolerance)][:1]
     if (off := np.flatnonzero(curve_errors(ours, theirs) > tolerance)).size:
-        found.append(Parting(ours.curve[off[0]][0], "loss" if ours.is_loss else "outputs"))
+        partings.append(Parting(ours.curve[off[0]][0], "loss" if ours.is_loss else "outputs"))
     in_a_step = get_args(PartingCause)  # These are in the order in which a step comes to them.
-    return min(found, key=lambda each: (each.step, in_a_step.index(each.cause)), default=None)
+    return min(
+        partings, key=lambda parting: (parting.step, in_a_step.index(parting.cause)), default=None
+    )
 
 
 def have_same_inputs(ours: Results, theirs: Results, step: int) -> bool:
-    mine, other = ([x.inputs for x in each.calls if x.step == step] for each in (ours, theirs))
-    return bool(mine) and mine == other
+    our_inputs, their_inputs = (
+        [call.inputs for call in results.calls if call.step == step] for results in (ours, theirs)
+    )
+    return bool(our_inputs) and our_inputs == their_inputs
 
 
 def have_other_modes(ours: Results, theirs: Results) -> bool:
@@ -171,15 +186,19 @@ def have_other_modes(ours: Results, theirs: Results) -> bool:
 def _first_other_call(
     ours: Sequence[ModelCall], theirs: Sequence[ModelCall], tolerance: float
 ) -> Iterable[Parting]:
-    for mine, other in zip(ours, theirs, strict=False):
+    for our_call, their_call in zip(ours, theirs, strict=False):
         causes: dict[PartingCause, bool] = {
-            "update": not math.isclose(mine.update, other.update, rel_tol=_UPDATE_TOLERANCE),
-            "mode": mine.mode != other.mode,
-            "inputs": not math.isclose(mine.inputs, other.inputs, rel_tol=tolerance / 100),
-            "outputs": not math.isclose(mine.outputs, other.outputs, rel_tol=tolerance),
+            "update": not math.isclose(
+                our_call.update, their_call.update, rel_tol=_UPDATE_TOLERANCE
+            ),
+            "mode": our_call.mode != their_call.mode,
+            "inputs": not math.isclose(our_call.inputs, their_call.inputs, rel_tol=tolerance / 100),
+            "outputs": not math.isclose(our_call.outputs, their_call.outputs, rel_tol=tolerance),
         }
         for cause in (cause for cause, differs in causes.items() if differs):
-            yield Parting(max(other.step - 1, 1) if cause == "update" else other.step, cause)
+            yield Parting(
+                max(their_call.step - 1, 1) if cause == "update" else their_call.step, cause
+            )
 
 
 def _curves(ours: Results, theirs: Results) -> tuple[distances.Array, distances.Array]:
@@ -188,15 +207,17 @@ def _curves(ours: Results, theirs: Results) -> tuple[distances.Array, distances.
     NaN is judged earlier, so here it counts as no gap.
     """
     count = min(len(ours.curve), len(theirs.curve), first_lone_skip(ours, theirs) or math.inf)
-    mine, other = (np.array([v for _, v in x.curve[: int(count)]]) for x in (ours, theirs))
-    is_finite = np.isfinite(mine) & np.isfinite(other)
-    return np.where(is_finite, mine, 0), np.where(is_finite, other, 0)
+    our_curve, their_curve = (
+        np.array([value for _, value in results.curve[: int(count)]]) for results in (ours, theirs)
+    )
+    is_finite = np.isfinite(our_curve) & np.isfinite(their_curve)
+    return np.where(is_finite, our_curve, 0), np.where(is_finite, their_curve, 0)
 
 
 def _curve(ours: Results, theirs: Results, sides: BuildFacts) -> Differences:
-    mine, other = _curves(ours, theirs)
-    if (mine != other).any():
-        distance, point = distances.of_series(mine, other)
+    our_curve, their_curve = _curves(ours, theirs)
+    if (our_curve != their_curve).any():
+        distance, point = distances.of_series(our_curve, their_curve)
         describe = fixed_description(curve_at(ours, theirs, point, sides))
         yield CURVE, Difference(_curve_source(theirs), distance, describe, is_tensor=True)
 
@@ -210,18 +231,29 @@ def _on_rank(results: Results, point: int) -> str:
 
 
 def _generated(ours: Results, theirs: Results, last: int | None, sides: BuildFacts) -> Differences:
-    mine, other = (
-        [text for step, text in each.generated if last is None or step <= last]
-        for each in (ours, theirs)
+    our_texts, their_texts = (
+        [text for step, text in results.generated if last is None or step <= last]
+        for results in (ours, theirs)
     )
-    unequal = np.array([a != b for a, b in zip(mine, other, strict=False)])
+    unequal = np.array(
+        [
+            our_text != their_text
+            for our_text, their_text in zip(our_texts, their_texts, strict=False)
+        ]
+    )
     if not unequal.any():
         return
-    distance, at = distances.of_labels(unequal)
+    distance, index = distances.of_labels(unequal)
 
     def describe(mask: Mask) -> tuple[str, str]:
-        a, b = differing_parts(mine[at], other[at], mask, is_exact=True)
-        count = f"{unequal.sum():,} of {len(other):,} generated results differ"
-        return "", f"{count}; number {at + 1:,} is {contrast(quoted(a), quoted(b), sides.names)}"
+        our_part, their_part = differing_parts(
+            our_texts[index], their_texts[index], mask, is_exact=True
+        )
+        count = f"{unequal.sum():,} of {len(their_texts):,} generated results differ"
+        return (
+            "",
+            f"{count}; number {index + 1:,} is "
+            f"{contrast(quoted(our_part), quoted(their_part), sides.names)}",
+        )
 
     yield ("generated",), Difference("generated", distance, describe, is_tensor=True)

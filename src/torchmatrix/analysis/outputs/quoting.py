@@ -14,7 +14,7 @@ from torchmatrix.model.secret_keys import is_secret_at
 from torchmatrix.model.secret_syntax import MASK, Span
 from torchmatrix.model.secrets import secrets_in
 
-Mask = Callable[[str], str]  # takes the secrets out of a text
+Mask = Callable[[str], str]  # A mask takes the secrets out of a text.
 
 _LONGEST_QUOTE = 120  # characters
 _LONGEST_CONTEXT = 40  # characters of a list or a long word, on each side of its difference
@@ -59,19 +59,24 @@ def differing_parts(
         # Numbers that cannot be found are within a secret, if anything was masked.
         changes = holding if holding or MASK in texts[0] else changes
     if not changes:
-        at = max(texts[0].find(MASK), 0)
-        part = _labelled(texts[0], (at, at + len(MASK))) if MASK in texts[0] else "…"
+        mask_start = max(texts[0].find(MASK), 0)
+        part = (
+            _labelled(texts[0], (mask_start, mask_start + len(MASK))) if MASK in texts[0] else "…"
+        )
         return part, part
     spans = changes[0]
-    mine, other = (text[slice(*span)] for text, span in zip(texts, spans, strict=True))
-    pairs = enumerate(zip(mine, other, strict=False))
-    shared = next((n for n, (a, b) in pairs if a != b), min(len(mine), len(other)))
+    our_part, their_part = (text[slice(*span)] for text, span in zip(texts, spans, strict=True))
+    pairs = enumerate(zip(our_part, their_part, strict=False))
+    shared = next(
+        (index for index, (our_char, their_char) in pairs if our_char != their_char),
+        min(len(our_part), len(their_part)),
+    )
     skipped = max(shared - _LONGEST_CONTEXT, 0)
-    mine, other = (
+    our_part, their_part = (
         _labelled(text, (start + skipped, end))
         for text, (start, end) in zip(texts, spans, strict=True)
     )
-    return mine, other
+    return our_part, their_part
 
 
 def whole_line(text: str, mask: Mask = mask_secrets) -> str:
@@ -99,9 +104,9 @@ def mask_at(path: str, mask: Mask = mask_secrets) -> Mask:
 def _changes(texts: tuple[str, str], *, is_exact: bool) -> Iterator[tuple[Span, Span]]:
     """Yield each run of tokens that differ, as its span in each of the texts."""
     tokens = [_tokens(text, is_exact=is_exact) for text in texts]
-    mine, other = ([token[0] for token in side] for side in tokens)
-    for start, end, other_start, other_end in _unequal_ranges(mine, other):
-        yield _span(tokens[0], start, end), _span(tokens[1], other_start, other_end)
+    our_tokens, their_tokens = ([token[0] for token in side] for side in tokens)
+    for start, end, their_start, their_end in _unequal_ranges(our_tokens, their_tokens):
+        yield _span(tokens[0], start, end), _span(tokens[1], their_start, their_end)
 
 
 def _tokens(text: str, *, is_exact: bool) -> list[re.Match[str]]:
@@ -110,26 +115,30 @@ def _tokens(text: str, *, is_exact: bool) -> list[re.Match[str]]:
     return [token for token in _TOKEN.finditer(blank_incidental(text)) if not token[0].isspace()]
 
 
-def _unequal_ranges(mine: list[str], other: list[str]) -> list[tuple[int, int, int, int]]:
+def _unequal_ranges(ours: list[str], theirs: list[str]) -> list[tuple[int, int, int, int]]:
     """Return the ranges of tokens that differ. Those with only punctuation between are joined."""
-    pairs = enumerate(zip(mine, other, strict=False))
-    ranges = [(n, n + 1, n, n + 1) for n, (a, b) in pairs if a != b]
-    if len(mine) != len(other):
-        first = ranges[0][0] if ranges else min(len(mine), len(other))
+    pairs = enumerate(zip(ours, theirs, strict=False))
+    ranges = [
+        (index, index + 1, index, index + 1)
+        for index, (our_token, their_token) in pairs
+        if our_token != their_token
+    ]
+    if len(ours) != len(theirs):
+        first = ranges[0][0] if ranges else min(len(ours), len(theirs))
         window = slice(first, first + _ALIGNED_TOKENS)
-        matcher = SequenceMatcher(None, mine[window], other[window], autojunk=False)
+        matcher = SequenceMatcher(None, ours[window], theirs[window], autojunk=False)
         ranges = [
-            (first + a, first + b, first + c, first + d)
-            for tag, a, b, c, d in matcher.get_opcodes()
+            (first + our_from, first + our_to, first + their_from, first + their_to)
+            for tag, our_from, our_to, their_from, their_to in matcher.get_opcodes()
             if tag != "equal"
         ]
     joined = ranges[:1]
-    for start, end, other_start, other_end in ranges[1:]:
+    for start, end, their_start, their_end in ranges[1:]:
         previous = joined[-1]
-        if re.search(r"[\w*]", "".join(mine[previous[1] : start])):
-            joined.append((start, end, other_start, other_end))
+        if re.search(r"[\w*]", "".join(ours[previous[1] : start])):
+            joined.append((start, end, their_start, their_end))
         else:
-            joined[-1] = previous[0], end, previous[2], other_end
+            joined[-1] = previous[0], end, previous[2], their_end
     return joined
 
 

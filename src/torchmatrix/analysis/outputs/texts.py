@@ -12,7 +12,7 @@ from itertools import islice
 
 from torchmatrix.model.protocol import OTHER_WRITER, Text
 
-# These describe a run by their very form. No metric, prediction or weight is written like them.
+# Text of these forms only describes a run. No metric, prediction or weight is written like it.
 _NO_RESULT = re.compile(
     r"""
       \x1b\[[0-9;?]*[A-Za-z]                                        # colours
@@ -51,7 +51,8 @@ class Rows:
     """This holds the lines that share one wording."""
 
     labels: list[str]  # Each value has the words before it, or else those of the value before.
-    numbers: list[int] = field(default_factory=list)  # These are the lines' own, in their text.
+    # These are the numbers of the lines within their text.
+    numbers: list[int] = field(default_factory=list)
     values: list[list[str]] = field(default_factory=list)
     writers: set[str] = field(default_factory=set)
 
@@ -71,7 +72,7 @@ class Document:
 
     @cached_property
     def by_wording(self) -> dict[str, Rows]:
-        found: dict[str, Rows] = {}
+        rows_by_wording: dict[str, Rows] = {}
         for number, (writer, line) in enumerate(self._entries(is_plain=True)):
             parts = _VALUE.split(line)
             wording = "".join(_PLACE.join(parts[::2]).split())
@@ -79,16 +80,19 @@ class Document:
                 continue
             if not writer.startswith(OTHER_WRITER):
                 wording = f"{writer}\t{wording}"
-            if not (rows := found.get(wording)):
-                rows = found[wording] = Rows(_labels(parts[:-1:2]))
+            if not (rows := rows_by_wording.get(wording)):
+                rows = rows_by_wording[wording] = Rows(_labels(parts[:-1:2]))
             rows.numbers.append(number)
             rows.values.append(parts[1::2])
             rows.writers.add(writer)
-        for rows in found.values():
+        for rows in rows_by_wording.values():
             if len(rows.writers) > 1:  # Threads and processes print in any order.
                 pairs = sorted(zip(rows.values, rows.numbers, strict=True))
-                rows.values, rows.numbers = [row for row, _ in pairs], [n for _, n in pairs]
-        return found
+                rows.values, rows.numbers = (
+                    [row for row, _ in pairs],
+                    [line_number for _, line_number in pairs],
+                )
+        return rows_by_wording
 
     @property
     def is_filled(self) -> bool:
@@ -96,15 +100,17 @@ class Document:
 
     def order(self) -> dict[str, list[tuple[int, str]]]:
         """Return each line's number and wording, by writer, for writers whose order is fixed."""
-        found: dict[str, list[tuple[int, str]]] = defaultdict(list)
-        others = {x for rows in self.by_wording.values() for x in rows.writers if _is_other(x)}
+        lines_by_writer: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        other_writers = {
+            name for rows in self.by_wording.values() for name in rows.writers if _is_other(name)
+        }
         for wording, rows in self.by_wording.items():
             writer = min(rows.writers)
-            if len(others) == 1 or not _is_other(writer):
-                found[writer.strip("0123456789.") if _is_other(writer) else writer] += [
+            if len(other_writers) == 1 or not _is_other(writer):
+                lines_by_writer[writer.strip("0123456789.") if _is_other(writer) else writer] += [
                     (number, wording) for number in rows.numbers
                 ]
-        return {writer: sorted(lines) for writer, lines in found.items()}
+        return {writer: sorted(lines) for writer, lines in lines_by_writer.items()}
 
     def line(self, number: int) -> str:
         writer, line = next(islice(self._entries(), number, None))
@@ -172,8 +178,8 @@ def blank_incidental(text: str) -> str:
 
 def _label_in(text: str) -> str:
     """Return the last few words of a text that leads up to a value."""
-    found = _LABEL.search(text[-100:])
-    return found[0].strip("./-") if found else ""
+    match = _LABEL.search(text[-100:])
+    return match[0].strip("./-") if match else ""
 
 
 def _labels(leading: list[str]) -> list[str]:

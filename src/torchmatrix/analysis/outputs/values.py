@@ -20,11 +20,13 @@ TOLERANCES = {
     "int8": 2.5e-1,
 }
 TEXTS = ("str", "bytes", "None")
-_MASK = 1e3  # values from this size on may be a mask's, and say nothing about rounding
-_WHOLLY = 0.5  # a value that is off by this share of itself has no digit right
-_EXCERPT = 2000  # bytes kept on each side of a text's first difference, of which few are quoted
+_MASK = 1e3  # Values of this size or more may belong to a mask, and say nothing about rounding.
+_WHOLLY = 0.5  # A value that is off by this share of itself has no digit right.
+# This many bytes are kept on each side of a text's first difference. Only a few are quoted.
+_EXCERPT = 2000
 
-Read = Callable[[str], bytes | None]  # a piece by its digest; None if it was not fetched
+# This returns a piece by its digest, or None if the piece was not fetched.
+Read = Callable[[str], bytes | None]
 Values = NDArray[Any]
 
 
@@ -48,23 +50,23 @@ class Deviation:
     is_identical: bool = False  # bit for bit
     differing: int = 0
     off: int = 0  # values beyond the tolerance
-    error: float = 0.0  # of the worst value, in the tolerance's terms
+    error: float = 0.0  # This is the worst value's error, on the same scale as the tolerance.
     worst: Spot | None = None
     distance: float = 0.0  # the norm of the difference
     magnitude: float = 0.0  # the norm of the values that differ
-    our_norm: float = 0.0  # This and the next are over the pieces that differ.
+    our_norm: float = 0.0  # This norm and the next cover only the pieces that differ.
     their_norm: float = 0.0
-    our_nans: int = 0  # where the other side has a number
+    our_nans: int = 0  # This count and the next cover only places where the other side has no NaN.
     their_nans: int = 0
-    tiny: int = 0  # values that are wholly wrong, and within the tolerance for being so small
+    tiny: int = 0  # These values are wholly wrong, but so small that they are within the tolerance.
     largest_tiny: Spot | None = None
-    rows_changed: int = 0  # in their argmax
+    rows_changed: int = 0  # This counts the rows whose argmax has changed.
 
     @property
     def leaf(self) -> Leaf:
-        found = self.ours or self.theirs
-        assert found
-        return found
+        leaf = self.ours or self.theirs
+        assert leaf
+        return leaf
 
     @property
     def size(self) -> int:
@@ -130,27 +132,27 @@ def deviation(
 
     With `any_float`, their floating-point dtypes may differ.
     """
-    found = Deviation(ours, theirs)
+    result = Deviation(ours, theirs)
     if ours and theirs and ours.dtype == theirs.dtype and ours.dtype in TEXTS:
-        _compare_texts(found, ours, theirs, read)
-        return found
+        _compare_texts(result, ours, theirs, read)
+        return result
     if not (ours and theirs and _are_alike(ours, theirs, any_float=any_float)):
-        found.error = found.distance = math.inf
-        found.differing = found.off = found.size
-        return found
-    found.tolerance = max(tolerance_of(leaf, precisions) for leaf in (ours, theirs))
-    found.is_identical = ours.dtype == theirs.dtype
+        result.error = result.distance = math.inf
+        result.differing = result.off = result.size
+        return result
+    result.tolerance = max(tolerance_of(leaf, precisions) for leaf in (ours, theirs))
+    result.is_identical = ours.dtype == theirs.dtype
     for number, digests in enumerate(zip(ours.pieces, theirs.pieces, strict=True)):
         if digests[0] == digests[1]:
             continue
-        mine, other = map(read, digests)
-        if mine is None or other is None or mine == other:
+        our_piece, their_piece = map(read, digests)
+        if our_piece is None or their_piece is None or our_piece == their_piece:
             continue
-        found.is_identical = False
-        pair = np.frombuffer(mine, ours.stored), np.frombuffer(other, theirs.stored)
+        result.is_identical = False
+        pair = np.frombuffer(our_piece, ours.stored), np.frombuffer(their_piece, theirs.stored)
         with np.errstate(all="ignore"):
-            _add_piece(found, *pair, start=number * piece_size(ours.shape))
-    return found
+            _add_piece(result, *pair, start=number * piece_size(ours.shape))
+    return result
 
 
 def _are_alike(ours: Leaf, theirs: Leaf, *, any_float: bool) -> bool:
@@ -158,84 +160,94 @@ def _are_alike(ours: Leaf, theirs: Leaf, *, any_float: bool) -> bool:
     return ours.shape == theirs.shape and (ours.dtype == theirs.dtype or may_differ)
 
 
-def _compare_texts(found: Deviation, ours: Leaf, theirs: Leaf, read: Read) -> None:
-    found.is_identical = ours.pieces == theirs.pieces
-    if found.is_identical:
+def _compare_texts(result: Deviation, ours: Leaf, theirs: Leaf, read: Read) -> None:
+    result.is_identical = ours.pieces == theirs.pieces
+    if result.is_identical:
         return
-    found.error, found.distance, found.differing, found.off = math.inf, 1.0, 1, 1
+    result.error, result.distance, result.differing, result.off = math.inf, 1.0, 1, 1
     number = next(
         (
-            n
-            for n, pair in enumerate(zip(ours.pieces, theirs.pieces, strict=False))
+            index
+            for index, pair in enumerate(zip(ours.pieces, theirs.pieces, strict=False))
             if len({*pair}) > 1
         ),
         min(len(ours.pieces), len(theirs.pieces)),
     )
-    mine, other = (
-        b"".join(read(d) or b"" for d in t.pieces[number : number + 1]) for t in (ours, theirs)
+    our_piece, their_piece = (
+        b"".join(read(digest) or b"" for digest in leaf.pieces[number : number + 1])
+        for leaf in (ours, theirs)
     )
-    shared = min(len(mine), len(other))
-    unequal = np.frombuffer(mine, np.uint8, shared) != np.frombuffer(other, np.uint8, shared)
-    at = int(unequal.argmax()) if unequal.any() else shared
-    around = slice(max(at - _EXCERPT, 0), at + _EXCERPT)
-    excerpts = [text[around].decode(errors="replace") for text in (mine, other)]
-    found.worst = Spot((number * piece_size(()) + at,), *excerpts)
+    shared = min(len(our_piece), len(their_piece))
+    unequal = np.frombuffer(our_piece, np.uint8, shared) != np.frombuffer(
+        their_piece, np.uint8, shared
+    )
+    offset = int(unequal.argmax()) if unequal.any() else shared
+    around = slice(max(offset - _EXCERPT, 0), offset + _EXCERPT)
+    excerpts = [text[around].decode(errors="replace") for text in (our_piece, their_piece)]
+    result.worst = Spot((number * piece_size(()) + offset,), *excerpts)
 
 
-def _add_piece(found: Deviation, ours: Values, theirs: Values, start: int) -> None:
-    def spot(at: np.intp) -> Spot:
-        index = np.unravel_index(start + int(at), found.leaf.shape)
-        return Spot(tuple(map(int, index)), ours[at].item(), theirs[at].item())
+def _add_piece(result: Deviation, ours: Values, theirs: Values, start: int) -> None:
+    def spot(offset: np.intp) -> Spot:
+        index = np.unravel_index(start + int(offset), result.leaf.shape)
+        return Spot(tuple(map(int, index)), ours[offset].item(), theirs[offset].item())
 
-    if not is_float(found.leaf):
+    if not is_float(result.leaf):
         unequal = ours != theirs
-        found.off = found.differing = found.differing + int(unequal.sum())
-        found.error, found.distance = math.inf, math.sqrt(found.differing)
-        found.worst = found.worst or spot(unequal.argmax())
+        result.off = result.differing = result.differing + int(unequal.sum())
+        result.error, result.distance = math.inf, math.sqrt(result.differing)
+        result.worst = result.worst or spot(unequal.argmax())
         return
 
     exact = np.result_type(ours, theirs, np.float32)
-    mine, other = ours.astype(exact, copy=False), theirs.astype(exact, copy=False)
-    # In place where it can be: a new array's page faults cost more than the arithmetic.
-    gaps, sizes, errors = mine - other, np.abs(mine), np.abs(other)
+    our_values, their_values = ours.astype(exact, copy=False), theirs.astype(exact, copy=False)
+    # Work in place where possible, since a new array's page faults cost more than the arithmetic.
+    gaps, sizes, errors = our_values - their_values, np.abs(our_values), np.abs(their_values)
     np.abs(gaps, out=gaps)
     np.maximum(sizes, errors, out=sizes)
     if not math.isfinite(gaps.max()):
         not_finite = ~np.isfinite(gaps)
-        is_nan = np.isnan(mine), np.isnan(other)
-        misplaced = not_finite & (mine != other) & ~(is_nan[0] & is_nan[1])
-        found.our_nans += int((is_nan[0] & ~is_nan[1]).sum())
-        found.their_nans += int((is_nan[1] & ~is_nan[0]).sum())
+        is_nan = np.isnan(our_values), np.isnan(their_values)
+        misplaced = not_finite & (our_values != their_values) & ~(is_nan[0] & is_nan[1])
+        result.our_nans += int((is_nan[0] & ~is_nan[1]).sum())
+        result.their_nans += int((is_nan[1] & ~is_nan[0]).sum())
         if count := int(misplaced.sum()):
-            found.differing, found.off = found.differing + count, found.off + count
-            if math.isfinite(found.error):
-                found.worst = spot(misplaced.argmax())
-            found.error = found.distance = math.inf
+            result.differing, result.off = result.differing + count, result.off + count
+            if math.isfinite(result.error):
+                result.worst = spot(misplaced.argmax())
+            result.error = result.distance = math.inf
         gaps[not_finite] = sizes[not_finite] = 0
-        mine, other = np.where(not_finite, 0, mine), np.where(not_finite, 0, other)
+        our_values, their_values = (
+            np.where(not_finite, 0, our_values),
+            np.where(not_finite, 0, their_values),
+        )
 
-    found.our_norm = math.hypot(found.our_norm, _norm(mine))
-    found.their_norm = math.hypot(found.their_norm, _norm(other))
+    result.our_norm = math.hypot(result.our_norm, _norm(our_values))
+    result.their_norm = math.hypot(result.their_norm, _norm(their_values))
     differs = gaps > 0
     if not differs.any():
         return
-    sizes_differing = sizes.compress(differs)  # twice as quick as indexing, for a scattered mask
+    # For a scattered mask, compress is twice as quick as indexing.
+    sizes_differing = sizes.compress(differs)
     np.add(sizes, _typical(sizes, sizes_differing), out=errors)
     np.divide(gaps, errors, out=errors)
-    is_off = errors > found.tolerance
-    found.differing += len(sizes_differing)
-    found.off += int(np.count_nonzero(is_off))
-    found.distance = math.hypot(found.distance, _norm(gaps))
-    found.magnitude = math.hypot(found.magnitude, _norm(sizes_differing))
-    if errors[at := errors.argmax()] > found.error:
-        found.error, found.worst = float(errors[at]), spot(at)
+    is_off = errors > result.tolerance
+    result.differing += len(sizes_differing)
+    result.off += int(np.count_nonzero(is_off))
+    result.distance = math.hypot(result.distance, _norm(gaps))
+    result.magnitude = math.hypot(result.magnitude, _norm(sizes_differing))
+    if errors[worst_offset := errors.argmax()] > result.error:
+        result.error, result.worst = float(errors[worst_offset]), spot(worst_offset)
     is_tiny = (gaps > _WHOLLY * sizes) & ~is_off
     if count := int(np.count_nonzero(is_tiny)):
-        found.tiny += count
-        found.largest_tiny = found.largest_tiny or spot((gaps * is_tiny).argmax())
-    if found.rows and math.isfinite(found.error):
-        mine, other = (each.reshape(-1, found.leaf.shape[-1]).argmax(1) for each in (mine, other))
-        found.rows_changed += int(np.count_nonzero(mine != other))
+        result.tiny += count
+        result.largest_tiny = result.largest_tiny or spot((gaps * is_tiny).argmax())
+    if result.rows and math.isfinite(result.error):
+        our_values, their_values = (
+            values.reshape(-1, result.leaf.shape[-1]).argmax(1)
+            for values in (our_values, their_values)
+        )
+        result.rows_changed += int(np.count_nonzero(our_values != their_values))
 
 
 def _typical(sizes: Values, sizes_differing: Values) -> float:
@@ -250,5 +262,5 @@ def _typical(sizes: Values, sizes_differing: Values) -> float:
 
 
 def _norm(values: Values) -> float:
-    # Not by numpy's BLAS, whose idle threads would go on spinning while builds are timed.
+    # This avoids numpy's BLAS, whose idle threads would go on spinning while builds are timed.
     return math.sqrt(np.einsum("i,i", values, values, dtype=np.float64))

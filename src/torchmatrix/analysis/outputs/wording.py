@@ -12,37 +12,49 @@ Names = tuple[str, str]
 _SUBJECTS = {"output": "{}", "gradient": "the gradient of {}", "weight": "{} after training"}
 
 
-def subject(found: Deviation) -> str:
-    text = _SUBJECTS[found.leaf.role].format(found.leaf.name)
+def subject(deviation: Deviation) -> str:
+    text = _SUBJECTS[deviation.leaf.role].format(deviation.leaf.name)
     return (
-        f"{text} at step {found.step}" if found.step > 1 and found.leaf.role != "weight" else text
+        f"{text} at step {deviation.step}"
+        if deviation.step > 1 and deviation.leaf.role != "weight"
+        else text
     )
 
 
-def described(found: Deviation, names: Names) -> str:
-    ours, theirs = found.ours, found.theirs
+def described(deviation: Deviation, names: Names) -> str:
+    ours, theirs = deviation.ours, deviation.theirs
     if not (ours and theirs):
-        return f"only {names[0] if ours else names[1]} has {subject(found)}"
-    if found.worst is None:
-        return f"{subject(found)} is {_form(ours)} in {names[0]} and {_form(theirs)} in {names[1]}"
+        return f"only {names[0] if ours else names[1]} has {subject(deviation)}"
+    if deviation.worst is None:
+        return (
+            f"{subject(deviation)} is {_form(ours)} in {names[0]} and {_form(theirs)} in {names[1]}"
+        )
     if ours.dtype in TEXTS:
-        texts = str(found.worst.ours), str(found.worst.theirs)
-        mine, other = differing_parts(*texts, mask_at(found.leaf.name), is_exact=True)
-        return f"{subject(found)} is {contrast(repr(mine), repr(other), names)}"
+        texts = str(deviation.worst.ours), str(deviation.worst.theirs)
+        our_part, their_part = differing_parts(*texts, mask_at(deviation.leaf.name), is_exact=True)
+        return f"{subject(deviation)} is {contrast(repr(our_part), repr(their_part), names)}"
     if not ours.shape:
-        if isinstance(found.worst.ours, int) and is_secret_at(ours.name, str(found.worst.ours)):
-            return f"{subject(found)} is {contrast(MASK, MASK, names)}"
-        return f"{subject(found)} {_both(found.worst, names)}"
-    count = found.off or found.differing
-    text = f"{subject(found)} differs in {count:,} of {found.size:,} values"
-    if found.our_nans or found.their_nans:
-        build, nans = (names[0], found.our_nans) if found.our_nans else (names[1], found.their_nans)
-        text = f"{subject(found)} is NaN in {nans:,} of {found.size:,} values in {build} alone"
-    if found.leaf.role == "weight" and found.relative_distance < 10:
-        text = f"{subject(found)} is off by {found.relative_distance:.0%} of its change"
-    text += f"; the worst, at {list(found.worst.index)}, {_both(found.worst, names)}"
-    if found.rows_changed:
-        text += f"; the argmax changed in {found.rows_changed:,} of {found.rows:,} rows"
+        if isinstance(deviation.worst.ours, int) and is_secret_at(
+            ours.name, str(deviation.worst.ours)
+        ):
+            return f"{subject(deviation)} is {contrast(MASK, MASK, names)}"
+        return f"{subject(deviation)} {_both(deviation.worst, names)}"
+    count = deviation.off or deviation.differing
+    text = f"{subject(deviation)} differs in {count:,} of {deviation.size:,} values"
+    if deviation.our_nans or deviation.their_nans:
+        build, nans = (
+            (names[0], deviation.our_nans)
+            if deviation.our_nans
+            else (names[1], deviation.their_nans)
+        )
+        text = (
+            f"{subject(deviation)} is NaN in {nans:,} of {deviation.size:,} values in {build} alone"
+        )
+    if deviation.leaf.role == "weight" and deviation.relative_distance < 10:
+        text = f"{subject(deviation)} is off by {deviation.relative_distance:.0%} of its change"
+    text += f"; the worst, at {list(deviation.worst.index)}, {_both(deviation.worst, names)}"
+    if deviation.rows_changed:
+        text += f"; the argmax changed in {deviation.rows_changed:,} of {deviation.rows:,} rows"
     return text
 
 
@@ -55,45 +67,58 @@ def contrast(ours: str, theirs: str, names: Names) -> str:
 
 def summary(disputes: Sequence[Deviation], names: Names) -> str:
     """Describe the first disputed result, and say how many other results differ too."""
-    others = {(each.leaf.role, each.leaf.name) for each in disputes}
-    more = {1: "", 2: "; 1 more result differs"}.get(len(others))
+    results = {(dispute.leaf.role, dispute.leaf.name) for dispute in disputes}
+    more = {1: "", 2: "; 1 more result differs"}.get(len(results))
     if more is None:
-        more = f"; {len(others) - 1:,} more results differ"
+        more = f"; {len(results) - 1:,} more results differ"
     return described(disputes[0], names) + more
 
 
-def worst_value(found: Deviation, names: Names) -> str:
-    if found.worst is None or found.leaf.dtype in TEXTS or not found.leaf.shape:
-        return described(found, names) if found.differing else ""
-    return f"{subject(found)}, at {list(found.worst.index)}, {_both(found.worst, names)}"
-
-
-def tiny_values(found: Deviation, names: Names) -> str:
-    spot = found.largest_tiny
-    assert spot
+def worst_value(deviation: Deviation, names: Names) -> str:
+    if deviation.worst is None or deviation.leaf.dtype in TEXTS or not deviation.leaf.shape:
+        return described(deviation, names) if deviation.differing else ""
     return (
-        f"{found.tiny:,} of {found.size:,} values of {subject(found)} are wholly different, but "
-        f"tiny beside the others; the one at {list(spot.index)} {_both(spot, names)}"
+        f"{subject(deviation)}, at {list(deviation.worst.index)}, {_both(deviation.worst, names)}"
     )
 
 
-def notes(found: Sequence[Deviation], names: Names) -> Iterator[str]:
+def tiny_values(deviation: Deviation, names: Names) -> str:
+    spot = deviation.largest_tiny
+    assert spot
+    return (
+        f"{deviation.tiny:,} of {deviation.size:,} values of {subject(deviation)} are wholly "
+        f"different, but tiny beside the others; the one at {list(spot.index)} "
+        f"{_both(spot, names)}"
+    )
+
+
+def notes(deviations: Sequence[Deviation], names: Names) -> Iterator[str]:
     """Yield notes on what is no fault, but may still matter to the code that takes the outputs."""
-    outputs = [each for each in found if each.leaf.role == "output"]
-    if tiny := next((each for each in outputs if each.has_many_tiny and not each.off), None):
+    outputs = [deviation for deviation in deviations if deviation.leaf.role == "output"]
+    if tiny := next(
+        (output for output in outputs if output.has_many_tiny and not output.off), None
+    ):
         yield tiny_values(tiny, names)
-    for each in found:
-        if each.ours and each.ours.nans and not (each.our_nans or each.their_nans):
+    for deviation in deviations:
+        if (
+            deviation.ours
+            and deviation.ours.nans
+            and not (deviation.our_nans or deviation.their_nans)
+        ):
             yield (
-                f"both have NaN in the same {each.ours.nans:,} of {each.size:,} values of "
-                f"{subject(each)}"
+                f"both have NaN in the same {deviation.ours.nans:,} of {deviation.size:,} values "
+                f"of {subject(deviation)}"
             )
             break
-    for each in outputs:
-        if each.ours and each.theirs and _strides_changed(each.ours, each.theirs):
+    for deviation in outputs:
+        if (
+            deviation.ours
+            and deviation.theirs
+            and _strides_changed(deviation.ours, deviation.theirs)
+        ):
             yield (
-                f"the strides of {subject(each)} are {each.ours.strides} in {names[0]} and "
-                f"{each.theirs.strides} in {names[1]}, so a view of it may fail in one"
+                f"the strides of {subject(deviation)} are {deviation.ours.strides} in {names[0]} "
+                f"and {deviation.theirs.strides} in {names[1]}, so a view of it may fail in one"
             )
             break
 
@@ -102,7 +127,9 @@ def _strides_changed(ours: Leaf, theirs: Leaf) -> bool:
     if ours.shape != theirs.shape or ours.strides is None or theirs.strides is None:
         return False
     dimensions = zip(ours.shape, ours.strides, theirs.strides, strict=False)
-    return any(size > 1 and mine != other for size, mine, other in dimensions)
+    return any(
+        size > 1 and our_stride != their_stride for size, our_stride, their_stride in dimensions
+    )
 
 
 def _form(leaf: Leaf) -> str:
@@ -113,7 +140,7 @@ def _form(leaf: Leaf) -> str:
 def _both(spot: Spot, names: Names) -> str:
     ours, theirs = repr(spot.ours), repr(spot.theirs)
     if isinstance(spot.ours, float) and isinstance(spot.theirs, float):
-        for digits in (4, 6, 9, 17):  # as few as show the difference
+        for digits in (4, 6, 9, 17):  # Use the fewest digits that show the difference.
             ours, theirs = (f"{value:.{digits}g}" for value in (spot.ours, spot.theirs))
             if ours != theirs:
                 break

@@ -27,7 +27,8 @@ from torchmatrix.model.results import Distance
 
 _NUMBERED_PLACE = re.compile(r"\[\d+\]")
 _DIGITS = re.compile(r"\d+")
-_MEASURED_DIGITS = 6  # A float with so many in a library's file is a metric, and no setting.
+# In a library's file, a float with this many digits is a metric rather than a setting.
+_MEASURED_DIGITS = 6
 _MOST_IN_A_SETTING = 4
 _LIBRARYS_PROSE = (".log", ".md", ".yaml", ".yml", ".lock", ".py")
 _LIBRARYS_SETTING = "a library keeps this among its own settings"
@@ -57,22 +58,26 @@ class FilePairs:
         self, ours: Sequence[WrittenFile], theirs: Sequence[WrittenFile]
     ) -> Differences:
         pairs, gained = _paired(ours, theirs)
-        for place, mine, other in pairs:
-            if mine is None:
-                yield place, self._lost(other)
+        for place, our_file, their_file in pairs:
+            if our_file is None:
+                yield place, self._lost(their_file)
                 continue
-            if mine.digest != other.digest:
-                yield from self._of_file(place, mine, other)
-            yield from self._of_names(place, mine, other)
+            if our_file.digest != their_file.digest:
+                yield from self._of_file(place, our_file, their_file)
+            yield from self._of_names(place, our_file, their_file)
         for file in gained:
             describe = fixed_description(f"only {self.sides.names[0]} writes {file.name}")
-            found = Difference(source_of(file), distances.BROKEN, describe, bookkeeping=ONLY_NEW)
-            yield ("new file", file.name), found
+            difference = Difference(
+                source_of(file), distances.BROKEN, describe, bookkeeping=ONLY_NEW
+            )
+            yield ("new file", file.name), difference
 
     def of_answers(self, ours: Mapping[str, Content], theirs: Mapping[str, Content]) -> Differences:
-        for route, other in theirs.items():
-            if (mine := ours.get(route, Content())) != other:
-                yield from self._of_contents(("answer", route), as_file(route), mine, other)
+        for route, their_content in theirs.items():
+            if (our_content := ours.get(route, Content())) != their_content:
+                yield from self._of_contents(
+                    ("answer", route), as_file(route), our_content, their_content
+                )
 
     def _lost(self, file: WrittenFile) -> Difference:
         content = self.contents.get(file.digest, Content())
@@ -102,51 +107,63 @@ class FilePairs:
         if without_values(ours.name) != without_values(theirs.name):
             yield (*place, "name"), replace(renamed, is_wording=True)
             return
-        for index, (a, b) in enumerate(zip(*map(values_in, (ours.name, theirs.name)), strict=True)):
-            if found := distances.of_cells([a], [b]):
-                distance = replace(found[0], is_gross=found[0].is_gross and "." in b)
+        for index, (our_value, their_value) in enumerate(
+            zip(*map(values_in, (ours.name, theirs.name)), strict=True)
+        ):
+            if measured := distances.of_cells([our_value], [their_value]):
+                distance = replace(
+                    measured[0], is_gross=measured[0].is_gross and "." in their_value
+                )
                 yield (*place, "name", index), replace(renamed, distance=distance)
 
     def _of_file(self, place: Key, ours: WrittenFile, theirs: WrittenFile) -> Differences:
         unread = Content(problem="it was not read")
-        mine, other = (self.contents.get(file.digest, unread) for file in (ours, theirs))
-        return self._of_contents(place, theirs, mine, other)
+        our_content, their_content = (
+            self.contents.get(file.digest, unread) for file in (ours, theirs)
+        )
+        return self._of_contents(place, theirs, our_content, their_content)
 
     def _of_contents(
-        self, place: Key, theirs: WrittenFile, mine: Content, other: Content
+        self, place: Key, file: WrittenFile, ours: Content, theirs: Content
     ) -> Differences:
-        source, name = source_of(theirs), theirs.name
-        if other.problem:
-            problem = f"{name} differs and cannot be read: {other.problem}"
-            bookkeeping = _LIBRARYS_FILE if theirs.author == "scratch" else ""
-            found = Difference(source, distances.BROKEN, fixed_description(""), problem=problem)
-            yield place, replace(found, bookkeeping=bookkeeping)
+        source, name = source_of(file), file.name
+        if theirs.problem:
+            problem = f"{name} differs and cannot be read: {theirs.problem}"
+            bookkeeping = _LIBRARYS_FILE if file.author == "scratch" else ""
+            difference = Difference(
+                source, distances.BROKEN, fixed_description(""), problem=problem
+            )
+            yield place, replace(difference, bookkeeping=bookkeeping)
             return
-        if mine.problem:
+        if ours.problem:
             text = f"{name} can be read in {self.sides.names[1]}, and not in {self.sides.names[0]}"
             yield (
                 place,
-                Difference(source, distances.BROKEN, fixed_description(f"{text} ({mine.problem})")),
+                Difference(source, distances.BROKEN, fixed_description(f"{text} ({ours.problem})")),
             )
             return
         yield (*place, "bytes"), Difference(source, Distance(), fixed_description(""))
-        is_a_librarys = theirs.author != "program"
-        is_prose = theirs.author == "scratch" or (is_a_librarys and name.endswith(_LIBRARYS_PROSE))
-        for part, packed in other.texts.items():
-            documents = self.document(mine.texts.get(part, Text())), self.document(packed)
+        is_a_librarys = file.author != "program"
+        is_prose = file.author == "scratch" or (is_a_librarys and name.endswith(_LIBRARYS_PROSE))
+        for part, packed in theirs.texts.items():
+            documents = self.document(ours.texts.get(part, Text())), self.document(packed)
             pair = TextPair(source, f"{name}{part} has", *documents, self.sides, is_prose)
             yield from pair.differences((*place, part))
-        yield from self._of_values(place, theirs, mine, other)
-        for part, sketch in other.arrays.items():
-            if (counterpart := mine.arrays.get(part)) != sketch:
-                yield (*place, part), self._of_array(theirs, part, counterpart, sketch)
-        places = (*mine.arrays, *mine.values, *mine.texts)
-        if gained := [x for x in places if not any(x in y for y in _all_parts(other))]:
+        yield from self._of_values(place, file, ours, theirs)
+        for part, sketch in theirs.arrays.items():
+            if (counterpart := ours.arrays.get(part)) != sketch:
+                yield (*place, part), self._of_array(file, part, counterpart, sketch)
+        places = (*ours.arrays, *ours.values, *ours.texts)
+        if gained := [
+            part
+            for part in places
+            if not any(part in their_parts for their_parts in _all_parts(theirs))
+        ]:
             describe = fixed_description(
                 f"only {self.sides.names[0]} has {name}{gained[0]}", gained[0]
             )
-            found = Difference(source, distances.BROKEN, describe, bookkeeping=ONLY_NEW)
-            yield (*place, "gained"), found
+            difference = Difference(source, distances.BROKEN, describe, bookkeeping=ONLY_NEW)
+            yield (*place, "gained"), difference
 
     def _of_array(
         self, file: WrittenFile, part: str, ours: Sketch | None, theirs: Sketch
@@ -156,8 +173,10 @@ class FilePairs:
         if not ours:
             text = f"only {names[1]} has {subject}"
         elif (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
-            mine, other = (f"{x.dtype} of shape {list(x.shape)}" for x in (ours, theirs))
-            text = f"{subject} is {contrast(mine, other, names)}"
+            our_form, their_form = (
+                f"{sketch.dtype} of shape {list(sketch.shape)}" for sketch in (ours, theirs)
+            )
+            text = f"{subject} is {contrast(our_form, their_form, names)}"
         elif ours.not_finite != theirs.not_finite:
             counts = contrast(f"{ours.not_finite:,}", f"{theirs.not_finite:,}", names)
             text = f"{subject} has NaN or infinite values, {counts}"
@@ -192,43 +211,51 @@ class FilePairs:
             cells = list(_cells(parts, ours.values, theirs.values))
             values = [value for part in parts for value in _as_list(theirs.values[part])]
             # Optimizers and schedulers add and drop switches in the user's own checkpoint too.
-            are_switches = not is_json and all(x is None or isinstance(x, bool) for x in values)
+            are_switches = not is_json and all(
+                value is None or isinstance(value, bool) for value in values
+            )
             may_go = are_switches or (is_setting and not _are_measured(values))
             lost = [cell for cell in cells if _is_number(cell[2]) and not _is_number(cell[1])]
             if lost or (values and not cells):
                 lacking = lost[0] if lost else (parts[0], _ABSENT, values[0])
                 describe = partial(self._described, file.name, group, *lacking)
                 bookkeeping = _LIBRARYS_SETTING if may_go else ""
-                found = Difference(source_of(file), distances.BROKEN, describe)
-                yield (*place, group), replace(found, bookkeeping=bookkeeping)
+                difference = Difference(source_of(file), distances.BROKEN, describe)
+                yield (*place, group), replace(difference, bookkeeping=bookkeeping)
                 continue
             if our_counts[group] != len(values):
                 counts = contrast(f"{our_counts[group]:,}", f"{len(values):,}", self.sides.names)
                 describe_count = fixed_description(f"{file.name}{group} has {counts} values", group)
                 count = distances.of_counts(our_counts[group], len(values))
-                found = Difference(source_of(file), Distance(count=count), describe_count)
+                difference = Difference(source_of(file), Distance(count=count), describe_count)
                 bookkeeping = _LIBRARYS_SETTING if may_go else ""
-                yield (*place, group, "count"), replace(found, bookkeeping=bookkeeping)
-            mine, other = ([_as_cell(cell[side]) for cell in cells] for side in (1, 2))
-            if measured := distances.of_cells(mine, other):
-                distance, at = measured
-                # A library's object also keeps counts, such as its rank. Its floats are compared.
+                yield (*place, group, "count"), replace(difference, bookkeeping=bookkeeping)
+            our_cells, their_cells = ([_as_cell(cell[side]) for cell in cells] for side in (1, 2))
+            if measured := distances.of_cells(our_cells, their_cells):
+                distance, position = measured
+                # A library's object also keeps counts, such as its rank, so only its floats are
+                # compared.
                 kinds = (float,) if group.startswith(theirs.settings) else (int, float)
                 is_single = len(values) == 1 and type(values[0]) not in kinds
                 bookkeeping = _LIBRARYS_SETTING if is_setting and is_single else ""
-                if self.sides.is_fact(group, mine[at], other[at]) and len(values) == 1:
+                if (
+                    self.sides.is_fact(group, our_cells[position], their_cells[position])
+                    and len(values) == 1
+                ):
                     bookkeeping = "it is a version or a setting of the build"
-                describe = partial(self._described, file.name, group, *cells[at])
-                found = Difference(source_of(file), distance, describe, bookkeeping=bookkeeping)
-                yield (*place, group), found
+                describe = partial(self._described, file.name, group, *cells[position])
+                difference = Difference(
+                    source_of(file), distance, describe, bookkeeping=bookkeeping
+                )
+                yield (*place, group), difference
 
     def _described(
         self, file: str, group: str, part: str, ours: Any, theirs: Any, mask: Mask
     ) -> tuple[str, str]:
         if ours is _ABSENT:
             return mask(group), mask(f"only {self.sides.names[1]} has {file}{part}")
-        mine, other = differing_parts(str(ours), str(theirs), mask_at(part, mask))
-        values = contrast(quoted(mine), quoted(other), self.sides.names)
+        our_part, their_part = differing_parts(str(ours), str(theirs), mask_at(part, mask))
+        values = contrast(quoted(our_part), quoted(their_part), self.sides.names)
         return mask(group), f"{mask(file + part)} is {values}"
 
 
@@ -246,25 +273,28 @@ def _paired(
         lambda name: (name.count("/"), without_values(PurePosixPath(name).name)),
         lambda name: (without_values(str(PurePosixPath(name).parent)), PurePosixPath(name).suffix),
     ]
-    left, others = (sorted(files, key=_in_natural_order) for files in (ours, theirs))
+    unpaired, their_files = (sorted(files, key=_in_natural_order) for files in (ours, theirs))
     counterparts: dict[str, WrittenFile] = {}
     for likeness in likenesses:
         waiting = defaultdict(list)
-        for file in left:
+        for file in unpaired:
             waiting[likeness(file.name), file.author if likeness is not str else ""].append(file)
-        # From the end, so that the last checkpoint of one training meets the last of the other.
-        for file in reversed(others):
+        # Pair from the end, so that the last checkpoint of one training meets the last of the
+        # other.
+        for file in reversed(their_files):
             is_loose = likeness is likenesses[-1] and file.author != "program"
             alike = waiting[likeness(file.name), file.author if likeness is not str else ""]
             if file.name not in counterparts and alike and not is_loose:
                 counterparts[file.name] = alike.pop()
-        left = sorted((x for files in waiting.values() for x in files), key=_in_natural_order)
+        unpaired = sorted(
+            (file for files in waiting.values() for file in files), key=_in_natural_order
+        )
     counts: dict[str, int] = defaultdict(int)
     pairs: list[tuple[Key, WrittenFile | None, WrittenFile]] = []
-    for file in reversed(others):
+    for file in reversed(their_files):
         counts[kind := without_values(file.name)] += 1
         pairs.append((("file", kind, counts[kind]), counterparts.get(file.name), file))
-    return pairs[::-1], left
+    return pairs[::-1], unpaired
 
 
 def _in_natural_order(file: WrittenFile) -> tuple[str, list[int]]:
@@ -280,12 +310,15 @@ def _cells(
 ) -> Iterator[tuple[str, Any, Any]]:
     """Yield the place of each value that both have, and then ours and theirs."""
     for part in parts:
-        mine, other = ours.get(part, _ABSENT), theirs[part]
-        if isinstance(mine, list) and isinstance(other, list):
-            pairs = enumerate(zip(mine, other, strict=False))
-            yield from ((f"{part}[{index}]", a, b) for index, (a, b) in pairs)
-        elif mine is not _ABSENT:
-            yield part, mine, other
+        our_value, their_value = ours.get(part, _ABSENT), theirs[part]
+        if isinstance(our_value, list) and isinstance(their_value, list):
+            pairs = enumerate(zip(our_value, their_value, strict=False))
+            yield from (
+                (f"{part}[{index}]", our_item, their_item)
+                for index, (our_item, their_item) in pairs
+            )
+        elif our_value is not _ABSENT:
+            yield part, our_value, their_value
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -302,7 +335,7 @@ def _are_measured(values: Sequence[Any]) -> bool:
     People choose settings with few digits, and do not choose long series of floats.
     """
     floats = [repr(value) for value in values if isinstance(value, float)]
-    has_digits = any(distances.has_many_digits(each, _MEASURED_DIGITS) for each in floats)
+    has_digits = any(distances.has_many_digits(number, _MEASURED_DIGITS) for number in floats)
     return has_digits or len(floats) > _MOST_IN_A_SETTING
 
 

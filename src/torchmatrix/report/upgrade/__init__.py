@@ -44,13 +44,13 @@ _DOUBTS = {
 
 
 def answer(run: Run, analysis: Analysis, folder: str | None = None) -> list[Block]:
-    found, (old, new) = safety(analysis), sides_of(run, analysis)
-    details = [cell.detail for cell in (*new, *old) if cell.detail and found.state != "safe"]
-    traceback = [Code("\n".join(each.splitlines()[-_MOST_TRACEBACK:])) for each in details[:1]]
+    verdict, (old, new) = safety(analysis), sides_of(run, analysis)
+    details = [cell.detail for cell in (*new, *old) if cell.detail and verdict.state != "safe"]
+    traceback = [Code("\n".join(detail.splitlines()[-_MOST_TRACEBACK:])) for detail in details[:1]]
     steps = next_steps.to_accept(new, folder)
-    if found.check and found.state == "not safe":
-        steps = [*next_steps.to_find_the_cause(run, analysis, found.check, folder), *steps]
-    elif found.state == "not shown":
+    if verdict.check and verdict.state == "not safe":
+        steps = [*next_steps.to_find_the_cause(run, analysis, verdict.check, folder), *steps]
+    elif verdict.state == "not shown":
         steps = [*next_steps.to_see_more(run, analysis, folder), *steps]
     return [*summary(run, analysis), *traceback, *steps]
 
@@ -85,11 +85,11 @@ def answer_without_run(asked: Upgrade, obstacle: str = "") -> tuple[str, list[Bl
 
 
 def headline(run: Run, analysis: Analysis) -> str:
-    found = safety(analysis)
-    start = f"{_VERDICTS[found.state]}: {change_in_brief(run)}."
-    if not (check := found.check):
+    verdict = safety(analysis)
+    start = f"{_VERDICTS[verdict.state]}: {change_in_brief(run)}."
+    if not (check := verdict.check):
         return f"{start} {_what_is_safe(run, analysis)}"
-    reasons = _FAULTS if found.state == "not safe" else _DOUBTS
+    reasons = _FAULTS if verdict.state == "not safe" else _DOUBTS
     if check.aspect in reasons:
         return f"{start} {reasons[check.aspect]}"
     cause = cause_of(run, check)
@@ -130,9 +130,13 @@ def notes(run: Run, analysis: Analysis) -> list[str]:
     if all(cell.outcome for cell in old):
         return origins
     agreements = [cell.agreement for cell in new if cell.agreement]
-    remarks = [f"{x}{on_case(run, each.case)}" for each in agreements for x in each.notes]
+    remarks = [
+        f"{note}{on_case(run, agreement.case)}"
+        for agreement in agreements
+        for note in agreement.notes
+    ]
     changes = first_few(list(all_changes(run).values()), _MOST_CHANGES)
-    found = [
+    lines = [
         *(f"Not checked: {text}." for text in asked.unseen),
         *list(why.causes(analysis).values())[:1],
         *_old_files(new),
@@ -146,14 +150,19 @@ def notes(run: Run, analysis: Analysis) -> list[str]:
         *origins,
         _measured_on(run),
     ]
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(lines))
 
 
 def _old_files(new: list[Cell]) -> Iterator[str]:
-    found = [cell.agreement for cell in new if cell.agreement]
-    if read := [name for each in found if not each.disqualifies for name in each.old_files_read]:
+    agreements = [cell.agreement for cell in new if cell.agreement]
+    if read := [
+        name
+        for agreement in agreements
+        if not agreement.disqualifies
+        for name in agreement.old_files_read
+    ]:
         yield f"The new side loads the old side's {first_few(read, _MOST_NAMED)}."
-    if unread := [name for each in found for name in each.old_files_unread]:
+    if unread := [name for agreement in agreements for name in agreement.old_files_unread]:
         yield (
             f"Not checked: whether the new side can load an old {first_few(unread, _MOST_NAMED)}, "
             "since the program never reads that back."
@@ -170,7 +179,7 @@ def _slower_start(analysis: Analysis) -> Iterator[str]:
 
 def _warnings(new: list[Cell]) -> Iterator[str]:
     checked = [cell.agreement for cell in new if cell.agreement]
-    texts = list(dict.fromkeys(text for found in checked for text in found.new_warnings))
+    texts = list(dict.fromkeys(text for agreement in checked for text in agreement.new_warnings))
     yield from (f"New warning: {text}" for text in texts[:MOST_WARNINGS])
     if len(texts) > MOST_WARNINGS:
         yield f"comparison.json has {plural(len(texts) - MOST_WARNINGS, 'more warning')}."

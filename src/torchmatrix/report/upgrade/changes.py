@@ -15,7 +15,9 @@ _MOST_NAMED = 3
 
 
 def sides_of(run: Run, analysis: Analysis) -> tuple[list[Cell], list[Cell]]:
-    old, new = ([c for c in analysis.cells if c.build == build.name] for build in run.builds)
+    old, new = (
+        [cell for cell in analysis.cells if cell.build == build.name] for build in run.builds
+    )
     return old, new
 
 
@@ -23,14 +25,17 @@ def torch_origins(asked: Upgrade, versions: Sequence[str]) -> list[str]:
     """Return the line that names each side's torch, if the run has stored where it came from."""
     if not asked.origins:
         return []
-    old, new = (f"{x} (from {origin})" for x, origin in zip(versions, asked.origins, strict=True))
+    old, new = (
+        f"{version} (from {origin})"
+        for version, origin in zip(versions, asked.origins, strict=True)
+    )
     if old == new:
         return [f"Torch: both sides have {old}."]
     return [f"Torch: old has {old}, and new has {new}."]
 
 
 def installed_torches(run: Run) -> list[str]:
-    """The CUDA version matters only to a build that uses a GPU."""
+    """Return each side's torch version, with its CUDA version only if the build uses a GPU."""
     texts = []
     for build, release in zip(run.builds, releases(run), strict=True):
         cuda = build.fingerprint.cuda if build.fingerprint and GPU in build.devices else None
@@ -54,9 +59,9 @@ def all_changes(run: Run) -> dict[str, str]:
     """Return each change as it was installed, by package. What was asked for comes first."""
     assert run.upgrade
     (old, new), files = releases(run), run.upgrade.files
-    found = {"torch": f"torch {old} → {new}"} if old != new else {}
+    changes = {"torch": f"torch {old} → {new}"} if old != new else {}
     if files:
-        found["the code"] = f"the code ({first_few(files, _MOST_NAMED)})"
+        changes["the code"] = f"the code ({first_few(files, _MOST_NAMED)})"
     installed = package_changes(*run.builds)
     others = [name for name, pair in installed.items() if can_matter(BuildDifference(name, *pair))]
     if old != new:  # It goes without saying that another torch brings its own CUDA libraries.
@@ -65,16 +70,16 @@ def all_changes(run: Run) -> dict[str, str]:
         if name in installed:
             before, after = installed[name]
             text = f"{before} → {after}" if before and after else f"{after} (new)"
-            found.setdefault(name, f"{name} {text if after else '(removed)'}")
-    return found
+            changes.setdefault(name, f"{name} {text if after else '(removed)'}")
+    return changes
 
 
 def change_in_brief(run: Run) -> str:
     assert run.upgrade
-    found = all_changes(run) | ({"the code": "the code"} if run.upgrade.files else {})
+    changes = all_changes(run) | ({"the code": "the code"} if run.upgrade.files else {})
     asked = ("torch", "the code", *run.upgrade.changed)
-    parts = [text for name, text in found.items() if name in asked]
-    return framed(run.upgrade, parts or list(found.values()))
+    parts = [text for name, text in changes.items() if name in asked]
+    return framed(run.upgrade, parts or list(changes.values()))
 
 
 def framed(asked: Upgrade, parts: Sequence[str]) -> str:

@@ -26,9 +26,12 @@ _FURTHER = 4  # The last budget is multiplied by this where nothing tells how lo
 
 
 def to_accept(new: list[Cell], folder: str | None) -> list[Block]:
-    """Nobody should waive a long list of results without reading it, so only a few are offered."""
-    found = [cell.agreement for cell in new if cell.agreement]
-    names = results.names_in(found, "changed", "not compared")
+    """Return the blocks that offer to accept the results that stand in the way.
+
+    Nobody should waive a long list without reading it, so the offer is made only for a few results.
+    """
+    agreements = [cell.agreement for cell in new if cell.agreement]
+    names = results.names_in(agreements, "changed", "not compared")
     if not 0 < len(names) <= _MOST_OFFERED:
         return []
     flags = [f"--accept={name}" for name in names]
@@ -46,7 +49,7 @@ def to_find_the_cause(
     run: Run, analysis: Analysis, fault: Check, folder: str | None
 ) -> list[Block]:
     assert run.upgrade
-    (good, bad), (old, new), case = releases(run), (b.name for b in run.builds), fault.case
+    (good, bad), (old, new), case = releases(run), (build.name for build in run.builds), fault.case
     cells = [cell for cell in analysis.cells if (cell.build, cell.case) == (new, case)]
     asked, is_torch_alone = run.upgrade, not (run.upgrade.changed or run.upgrade.files)
     ends, text = [f"--good={good}", f"--bad={bad}"], "To find the release in which it began:"
@@ -60,8 +63,10 @@ def to_find_the_cause(
     if agreement and agreement.disqualifies:
         has_operator = agreement.stage == "first steps" or agreement.parting is not None
         flags.insert(0, "--outputs")
-    else:  # A profile sees only the first steps.
-        has_operator = fault.aspect == "speed" and all(x.case != case for x in analysis.wholes)
+    else:  # A profile sees only the first steps, so it cannot explain a case that was timed whole.
+        has_operator = fault.aspect == "speed" and all(
+            whole.case != case for whole in analysis.wholes
+        )
     if cells[0].timing and has_operator:
         command = explain_command(run, old, new, case, *flags)
         blocks += ["To look for the cause within a step:", Code(command, "sh")]
@@ -78,28 +83,34 @@ def to_see_more(run: Run, analysis: Analysis, folder: str | None) -> list[Block]
     resume = ["torchmatrix", "upgrade", "--resume", *filter(None, [folder])]
     sides = zip(old, new, strict=False)
     pairs = [pair for pair in sides if pair[0].timing and pair[1].timing]
-    runs = [
+    full_runs = [
         [cell.covered("full run") for cell in pair]
         for pair in pairs
         if not has_reached_end(pair[1])
     ]
     blocks: list[Block] = []
     scripts = sum(is_script(cell) for _, cell in pairs)
-    stopped_early = ([x for x in each if x and x.ending == "limit"] for each in runs)
+    stopped_early = (
+        [full for full in pair if full and full.ending == "limit"] for pair in full_runs
+    )
     unended = list(filter(None, stopped_early)) if scripts else []
     if unended:
-        seconds = [sum(x.seconds / (x.progress or 1 / _FURTHER) for x in each) for each in unended]
+        seconds = [
+            sum(full.seconds / (full.progress or 1 / _FURTHER) for full in pair) for pair in unended
+        ]
         budget = 10 * math.ceil(_ROOM * max(seconds) * scripts / FULL_SHARE / 10)
         text = f"Nothing tells how long the whole would take. To allow {budget} more seconds:"
-        if all(x.progress for each in unended for x in each):
+        if all(full.progress for pair in unended for full in pair):
             text = (
                 f"The whole would take about {duration(max(seconds) / 2)} in each build. To run it:"
             )
         blocks += [text, Code(shlex.join([*resume, f"--budget={budget}"]), "sh")]
     if not blocks and _lacks_rounds(analysis):
         blocks += ["To measure its speed for longer:", Code(shlex.join(resume), "sh")]
-    stopped = [x for each in runs for x in each if x and (x.ending == "error" or unended)]
-    if (steps := min((each.steps for each in stopped), default=0)) > 1:
+    stopped = [
+        full for pair in full_runs for full in pair if full and (full.ending == "error" or unended)
+    ]
+    if (steps := min((full.steps for full in stopped), default=0)) > 1:
         text = "Or shorten it with the script's own flags, or judge" if blocks else "To judge"
         command = command_of(run, steps=str(steps))
         text += f" only its first {steps:,} steps, which would miss any later fault:"

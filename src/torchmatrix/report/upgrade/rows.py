@@ -14,7 +14,9 @@ from torchmatrix.report.page import Checklist, Row, sentence
 from torchmatrix.report.upgrade.changes import sides_of
 
 _MOST_CASES = 3
-_NOTABLY_MORE = 1.05  # A reader would wonder why so much more memory has passed.
+# Above this ratio the row says that the memory is within the limit, since a reader would wonder why
+# it has passed.
+_NOTABLY_MORE = 1.05
 
 
 def checklist(run: Run, analysis: Analysis) -> Checklist:
@@ -35,7 +37,7 @@ def on_case(run: Run, case: str | None) -> str:
 
 def _of_cases(run: Run, texts: Sequence[tuple[str, str]]) -> str:
     """Join a text for each of the first cases. A run with only one does not name it."""
-    shown = [f"On {case}: {x}" if len(run.cases) > 1 else sentence(x) for case, x in texts]
+    shown = [f"On {case}: {text}" if len(run.cases) > 1 else sentence(text) for case, text in texts]
     more = len(shown) - _MOST_CASES
     rest = [f"report.md has {plural(more, 'more case')}."] if more > 0 else []
     return " ".join([*map(sentence, shown[:_MOST_CASES]), *rest])
@@ -47,7 +49,11 @@ def _results(run: Run, analysis: Analysis, old: list[Cell], new: list[Cell]) -> 
         texts = [(cell.case, _fault(cell, is_old=cell in old)) for cell in faults]
         return Row(mark_of(checks), "Results", _of_cases(run, texts))
     compared = [cell for cell in new if cell.agreement and cell.agreement.kind == "agree"]
-    unseen = [(x.case, f"not compared in full: {x.reason}") for x in checks if x.cause == "unseen"]
+    unseen = [
+        (check.case, f"not compared in full: {check.reason}")
+        for check in checks
+        if check.cause == "unseen"
+    ]
     if unseen:
         return Row("open", "Results", _of_cases(run, unseen))
     lacking = [
@@ -65,10 +71,10 @@ def _results(run: Run, analysis: Analysis, old: list[Cell], new: list[Cell]) -> 
 
 
 def _fault(cell: Cell, *, is_old: bool) -> str:
-    found = cell.agreement
-    assert found
-    text = f"{'the old side is at fault' if is_old else 'changed'}: {found.reason.rstrip('.')}."
-    return f"{text} {results.where_they_part(found.parting)}" if found.parting else text
+    agreement = cell.agreement
+    assert agreement
+    text = f"{'the old side is at fault' if is_old else 'changed'}: {agreement.reason.rstrip('.')}."
+    return f"{text} {results.where_they_part(agreement.parting)}" if agreement.parting else text
 
 
 def _extent(cell: Cell) -> str:
@@ -118,24 +124,36 @@ def _speed(run: Run, analysis: Analysis) -> Row:
     checks = checks_of(analysis, "speed")
     timings = {(cell.build, cell.case): cell.timing for cell in analysis.cells if cell.timing}
     texts = []
-    for found in sorted(analysis.comparisons, key=lambda found: math.log(found.speedup)):
-        own = [check for check in checks if check.case == found.case]
-        pair = timings[found.baseline, found.case], timings[found.build, found.case]
-        parts = _pace(run, found, own[:1]), *_times(run, analysis, found.case, *pair)
-        tails = (check.reason for check in own[1:] if check.state != "passed")
-        texts.append((found.case, " ".join([parts[0], *map(sentence, (*parts[1:], *tails))])))
+    for comparison in sorted(
+        analysis.comparisons, key=lambda comparison: math.log(comparison.speedup)
+    ):
+        case_checks = [check for check in checks if check.case == comparison.case]
+        pair = (
+            timings[comparison.baseline, comparison.case],
+            timings[comparison.build, comparison.case],
+        )
+        parts = (
+            _pace(run, comparison, case_checks[:1]),
+            *_times(run, analysis, comparison.case, *pair),
+        )
+        tails = (check.reason for check in case_checks[1:] if check.state != "passed")
+        texts.append((comparison.case, " ".join([parts[0], *map(sentence, (*parts[1:], *tails))])))
     return Row(mark_of(checks) if checks else "none", "Speed", _of_cases(run, texts))
 
 
-def _pace(run: Run, found: Comparison, checks: Sequence[Check]) -> str:
+def _pace(run: Run, comparison: Comparison, checks: Sequence[Check]) -> str:
     """Say how the new side's speed stands against the gate's limit, which `checks` has judged."""
-    workload = next(case.workload for case in run.cases if case.name == found.case)
+    workload = next(case.workload for case in run.cases if case.name == comparison.case)
     limit = f"{(run.plan.gate or Gate()).threshold_of(workload) * 100:g}% slower"
-    figure = f"{factor(found.speedup)}× the old speed"
-    figure += f" ({interval(found)})" if found.low else " so far"
-    if found.verdict in ("faster", "slower"):
-        figure = ratio(found)
-    figure += "".join(f", with {x}" for x in differences(run, found).split(", ") if "threads" in x)
+    figure = f"{factor(comparison.speedup)}× the old speed"
+    figure += f" ({interval(comparison)})" if comparison.low else " so far"
+    if comparison.verdict in ("faster", "slower"):
+        figure = ratio(comparison)
+    figure += "".join(
+        f", with {difference}"
+        for difference in differences(run, comparison).split(", ")
+        if "threads" in difference
+    )
     if not checks:
         return f"not judged, since it computes something else: {figure}."
     if checks[0].cause == "unseen":
@@ -144,7 +162,7 @@ def _pace(run: Run, found: Comparison, checks: Sequence[Check]) -> str:
         return f"undecided: {figure}, against a limit of {limit}."
     if checks[0].state == "tripped":
         return f"{figure}, which is beyond the limit of {limit}."
-    if found.verdict == "faster":
+    if comparison.verdict == "faster":
         return f"{figure}."
     return f"{figure}, which is within the limit of {limit}."
 
@@ -168,14 +186,23 @@ def _times(run: Run, analysis: Analysis, case: str, old: Timing, new: Timing) ->
 def _memory(run: Run, analysis: Analysis, old: list[Cell], new: list[Cell]) -> Row:
     checks = checks_of(analysis, "memory")
     if checks:
-        return Row(mark_of(checks), "Memory", _of_cases(run, [(x.case, x.reason) for x in checks]))
+        return Row(
+            mark_of(checks),
+            "Memory",
+            _of_cases(run, [(check.case, check.reason) for check in checks]),
+        )
     before = {cell.case: cell.timing for cell in old if cell.timing}
-    pairs = [(before[x.case], x.timing, x.case) for x in new if x.timing and x.case in before]
+    pairs = [
+        (before[cell.case], cell.timing, cell.case)
+        for cell in new
+        if cell.timing and cell.case in before
+    ]
     theirs, ours, case = max(pairs, key=lambda pair: pair[1].peak_memory - pair[0].peak_memory)
     text = f"the peak is {size(theirs.peak_memory)} → {size(ours.peak_memory)}"
     if theirs.peak_gpu_memory and ours.peak_gpu_memory:
         text += f", and on the GPU {size(theirs.peak_gpu_memory)} → {size(ours.peak_gpu_memory)}"
-    is_judged = bool(checks_of(analysis, "speed"))  # Neither is, where the results have changed.
+    # Where the results have changed, neither speed nor memory is judged.
+    is_judged = bool(checks_of(analysis, "speed"))
     if is_judged and ours.peak_memory > _NOTABLY_MORE * theirs.peak_memory:
         text += ", which is within the limit"
     return Row("good" if is_judged else "none", "Memory", _of_cases(run, [(case, text)]))
