@@ -21,7 +21,7 @@ class Tunable:
 
     label: str
     value: Value
-    needs: str | None = None  # a field of the build's fingerprint that must be set
+    needs: str | None = None  # This names a field of the build's fingerprint that must be set.
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,20 @@ class Option:
     name: str
     description: str
     values: tuple[Value, ...]
-    code: str = ""  # the line that has its effect in a user's program, with {} for the value
-    # Sets one of torch's switches. Options that change the model or wrap the step have none:
-    # they are in prepare.py and settings.py.
+    code: str = ""  # This line has the same effect in a user's program, with {} for the value.
+    # This sets one of torch's switches. Options that change the model or wrap the step have no such
+    # function, and are applied in prepare.py and settings.py.
     apply: Callable[[Any, Any], None] | None = None
-    # Reads that switch back, since a workload may set it too. None: no value says how it stands.
+    # This reads that switch back, since a workload may set it too. It returns None if none of the
+    # option's values describes how the switch stands.
     read: Callable[[Any], Value | None] | None = None
-    neutral: Value | None = None  # a value that needs no code
-    takes_count: bool = False  # a whole number is a value too
+    neutral: Value | None = None  # This value needs no code.
+    takes_count: bool = False  # If this is set, a whole number is a valid value too.
     cuda_only: bool = False
     tunable: Tunable | None = None
-    lossy: tuple[Value, ...] = ()  # the values that compute less exactly than float32
-    other_code: dict[Value, str] = field(default_factory=dict)  # for values that `code` cannot set
+    lossy: tuple[Value, ...] = ()  # These values compute less exactly than float32.
+    # These are the lines for the values that `code` cannot set.
+    other_code: dict[Value, str] = field(default_factory=dict)
 
     def line(self, value: Value) -> str:
         return self.other_code.get(value, self.code).format(value)
@@ -67,7 +69,7 @@ def tf32_allowed(torch: Any) -> tuple[bool, bool]:
     backends = torch.backends
     try:
         return backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32
-    except RuntimeError:  # from torch 2.9, once a program has used the newer switches
+    except RuntimeError:  # From torch 2.9, these raise once a program has used the newer switches.
         parts = backends.cuda.matmul, backends.cudnn.conv
         return parts[0].fp32_precision == "tf32", parts[1].fp32_precision == "tf32"
 
@@ -89,7 +91,7 @@ def _set_cudnn(torch: Any, mode: str) -> None:
     torch.backends.cudnn.benchmark = mode == "benchmark"
 
 
-# In the order in which a program needs their lines.
+# The rows are in the order in which a program needs their lines.
 _ROWS = (
     Option("device", "Where a case runs.", ("cpu", "cuda")),
     Option(

@@ -44,17 +44,18 @@ IsolationBlame = Literal["surely", "perhaps"]
 _FAILED = b'{"failed"'
 _PIECE = 1 << 20  # values
 _PIECES_HEADER = re.compile(rb"pieces:((?: \d+)*)\n")
-IMPORT_PATHS = "imports.json"  # in a snapshot: its folders from which the project is imported
+# This file of a snapshot lists the folders from which the project is imported.
+IMPORT_PATHS = "imports.json"
 SAMPLER = "py-spy"  # This program lies in the bundle.
 PROGRAMS = "programs"  # This folder of a snapshot has the project's console scripts.
 # A script's step is one of these two, "module NAME" or "function NAME".
 OPTIMIZER, GENERATE = "optimizer", "generate"
-IN_THREADS = " in threads"  # ends a step whose calls come from several
-STARTER = -1  # in a group's results, the script that has started the ranks
+IN_THREADS = " in threads"  # This ends the name of a step whose calls come from several threads.
+STARTER = -1  # In a group's results, this stands for the script that has started the ranks.
 OTHER_WRITER = "?"  # This begins the name of any thread that prints and takes no steps.
 # What lies beyond these limits is "not compared".
-MOST_TEXT_BYTES = 256 << 20  # of one text file, and of what a program prints
-MOST_VALUES = 20_000_000  # of one file, outside its arrays
+MOST_TEXT_BYTES = 256 << 20  # This limits one text file, and what a program prints.
+MOST_VALUES = 20_000_000  # This limits the values of one file, outside its arrays.
 
 
 @dataclass
@@ -70,11 +71,12 @@ class Failure(Exception):
     out_of_gpu_memory: bool = False  # The host decides this. Other builds may have filled the card.
     is_wrong_device: bool = False  # The program chooses another device than that of its case.
     has_used_gpu: bool | None = None  # This is None if the program has not got as far as torch.
-    ended_after: int | None = None  # steps, where a script has merely come to its end
-    nanoseconds: int = 0  # of the turn in which it did
-    after_steps: int = 0  # that the program had finished, where that is known
-    was_killed: bool = False  # by a signal that may have come from outside
-    hint: str = ""  # the fix, which the host adds to the reason
+    # If a script has merely come to its end, this is the number of steps that it took.
+    ended_after: int | None = None
+    nanoseconds: int = 0  # This is how long the turn in which the script ended had lasted.
+    after_steps: int = 0  # The program had finished this many steps, where that is known.
+    was_killed: bool = False  # A signal that may have come from outside has ended it.
+    hint: str = ""  # This is the fix, which the host adds to the reason.
     error_type: str = ""  # This is the class of the exception.
     causes: str = ""  # This has the type and message of each exception in the chain.
     is_machine_fault: bool = False  # No build is to blame, so the run stops.
@@ -122,7 +124,7 @@ class Done:
     pass
 
 
-# What the supervisor answers itself.
+# The supervisor answers the following requests itself.
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class Machine:
     cores: int
     quota: float | None  # in cores
     memory: int
-    available: int | None  # memory
+    available: int | None  # bytes of memory
     kernel: str
     governor: str | None
 
@@ -149,7 +151,7 @@ class Identify(Request[Identity]):
 
 @dataclass(frozen=True)
 class Installed:
-    name: str  # normalised
+    name: str  # This is normalised.
     version: str
     requires: tuple[str, ...]
     source: dict[str, Any]  # This is its direct_url.json, if it came from a path or a URL.
@@ -160,7 +162,7 @@ class Installed:
 class Inventory:
     python: str
     packages: tuple[Installed, ...]
-    cuda: str | None  # Its torch is built for this one.
+    cuda: str | None  # Its torch is built for this CUDA version.
     has_openblas: bool  # conda has installed that as the BLAS.
     can_isolate: bool  # A launch can be given a network of its own.
 
@@ -178,7 +180,7 @@ class Imported:
 @dataclass(frozen=True)
 class Import(Request[Imported]):
     modules: list[str]
-    timed: bool  # if not, the import may take a short cut
+    timed: bool  # An import that is not timed may take a short cut.
 
 
 @dataclass(frozen=True)
@@ -208,7 +210,7 @@ class Select(Request[Done]):
 
 @dataclass(frozen=True)
 class ImportTimes:
-    seconds: dict[str, float]  # by package, and within torch by its modules
+    seconds: dict[str, float]  # These are by package, and within torch by its modules.
 
 
 @dataclass(frozen=True)
@@ -232,7 +234,7 @@ class ReadCounters(Request[Counters]):
 
 @dataclass(frozen=True)
 class Neighbours:
-    running: int  # threads on the machine that want a core
+    running: int  # This many threads on the machine want a core.
 
 
 @dataclass(frozen=True)
@@ -240,7 +242,7 @@ class CountNeighbours(Request[Neighbours]):
     pass
 
 
-# What starts a new child.
+# The following requests start a new child.
 
 
 @dataclass(frozen=True)
@@ -264,43 +266,45 @@ class Fingerprint:
     python: str
     commit: str | None = None
     blas: str | None = None
-    blas_threading: str | None = None  # of OpenBLAS
+    blas_threading: str | None = None  # This is known only for OpenBLAS.
     openmp: tuple[str, ...] = ()
     allocator: str | None = None
-    affinity: int | None = None  # the cores that it may run on
-    environment: dict[str, str] = field(default_factory=dict)  # the variables that tune speed
+    affinity: int | None = None  # It may run on this many cores.
+    environment: dict[str, str] = field(default_factory=dict)  # These variables tune speed.
     onednn: str | None = None
     onednn_kernels: tuple[str, ...] = ()
-    extension: str | None = None  # the version of Intel's extension, if it rewrote a model
+    extension: str | None = None  # This is the version of Intel's extension, if it rewrote a model.
     isa: str | None = None
     threads: int | None = None
     cuda: str | None = None
-    cudnn: str | None = None  # the version that is loaded
+    cudnn: str | None = None  # This is the version that is loaded.
     gpu: Gpu | None = None
     gpu_problem: str | None = None
     config: str = ""
     loaded: tuple[str, ...] = ()
-    libraries: dict[str, str] = field(default_factory=dict)  # the domain libraries that import
+    # This has the version of each domain library that imports.
+    libraries: dict[str, str] = field(default_factory=dict)
     library_errors: dict[str, str] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)
-    wheels: tuple[str, ...] = ()  # the packages that conda did not install
-    direct: tuple[str, ...] = ()  # those of them that came from a path or URL
-    requires: tuple[str, ...] = ()  # what torch's metadata asks for
+    wheels: tuple[str, ...] = ()  # conda did not install these packages.
+    direct: tuple[str, ...] = ()  # These wheels came from a path or a URL.
+    requires: tuple[str, ...] = ()  # torch's metadata asks for these.
     magma: bool | None = None
-    cuda_libraries: tuple[str, ...] | None = None  # loaded once cuBLAS and cuDNN have run
-    foreign_libraries: tuple[str, ...] = ()  # those of them that LD_LIBRARY_PATH brought in
+    # These are loaded once cuBLAS and cuDNN have run.
+    cuda_libraries: tuple[str, ...] | None = None
+    foreign_libraries: tuple[str, ...] = ()  # LD_LIBRARY_PATH brought these of them in.
 
 
 @dataclass(frozen=True)
 class Probe(Request[Fingerprint]):
-    extension: bool  # whether models go through Intel's extension
-    libraries: list[str]  # the domain libraries to import
+    extension: bool  # This says whether models go through Intel's extension.
+    libraries: list[str]  # These domain libraries are to be imported.
 
 
 @dataclass(frozen=True)
 class Opened:
-    work: dict[str, Any]  # what the workload says that a step does
-    tests: tuple[str, ...] = ()  # that pytest has found
+    work: dict[str, Any]  # This is what the workload says that a step does.
+    tests: tuple[str, ...] = ()  # pytest has found these tests.
     peak_memory: int = 0
     import_seconds: float | None = None  # This is set if a script has imported torch itself.
 
@@ -315,7 +319,8 @@ class Alteration:
     shortening: Shortening | None = None
     is_disturbed: bool = False  # Its clock runs fast, and it seems to use more memory.
     weight_nudge: float = 0.0  # Each weight is changed by up to this share, at the start.
-    output_nudge: float = 0.0  # So is each value that a model returns outside training.
+    # Each value that a model returns outside training is changed by up to this share.
+    output_nudge: float = 0.0
     has_common_draws: bool = False  # Its random operators give the same numbers in every build.
     seeds: Seeds = field(default_factory=dict)  # These replace the ones that it chooses.
     other_seeds: int = 0  # Each number but 0 gives it other random numbers throughout.
@@ -324,7 +329,7 @@ class Alteration:
 
 @dataclass(frozen=True)
 class HttpRequest:
-    line: int  # of the user's file
+    line: int  # This is its line in the user's file.
     method: str
     path: str
     headers: dict[str, str]
@@ -336,26 +341,28 @@ class Open(Request[Opened]):
     """Set a case up."""
 
     module: str | None  # This is one of harness/workloads, or a kind of workload such as "loop".
-    snapshot: str | None  # of the user's files, in the bundle
-    folder: str  # to start in, within the snapshot
-    file: str | None  # from that folder
+    snapshot: str | None  # This is the copy of the user's files, in the bundle.
+    folder: str  # The case starts in this folder of the snapshot.
+    file: str | None  # This path is relative to that folder.
     params: dict[str, Any]
     options: dict[str, Any]
-    shared: list[str]  # modules to import before the fork
-    checking: bool  # for its outputs, and not for timing
+    shared: list[str]  # These modules are imported before the fork.
+    checking: bool  # The case is opened to check its outputs, and is not timed.
     frontend: str
     extension: bool
-    recording: bool = False  # for the calls that its steps make
+    recording: bool = False  # The calls that its steps make are recorded.
     found_step: str | None = None  # Without it, a script finds its step in its first turn.
-    cold: bool = False  # torch.compile is to find nothing in its cache
-    watches_tf32: bool = False  # in its checked steps
+    cold: bool = False  # torch.compile is to find nothing in its cache.
+    watches_tf32: bool = False  # Its checked steps note whether they compute in TF32.
     chooses_device: bool = False  # The script sees the GPU, and may leave it unused.
-    is_users: bool = False  # then its writes go to a throwaway layer
+    is_users: bool = False  # It is the user's own code, so its writes go to a throwaway layer.
     writes: Writes = "real"
     network: Network = "none"  # This says which launches of the workload have one.
-    has_network: bool = False  # This says whether this launch has.
-    beside: str | None = None  # a second folder whose entries it finds, from the one it starts in
-    is_followed: bool = False  # Then it keeps what the program computes, prints and writes.
+    has_network: bool = False  # This says whether this launch has one.
+    # The entries of this second folder are linked into the folder that it starts in. The path is
+    # relative to that one.
+    beside: str | None = None
+    is_followed: bool = False  # It keeps what the program computes, prints and writes.
     is_sampled: bool = False  # Its processes let the sampler read them.
     keeps_read_back: bool = False  # It keeps a copy of each file of its own that it reads back.
     requests: tuple[HttpRequest, ...] = ()  # These are for a server.
@@ -366,38 +373,43 @@ class Open(Request[Opened]):
     has_common_entropy: bool = False
 
 
-# What the child does with its open case.
+# The child answers the following requests about its open case.
 
 
 @dataclass(frozen=True)
 class Compiling:
     """This records what torch.compile has done in one process so far."""
 
-    is_cold: bool  # it found nothing in its cache
+    is_cold: bool  # It found nothing in its cache.
     seconds: float
     graph_breaks: int
     recompiles: int
-    is_autotuned: bool  # it chose kernels by timing them
+    is_autotuned: bool  # It chose kernels by timing them.
 
 
 @dataclass(frozen=True)
 class Timed:
-    nanoseconds: list[int]  # of each step; a single sum where the device works on behind them
+    # This has the time of each step, or a single sum if the device works on after a step returns.
+    nanoseconds: list[int]
     faults: int
-    waited: float  # the most seconds that any one thread was ready to run and had no core
+    waited: float  # This is the most seconds that any one thread was ready to run and had no core.
     peak_memory: int
-    peak_gpu_memory: int | None  # that tensors took in this turn
-    reserved_gpu_memory: int | None = None  # that torch has taken from the card
-    own_memory: int | None = None  # the part of the peak that is not the imports'
-    figure: float | None = None  # the mean of what a script has printed, inverted if more is better
+    peak_gpu_memory: int | None  # Tensors took this much in this turn.
+    reserved_gpu_memory: int | None = None  # torch has taken this much from the card.
+    own_memory: int | None = None  # This is the part of the peak that imports did not take.
+    # This is the mean of the numbers that a script has printed, each inverted if more is better.
+    figure: float | None = None
     compiling: Compiling | None = None
-    is_nan: bool = False  # the latest loss or output, in a case that is followed
-    latencies: list[int] = field(default_factory=list)  # of each step, where steps overlap
-    tokens: int = 0  # that `generate` has made
-    first_tokens: list[int] = field(default_factory=list)  # nanoseconds, for each of its calls
-    first_bytes: list[int] = field(default_factory=list)  # nanoseconds, for each answer of a server
+    is_nan: bool = False  # The latest loss or output is NaN. Only a followed case knows this.
+    # This has the time of each step, where steps overlap.
+    latencies: list[int] = field(default_factory=list)
+    tokens: int = 0  # `generate` has made this many tokens.
+    # Each call of `generate` took these nanoseconds to its first token.
+    first_tokens: list[int] = field(default_factory=list)
+    # Each answer of a server took these nanoseconds to its first byte.
+    first_bytes: list[int] = field(default_factory=list)
     ranks: int = 1
-    replicas: int = 1  # each of which has taken the steps
+    replicas: int = 1  # Each replica has taken all the steps.
     step: str | None = None  # This is what counts as a step of a script.
     modules_called: tuple[str, ...] = ()  # These could have been its step too.
     shareable: tuple[str, ...] = ()  # The supervisor may import these modules for later children.
@@ -411,7 +423,7 @@ class Timed:
 @dataclass(frozen=True)
 class Turn(Request[Timed]):
     steps: int
-    synchronise_each: bool = False  # gives a GPU step's latency, which is not its throughput
+    synchronise_each: bool = False  # This gives a GPU step's latency, and not its throughput.
 
 
 @dataclass(frozen=True)
@@ -423,14 +435,14 @@ class GpuReading:
 
     free_memory: int
     total_memory: int
-    clock: int | None = None  # of the multiprocessors, in MHz
+    clock: int | None = None  # This is the clock of the multiprocessors, in MHz.
     max_clock: int | None = None
     memory_clock: int | None = None
     watts: float | None = None
     watt_limit: float | None = None
     celsius: int | None = None
     throttled_by: tuple[str, ...] = ()
-    processes: int | None = None  # that compute on it, ours among them
+    processes: int | None = None  # This many compute on the card, ours among them.
 
 
 @dataclass(frozen=True)
@@ -448,13 +460,14 @@ class Leaf:
     name: str
     role: Role
     dtype: str
-    stored: str  # the numpy dtype of its pieces
+    stored: str  # This is the numpy dtype of its pieces.
     shape: tuple[int, ...]
-    pieces: tuple[str, ...]  # a digest for each `piece_size` values, in row-major order
+    pieces: tuple[str, ...]  # This has a digest for each `piece_size` values, in row-major order.
     strides: tuple[int, ...] | None = None
     nans: int = 0
-    norm: float = 0.0  # of a gradient, or of a weight's change since the first step
-    value: float | None = None  # of a single number, such as a loss
+    # This is the norm of a gradient, or of a weight's change since the first step.
+    norm: float = 0.0
+    value: float | None = None  # This is set for a single number, such as a loss.
 
 
 def piece_size(shape: tuple[int, ...]) -> int:
@@ -470,14 +483,17 @@ def piece_size(shape: tuple[int, ...]) -> int:
 class CheckedStep:
     leaves: tuple[Leaf, ...]
     unread: tuple[str, ...] = ()
-    inner: tuple[str, ...] = ()  # the objects of libraries, which each release lays out anew
-    inputs: dict[str, tuple[float, ...]] = field(default_factory=dict)  # samples, before step 1
-    precisions: tuple[str, ...] = ()  # below float32, that the weights have or the device allows
+    inner: tuple[str, ...] = ()  # These are objects of libraries, which each release lays out anew.
+    # These samples of the inputs are taken before the first step.
+    inputs: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    # The weights have, or the device allows, these precisions below float32.
+    precisions: tuple[str, ...] = ()
     stream: str = ""  # This is a digest of where the random generators stand.
     seeds: Seeds = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()  # all so far
-    idle_optimizers: int = 0  # that have not stepped yet
-    loss_scales: tuple[float, ...] = ()  # of a GradScaler, in each backward pass
+    warnings: tuple[str, ...] = ()  # These are all the warnings so far.
+    idle_optimizers: int = 0  # This many optimizers have not stepped yet.
+    # A GradScaler had these scales, one for each backward pass.
+    loss_scales: tuple[float, ...] = ()
     ran_tf32: bool = False  # This is known only with `watches_tf32`.
 
 
@@ -486,8 +502,8 @@ class CheckStep(Request[CheckedStep]):
     """Run the next step, and keep its results until the one after."""
 
     last: bool
-    nudge: float = 0.0  # first change each weight and input by up to this share
-    loss_scale: float | None = None  # for a GradScaler to start from
+    nudge: float = 0.0  # Each weight and input is first changed by up to this share.
+    loss_scale: float | None = None  # A GradScaler is to start from this scale.
 
 
 @dataclass(frozen=True)
@@ -500,7 +516,7 @@ class ReadPieces(Request[Pieces]):
     digests: list[str]
 
 
-# For a full run, a shortened run, or a control of either.
+# The following messages serve a full run, a shortened run, or a control of either.
 
 
 @dataclass(frozen=True)
@@ -564,13 +580,16 @@ class ModelCall:
 class Results:
     """Results hold what a program has given its user so far."""
 
-    steps: int  # that it has finished
-    # By step, the loss of each backward pass. Without any, the norm of what each step returned.
+    steps: int  # It has finished this many steps.
+    # This has the loss of each backward pass, by step. If there is no backward pass, it has the
+    # norm of what each step returned.
     curve: list[tuple[int, float]] = field(default_factory=list)
-    curve_ranks: list[int] = field(default_factory=list)  # of each point, if there are several
+    # This has the rank of each point of the curve, if there are several ranks.
+    curve_ranks: list[int] = field(default_factory=list)
     is_loss: bool = False
     has_scaler: bool = False
-    generated: list[tuple[int, str]] = field(default_factory=list)  # tokens or texts, by step
+    # These are tokens or texts, by step.
+    generated: list[tuple[int, str]] = field(default_factory=list)
     printed: Printed = Printed()
     files: tuple[WrittenFile, ...] = ()
     has_real_writes: bool = False  # What it has written under --writable is not among its files.
@@ -579,10 +598,10 @@ class Results:
     seeds: Seeds = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     has_loader: bool = False
-    progress: float | None = None  # the share of its loops that is done, if they tell
+    progress: float | None = None  # This share of its loops is done, if they tell.
     answers: dict[str, Content] = field(default_factory=dict)  # A server has these, by route.
-    answered: int = 0  # They are of this many requests.
-    # These files of its own, or of the old side, it has read. A name comes once for each version.
+    answered: int = 0  # The answers cover this many requests.
+    # It has read these files, its own or the old side's. A name comes once for each version.
     read_back: tuple[str, ...] = ()
     looked_for: tuple[str, ...] = ()  # It has looked for these paths in vain, or listed them.
 
@@ -625,37 +644,37 @@ class PutSaved(Request[Done]):
     is_first: bool  # All that was brought before is dropped.
 
 
-# For a pytest suite.
+# The following messages serve a pytest suite.
 
 
 @dataclass(frozen=True)
 class Tested:
     passed: tuple[str, ...]
-    failed: dict[str, str]  # with the error
+    failed: dict[str, str]  # This has the error of each test that failed.
     tracebacks: dict[str, str]
     warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class RunTests(Request[Tested]):
-    only: list[str]  # all, if it is empty
+    only: list[str]  # If this is empty, all tests run.
 
 
-# For a case that was opened with `recording`.
+# The following messages serve a case that was opened with `recording`.
 
 
 @dataclass(frozen=True)
 class Event:
     """An Event is a call of a torch function, or that call's backward pass."""
 
-    number: int  # within its step and rank
+    number: int  # This counts within its step and rank.
     name: str
     is_backward: bool
     module: str
     place: str  # file:line
-    code: str  # that line
+    code: str  # This is the source of that line.
     is_tf32: bool = False
-    rank: int | None = None  # where there are several
+    rank: int | None = None  # This is set only where there are several ranks.
 
 
 @dataclass(frozen=True)
@@ -670,14 +689,15 @@ class RecordStep(Request[Recorded]):
 
 @dataclass(frozen=True)
 class CallDetails:
-    # Its tensors, and then the gradients of `differentiated`. None if any is not a dense tensor.
+    # These are its tensors, and then the gradients of `differentiated`. This is None if any of them
+    # is not a dense tensor.
     inputs: tuple[Leaf, ...] | None
     devices: tuple[str, ...]
     requires_grad: tuple[bool, ...]
-    differentiated: tuple[int, ...]  # in a backward pass, which of its results
-    expression: str  # Python source, with x[0], x[1]… for its tensors
-    definitions: str  # that the expression needs
-    autocast: tuple[str, ...]  # the device and the dtype, if it is on
+    differentiated: tuple[int, ...]  # In a backward pass, these of its results have a gradient.
+    expression: str  # This is Python source, with x[0], x[1]… for its tensors.
+    definitions: str  # The expression needs these definitions.
+    autocast: tuple[str, ...]  # This has the device and the dtype, if autocast is on.
 
 
 @dataclass(frozen=True)
@@ -696,25 +716,27 @@ class PutPiece(Request[Done]):
 class Replayed:
     leaves: tuple[Leaf, ...]
     is_random: bool = False
-    finite_difference_error: float | None = None  # of a backward pass in float64
+    finite_difference_error: float | None = None  # This is set for a backward pass in float64.
 
 
 @dataclass(frozen=True)
 class Replay(Request[Replayed]):
     event: int
-    inputs: list[list[str]] | None  # the pieces of each, which were put before; None for its own
+    # This lists the pieces of each input, which PutPiece has brought. With None, the call keeps its
+    # own inputs.
+    inputs: list[list[str]] | None
     in_float64: bool
     rank: int | None = None
 
 
-# For profiles.
+# The following messages serve profiles.
 
 
 @dataclass(frozen=True)
 class Operator:
     name: str
     shapes: str
-    inner: str  # the operator under it that took longest
+    inner: str  # This is the operator under it that took longest.
     seconds: float  # per step
 
 
@@ -732,14 +754,15 @@ class Profiled:
     seconds: float  # per step
     operators: tuple[Operator, ...]
     gpu_kernels: tuple[Kernel, ...] = ()
-    gpu_seconds: float | None = None  # per step, in which at least one of them ran
-    communication: tuple[float, ...] = ()  # by rank, seconds per step with a collective under way
+    gpu_seconds: float | None = None  # At least one kernel ran for these seconds of each step.
+    # By rank, a collective was under way for these seconds of each step.
+    communication: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
 class ProfileTurn(Request[Profiled]):
     steps: int
-    warm: int = 0  # steps before them, without the profiler
+    warm: int = 0  # This many steps run first, without the profiler.
 
 
 @dataclass(frozen=True)
@@ -773,14 +796,15 @@ class Conditions:
     The figures are per step.
     """
 
-    kernels: tuple[str, ...]  # as oneDNN and MKL report them
+    kernels: tuple[str, ...]  # These are named as oneDNN and MKL report them.
     faults: float
     system_seconds: float
     threads: int
     onednn: bool
     flush_denormal: bool
-    denormals: float  # their share of the weights and inputs
-    options: dict[str, Any] = field(default_factory=dict)  # those that can be read back from torch
+    denormals: float  # This share of the weights and inputs is denormal.
+    # These are the options that can be read back from torch.
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -799,7 +823,7 @@ def decode_request(line: bytes) -> tuple[Request[Any], float]:
     kind, limit = kinds[fields.pop("op")], fields.pop("limit")
     if kind is Open:
         fields["alteration"] = Alteration(**fields["alteration"])
-        fields["requests"] = tuple(HttpRequest(**each) for each in fields["requests"])
+        fields["requests"] = tuple(HttpRequest(**http_fields) for http_fields in fields["requests"])
     return kind(**fields), limit
 
 
@@ -809,7 +833,8 @@ def encode_reply(reply: Any) -> bytes:
     if isinstance(reply, Pieces):
         sizes = "".join(f" {len(piece)}" for piece in reply.data)
         return b"".join((f"pieces:{sizes}\n".encode(), *reply.data))
-    return json.dumps({"ok": reply}, default=vars).encode()  # asdict would copy every step's time
+    # This uses `vars`, since asdict would copy every step's time.
+    return json.dumps({"ok": reply}, default=vars).encode()
 
 
 def failure_in(reply: bytes | memoryview) -> Failure | None:
@@ -836,7 +861,9 @@ def decode_reply(line: bytes, request: Request[Reply]) -> Reply | Replies | None
     """
     if header := _PIECES_HEADER.match(line):
         edges = list(itertools.accumulate([header.end(), *map(int, header[1].split())]))
-        pieces: Any = [memoryview(line)[edges[n] : edges[n + 1]] for n in range(len(edges) - 1)]
+        pieces: Any = [
+            memoryview(line)[edges[index] : edges[index + 1]] for index in range(len(edges) - 1)
+        ]
         return typing.cast(Reply, Pieces(tuple(pieces)))
     try:
         message = json.loads(line)
@@ -849,7 +876,10 @@ def decode_reply(line: bytes, request: Request[Reply]) -> Reply | Replies | None
 
 def _decoded(message: dict[str, Any], request: Request[Reply]) -> Reply | Replies:
     if "group" in message:
-        members = {int(n): _decoded(each, request) for n, each in message["members"].items()}
+        members = {
+            int(number): _decoded(member_reply, request)
+            for number, member_reply in message["members"].items()
+        }
         return Replies(message["group"], members)
     if "failed" in message:
         raise Failure(**message["failed"])
@@ -870,10 +900,12 @@ def from_json(kind: Any, value: Any) -> Any:
         return from_json(inner[0], value)
     if dataclasses.is_dataclass(kind):
         hints = _type_hints(kind)
-        return typing.cast(Any, kind)(**{k: from_json(hints[k], v) for k, v in value.items()})
+        return typing.cast(Any, kind)(
+            **{name: from_json(hints[name], item) for name, item in value.items()}
+        )
     if typing.get_origin(kind) is tuple:
         return tuple(from_json(inner[0], item) for item in value)
-    if typing.get_origin(kind) is dict:  # JSON's keys are all text
+    if typing.get_origin(kind) is dict:  # JSON's keys are all text, so they are converted too.
         return {inner[0](key): from_json(inner[1], item) for key, item in value.items()}
     return value
 

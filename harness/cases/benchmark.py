@@ -17,7 +17,8 @@ from .function import FunctionCase
 from .loading import enter
 from .prepare import Preparer
 
-# Without the project's own addopts, which may ask for coverage, other processes or no benchmarks.
+# These drop the project's own addopts, which may ask for coverage, other processes or no
+# benchmarks.
 _FLAGS = ("-q", "-s", "-p", "no:cacheprovider", "-o", "addopts=")
 
 
@@ -25,7 +26,7 @@ class PytestCase(FunctionCase):
     def open(self) -> Steps[None]:
         """Start the chosen test, or only find the tests if there is no `test` among the params."""
         enter(self.request)
-        sys.path.insert(0, str(Path.cwd()))  # as `python -m pytest` does
+        sys.path.insert(0, str(Path.cwd()))  # `python -m pytest` does this too.
         Preparer(self.request.options, self.request.extension).require_use()
         self._pytest = importlib.import_module("pytest")
         self._path = Path(self.request.params["path"]).resolve()
@@ -62,7 +63,7 @@ class PytestCase(FunctionCase):
     def _program(self, resume: Callable[[], object]) -> None:
         def call(_fixture: Any, function: Any, /, *args: Any, **kwargs: Any) -> None:
             self.take_parts({"step": functools.partial(function, *args, **kwargs)})
-            resume()  # which never returns
+            resume()  # This never returns.
 
         def pedantic(
             fixture: Any,
@@ -75,13 +76,13 @@ class PytestCase(FunctionCase):
         ) -> None:
             if not setup:
                 call(fixture, target, *args, **(kwargs or {}))
-            given = [args, kwargs or {}]
+            arguments = [args, kwargs or {}]
 
             def before_each() -> None:
-                given[:] = setup() or given
+                arguments[:] = setup() or arguments
 
             self._before_each = before_each
-            call(fixture, lambda: target(*given[0], **given[1]))
+            call(fixture, lambda: target(*arguments[0], **arguments[1]))
 
         fixture = importlib.import_module("pytest_benchmark.fixture").BenchmarkFixture
         fixture.__call__, fixture.pedantic = call, pedantic

@@ -22,10 +22,11 @@ if TYPE_CHECKING:
     from ..results.following import Follower
 
 T = TypeVar("T")
-Program = Callable[[Callable[[], object]], None]  # the user's, given what to call after each step
+# A Program is the user's code. It is given the function to call after each step.
+Program = Callable[[Callable[[], object]], None]
 Steps = Generator[Program, None, T]
 Answer = Callable[[Request[Any]], Steps[object]]
-Roots = List[Tuple[str, Any]]  # by name, the values through which a step reaches its tensors
+Roots = List[Tuple[str, Any]]  # A step reaches its tensors through these named values.
 
 
 class Case:
@@ -38,11 +39,12 @@ class Case:
         self.is_built_in = False
         self.work: dict[str, Any] = {"optimised": False if request.extension else None}
         self.roots: Roots = []
-        self.modules_called: tuple[str, ...] = ()  # by a script, while it looked for its step
-        self.figures: list[float] = []  # that the steps have printed
-        self.has_threads = False  # whether its steps come from several
+        # A script called these while its step was looked for.
+        self.modules_called: tuple[str, ...] = ()
+        self.figures: list[float] = []  # The steps have printed these numbers.
+        self.has_threads = False  # This says whether its steps come from several threads.
         self.stepping_threads: set[int] = set()  # These threads have ended any of those steps.
-        self.latencies: list[int] = []  # of those steps, in this turn
+        self.latencies: list[int] = []  # These are the times of those steps, in this turn.
         self.follower: Follower | None = None
         self.answer: Answer | None = None  # A case that has no steps in Python answers for itself.
         self.clock: Callable[[], int] = perf_counter_ns
@@ -94,9 +96,9 @@ class Case:
     def reset(self) -> None:
         """Get ready for another turn. This is called before each one."""
 
-    def offer_roots(self, take: Callable[[Roots], None]) -> None:
-        """Call `take` with each root before a step uses it."""
-        take(self.roots)
+    def offer_roots(self, take_roots: Callable[[Roots], None]) -> None:
+        """Call `take_roots` with each root before a step uses it."""
+        take_roots(self.roots)
 
     def run(self, steps: int) -> Steps[None]:
         for _ in range(steps):

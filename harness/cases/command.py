@@ -32,7 +32,7 @@ class CommandCase(Case):
         """
         super().__init__(request)
         self._layer = layer
-        self.is_built_in = True  # this process itself puts nothing on the GPU
+        self.is_built_in = True  # This process itself puts nothing on the GPU.
 
     def open(self) -> Steps[None]:
         params = self.request.params

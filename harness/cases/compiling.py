@@ -18,7 +18,7 @@ from .. import BUNDLE
 from ..protocol import Compiling, Open
 
 _VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
-# Read before torch is imported, which sets the first of them itself.
+# These are read before torch is imported, which sets the first of them itself.
 _USERS_OWN = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 
 
@@ -55,7 +55,9 @@ class Cache:
         times = getattr(utils, "compilation_time_metrics", {})
         return Compiling(
             is_cold=self._was_empty,
-            seconds=sum(sum(each) for name, each in times.items() if "compile_inner" in name),
+            seconds=sum(
+                sum(durations) for name, durations in times.items() if "compile_inner" in name
+            ),
             graph_breaks=sum(counters["graph_break"].values()),
             recompiles=sum(count - 1 for count in frames.values() if count),
             is_autotuned=any(

@@ -13,10 +13,11 @@ from ..probe import nvml
 from ..protocol import GpuReading, misuse
 
 _FIRST_WITH_TF32 = 8  # compute capability
-# By the names of ATen's operators and of torch's functions alike.
+# These patterns match the names of ATen's operators and of torch's functions alike.
 _OF_CUDNN = re.compile(r"conv(?!ert)|rnn|lstm|gru")
 _PRODUCTS = re.compile(r"mm(\b|_)|matmul|linear|attention|transformer|linalg|einsum|dot")
-_SHOWS_THE_CLOCK = 1_000_000  # nanoseconds of spinning, beside which a launch is short
+# A spin of more nanoseconds than this shows the card's clock, since starting it takes far less.
+_SHOWS_THE_CLOCK = 1_000_000
 
 
 class Cpu:
@@ -162,7 +163,9 @@ class Cuda(Cpu):
         return sum(int(torch.cuda.max_memory_allocated(card)) for card in self._in_use())
 
     def reserved_memory(self) -> int | None:
-        return max((int(torch.cuda.max_memory_reserved(x)) for x in self._in_use()), default=0)
+        return max(
+            (int(torch.cuda.max_memory_reserved(card)) for card in self._in_use()), default=0
+        )
 
     def reading(self) -> GpuReading:
         card = max(self._in_use(), key=torch.cuda.memory_reserved, default=0)
@@ -170,18 +173,23 @@ class Cuda(Cpu):
 
     def may_use_tf32(self) -> bool:
         capabilities = (torch.cuda.get_device_capability(card) for card in self._in_use())
-        has_it = any(major >= _FIRST_WITH_TF32 for major, _ in capabilities)
+        has_tf32 = any(major >= _FIRST_WITH_TF32 for major, _ in capabilities)
         is_forbidden = os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
-        return has_it and any(tf32_allowed(torch)) and not is_forbidden
+        return has_tf32 and any(tf32_allowed(torch)) and not is_forbidden
 
     def uses_tf32(self, operator: str, arguments: Sequence[Any]) -> bool:
         in_products, in_cudnn = tf32_allowed(torch)
         is_allowed = in_cudnn if _OF_CUDNN.search(operator) else in_products
         if not (is_allowed and (_OF_CUDNN.search(operator) or _PRODUCTS.search(operator))):
             return False
-        groups = (each if isinstance(each, (list, tuple)) else [each] for each in arguments)
-        tensors = [each for group in groups for each in group if isinstance(each, torch.Tensor)]
-        return self.may_use_tf32() and any(t.is_cuda and t.dtype == torch.float32 for t in tensors)
+        groups = (
+            argument if isinstance(argument, (list, tuple)) else [argument]
+            for argument in arguments
+        )
+        tensors = [value for group in groups for value in group if isinstance(value, torch.Tensor)]
+        return self.may_use_tf32() and any(
+            tensor.is_cuda and tensor.dtype == torch.float32 for tensor in tensors
+        )
 
     def random_states(self) -> list[Any]:
         on_gpu = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
@@ -203,7 +211,7 @@ class Cuda(Cpu):
     def own_seconds(self, event: Any) -> float:
         if not self._in_use():
             return super().own_seconds(event)
-        if hasattr(event, "self_device_time_total"):  # from torch 2.4
+        if hasattr(event, "self_device_time_total"):  # torch has this name from 2.4 on.
             return float(event.self_device_time_total) / 1e6
         return float(event.self_cuda_time_total) / 1e6
 
@@ -221,5 +229,5 @@ def _between(earlier: Any, later: Any) -> int:
     return round(float(earlier.elapsed_time(later)) * 1e6)
 
 
-Device = Cpu  # the others override what differs
+Device = Cpu  # Cpu is the base class, and the other devices override what differs.
 DEVICES = {"cpu": Cpu, "cuda": Cuda}

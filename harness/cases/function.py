@@ -22,7 +22,7 @@ _WORK = ("samples", "unit", "flops", "steps_per_epoch")
 
 class FunctionCase(Case):
     def open(self) -> Steps[None]:
-        request, chosen = self.request, self.request.options
+        request, options = self.request, self.request.options
         module = load(request)
         self._memory_at_start = memory.allocated("VmRSS")
         self.is_built_in = bool(request.module) and not hasattr(module, "OWN_INPUTS")
@@ -33,21 +33,21 @@ class FunctionCase(Case):
                 f"to time it as it is, by its own steps, use loop:{request.file}"
             )
 
-        if chosen.get("mode") == "compile":
+        if options.get("mode") == "compile":
             self.cache.take_in_headers()
-        prepare = Preparer(chosen, request.extension)
+        prepare = Preparer(options, request.extension)
         accepted = inspect.signature(setup).parameters
         offered = {"prepare": prepare, "checking": request.checking}
         if "prepare" not in accepted:
             prepare.require_use()
-        settings.keep_autocast_to_forward(chosen)
+        settings.keep_autocast_to_forward(options)
         seed()
         extras = {name: value for name, value in offered.items() if name in accepted}
         if not accepted and self.device.name != "cpu":
             raise skipped(f"its setup() takes no device, so it cannot run on {self.device.name}")
-        made = setup(self.device.name, **request.params, **extras) if accepted else setup()
+        returned = setup(self.device.name, **request.params, **extras) if accepted else setup()
         prepare.require_use()
-        self.take_parts(_parts(made))
+        self.take_parts(_parts(returned))
         self.work["optimised"] = prepare.optimised
         if self.is_built_in and prepare.models:
             # The C++ nets name their parameters as one bare model does.
@@ -55,14 +55,14 @@ class FunctionCase(Case):
         yield from ()
 
     def take_parts(self, parts: dict[str, Any]) -> None:
-        chosen = self.request.options
-        settings.apply(chosen)
-        if parts.get("training") and chosen.get("grad", "on") != "on":
+        options = self.request.options
+        settings.apply(options)
+        if parts.get("training") and options.get("grad", "on") != "on":
             raise skipped("training needs autograd")
-        if chosen.get("grad") in ("on", "off"):
-            torch.set_grad_enabled(chosen["grad"] == "on")
+        if options.get("grad") in ("on", "off"):
+            torch.set_grad_enabled(options["grad"] == "on")
         self._raw_step: Callable[[], Any] = parts["step"]
-        self._step = settings.around_step(self._first_step, chosen)
+        self._step = settings.around_step(self._first_step, options)
         self._reset: Callable[[], Any] | None = parts.get("reset")
         self._outputs: Callable[[], Any] | None = parts.get("outputs")
         self.roots = [("", self._raw_step)]
@@ -112,11 +112,11 @@ class FunctionCase(Case):
         return lazy.finished(self._raw_step(), keep=self.request.checking)
 
 
-def _parts(made: Any) -> dict[str, Any]:
-    parts = made if isinstance(made, dict) else {"step": made}
+def _parts(returned: Any) -> dict[str, Any]:
+    parts = returned if isinstance(returned, dict) else {"step": returned}
     if not callable(parts.get("step")):
         raise misuse(
-            f"setup returned {type(made).__name__}; return the function to time, "
+            f"setup returned {type(returned).__name__}; return the function to time, "
             'such as lambda: model(x), or a dict with "step"'
         )
     known = (*_PARTS, *_WORK, "training")

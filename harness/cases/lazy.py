@@ -9,9 +9,10 @@ import sys
 from collections import deque
 from typing import Any
 
-# They do their work as they are read, and they end. An open file or a counter is left alone.
+# These iterators do their work as they are read, and they end. An open file or a counter is left
+# alone.
 _ITERATORS = (map, filter, zip, enumerate, itertools.chain, itertools.islice, itertools.starmap)
-_DEPTH = 3  # of the lists and dicts in which they are looked for
+_DEPTH = 3  # Lazy values are looked for this deep in lists and dicts.
 
 
 def is_lazy(value: Any, depth: int = _DEPTH) -> bool:
@@ -65,6 +66,6 @@ async def _collect(generator: Any, keep: bool) -> list[Any]:
 
 @functools.lru_cache(maxsize=None)
 def _loop() -> Any:
-    import asyncio  # few workloads need it, and it is slow to import
+    import asyncio  # Few workloads need this, and it is slow to import.
 
     return asyncio.new_event_loop()

@@ -19,16 +19,16 @@ _UNDERSTOOD = ("device", "threads", "cudnn")
 
 
 def become(request: Open, pipe: Pipe) -> None:
-    chosen, params = request.options, request.params
+    options, params = request.options, request.params
     is_built_in = request.module and not request.snapshot
     net = getattr(load(request), "NET", None) if is_built_in else None
     if net is None:
         raise skipped("only ae1d, discriminator and ae2d are written in C++")
-    for option in chosen:
+    for option in options:
         if option not in _UNDERSTOOD:
             raise skipped(f"the C++ nets do not take {option}")
-    DEVICES[chosen["device"]]().require()
-    settings.apply(chosen)
+    DEVICES[options["device"]]().require()
+    settings.apply(options)
     model, x = net.initial(**params)
     with tempfile.TemporaryFile() as data:
         for tensor in (*model.parameters(), x):
@@ -42,7 +42,7 @@ def become(request: Open, pipe: Pipe) -> None:
         program = str(Path(sys.prefix, "bin", "nets"))
         arguments = [
             *(request.module, params["phase"], len(x), params.get("size", 0)),
-            *(chosen["device"], settings.thread_count(chosen) or 0, chosen.get("cudnn", "")),
+            *(options["device"], settings.thread_count(options) or 0, options.get("cudnn", "")),
             *descriptors,
             encode_reply(Opened(net.work(params["phase"]))).decode(),
         ]

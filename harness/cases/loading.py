@@ -25,8 +25,8 @@ def enter(request: Open) -> None:
     snapshot = Path(request.snapshot).absolute()
     os.chdir(snapshot / request.folder)
     if request.beside:
-        for start, other in ((".", request.beside), ("..", f"{request.beside}/..")):
-            _link_missing(Path(other).resolve(), Path(start).resolve(), snapshot.resolve())
+        for start, beside in ((".", request.beside), ("..", f"{request.beside}/..")):
+            _link_missing(Path(beside).resolve(), Path(start).resolve(), snapshot.resolve())
     if (programs := snapshot / PROGRAMS).is_dir():
         os.environ[PROGRAMS_VARIABLE] = str(programs)
     folders = [os.environ.get(PROGRAMS_VARIABLE), str(Path(sys.executable).parent)]
@@ -34,8 +34,9 @@ def enter(request: Open) -> None:
     if (snapshot / IMPORT_PATHS).exists():
         listed = json.loads((snapshot / IMPORT_PATHS).read_bytes())
         paths = [str(snapshot / path) for path in listed]
-        sys.path += paths  # where an editable install would be
-        # For the programs that it starts. There they come first, so none may hide torch.
+        sys.path += paths  # They come last, where an editable install would be.
+        # The programs that it starts get them through PYTHONPATH. There they come first, so a
+        # folder that would hide torch is left out.
         passed = [path for path in paths if not Path(path, "torch").is_dir()]
         if passed:
             earlier = filter(None, [os.environ.get("PYTHONPATH")])
@@ -65,7 +66,8 @@ def load(request: Open) -> ModuleType:
     sys.path.insert(0, str(path.parent))
     if _RELATIVE_IMPORT.search(path.read_bytes()):
         return importlib.import_module(name_in_package(path))
-    # Under its own name if that is free, so that its classes pickle and siblings find it.
+    # The module keeps its own name if that is free, so that its classes pickle and its siblings
+    # find it.
     name = path.stem if path.stem not in sys.modules else f"workload_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader

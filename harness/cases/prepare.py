@@ -23,7 +23,7 @@ class Preparer:
         self._channels_last = bool(options.get("channels_last"))
         self._compile = options.get("mode") == "compile"
         self._extension = extension and dtype not in ("float64", "int8")
-        self._needs: list[str] = []  # the options that do nothing unless a model comes here
+        self._needs: list[str] = []  # These options do nothing unless a model is prepared.
         if dtype not in (None, "float32"):
             self._needs.append(f"dtype={dtype}")
         if self._channels_last:
@@ -67,8 +67,10 @@ class Preparer:
                 return args
             return args, {key: self._converted(value) for key, value in kwargs.items()}
 
-        newer = "with_kwargs" in inspect.signature(model.register_forward_pre_hook).parameters
-        model.register_forward_pre_hook(hook, **({"with_kwargs": True} if newer else {}))
+        takes_kwargs = (
+            "with_kwargs" in inspect.signature(model.register_forward_pre_hook).parameters
+        )
+        model.register_forward_pre_hook(hook, **({"with_kwargs": True} if takes_kwargs else {}))
 
     def _converted(self, value: Any) -> Any:
         if not torch.is_tensor(value):
@@ -88,7 +90,8 @@ def _quantised(model: Any, optimizer: Any) -> Any:
     modes = {name: layer.training for name, layer in model.named_modules()}
     # Only a module's children are replaced, and the model may be a single layer.
     [model] = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(model), inplace=True)
-    for name, layer in model.named_modules():  # it has called eval()
+    # Quantising has called eval(), so the modes are put back.
+    for name, layer in model.named_modules():
         layer.training = modes.get(name, False)
     if not any(".quantized." in type(layer).__module__ for layer in model.modules()):
         raise skipped("int8 needs a model with Linear or recurrent layers")

@@ -20,7 +20,7 @@ from .case import Case, Roots, Steps
 from .script_process import ScriptProcess
 from .step_search import StepSearch
 
-# The options that reach into the model or around the step, with the values that change nothing.
+# These options reach into the model or around the step. Each has the value that changes nothing.
 _NOT_FOR_SCRIPTS = {
     "dtype": "float32",
     "channels_last": False,
@@ -49,15 +49,16 @@ class ScriptCase(Case):
         self._search: StepSearch | None = None
         self._results: ScriptResults | None = None
         self._take_roots: Callable[[Roots], None] = lambda roots: self.roots.extend(roots)
-        self._calls: list[tuple[str, int]] = []  # Each may be a step. It has its end by the clock.
+        # These calls may be steps. Each has the clock's reading at its end.
+        self._calls: list[tuple[str, int]] = []
         # A step is known only once a few have run. The next turns report those, in nanoseconds.
         self._unreported: deque[int] = deque()
         self._ending: Failure | None = None  # This is set if the script ended during the search.
         self._use_step(request.found_step)
         yield from ()
 
-    def offer_roots(self, take: Callable[[Roots], None]) -> None:
-        self._take_roots = take
+    def offer_roots(self, take_roots: Callable[[Roots], None]) -> None:
+        self._take_roots = take_roots
 
     def steps_done(self) -> int:
         return self._process.steps
@@ -81,7 +82,8 @@ class ScriptCase(Case):
     def one_step(self) -> Steps[Any]:
         yield self._program
         self._process.steps += 1
-        if self._process.steps == 1:  # again, in case the script has settings of its own
+        # The settings are applied again, in case the script has set its own.
+        if self._process.steps == 1:
             settings.apply(self.request.options)
         return self._results.taken() if self._results else None
 
@@ -152,7 +154,8 @@ class ScriptCase(Case):
             self.follower.settle_on(self._step or "", in_threads=self.has_threads)
         if not self.has_threads:
             pools.stop_numbering()
-        settings.apply(self.request.options)  # Again, in case the script has settings of its own.
+        # The settings are applied again, in case the script has set its own.
+        settings.apply(self.request.options)
 
     def _use_step(self, step: str | None) -> None:
         self.work["step"] = step

@@ -50,7 +50,7 @@ class ServerCase(Case):
         self._most_kept = max(_MOST_COMPARED, len(self._requests)) if request.is_followed else 0
         self._sent = 0
         self._kept: list[Exchange] = []
-        self._first_statuses: dict[int, int] = {}  # by the request's place in its file
+        self._first_statuses: dict[int, int] = {}  # These are by the request's place in its file.
         self._client: Client | None = None
         self.answer = self._answer
 

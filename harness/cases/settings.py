@@ -38,7 +38,7 @@ def apply(options: dict[str, Any]) -> None:
 def _set_threads(threads: int | None) -> None:
     if threads:
         torch.set_num_threads(threads)
-        # For the programs that a command or the C++ frontend starts.
+        # These variables reach the programs that a command or the C++ frontend starts.
         os.environ.update(OMP_NUM_THREADS=str(threads), MKL_NUM_THREADS=str(threads))
     # torch tells only OpenMP and MKL. Left alone, BLIS would run on one thread.
     for path in loaded():
@@ -63,7 +63,7 @@ def keep_autocast_to_forward(options: dict[str, Any]) -> None:
         setattr(torch.autograd, name, _without_autocast(function, options["device"]))
     classes = [torch.optim.Optimizer]
     for kind in classes:
-        classes += [each for each in kind.__subclasses__() if each not in classes]
+        classes += [subclass for subclass in kind.__subclasses__() if subclass not in classes]
         if "step" in vars(kind):
             kind.step = _without_autocast(kind.step, options["device"])
 
@@ -71,7 +71,8 @@ def keep_autocast_to_forward(options: dict[str, Any]) -> None:
 def _without_autocast(function: Callable[..., Any], device: str) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if any(map(callable, (*args, *kwargs.values()))):  # a closure, which runs the forward pass
+        # A closure runs the forward pass, so autocast stays on for it.
+        if any(map(callable, (*args, *kwargs.values()))):
             return function(*args, **kwargs)
         with torch.autocast(device, enabled=False):
             return function(*args, **kwargs)

@@ -30,7 +30,7 @@ class StepSearch:
     def __init__(self, named: str | None, may_train: bool, on_call: OnCall) -> None:
         self._named, self._may_train, self._on_call = named, may_train, on_call
         self._calls: Counter[str] = Counter()
-        self._seconds: dict[str, float] = defaultdict(float)  # in each module
+        self._seconds: dict[str, float] = defaultdict(float)  # This is the time in each module.
         self._leaders: dict[str, boundaries.Leader] = defaultdict(boundaries.Leader)
         self._models: set[str] = set()  # These are the modules that have parameters.
         self._first_call = self._backward_passes = 0.0

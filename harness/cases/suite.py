@@ -14,14 +14,14 @@ from ..protocol import Failure, Tested, misuse
 from .case import Case, Steps
 from .loading import enter
 
-# After the project's own addopts, since every test must run whatever fails before it.
+# These follow the project's own addopts, since every test must run whatever fails before it.
 _FLAGS = ("-q", "--maxfail=0", "--continue-on-collection-errors", "--color=no", "--tb=short")
 
 
 class SuiteCase(Case):
     def open(self) -> Steps[None]:
         enter(self.request)
-        sys.path.insert(0, str(Path.cwd()))  # as `python -m pytest` does
+        sys.path.insert(0, str(Path.cwd()))  # `python -m pytest` does this too.
         yield from ()
 
     def run_tests(self, only: list[str]) -> Tested:

@@ -19,14 +19,17 @@ from . import generation, pools
 from .graphs import is_capturing, when_run
 from .threads import all_may_step, is_main, may_step
 
-# Around a call: given the module and its arguments, and gives a list that will hold the result.
+# An Around wraps a call. It is given the module and its arguments, and gives a list that will hold
+# the result.
 Around = Callable[[Any, Any], ContextManager["list[Any]"]]
 
 
-idle_optimizers: weakref.WeakSet[Any] = weakref.WeakSet()  # watched, and yet to step
-_open_calls: list[Any] = []  # of the models that are watched
+# These are watched, and have not stepped yet.
+idle_optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+_open_calls: list[Any] = []  # This has an entry for each running call of a watched model.
 _thread = threading.local()
-OnStep = Callable[[Any, int], object]  # given the call's result, and its start by the stopwatch
+# An OnStep is given the call's result, and its start by the stopwatch.
+OnStep = Callable[[Any, int], object]
 
 
 def is_outermost() -> bool:
@@ -46,14 +49,14 @@ class Leader:
         self._chosen = lambda: None
 
     def is_(self, candidate: Any) -> bool:
-        if self._chosen() is None:  # none yet, or the script has dropped it
+        if self._chosen() is None:  # None is chosen yet, or the script has dropped it.
             self._chosen = weakref.ref(candidate)
         return self._chosen() is candidate
 
 
 def watch_optimizers(on_made: Callable[[Any], None], on_step: Callable[[], object]) -> None:
     leader, initialise = Leader(), torch.optim.Optimizer.__init__
-    inside: list[Any] = []  # an optimizer may call another's step, or its parent class's
+    inside: list[Any] = []  # An optimizer may call another's step, or its parent class's.
 
     def watched(step: Any) -> Any:
         @_untraced
@@ -80,7 +83,7 @@ def watch_optimizers(on_made: Callable[[Any], None], on_step: Callable[[], objec
         initialise(self, *args, **kwargs)
         if not hasattr(type(self).step, "is_watched"):
             type(self).step = watched(type(self).step)
-        leader.forget()  # it may replace the one that has led so far
+        leader.forget()  # The new optimizer may replace the one that has led so far.
         idle_optimizers.add(self)
         on_made(self)
 

@@ -23,7 +23,7 @@ _GPU_READINGS = (
     "max_memory_allocated",
     "max_memory_reserved",
 )
-_BALLAST = 64 << 20  # bytes, for a program that reads /proc itself
+_BALLAST = 64 << 20  # These bytes are really allocated, for a program that reads /proc itself.
 _kept: list[bytes] = []
 
 
@@ -92,7 +92,7 @@ def _inflate_psutil(psutil: Any) -> None:
 
 def _inflate_cuda(cuda: Any) -> None:
     def inflated(usual: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.wraps(usual)(lambda *args, **keys: _FACTOR * usual(*args, **keys))
+        return functools.wraps(usual)(lambda *args, **kwargs: _FACTOR * usual(*args, **kwargs))
 
     for name in _GPU_READINGS:
         setattr(cuda, name, inflated(getattr(cuda, name)))

@@ -14,20 +14,21 @@ from . import positions
 def position(device: Device) -> str:
     """Return a digest of where this process's default generators stand."""
     _, *on_gpu = device.random_states()
-    offsets = b"".join(raw_bytes(state[-16:]) for state in on_gpu)  # with the seed
+    # These bytes hold the seed and the offset.
+    offsets = b"".join(raw_bytes(state[-16:]) for state in on_gpu)
     return hashlib.sha1(positions.position().encode() + offsets).hexdigest()
 
 
-def watching_tf32(device: Device, is_wanted: bool, found: list[str]) -> Any:
-    """Return a context in which the first operator that may compute in TF32 is added to `found`."""
+def watching_tf32(device: Device, is_wanted: bool, operators: list[str]) -> Any:
+    """Return a context that adds to `operators` the first one that may compute in TF32."""
     if not is_wanted:
         return nullcontext()
     from torch.utils._python_dispatch import TorchDispatchMode
 
     class Watcher(TorchDispatchMode):
         def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            if not found and device.uses_tf32(op.__name__, args):
-                found.append(op.__name__)
+            if not operators and device.uses_tf32(op.__name__, args):
+                operators.append(op.__name__)
             return op(*args, **(kwargs or {}))
 
     return Watcher()

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-_RATES = ("dropout", "dropout_p", "attention_dropout")  # as recurrent and attention layers have
+# Recurrent and attention layers keep their rate of dropout in these attributes.
+_RATES = ("dropout", "dropout_p", "attention_dropout")
 _FUNCTIONS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
 
 

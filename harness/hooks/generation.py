@@ -15,12 +15,13 @@ from .imports import after_import
 class GenerateCall:
     started: int
     first_token: int = 0  # nanoseconds after the start
-    prompt: int = 0  # its length
-    tokens: int = 0  # that it has added, in all its sequences
+    prompt: int = 0  # This is the length of the prompt.
+    tokens: int = 0  # It has added this many tokens, in all its sequences.
 
 
-listeners: list[Callable[[Any, GenerateCall], object]] = []  # each is given the tokens
-finished: list[GenerateCall] = []  # in this turn
+# Each listener is given the tokens and the call.
+listeners: list[Callable[[Any, GenerateCall], object]] = []
+finished: list[GenerateCall] = []  # These calls have ended in this turn.
 _own = threading.local()
 
 
@@ -40,7 +41,7 @@ def _watch(module: Any) -> None:
 
     @functools.wraps(usual)
     def generate(*args: Any, **kwargs: Any) -> Any:
-        if is_under_way():  # as for a draft model
+        if is_under_way():  # This is a call within a call, as for a draft model.
             return usual(*args, **kwargs)
         request = _own.request = GenerateCall(stopwatch.now())
         try:
@@ -55,11 +56,11 @@ def _watch(module: Any) -> None:
                 listener(tokens, request)
         return result
 
-    # It is asked after each token whether to stop.
+    # `generate` calls this after each token, to ask whether to stop.
     def test(self: Any, input_ids: Any, *args: Any, **kwargs: Any) -> Any:
         request = getattr(_own, "request", None)
         if request and not request.first_token:
-            input_ids[..., -1:].tolist()  # which waits for a GPU, as the loop is about to
+            input_ids[..., -1:].tolist()  # This waits for a GPU, as the loop is about to do anyway.
             request.first_token = max(stopwatch.now() - request.started, 1)
             request.prompt = input_ids.shape[-1] - 1
         return usual_test(self, input_ids, *args, **kwargs)

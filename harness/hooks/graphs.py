@@ -10,7 +10,8 @@ import functools
 import weakref
 from typing import Any, Callable
 
-_capturing: list[list[Callable[[], object]]] = []  # what the open capture has put off
+# This holds the work that the open capture has put off.
+_capturing: list[list[Callable[[], object]]] = []
 _put_off: weakref.WeakKeyDictionary[Any, list[Callable[[], object]]] = weakref.WeakKeyDictionary()
 
 

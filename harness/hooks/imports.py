@@ -51,8 +51,12 @@ def around_import(wanted: str, around: Callable[[Load], None]) -> None:
             if name != wanted:
                 return None
             # An editable install has a finder of its own.
-            others = sys.meta_path[sys.meta_path.index(self) + 1 :]
-            specs = (other.find_spec(name, path) for other in others if hasattr(other, "find_spec"))
+            later_finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
+            specs = (
+                later_finder.find_spec(name, path)
+                for later_finder in later_finders
+                if hasattr(later_finder, "find_spec")
+            )
             spec = next(filter(None, specs), None)
             if spec and spec.origin:
                 loader = Loader(name, spec.origin)

@@ -22,13 +22,13 @@ from ..process.group import Group, Member, Role, new_pipes
 from ..process.link import Link
 from .observing import RANK_FLAG
 
-errors: list[Exception] = []  # that torch's spawn would keep to itself
+errors: list[Exception] = []  # torch's spawn would keep these errors to itself.
 
 
 @dataclass(frozen=True)
 class Rank:
     number: int
-    words: list[str]  # Python's arguments
+    words: list[str]  # These are Python's arguments.
 
 
 class RankLauncher:
@@ -63,13 +63,17 @@ class RankLauncher:
         self._before_start()
         python, *rest = map(os.fsdecode, words)
         flags, arguments = split_interpreter_flags(rest)
-        pipe, theirs = new_pipes()
-        ours = [*interpreter.entry_point("serve_rank"), RANK_FLAG, *map(str, (number, *theirs))]
+        pipe, rank_descriptors = new_pipes()
+        harness_words = [
+            *interpreter.entry_point("serve_rank"),
+            RANK_FLAG,
+            *map(str, (number, *rank_descriptors)),
+        ]
         try:
-            pid = start([python, *flags, *ours, *arguments], theirs)
+            pid = start([python, *flags, *harness_words, *arguments], rank_descriptors)
         finally:
-            for each in theirs:
-                os.close(each)
+            for descriptor in rank_descriptors:
+                os.close(descriptor)
         self._group = self._group or Group(self._link, "rank", role)
         self._group.add(member := Member(number, pipe, pid))
         self._group.start()
@@ -79,19 +83,25 @@ class RankLauncher:
         usual = subprocess.Popen.__init__
 
         @functools.wraps(usual)
-        def start(process: Any, args: Any, *more: Any, **keys: Any) -> None:
-            rank, own = ((keys.get("env") or os.environ).get("LOCAL_RANK"), os.getenv("LOCAL_RANK"))
-            is_rank = self._is_launcher or rank not in (None, own)
+        def start(process: Any, args: Any, *more_args: Any, **kwargs: Any) -> None:
+            rank, own_rank = (
+                (kwargs.get("env") or os.environ).get("LOCAL_RANK"),
+                os.getenv("LOCAL_RANK"),
+            )
+            is_rank = self._is_launcher or rank not in (None, own_rank)
             if not (is_rank and _is_python(args) and self._may_join()):
-                return usual(process, args, *more, **keys)
+                return usual(process, args, *more_args, **kwargs)
 
             def run(words: list[str], fds: tuple[int, int]) -> int:
                 # In a session of its own it would not be frozen with us.
-                own = {"pass_fds": (*keys.get("pass_fds", ()), *fds), "start_new_session": False}
-                usual(process, words, *more, **{**keys, **own})
+                overrides = {
+                    "pass_fds": (*kwargs.get("pass_fds", ()), *fds),
+                    "start_new_session": False,
+                }
+                usual(process, words, *more_args, **{**kwargs, **overrides})
                 return int(process.pid)
 
-            role: Role = "waits" if self._is_launcher else "member" if own else "goes on"
+            role: Role = "waits" if self._is_launcher else "member" if own_rank else "goes on"
             self._start(role, int(rank or 0), args, run).status = process.poll
 
         subprocess.Popen.__init__ = start  # type: ignore[method-assign, assignment]
@@ -103,32 +113,32 @@ class RankLauncher:
 
         @functools.wraps(usual)
         def start_processes(*args: Any, **kwargs: Any) -> Any:
-            given = inspect.signature(usual).bind(*args, **kwargs)
-            given.apply_defaults()
-            keys = dict(given.arguments)
+            bound = inspect.signature(usual).bind(*args, **kwargs)
+            bound.apply_defaults()
+            arguments = dict(bound.arguments)
             members: list[Member] = []
-            if keys["start_method"] != "spawn" or not self._may_join():
+            if arguments["start_method"] != "spawn" or not self._may_join():
                 return usual(*args, **kwargs)
 
             def start(path: Any, words: Any, passed: Any) -> int:
                 def run(command: list[str], fds: tuple[int, int]) -> int:
                     return usual_start(path, command, [*passed, *fds])
 
-                if "--multiprocessing-fork" not in words:  # it is multiprocessing's own helper
+                if "--multiprocessing-fork" not in words:  # It is multiprocessing's own helper.
                     return usual_start(path, words, passed)
                 members.append(self._start("goes on", len(members), words, run))
                 return int(members[-1].pid)
 
             vars(multiprocessing.util)["spawnv_passfds"] = start
             try:
-                context = usual(**{**keys, "fn": _Reporting(keys["fn"]), "join": False})
+                context = usual(**{**arguments, "fn": _Reporting(arguments["fn"]), "join": False})
             finally:
                 multiprocessing.util.spawnv_passfds = usual_start
             for member, process in zip(members, context.processes):
                 member.status = functools.partial(getattr, process, "exitcode")
-            while keys["join"] and not context.join():
+            while arguments["join"] and not context.join():
                 pass
-            return None if keys["join"] else context
+            return None if arguments["join"] else context
 
         module.start_processes = start_processes
         vars(sys.modules["torch.multiprocessing"])["start_processes"] = start_processes

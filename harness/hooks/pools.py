@@ -9,10 +9,13 @@ from typing import Any, Callable
 
 from .. import PACKAGE
 
-_WAIT = 1.0  # seconds, for a task that may itself be waiting for a later one
+# A task waits only this many seconds for the one before it, which may itself be waiting for a later
+# one.
+_WAIT = 1.0
 
-lock = threading.RLock()  # held by the thread that ends a step
-_unfinished: dict[int, threading.Event] = {}  # by task, in the order in which they were submitted
+lock = threading.RLock()  # The thread that ends a step holds this.
+# This has an event for each task, in the order in which they were submitted.
+_unfinished: dict[int, threading.Event] = {}
 _own = threading.local()
 _USUAL_SUBMIT = ThreadPoolExecutor.submit
 
@@ -41,7 +44,8 @@ def number_tasks(*, in_order: bool) -> None:
 
         def run() -> Any:
             earlier = _unfinished.get(number - 1) if in_order else None
-            # The lock is held for as long as the process is frozen, which is no waiting.
+            # The lock is held for as long as the process is frozen, and that time does not count as
+            # waiting.
             while earlier and not earlier.wait(_WAIT) and _was_held_up():
                 pass
             _own.number = number

@@ -31,7 +31,8 @@ def position() -> str:
 
 
 def note_position(record: Record) -> None:
-    if "torch" in sys.modules:  # Other processes are helpers, of which releases start other ones.
+    # A process without torch is a helper, and releases start different helpers.
+    if "torch" in sys.modules:
         record.add("positions", position())
 
 

@@ -100,9 +100,9 @@ class Watcher:
         if not isinstance(path, (str, bytes, os.PathLike)) or vars(_thread).get("is_unwatched"):
             return
         with unwatched(), suppress(OSError, ValueError):
-            whole = os.path.abspath(os.fsdecode(path))  # noqa: PTH100
-            if not (_NO_DATA.search(whole) or whole.startswith(str(self._record.folder))):
-                action(whole)
+            absolute = os.path.abspath(os.fsdecode(path))  # noqa: PTH100
+            if not (_NO_DATA.search(absolute) or absolute.startswith(str(self._record.folder))):
+                action(absolute)
 
     def _watch_native_readers(self, names: tuple[str, ...], module: Any) -> None:
         def watched(usual: Any, position: int) -> Any:
@@ -212,10 +212,13 @@ class Watcher:
         if not name.endswith(("index.json", ".metadata")):
             return
         for copy in self._record.given.glob("1 *"):
-            other = Path(original_name(copy.name)[0])
-            if other.parent == Path(name).parent and not path.with_name(other.name).exists():
-                _put_in_place(copy, path.with_name(other.name), self._record)
-                self._record.add("read", str(other))
+            neighbour = Path(original_name(copy.name)[0])
+            if (
+                neighbour.parent == Path(name).parent
+                and not path.with_name(neighbour.name).exists()
+            ):
+                _put_in_place(copy, path.with_name(neighbour.name), self._record)
+                self._record.add("read", str(neighbour))
 
     @contextmanager
     def _alone(self) -> Iterator[None]:

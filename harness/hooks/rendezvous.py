@@ -13,9 +13,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-_PORTS = "TORCHMATRIX_PORTS"  # a folder of links, each from a port that was asked for to its own
+# This variable names a folder of links, each from a port that was asked for to the port that stands
+# in for it.
+_PORTS = "TORCHMATRIX_PORTS"
 _LOOPBACK = "127.0.0.1"
-_PATIENCE = timedelta(days=1)  # the case's time limit finds a rank that hangs
+_PATIENCE = timedelta(days=1)  # The case's own time limit finds a rank that hangs.
 
 
 def prepare(*, is_new_launch: bool) -> None:
@@ -25,7 +27,8 @@ def prepare(*, is_new_launch: bool) -> None:
     if is_new_launch:
         os.environ[_PORTS] = str(Path(tempfile.gettempdir(), f"tmp{os.urandom(4).hex()}"))
     _use_loopback()
-    os.environ.setdefault("TORCH_NCCL_ENABLE_MONITORING", "0")  # it takes a freeze for a hang
+    # NCCL's monitor would take a freeze for a hang.
+    os.environ.setdefault("TORCH_NCCL_ENABLE_MONITORING", "0")
     _give_own_ports(distributed.TCPStore)
     for name in ("init_process_group", "new_group"):
         patient = _patient(getattr(distributed, name))
@@ -50,7 +53,8 @@ def _give_own_ports(kind: Any) -> None:
             usual(store, host_name, port, *args, **kwargs)
             return
         usual(store, _LOOPBACK, port and _own_port(port), *args, **kwargs)
-        _link(store.port, store.port)  # which it may tell the others
+        # The store may tell the others its real port, which must then stand for itself.
+        _link(store.port, store.port)
 
     kind.__init__ = initialise
 
@@ -70,20 +74,20 @@ def _own_port(asked: int) -> int:
         return _link(asked, probe.getsockname()[1])
 
 
-def _link(asked: int, given: int) -> int:
+def _link(asked: int, actual: int) -> int:
     link = Path(os.environ[_PORTS], str(asked))
     link.parent.mkdir(exist_ok=True)
     with suppress(FileExistsError):
-        link.symlink_to(str(given))
+        link.symlink_to(str(actual))
     return int(os.readlink(link))
 
 
 def _patient(function: Any) -> Any:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        given = inspect.signature(function).bind(*args, **kwargs)
-        given.arguments["timeout"] = _PATIENCE
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound.arguments["timeout"] = _PATIENCE
         _use_loopback()  # The script may have named an interface since it imported torch.
-        return function(*given.args, **given.kwargs)
+        return function(*bound.args, **bound.kwargs)
 
     return call

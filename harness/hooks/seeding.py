@@ -19,8 +19,9 @@ from ..results.origins import asker_of
 from ..results.record import Record
 from .imports import after_import
 
-_MOST_SEEDS = 1000  # that are noted for each generator
-_APART = 7919  # A program may give its ranks or folds consecutive seeds.
+_MOST_SEEDS = 1000  # At most this many seeds are noted for each generator.
+# Other seeds lie this far apart, since a program may give its ranks or folds consecutive seeds.
+_APART = 7919
 _LIMIT = 1 << 32  # numpy takes no larger seed.
 
 
@@ -31,8 +32,8 @@ def seed() -> None:
 
 def seed_python(number: int) -> None:
     random.seed(number)
-    # numpy 2 imports it on first use. Importing it here would spare every DataLoader worker an
-    # import that it pays for in the user's own program.
+    # numpy 2 imports numpy.random on first use. Importing it here would spare every DataLoader
+    # worker an import that it pays for in the user's own program.
     after_import("numpy.random", lambda module: module.seed(number))
 
 
@@ -50,20 +51,19 @@ def watch_seeds(record: Record, process: str | None, alteration: Alteration) -> 
     pid = os.getpid()
     counts: Counter[str] = Counter()
 
-    def chosen(generator: str, given: Any) -> Any:
-        if not isinstance(given, numbers.Real):
-            return given
+    def chosen(generator: str, value: Any) -> Any:
+        if not isinstance(value, numbers.Real):
+            return value
         key = f"{process} {generator} {asker_of(sys._getframe(1))}"
-        if (
-            process and os.getpid() == pid and counts[key] < _MOST_SEEDS
-        ):  # A fork derives its seeds.
-            given = next(iter(alteration.seeds.get(key, [])[counts[key] :]), given)
-            plain = int(given) if isinstance(given, numbers.Integral) else float(given)
+        # A fork derives its seeds from its parent's, so this block leaves them alone.
+        if process and os.getpid() == pid and counts[key] < _MOST_SEEDS:
+            value = next(iter(alteration.seeds.get(key, [])[counts[key] :]), value)
+            plain = int(value) if isinstance(value, numbers.Integral) else float(value)
             record.add("seeds", json.dumps([key, plain]))
             counts[key] += 1
         if alteration.other_seeds:
-            return (int(given) + _APART * alteration.other_seeds) % _LIMIT
-        return given
+            return (int(value) + _APART * alteration.other_seeds) % _LIMIT
+        return value
 
     def watched(generator: str, usual: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(usual)
@@ -92,7 +92,7 @@ def watch_seeds(record: Record, process: str | None, alteration: Alteration) -> 
 
 def seeds_in(record: Record) -> dict[str, list[float]]:
     """Return the seeds that the launch has chosen so far, by process, generator and asker."""
-    found: dict[str, list[float]] = {}
+    seeds: dict[str, list[float]] = {}
     for key, number in map(json.loads, record.lines("seeds")):
-        found.setdefault(key, []).append(number)
-    return found
+        seeds.setdefault(key, []).append(number)
+    return seeds

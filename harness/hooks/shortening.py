@@ -10,7 +10,8 @@ import torch
 
 from ..protocol import Shortening, skipped
 
-_BATCHES = 3  # libraries fetch one ahead, and a pass must still be open when the first is trained
+# Libraries fetch one batch ahead, and a pass must still be open when the first batch is trained.
+_BATCHES = 3
 _WHOLE_PASSES = 2
 _SMALL_BATCH = 8
 _MOST_EMPTY_PASSES = 100_000
@@ -31,10 +32,10 @@ def watch_loaders(on_pass: Callable[[], None]) -> None:
     kind.__iter__ = start_pass
 
 
-def shorten_loaders(how: Shortening, backward_passes: Callable[[], int]) -> None:
+def shorten_loaders(shortening: Shortening, backward_passes: Callable[[], int]) -> None:
     kind = torch.utils.data.DataLoader
     usual_iter, usual_len = kind.__iter__, kind.__len__
-    # By dataset, since a script may make a new loader for each epoch.
+    # Passes are counted by dataset, since a script may make a new loader for each epoch.
     passes: Counter[int] = Counter()
     training: set[int] = set()
 
@@ -47,8 +48,8 @@ def shorten_loaders(how: Shortening, backward_passes: Callable[[], int]) -> None
             self._left = _BATCHES
             if passes[key] > _WHOLE_PASSES:
                 is_training = key in training and torch.is_grad_enabled()
-                self._left = 0 if is_training and how == "few epochs" else 1
-                if self._left and how == "few epochs":
+                self._left = 0 if is_training and shortening == "few epochs" else 1
+                if self._left and shortening == "few epochs":
                     _shrink_batches(loader)
             if not self._left and passes[key] > _MOST_EMPTY_PASSES:
                 raise skipped("its loop counts its own steps")
@@ -62,7 +63,7 @@ def shorten_loaders(how: Shortening, backward_passes: Callable[[], int]) -> None
             if backward_passes() > self._before:
                 training.add(self._key)
             if not self._left:
-                self._batches = iter(())  # which ends its workers
+                self._batches = iter(())  # Dropping the iterator ends its workers.
             self._left = max(self._left - 1, 0)
             return next(self._batches)
 

@@ -6,16 +6,16 @@ import warnings
 from typing import Any
 
 _MOST = 100
-seen: dict[str, None] = {}  # in order
+seen: dict[str, None] = {}  # This is a set that keeps its order.
 
 
 def record() -> None:
     show = warnings.showwarning
 
-    def keep(message: Any, category: Any, *where: Any, **more: Any) -> None:
+    def keep(message: Any, category: Any, *where: Any, **kwargs: Any) -> None:
         if len(seen) < _MOST:
             seen[f"{category.__name__}: {message}"] = None
-        show(message, category, *where, **more)
+        show(message, category, *where, **kwargs)
 
     warnings.showwarning = keep
 

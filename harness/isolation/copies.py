@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Iterator
 
-BYTECODE = "__pycache__"  # it stays, as it would between the user's own runs
+BYTECODE = "__pycache__"  # Bytecode stays, as it would between the user's own runs.
 
 
 def make_alike(original: Path, copy: Path) -> None:

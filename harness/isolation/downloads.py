@@ -19,7 +19,8 @@ from ..protocol import Open
 from .protection import GIVEN, cache_folders
 
 MARK = ".torchmatrix-first-step"  # The time of this file is the end of the first step.
-_MARK_VARIABLE = "TORCHMATRIX_FIRST_STEP_MARK"  # A variable, so that ranks inherit it.
+# The mark's path is in a variable, so that ranks inherit it.
+_MARK_VARIABLE = "TORCHMATRIX_FIRST_STEP_MARK"
 _CLOCK_TICK = 0.011  # The times of files can lag by this many seconds.
 
 

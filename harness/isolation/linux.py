@@ -25,7 +25,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def call(function: str, *arguments: Any) -> int:
     """Call a function of the C library, and raise OSError if it fails."""
-    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    words = [
+        ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments
+    ]
     result: int = getattr(_libc, function)(*words)
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")

@@ -60,7 +60,7 @@ class NewRoot:
 
     def keep(self, path: str, uppers: Path) -> None:
         """Send writes under this path to `uppers`, where the next launch finds them."""
-        with suppress(OSError):  # then they are thrown away with the rest
+        with suppress(OSError):  # If this fails, the writes are thrown away with the rest.
             Path(self._root + path).mkdir(parents=True, exist_ok=True)
             lower = path if Path(path).is_dir() else str(self._new_folder())
             self._overlay(lower, path, uppers, self._new_folder())
@@ -69,12 +69,12 @@ class NewRoot:
     def enter(self) -> None:
         here = Path.cwd()
         os.chdir(self._root)
-        linux.mount(".", "/", linux.MS_MOVE)  # Docker forbids pivot_root
+        linux.mount(".", "/", linux.MS_MOVE)  # Docker forbids pivot_root.
         os.chroot(".")
         os.chdir(here)
 
     def _cover(self, path: str) -> None:
-        beneath = _topmost([each for each in self._mounts if _is_beneath(each, path)])
+        beneath = _topmost([mount for mount in self._mounts if _is_beneath(mount, path)])
         try:
             self._overlay(path, path, self._folder / "uppers", self._new_folder())
         except OSError:
@@ -83,13 +83,13 @@ class NewRoot:
                 self._read_only(path)
                 return
             beneath = self._cover_outline(path)
-        for each in beneath:
-            if each not in (*_THE_KERNELS, str(self._folder)) and os.access(each, os.F_OK):
-                self._cover(each)
+        for inner in beneath:
+            if inner not in (*_THE_KERNELS, str(self._folder)) and os.access(inner, os.F_OK):
+                self._cover(inner)
 
     def _cover_mounts_beneath(self, path: str) -> None:
-        for each in _topmost([each for each in self._mounts if _is_beneath(each, path)]):
-            self._cover(each)
+        for top in _topmost([mount for mount in self._mounts if _is_beneath(mount, path)]):
+            self._cover(top)
 
     def _cover_outline(self, path: str) -> list[str]:
         """Cover a folder with empty entries in place of its own.
@@ -98,14 +98,17 @@ class NewRoot:
         """
         outline = self._new_folder()
         names = {
-            os.path.relpath(p, path).split("/")[0] for p in self._known if _is_beneath(p, path)
+            os.path.relpath(known_path, path).split("/")[0]
+            for known_path in self._known
+            if _is_beneath(known_path, path)
         }
-        with suppress(OSError):  # to look at an automounter's entries would mount them all
+        # Looking at an automounter's entries would mount them all, so they are not listed.
+        with suppress(OSError):
             if path not in self._mounts or self._mounts[path].kind != "autofs":
                 names.update(entry.name for entry in Path(path).iterdir())
         entries = []
         for entry in (Path(path, name) for name in sorted(names)):
-            with suppress(OSError):  # it has gone, or is closed to us
+            with suppress(OSError):  # The entry has gone, or is closed to us.
                 if entry.is_symlink():
                     (outline / entry.name).symlink_to(os.readlink(entry))
                     continue
@@ -126,34 +129,37 @@ class NewRoot:
             for shared in self._shared:
                 if lower == path and _is_beneath(shared, path) and self._is_on(shared, path):
                     (upper / os.path.relpath(shared, path)).mkdir(parents=True, exist_ok=True)
-        # By descriptor, since a comma or a colon in a path would end the option.
-        opened = [os.open(each, os.O_PATH) for each in (lower, upper, work)]
+        # The folders are named by descriptor, since a comma or a colon in a path would end the
+        # option.
+        opened = [os.open(folder, os.O_PATH) for folder in (lower, upper, work)]
         try:
             folders = "lowerdir={},upperdir={},workdir={}".format(
-                *(f"/proc/self/fd/{each}" for each in opened)
+                *(f"/proc/self/fd/{descriptor}" for descriptor in opened)
             )
             options = f"{folders},index=off,{self._options}"
-            try:  # without this, each launch's end would wait for the whole disk to be synced
+            # Without "volatile", each launch's end would wait for the whole disk to be synced.
+            try:
                 linux.mount("overlay", self._root + path, 0, "overlay", f"{options},volatile")
-            except OSError:  # before Linux 5.10
+            except OSError:  # Linux has that option only from 5.10 on.
                 linux.mount("overlay", self._root + path, 0, "overlay", options)
         finally:
-            for each in opened:
-                os.close(each)
-        with suppress(OSError):  # the kernel closes it to all, and `clean` may have to remove it
+            for descriptor in opened:
+                os.close(descriptor)
+        # The kernel closes this folder to all, and `clean` may have to remove it.
+        with suppress(OSError):
             (work / "work").chmod(stat.S_IRWXU)
 
     def _is_on(self, path: str, top: str) -> bool:
         """Return whether no other mount lies between `top` and `path`."""
-        between = (each for each in self._mounts if _is_beneath(each, top))
-        return not any(each == path or _is_beneath(path, each) for each in between)
+        between = (mount for mount in self._mounts if _is_beneath(mount, top))
+        return not any(mount == path or _is_beneath(path, mount) for mount in between)
 
     def _read_only(self, path: str) -> None:
         target = self._root + path
         try:
             flags = os.statvfs(path).f_flag & _LOCKED_FLAGS
             linux.mount(path, target, linux.MS_BIND)
-        except OSError:  # it has gone, or is closed to us
+        except OSError:  # The path has gone, or is closed to us.
             return
         linux.mount("", target, linux.MS_REMOUNT | linux.MS_BIND | linux.MS_RDONLY | flags)
 
@@ -185,10 +191,15 @@ def shared_folders(first: Sequence[str]) -> list[str]:
     """
     if linux.capabilities() & linux.CAP_SYS_ADMIN:
         return []
-    mounts, us = _mounts(), (os.geteuid(), os.getegid())
-    closed = {*_THE_KERNELS, "/usr", "/etc", *(p for p, m in mounts.items() if m.kind == "autofs")}
+    mounts, our_ids = _mounts(), (os.geteuid(), os.getegid())
+    closed = {
+        *_THE_KERNELS,
+        "/usr",
+        "/etc",
+        *(path for path, mount in mounts.items() if mount.kind == "autofs"),
+    }
     closed |= {path for path, mount in mounts.items() if mount.is_read_only}
-    waiting, found = deque([*first, "/", *mounts]), []
+    waiting, writable = deque([*first, "/", *mounts]), []
     seen: set[str] = set()
     while waiting and len(seen) < _MOST_SEARCHED:
         path = waiting.popleft()
@@ -198,21 +209,21 @@ def shared_folders(first: Sequence[str]) -> list[str]:
         with suppress(OSError):
             status = os.lstat(path)
             if stat.S_ISDIR(status.st_mode) and os.access(path, os.W_OK | os.X_OK):
-                found.append(path)
-            if (status.st_uid, status.st_gid) != us:
+                writable.append(path)
+            if (status.st_uid, status.st_gid) != our_ids:
                 entries = itertools.islice(os.scandir(path), _MOST_SEARCHED)
                 waiting += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
-    return found
+    return writable
 
 
 def _mounts() -> dict[str, Mount]:
-    found = {}
+    mounts = {}
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
         fields = line.split(b" ")
         path = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), fields[4])
         kind = fields[fields.index(b"-") + 1].decode()
-        found[os.fsdecode(path)] = Mount(kind, b"ro" in fields[5].split(b","))
-    return found
+        mounts[os.fsdecode(path)] = Mount(kind, b"ro" in fields[5].split(b","))
+    return mounts
 
 
 def _is_beneath(path: str, folder: str) -> bool:
@@ -220,4 +231,4 @@ def _is_beneath(path: str, folder: str) -> bool:
 
 
 def _topmost(paths: Sequence[str]) -> list[str]:
-    return [path for path in paths if not any(_is_beneath(path, other) for other in paths)]
+    return [path for path in paths if not any(_is_beneath(path, folder) for folder in paths)]

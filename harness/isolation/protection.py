@@ -19,14 +19,15 @@ from ..protocol import machine_fault
 from . import copies, landlock, linux, overlay
 
 GIVEN = Access(**json.loads(os.environ.get(ACCESS, "{}")))
-_FOUND = BUNDLE / "protection.json"  # a file, since each round has a new process
+# The answer is kept in a file, since each round has a new process.
+_FOUND = BUNDLE / "protection.json"
 
 
 @dataclass(frozen=True)
 class Protection:
     kind: Literal["overlay", "landlock", "none"]
-    layers: str  # the folder that holds them
-    shared: Sequence[str] = ()  # see overlay.shared_folders
+    layers: str  # This folder holds the layers.
+    shared: Sequence[str] = ()  # This is the result of overlay.shared_folders.
 
 
 def available_protection() -> Protection | None:
@@ -70,10 +71,12 @@ def cache_folders() -> list[str]:
 def _best() -> Protection:
     beside = BUNDLE / LAYERS
     beside.mkdir(exist_ok=True)
-    # Short, since Landlock's workloads get their TMPDIR in it, and a socket's path has 107 bytes.
+    # The name is short, since Landlock's workloads get their TMPDIR in this folder, and a socket's
+    # path has at most 107 bytes.
     temporary = Path(tempfile.mkdtemp(prefix="torchmatrix-")).resolve()
     if sys.platform == "linux":
-        for folder in (beside, temporary):  # the cache may be on NFS, which holds no upper folder
+        # The cache may be on NFS, which cannot hold an overlay's upper folder.
+        for folder in (beside, temporary):
             if _has_overlay(folder):
                 if folder == beside:
                     temporary.rmdir()
@@ -83,7 +86,7 @@ def _best() -> Protection:
             in_a_fork(lambda: landlock.allow_writes_only_under([]))
             return Protection("landlock", str(temporary))
     shutil.rmtree(temporary)
-    if GIVEN.is_container or "/" in GIVEN.writable:  # a container's mounts are read-only
+    if GIVEN.is_container or "/" in GIVEN.writable:  # A container's mounts are read-only.
         return Protection("none", str(beside))
     raise machine_fault(
         "this machine has neither user namespaces nor Landlock, so nothing would keep the workload "

@@ -132,13 +132,23 @@ class Throwaway:
         """
         caches = set(map(Path, cache_folders()))
         paths = [path for path, file in self._changes() if file]
-        names = {self._users_name_for(p): p for p in paths if caches.isdisjoint(Path(p).parents)}
+        paths_by_name = {
+            self._users_name_for(path): path
+            for path in paths
+            if caches.isdisjoint(Path(path).parents)
+        }
         ours = {copies.BYTECODE, MARK}
-        return {name: names[name] for name in sorted(names) if ours.isdisjoint(Path(name).parts)}
+        return {
+            name: paths_by_name[name]
+            for name in sorted(paths_by_name)
+            if ours.isdisjoint(Path(name).parts)
+        }
 
     def stored_at(self, name: str) -> Path | None:
         """Return where a process outside the launch finds a file that `written` lists."""
-        return next((x for path, x in self._changes() if self._users_name_for(path) == name), None)
+        return next(
+            (file for path, file in self._changes() if self._users_name_for(path) == name), None
+        )
 
     def discard(self) -> None:
         if not self._was_launched:

@@ -19,18 +19,18 @@ from . import libraries
 _LIBRARY = re.compile(r"lib(cuda|cudart|cublas|cublasLt|cudnn)[.-]")
 
 
-def with_cuda(found: Fingerprint) -> Fingerprint:
-    found = replace(found, magma=getattr(torch.cuda, "has_magma", None))
+def with_cuda(fingerprint: Fingerprint) -> Fingerprint:
+    fingerprint = replace(fingerprint, magma=getattr(torch.cuda, "has_magma", None))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            found = replace(found, cudnn=_cudnn_version())
+            fingerprint = replace(fingerprint, cudnn=_cudnn_version())
             if not torch.cuda.is_available():
                 cause = _one_line(caught[-1].message) if caught else "no GPU is visible"
-                return replace(found, gpu_problem=cause)
+                return replace(fingerprint, gpu_problem=cause)
             _use_each_library()
         except RuntimeError as error:
-            return replace(found, gpu_problem=_one_line(error))
+            return replace(fingerprint, gpu_problem=_one_line(error))
     device = torch.cuda.get_device_properties(0)
     tf32_matmul, tf32_cudnn = tf32_allowed(torch)
     gpu = Gpu(
@@ -43,9 +43,9 @@ def with_cuda(found: Fingerprint) -> Fingerprint:
     )
     loaded = [path for path in libraries.loaded() if _LIBRARY.match(path.name)]
     return replace(
-        found,
+        fingerprint,
         gpu=gpu,
-        magma=bool(torch.cuda.has_magma),  # older releases know it only once CUDA has started
+        magma=bool(torch.cuda.has_magma),  # Older releases know this only once CUDA has started.
         cuda_libraries=tuple(sorted(path.name for path in loaded)),
         foreign_libraries=tuple(sorted(path.name for path in loaded if _is_foreign(path))),
     )
@@ -81,7 +81,7 @@ def _one_line(message: object) -> str:
 
 
 def _is_foreign(path: Path) -> bool:
-    if path.name.startswith("libcuda."):  # the driver is always the host's
+    if path.name.startswith("libcuda."):  # The driver is always the host's.
         return False
     own = (sys.prefix, sys.base_prefix, Path(torch.__file__).parents[1])
     if any(Path(folder).resolve() in path.parents for folder in own):

@@ -35,7 +35,7 @@ def fingerprint(request: Probe) -> Fingerprint:
     kernels, extension = _convolve(request.extension)
     domain_libraries, library_errors = _domain_libraries(request.libraries)
     wheels = _wheels()
-    found = Fingerprint(
+    described = Fingerprint(
         torch=str(torch.__version__),
         python=platform.python_version(),
         commit=commit if re.fullmatch(r"[0-9a-f]{40}", commit) else None,
@@ -61,8 +61,8 @@ def fingerprint(request: Probe) -> Fingerprint:
         library_errors=library_errors,
     )
     if _optional(lambda: torch.version.hip):
-        return replace(found, gpu_problem="it is built for ROCm, and only CUDA can be timed")
-    return with_cuda(found) if found.cuda else found
+        return replace(described, gpu_problem="it is built for ROCm, and only CUDA can be timed")
+    return with_cuda(described) if described.cuda else described
 
 
 def _optional(ask: Callable[[], Any]) -> Any:
@@ -90,21 +90,23 @@ def _convolve(extension: bool) -> tuple[list[str], str | None]:
         model = Preparer({}, extension)(model)
         model(torch.ones(2, 16, 32, 32))
         torch.ones(128, 128) @ torch.ones(128, 128)
-    kernels = [k for name, k in libraries.onednn_kernels(printed[0]) if name == "convolution"]
+    kernels = [
+        kernel for name, kernel in libraries.onednn_kernels(printed[0]) if name == "convolution"
+    ]
     rewritten = extension and any(EXTENSION in type(part).__module__ for part in model.modules())
     version = metadata.version("intel-extension-for-pytorch") if rewritten else None
     return sorted(set(kernels)), version
 
 
 def _packages() -> dict[str, str]:
-    found = {
+    versions = {
         (package.metadata["Name"] or "").lower(): package.version
         for package in reversed(list(metadata.distributions()))
     }
     for path in Path(sys.base_prefix).glob("conda-meta/*.json"):
         name, version, build = path.stem.rsplit("-", 2)
-        found[f"conda:{name}"] = f"{version} {build}"
-    return {name: version for name, version in sorted(found.items()) if name and version}
+        versions[f"conda:{name}"] = f"{version} {build}"
+    return {name: version for name, version in sorted(versions.items()) if name and version}
 
 
 def _wheels() -> list[str]:
@@ -120,7 +122,7 @@ def _wheels() -> list[str]:
 def _is_direct(name: str) -> bool:
     try:
         return metadata.distribution(name).read_text("direct_url.json") is not None
-    except metadata.PackageNotFoundError:  # its folder has another name
+    except metadata.PackageNotFoundError:  # Its metadata folder has another name.
         return False
 
 

@@ -21,7 +21,7 @@ def inventory() -> Inventory:
         name = re.sub(r"[-_.]+", "-", package.metadata["Name"] or "").lower()
         if name and name not in packages:  # Python imports the first that it finds.
             is_conda = Path(getattr(package, "_path", "")).name in of_conda
-            # conda leaves the path of its own build there.
+            # In a conda package, that file has the path of conda's own build.
             source = {} if is_conda else json.loads(package.read_text("direct_url.json") or "{}")
             requires = tuple(package.requires or ())
             packages[name] = Installed(name, package.version, requires, source, is_conda)
@@ -49,5 +49,5 @@ def _cuda_of_torch() -> str | None:
     torch = find_spec("torch")
     file = Path(torch.origin).with_name("version.py") if torch and torch.origin else None
     text = file.read_text(errors="replace") if file and file.is_file() else ""
-    found = re.search(r"^cuda\b.*= *['\"](\d+\.\d+)", text, re.M)
-    return found[1] if found else None
+    match = re.search(r"^cuda\b.*= *['\"](\d+\.\d+)", text, re.M)
+    return match[1] if match else None

@@ -23,7 +23,9 @@ def loaded() -> list[Path]:
     if sys.platform == "darwin":
         dyld = ctypes.CDLL(None)
         dyld._dyld_get_image_name.restype = ctypes.c_char_p
-        names = [dyld._dyld_get_image_name(i).decode() for i in range(dyld._dyld_image_count())]
+        names = [
+            dyld._dyld_get_image_name(index).decode() for index in range(dyld._dyld_image_count())
+        ]
     else:
         names = re.findall(r" (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.M)
     return sorted(set(map(Path, names)))
@@ -31,7 +33,9 @@ def loaded() -> list[Path]:
 
 def openmp() -> list[str]:
     names = [path.name for path in loaded()]
-    return sorted({kind for start, kind in _OPENMP.items() for n in names if n.startswith(start)})
+    return sorted(
+        {kind for start, kind in _OPENMP.items() for name in names if name.startswith(start)}
+    )
 
 
 def _provider(handle: Any, name: str) -> Path | None:
@@ -46,8 +50,8 @@ def allocator() -> str:
 
     It must be looked up, since a preload that fails only gives a warning.
     """
-    named = re.match(r"lib(\w+?malloc)", (_provider(ctypes.CDLL(None), "malloc") or Path()).name)
-    return named[1] if named else "glibc" if sys.platform == "linux" else "system"
+    match = re.match(r"lib(\w+?malloc)", (_provider(ctypes.CDLL(None), "malloc") or Path()).name)
+    return match[1] if match else "glibc" if sys.platform == "linux" else "system"
 
 
 def openblas_threading(extension: str) -> str | None:

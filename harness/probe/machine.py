@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-# Taken at import: Intel's OpenMP binds the main thread to one core once it starts.
+# This is read at import, since Intel's OpenMP binds the main thread to one core once it starts.
 AFFINITY = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
 CORES = len(AFFINITY) if AFFINITY else os.cpu_count() or 1
 _LOOK_SECONDS = 0.05  # The kernel counts a core's idle time in hundredths of a second.
@@ -33,7 +33,10 @@ def available() -> int | None:
     free = re.findall(r"^MemAvailable: +(\d+)", _read("/proc/meminfo"), re.M)
     limits = [_read(f"{folder}/memory.max") for folder in _cgroups()]
     limits.append(_read("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
-    amounts = [*(int(kb) * 1024 for kb in free), *(int(n) for n in limits if n.isdigit())]
+    amounts = [
+        *(int(kilobytes) * 1024 for kilobytes in free),
+        *(int(limit) for limit in limits if limit.isdigit()),
+    ]
     return min(amounts, default=None)
 
 
@@ -44,8 +47,8 @@ def quota() -> float | None:
     """
     limits = [_read(f"{folder}/cpu.max").split() for folder in _cgroups()]
     limits.append([_read(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")])
-    found = [int(pair[0]) / int(pair[1]) for pair in limits if pair and pair[0].isdigit()]
-    return min(found, default=None)
+    quotas = [int(pair[0]) / int(pair[1]) for pair in limits if pair and pair[0].isdigit()]
+    return min(quotas, default=None)
 
 
 def counters() -> dict[str, Any]:
@@ -56,7 +59,9 @@ def counters() -> dict[str, Any]:
     ticks = _read("/proc/stat").split()[8:9] or ["0"]
     thermal = Path("/sys/devices/system/cpu").glob("cpu*/thermal_throttle/core_throttle_count")
     return {
-        "throttled": max([0, *(int(n) / 1e6 for n in micro), *(int(n) / 1e9 for n in nano)]),
+        "throttled": max(
+            [0, *(int(count) / 1e6 for count in micro), *(int(count) / 1e9 for count in nano)]
+        ),
         "stolen": int(ticks[0]) / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1),
         "overheated": sum(int(_read(str(path)) or 0) for path in thermal),
     }

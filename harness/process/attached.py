@@ -15,7 +15,8 @@ from ..isolation.throwaway import Throwaway
 from . import orphans
 from .endings import return_code
 
-_NOT_FOUND, _MACHINE_FAULT, _SIGNALLED = 127, 3, 128  # These are exit codes, the first a shell's.
+# These are exit codes. The first is the one that a shell gives.
+_NOT_FOUND, _MACHINE_FAULT, _SIGNALLED = 127, 3, 128
 _MOST_NAMED = 3
 
 

@@ -11,7 +11,9 @@ from typing import Iterator, Sequence
 from ..probe import machine
 
 _TASKS = Path("/proc/self/task")
-position = 0  # among the ranks or replicas of a case, each of which waits on another core
+# This is the process's number among the ranks or replicas of a case, each of which waits on another
+# core.
+position = 0
 
 
 @contextmanager
@@ -27,7 +29,7 @@ def parked() -> Iterator[None]:
         allowed = sorted(os.sched_getaffinity(0))
         first = {allowed[position % len(allowed)]}
         for thread in _threads():
-            with suppress(OSError):  # it has ended
+            with suppress(OSError):  # The thread has ended.
                 cores = usual[thread] = os.sched_getaffinity(thread)
                 is_main = thread == os.getpid()
                 os.sched_setaffinity(thread, first if is_main else (cores - first or cores))
@@ -61,12 +63,14 @@ def waits(processes: Sequence[int] = ()) -> dict[int, int]:
 
     The threads are those of the `processes`, or else of this one.
     """
-    found = {}
+    waits_by_thread = {}
     for tasks in [Path(f"/proc/{pid}/task") for pid in processes] or [_TASKS]:
         for thread in _threads(tasks):
             with suppress(OSError, IndexError):
-                found[thread] = int((tasks / str(thread) / "schedstat").read_bytes().split()[1])
-    return found
+                waits_by_thread[thread] = int(
+                    (tasks / str(thread) / "schedstat").read_bytes().split()[1]
+                )
+    return waits_by_thread
 
 
 def longest_wait(before: dict[int, int], after: dict[int, int]) -> float:

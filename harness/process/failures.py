@@ -29,7 +29,8 @@ _NO_ROOM = re.compile(
     r"No space left on device|Disk quota exceeded|unexpected pos \d+ vs \d+"
     r"|PytorchStreamWriter failed writing"
 )
-# Landlock's, a read-only mount's, and an overlay's for another group's file or another mount.
+# These errors come from Landlock, from a read-only mount, and from an overlay that meets another
+# group's file or another mount.
 _DENIED = re.compile(
     r"(Permission denied|Read-only file system|Value too large for defined data type"
     r"|Invalid cross-device link|cannot be opened)"
@@ -110,7 +111,8 @@ def _their_traceback(error: BaseException) -> str:
         for frame in traceback.extract_tb(error.__traceback__)
         if not frame.filename.startswith("<frozen") and not is_harness_code(frame.filename)
     ]
-    frames = frames or traceback.extract_tb(error.__traceback__)  # then the fault is ours
+    # If every frame is ours, so is the fault, and they are all shown.
+    frames = frames or traceback.extract_tb(error.__traceback__)
     lines = traceback.format_list(frames) + traceback.format_exception_only(type(error), error)
     text = "Traceback (most recent call last):\n" + _COLOUR.sub("", "".join(lines))
     return strip_internal_paths(text)
@@ -120,7 +122,7 @@ def strip_internal_paths(text: str) -> str:
     """Strip from the text the folders in which we have put the user's files and packages."""
     bundle = re.escape(str(BUNDLE) + os.sep)
     text = re.sub(bundle + r"(workloads/\w+/(_/[^/]+/)?)?", "", text)
-    text = re.sub(r"(?m)^[./]\S*/site-packages/", "", text)  # as pytest names a frame
+    text = re.sub(r"(?m)^[./]\S*/site-packages/", "", text)  # This is how pytest names a frame.
     return re.sub(r'File "[^"]*/site-packages/', 'File "', text)
 
 
@@ -134,7 +136,7 @@ def hint(text: str, path: str = "") -> str:
     fix = '--mount PATH, or "mounts" in the matrix file, gives'
     if GIVEN.is_container:
         return f"a container sees only some of your files; {fix} it others"
-    if re.search(r"""['"]/""", text):  # an absolute path, which is as it would be without us
+    if re.search(r"""['"]/""", text):  # An absolute path would be missing without us too.
         return ""
     return f"we run it in a copy of the project's folder; {fix} what is outside or left out"
 

@@ -26,13 +26,17 @@ from .failures import strip_internal_paths
 from .link import Link
 from .pipe import Pipe
 
-# What the process that starts them does: it is one of them, or it only waits as torchrun does, or
-# it is the user's script and goes on when they have ended.
+# A Role says what the process that starts the members does. It is one of them, or it only waits as
+# torchrun does, or it is the user's script and goes on when they have ended.
 Role = Literal["member", "waits", "goes on"]
 _OWN_RESULTS = protocol.ReadResults(is_reader=False)
 _POLL = 0.1  # seconds
-_TO_DIE = 0.3  # a rank's neighbours notice its end before its parent does
-_TO_REPORT = 2.0  # before the supervisor's own limit, and at most a tenth of that
+# We wait these seconds for a death to show, since a rank's neighbours notice its end before its
+# parent does.
+_TO_DIE = 0.3
+# A hang is reported these seconds before the supervisor's own limit, but at most a tenth of that
+# limit before it.
+_TO_REPORT = 2.0
 _SHOW_STACK = signal.SIGRTMIN + 1 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
 _IN_A_COLLECTIVE = re.compile(r"torch/(autograd|distributed|nn/parallel|cuda)/")
 
@@ -42,9 +46,9 @@ class Member:
     number: int
     pipe: Pipe
     pid: int
-    status: Callable[[], int | None] = lambda: None  # as Popen.poll gives it
+    status: Callable[[], int | None] = lambda: None  # This answers as Popen.poll does.
     unsent: list[bytes] = field(default_factory=list)
-    ending: Failure | None = None  # once its script has come to its end
+    ending: Failure | None = None  # This is set once its script has come to its end.
 
 
 def new_pipes() -> tuple[Pipe, tuple[int, int]]:
@@ -62,8 +66,8 @@ def member_pipe(reading: int, writing: int) -> Pipe:
     A member that hangs is asked for its stack, which it writes there in place of a reply.
     """
     faulthandler.register(_SHOW_STACK, writing)
-    for each in (reading, writing):
-        os.set_inheritable(each, False)
+    for descriptor in (reading, writing):
+        os.set_inheritable(descriptor, False)
     return Pipe(reading, writing)
 
 
@@ -73,13 +77,14 @@ class Group:
         self._outer, self._noun, self._role = link.pipe, noun, role
         self._line, self._deadline = link.current, link.deadline
         self._history = list(dict.fromkeys([link.opening, link.current]))
-        ours, theirs = new_pipes()
-        link.pipe = member_pipe(*theirs)
-        self._starter = Member(0, ours, os.getpid())
+        starter_pipe, descriptors = new_pipes()
+        link.pipe = member_pipe(*descriptors)
+        self._starter = Member(0, starter_pipe, os.getpid())
         self._members = [self._starter] if role == "member" else []
         self._is_followed = json.loads(link.opening)["is_followed"]
-        self._results: dict[int, bytes] = {}  # of members that have been let go
-        self._ending: Failure | None = None  # theirs
+        # These are the results of the members that have been let go.
+        self._results: dict[int, bytes] = {}
+        self._ending: Failure | None = None  # This is how those members ended.
         self._failure: Failure | None = None
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
@@ -92,7 +97,7 @@ class Group:
         if not is_told:
             member.unsent = self._history[1:]
             member.pipe.send(self._history[0])
-        self._members = sorted([*self._members, member], key=lambda each: each.number)
+        self._members = sorted([*self._members, member], key=lambda joined: joined.number)
 
     def start(self) -> None:
         if not self._thread.ident:
@@ -115,7 +120,9 @@ class Group:
 
     def _answer(self, *, is_sent: bool) -> bytes:
         request, _ = protocol.decode_request(self._line)
-        if self._failure:  # the others are in the middle of a step, or their replies are unread
+        # After a failure, the other members are in the middle of a step, or their replies are
+        # unread.
+        if self._failure:
             return encode_reply(self._failure)
         if isinstance(request, (protocol.ReadCall, protocol.Replay)):
             return self._answer_by(self._members[request.rank or 0])
@@ -133,10 +140,10 @@ class Group:
             if failure.ended_after is None:
                 self._failure = failure
             return encode_reply(failure)
-        if isinstance(request, protocol.ReadPieces):  # each has sent those that it has
-            each: list[Any] = [protocol.decode_reply(line, request) for line in replies.values()]
-            columns = zip(*(pieces.data for pieces in each))
-            return encode_reply(protocol.Pieces(tuple(max(c, key=len) for c in columns)))
+        if isinstance(request, protocol.ReadPieces):  # Each member has sent the pieces that it has.
+            decoded: list[Any] = [protocol.decode_reply(line, request) for line in replies.values()]
+            columns = zip(*(pieces.data for pieces in decoded))
+            return encode_reply(protocol.Pieces(tuple(max(column, key=len) for column in columns)))
         return self._together(replies)
 
     def _answer_by(self, member: Member) -> bytes:
@@ -155,14 +162,15 @@ class Group:
 
     def _last_ending(self) -> Failure:
         endings = [member.ending for member in self._members if member.ending]
-        last = max(endings, key=lambda each: (each.ended_after, each.nanoseconds))
+        last = max(endings, key=lambda ending: (ending.ended_after, ending.nanoseconds))
         share = len(self._members) if self._noun == "replica" else 1
         return replace(last, nanoseconds=last.nanoseconds // share)
 
     def _let_go(self) -> dict[int, bytes]:
         """Release the members that have ended, so they may exit and the script may go on."""
         ending = self._last_ending()
-        if ending.ended_after:  # if not, they were mere helpers, and the steps are yet to come
+        # Members that took no step were mere helpers, and the steps are yet to come.
+        if ending.ended_after:
             self._ending = ending
             if self._is_followed:
                 self._results = self._ask(self._members, _reading(_OWN_RESULTS))
@@ -191,7 +199,7 @@ class Group:
         """
 
         def wanted() -> list[Member]:
-            running = [each for each in self._members if not each.ending]
+            running = [member for member in self._members if not member.ending]
             return list(asked) if asked is not None else running if self._members else [starter]
 
         starter = self._starter
@@ -200,18 +208,18 @@ class Group:
                 member.pipe.send(line or b"")
         replies: dict[Member, bytes | None] = {}
         limit = protocol.decode_request(self._line)[1]
-        while waiting := [each for each in wanted() if each not in replies]:
+        while waiting := [member for member in wanted() if member not in replies]:
             if monotonic() > self._deadline - min(_TO_REPORT, limit / 10):
                 raise self._hanging(waiting, limit)
-            watched = {each.pipe.reading: each for each in (*waiting, starter)}
+            watched = {member.pipe.reading: member for member in (*waiting, starter)}
             ready = select.select(list(watched), [], [], _POLL)[0]
             if not ready:
                 self._raise_any_death()
-            for member in (watched[each] for each in ready):
+            for member in (watched[descriptor] for descriptor in ready):
                 with suppress(BlockingIOError):
                     replies[member] = self._read(member)
         if starter in replies and not self._members and not self._ending:
-            self._members, self._role = [starter], "member"  # it has the steps itself
+            self._members, self._role = [starter], "member"  # The starter takes the steps itself.
         return {member.number: reply for member, reply in replies.items() if reply}
 
     def _read(self, member: Member) -> bytes | None:
@@ -245,8 +253,8 @@ class Group:
 
         A launcher ends the others with SIGTERM once one has died, so those are blamed last.
         """
-        dead = {each: code for each in self._members if (code := each.status()) is not None}
-        if first := min(dead, key=lambda each: dead[each] == -signal.SIGTERM, default=None):
+        dead = {member: code for member in self._members if (code := member.status()) is not None}
+        if first := min(dead, key=lambda member: dead[member] == -signal.SIGTERM, default=None):
             raise self._of(first, failure_of_exit(dead[first]))
 
     def _of(self, member: Member, failure: Failure) -> Failure:
@@ -264,11 +272,17 @@ class Group:
                 os.kill(member.pid, _SHOW_STACK)
         sleep(_TO_DIE)
         stacks = {member.number: _main_stack(member.pipe) for member in waiting}
-        stuck = [n for n, text in stacks.items() if not _IN_A_COLLECTIVE.search(_innermost(text))]
+        stuck = [
+            number
+            for number, text in stacks.items()
+            if not _IN_A_COLLECTIVE.search(_innermost(text))
+        ]
         cause = f"the {self._noun}s wait for each other"
         if stuck:
             cause = f"{self._noun} {stuck[0]} hangs{_place(stacks[stuck[0]])}"
-        detail = "\n\n".join(f"{self._noun} {n}, innermost first:\n{x}" for n, x in stacks.items())
+        detail = "\n\n".join(
+            f"{self._noun} {number}, innermost first:\n{stack}" for number, stack in stacks.items()
+        )
         return Failure("timeout", f"had not returned after {limit:.0f} s: {cause}", detail)
 
 
@@ -280,7 +294,7 @@ def _main_stack(pipe: Pipe) -> str:
     """Return the main thread's stack as a member wrote it, or "" if its process is stopped."""
     has_written = select.select([pipe.reading], [], [], 0)[0]
     text = os.read(pipe.reading, 1 << 20).decode(errors="replace") if has_written else ""
-    lines = text.rstrip().rpartition("\n\n")[2].splitlines()[1:]  # the main thread comes last
+    lines = text.rstrip().rpartition("\n\n")[2].splitlines()[1:]  # The main thread comes last.
     ours = f'"{FOLDER}/'
     return strip_internal_paths("\n".join(line for line in lines if ours not in line))
 
@@ -290,5 +304,5 @@ def _innermost(stack: str) -> str:
 
 
 def _place(stack: str) -> str:
-    found = re.search(r'"(.*)", line (\d+)', _innermost(stack))
-    return f" at {found[1]}:{found[2]}" if found else ""
+    match = re.search(r'"(.*)", line (\d+)', _innermost(stack))
+    return f" at {match[1]}:{match[2]}" if match else ""

@@ -18,7 +18,7 @@ class Link:
         self.pipe = pipe
         self.opening = b""  # This is the request that has opened the case.
         self.current = b""
-        self.deadline = 0.0  # This is that of the current request.
+        self.deadline = 0.0  # The current request must be answered by then.
 
     def receive(self) -> protocol.Request[Any]:
         return self.adopt(self.pipe.receive())

@@ -71,5 +71,5 @@ def _host_of(digits: str) -> str:
     Return the loopback for an address that stands for all interfaces.
     """
     words = [int(digits[start : start + 8], 16) for start in range(0, len(digits), 8)]
-    address = ipaddress.ip_address(b"".join(x.to_bytes(4, sys.byteorder) for x in words))
+    address = ipaddress.ip_address(b"".join(word.to_bytes(4, sys.byteorder) for word in words))
     return str(address) if any(words) else {4: "127.0.0.1", 6: "::1"}[address.version]

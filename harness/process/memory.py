@@ -18,8 +18,8 @@ def peak() -> int:
 def peak_of(pid: int) -> int:
     """Return the peak of another process, or 0 if it has ended."""
     with suppress(OSError):
-        if found := re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
-            return int(found[1]) * 1024
+        if match := re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
+            return int(match[1]) * 1024
     return 0
 
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from ..protocol import message_end
 
 _LARGE = 1 << 16  # bytes
-_CAPACITY = 1 << 20  # the most that Linux lets any user give a pipe
-_F_SETPIPE_SZ = 1031  # fcntl names it only from Python 3.10 on
+_CAPACITY = 1 << 20  # This is the most that Linux lets any user give a pipe.
+_F_SETPIPE_SZ = 1031  # fcntl names this only from Python 3.10 on.
 
 
 class Pipe:
@@ -25,7 +25,7 @@ class Pipe:
         self.reading, self.writing = reading, writing
         self._buffer = _mapped(_CAPACITY)
         self._filled = 0
-        with suppress(OSError):  # it only spares large outputs some wake-ups
+        with suppress(OSError):  # A larger pipe only spares large outputs some wake-ups.
             fcntl.fcntl(writing, _F_SETPIPE_SZ, _CAPACITY)
 
     def send(self, line: bytes | memoryview) -> None:

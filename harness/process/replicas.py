@@ -19,15 +19,15 @@ def multiply(link: Link, count: int) -> None:
     """
     members: list[Member] = []
     for number in range(1, count):
-        pipe, theirs = new_pipes()
+        pipe, replica_descriptors = new_pipes()
         pid = os.fork()
         if pid == 0:
-            for each in (link.pipe, pipe, *(member.pipe for member in members)):
-                each.close()
-            link.pipe, cores.position = member_pipe(*theirs), number
+            for inherited in (link.pipe, pipe, *(member.pipe for member in members)):
+                inherited.close()
+            link.pipe, cores.position = member_pipe(*replica_descriptors), number
             threads.claim_process()
             return
-        for descriptor in theirs:
+        for descriptor in replica_descriptors:
             os.close(descriptor)
         members.append(Member(number, pipe, pid, functools.partial(_status, pid)))
     group = Group(link, "replica", "member")
@@ -39,6 +39,6 @@ def multiply(link: Link, count: int) -> None:
 def _status(pid: int) -> int | None:
     try:
         ended, status = os.waitpid(pid, os.WNOHANG)
-    except ChildProcessError:  # which has been reported already
+    except ChildProcessError:  # Its end has been reported already.
         return None
     return return_code(status) if ended else None

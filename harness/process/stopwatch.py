@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from time import perf_counter_ns
 
-_state: tuple[int, int | None] = 0, None  # the time that it has stood, and since when it does
+# This holds the time for which the clock has stood, and the moment at which it stopped, if it
+# stands now.
+_state: tuple[int, int | None] = 0, None
 
 
 def now() -> int:

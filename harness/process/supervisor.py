@@ -61,9 +61,10 @@ class Child:
                 os.close(requests[1])
                 os.close(replies[0])
                 os.setpgid(0, 0)
-                if sys.platform == "linux":  # a stopped process would not notice a closed pipe
+                if sys.platform == "linux":  # A stopped process would not notice a closed pipe.
                     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-                with suppress(OSError):  # out of memory, the kernel is to end a case and not us
+                # When memory runs out, the kernel is to end a case and not the supervisor.
+                with suppress(OSError):
                     Path("/proc/self/oom_score_adj").write_text("1000")
                 from .child import serve
 
@@ -128,7 +129,7 @@ class Child:
             watched = [host.reading] if hung_up else [host.reading, self._pipe.reading]
             ready = select.select(watched, [], [], 0.01 if hung_up else 0.5)[0]
             if host.reading in ready:
-                raise EOFError  # the host says nothing while it waits, so it has gone
+                raise EOFError  # The host says nothing while it waits, so it has gone.
             try:
                 reply = self._pipe.read_some() if ready else None
             except EOFError:
@@ -173,7 +174,7 @@ def _idle_server(port: int) -> Failure:
 def _take_standard_streams() -> Pipe:
     """Libraries print on stdout and workloads may read stdin, so the protocol moves off both."""
     host = Pipe(os.dup(0), os.dup(1))
-    host.send(b"")  # ends any line that start-up code has printed
+    host.send(b"")  # This ends any line that start-up code has printed.
     with open(os.devnull) as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
@@ -193,7 +194,7 @@ def _import_all(request: protocol.Import) -> protocol.Imported | Failure:
 
 def _import_shared(modules: list[str]) -> None:
     for module in modules:
-        with suppress(Exception):  # the child then meets the error, and reports it
+        with suppress(Exception):  # The child then meets the error, and reports it.
             _import(module)
 
 
@@ -201,7 +202,7 @@ def _import(module: str, *, as_usual: bool = False) -> None:
     if module in sys.modules:
         return
     if not as_usual:
-        gc.disable()  # a fifth of the time, spent on objects that all stay
+        gc.disable()  # Collecting takes a fifth of the import's time, on objects that all stay.
     try:
         importlib.import_module(module)
     finally:
@@ -261,7 +262,7 @@ def main() -> None:
     host = _take_standard_streams()
     warned.record()
     orphans.adopt()
-    if container.set_up():  # Python has already looked for the packages in root's home
+    if container.set_up():  # Python has already looked for the packages in root's home.
         _renew(host)
     namespaces.available()
     children: dict[int, Child] = {}

@@ -22,9 +22,9 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
     device = case.device
     case.reset()
     device.synchronise()
-    device.reset_peak_memory()  # or cuDNN's trials in the first call would count
-    for found in (case.figures, case.latencies, generation.finished):
-        found.clear()
+    device.reset_peak_memory()  # Otherwise cuDNN's trials in the first call would count.
+    for readings in (case.figures, case.latencies, generation.finished):
+        readings.clear()
     waits, faults, cpu_seconds = cores.waits(), _faults(), process_time()
     # In a plain run the host prepares a step while the device still works on the one before. A
     # turn starts with an idle device, so that work is put back, and its time is not counted.
@@ -39,7 +39,7 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
         start = min(marks[0] + restored(), ended - 1)
         # A host that never waits runs ever further ahead, but one step hides all that it can.
         device.note_backlog(min(ended - marks[-1], (ended - start) // request.steps))
-        marks = [start, ended]  # those between show only when each step was launched
+        marks = [start, ended]  # The marks between these show only when each step was launched.
     downloads.mark_first_step()
     _require_the_right_device(case)
     return Timed(
@@ -54,8 +54,8 @@ def turn(case: Case, request: Turn) -> Steps[Timed]:
         compiling=case.cache.compiling(),
         is_nan=bool(case.follower and case.follower.is_nan()),
         latencies=case.latencies,
-        tokens=sum(each.tokens for each in generation.finished),
-        first_tokens=[each.first_token for each in generation.finished],
+        tokens=sum(call.tokens for call in generation.finished),
+        first_tokens=[call.first_token for call in generation.finished],
         step=case.work.get("step"),
         modules_called=case.modules_called,
         shareable=tuple(case.shareable_modules()),

@@ -14,7 +14,8 @@ from ..protocol import Leaf, Pieces, ReadPieces, Role, piece_size
 
 _NUMPY_HAS = ("float16", "float32", "float64")
 _SAMPLED = 64
-_PIECES_AT_ONCE = 4  # that are hashed; each is a copy if its tensor is not contiguous
+# Only this many pieces are hashed at once, since each is a copy if its tensor is not contiguous.
+_PIECES_AT_ONCE = 4
 
 
 class Array:
@@ -66,7 +67,8 @@ class TensorArray(Array):
         if not self._tensor.is_floating_point():
             return 0
         part = self._part(start, stop)
-        return int(part.isnan().sum()) if part.max().isnan() else 0  # max is much the quicker
+        # max is much quicker than isnan, so it is asked first.
+        return int(part.isnan().sum()) if part.max().isnan() else 0
 
     def first(self) -> float:
         return float(self._part(0, 1))
@@ -84,7 +86,9 @@ class ArrayStore:
         nans = sum(int(array.count_nans(*span)) for span in spans)
         digests: list[str] = []
         for first in range(0, len(spans), _PIECES_AT_ONCE):
-            digests += _digests([array.read(*s) for s in spans[first : first + _PIECES_AT_ONCE]])
+            digests += _digests(
+                [array.read(*span) for span in spans[first : first + _PIECES_AT_ONCE]]
+            )
         self._pieces.update((digest, (array, *span)) for digest, span in zip(digests, spans))
         is_number = size == 1 and array.stored.startswith("float")
         return Leaf(
@@ -122,7 +126,7 @@ def _view(tensor: Any) -> memoryview:
     tensor = tensor.contiguous()
     size = tensor.numel() * tensor.element_size()
     memory: Any = (ctypes.c_char * size).from_address(tensor.data_ptr())
-    memory.owner = tensor  # so that it outlives the view
+    memory.owner = tensor  # This keeps the tensor alive for as long as the view.
     return memoryview(memory).cast("B")
 
 
@@ -159,7 +163,7 @@ def sample(tensor: Any) -> tuple[float, ...]:
         places = torch.div(places, size, rounding_mode="floor")
     try:
         return tuple(float(value.real) for value in tensor[tuple(reversed(index))].tolist())
-    except RuntimeError:  # a dtype that cannot be indexed
+    except RuntimeError:  # Its dtype cannot be indexed.
         return ()
 
 

@@ -35,7 +35,7 @@ def source_of(call: Call) -> tuple[str, str]:
         is_custom = isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
         definitions = _definitions(call.name.partition(".")[0], owner, set()) if is_custom else ()
         return f"{call.name}({', '.join(spelled)})", "\n".join(definitions)
-    except (_NoSourceError, OSError, TypeError):  # the last two are inspect's
+    except (_NoSourceError, OSError, TypeError):  # inspect raises the last two.
         return "", ""
 
 

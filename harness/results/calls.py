@@ -12,8 +12,8 @@ from .arrays import is_plain
 from .held import ReachableTensors
 
 _MOST_CALLS = 20_000
-_MOST_TENSORS = 8  # of a call's inputs, and of its outputs
-_SAMPLED = 64  # values of each weight
+_MOST_TENSORS = 8  # This many of a call's inputs are read, and as many of its outputs.
+_SAMPLED = 64  # About this many values of each weight are read.
 
 
 class Calls:
@@ -23,10 +23,10 @@ class Calls:
 
     def before(self, model: Any, arguments: Any) -> tuple[float, float] | None:
         """Return the size of the inputs, and how far the weights have moved since the last call."""
-        weights = [each.detach() for each in model.parameters() if _has_values(each)]
+        weights = [weight.detach() for weight in model.parameters() if _has_values(weight)]
         if not weights or len(self.seen) >= _MOST_CALLS:
             return None
-        parts = (each.reshape(-1)[:: each.numel() // _SAMPLED + 1] for each in weights)
+        parts = (weight.reshape(-1)[:: weight.numel() // _SAMPLED + 1] for weight in weights)
         sample = torch.cat([part.cpu().double() for part in parts])
         earlier, self._weights[model] = self._weights.get(model, sample), sample
         update = float((sample - earlier).norm()) if earlier.shape == sample.shape else 0.0
@@ -35,7 +35,11 @@ class Calls:
     def after(self, step: int, model: Any, before: tuple[float, float], result: Any) -> None:
         mode = "train" if model.training else "eval"
         # A layer in the other mode matters only if it has a rate of dropout or running statistics.
-        layers = (x for x in model.modules() if hasattr(x, "p") or hasattr(x, "running_mean"))
+        layers = (
+            layer
+            for layer in model.modules()
+            if hasattr(layer, "p") or hasattr(layer, "running_mean")
+        )
         if any(layer.training != model.training for layer in layers):
             mode = "mixed"
         inputs, update = before
@@ -44,7 +48,9 @@ class Calls:
 
 def _size(value: Any) -> float:
     """Return a sum of the values' sizes, weighted so that another order gives another sum."""
-    tensors = [each for each in ReachableTensors().add([("", value)]).values() if _has_values(each)]
+    tensors = [
+        tensor for tensor in ReachableTensors().add([("", value)]).values() if _has_values(tensor)
+    ]
     total = 0.0
     for tensor in tensors[:_MOST_TENSORS]:
         sizes = tensor.detach().reshape(-1).cpu().double().abs()

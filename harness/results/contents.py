@@ -19,11 +19,12 @@ from .origins import is_library_class
 from .packing import Packer, without_our_paths
 from .values import is_tensor
 
-_WIDTH = 256  # of a sketch, which then has a distance to within about 10%
+_WIDTH = 256  # A sketch of this width gives a distance to within about 10%.
 _SAMPLED = 512
-_PIECE = _WIDTH << 14  # values, which are converted and added up at once
+_PIECE = _WIDTH << 14  # This many values are converted and added up at once.
 _DEPTH = 40
-_GENERATOR_STATES = {("uint8", 5056), ("uint8", 816), ("uint8", 16)}  # torch's, by dtype and size
+# These are the dtypes and sizes of the states of torch's generators.
+_GENERATOR_STATES = {("uint8", 5056), ("uint8", 816), ("uint8", 16)}
 _TWISTER_WORDS = 625
 
 
@@ -119,7 +120,8 @@ def _as_tensor_or_list(value: Any) -> Any:
         return value
     if value.dtype.kind not in "fiubc":
         return value.tolist()
-    is_unsigned = value.dtype.kind == "u" and value.itemsize > 1  # Older releases lack those.
+    # Older releases lack unsigned types that are wider than a byte.
+    is_unsigned = value.dtype.kind == "u" and value.itemsize > 1
     return torch.from_numpy(value.astype("int64" if is_unsigned else value.dtype.name))
 
 

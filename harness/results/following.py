@@ -33,8 +33,9 @@ from .values import is_tensor
 
 # A step may be quicker than reading its value. So beyond this many, the gaps between readings grow.
 _ALL_READ = 1 << 14
-_MOST_TOKENS, _MOST_CHARACTERS = 40, 1000  # of a generated result; more are sent as a digest
-_DEPTH = 3  # to which a step's result is searched for a tensor
+# A generated result that is longer than this is sent as a digest.
+_MOST_TOKENS, _MOST_CHARACTERS = 40, 1000
+_DEPTH = 3  # A step's result is searched this deep for a tensor.
 
 
 class Follower:
@@ -43,8 +44,9 @@ class Follower:
         self.steps = self._backward_passes = 0
         self.paused = 0  # The clock has been stopped for this many nanoseconds.
         read_back.pause_listeners.append(self._add_pause)
-        self._pending: list[tuple[int, Any]] = []  # values that may still be on their way
-        self._curve = array.array("q"), array.array("d")  # steps and values
+        # These values may still be on their way from the device.
+        self._pending: list[tuple[int, Any]] = []
+        self._curve = array.array("q"), array.array("d")  # This has the steps, and their values.
         self._generated: list[tuple[int, str]] = []
         # Until a script's step is known, each call that may be one is counted as a step.
         self._calls: list[str] = []
@@ -104,7 +106,7 @@ class Follower:
                 self._pending.append((number, value))
         self._returned.clear()
         self._collect()
-        if not in_threads:  # There, values have the numbers of their tasks.
+        if not in_threads:  # In threads, values have the numbers of their tasks.
             self._curve = array.array("q", map(self.step_at, self._curve[0])), self._curve[1]
             self._generated = [(self.step_at(tick), text) for tick, text in self._generated]
 
@@ -147,7 +149,7 @@ class Follower:
 
     def _on_backward(self, loss: Any, scaler: Any) -> None:
         self._has_scaler = scaler is not None
-        if not self._backward_passes:  # what came before the training is no part of its curve
+        if not self._backward_passes:  # What came before the training is no part of its curve.
             self._collect()
             self._curve = array.array("q"), array.array("d")
         if _is_read(self._backward_passes):
@@ -166,7 +168,8 @@ class Follower:
             value = value.sum() if value.numel() == 1 else torch.linalg.vector_norm(value)
         elif is_tensor(value):
             value = value.clone()
-        if threads.is_main() and not self._device.is_asynchronous:  # else work goes on meanwhile
+        # Otherwise work goes on meanwhile, so the clock must run on too.
+        if threads.is_main() and not self._device.is_asynchronous:
             self.paused += perf_counter_ns() - started
         return value
 
@@ -202,10 +205,10 @@ def _is_read(count: int) -> bool:
     return count % (1 << (count // _ALL_READ).bit_length()) == 0
 
 
-def _in_order(found: Iterable[tuple[int, T]]) -> list[tuple[int, T]]:
+def _in_order(values: Iterable[tuple[int, T]]) -> list[tuple[int, T]]:
     """Return the values in the order of their steps, as far as a thread pool has left no gap."""
     last = pools.first_unfinished() or math.inf
-    return sorted((each for each in found if each[0] <= last), key=lambda each: each[0])
+    return sorted((entry for entry in values if entry[0] <= last), key=lambda entry: entry[0])
 
 
 def _is_number(value: Any) -> bool:
@@ -222,7 +225,9 @@ def _first_value(result: Any, depth: int) -> Any:
     if not (depth and isinstance(result, (Mapping, list, tuple))):
         return None
     parts = result.values() if isinstance(result, Mapping) else result[:8]
-    return next((v for part in parts if (v := _first_value(part, depth - 1)) is not None), None)
+    return next(
+        (value for part in parts if (value := _first_value(part, depth - 1)) is not None), None
+    )
 
 
 def _as_text(value: Any) -> str:
@@ -230,7 +235,7 @@ def _as_text(value: Any) -> str:
     if is_tensor(value):
         data, tokens = raw_bytes(value.cpu()), value.flatten()
         text, is_long = str(tokens[-_MOST_TOKENS:].tolist()), len(tokens) > _MOST_TOKENS
-    else:  # never in part, which the host could not mask
+    else:  # A text is never sent in part, since the host could not mask a secret that was cut.
         data, is_long = value.encode(errors="replace"), len(value) > _MOST_CHARACTERS
         text = "" if is_long else str(value)
     return sys.intern(f"…{text} (sha1 {hashlib.sha1(data).hexdigest()[:12]})" if is_long else text)

@@ -13,20 +13,20 @@ import torch
 from ..cases.case import Roots
 
 _DEPTH = 6
-_MOST_ITEMS = 1000  # of one list or dict
+_MOST_ITEMS = 1000  # Only this many items of one list or dict are followed.
 
 
 class ReachableTensors:
     def __init__(self) -> None:
         self.tensors: dict[str, Any] = {}
         self.modules: dict[str, Any] = {}
-        self._seen: dict[int, Any] = {}  # keeps each value alive, so that no id is used twice
+        self._seen: dict[int, Any] = {}  # This keeps each value alive, so that no id is used twice.
 
     def add(self, roots: Roots) -> dict[str, Any]:
         """Collect what these roots reach, and return the tensors that are new."""
         earlier = len(self.tensors)
         queue: deque[tuple[str, Any, int]] = deque((name, value, 0) for name, value in roots)
-        while queue:  # breadth first, for the shortest names
+        while queue:  # The search is breadth first, to find the shortest names.
             name, value, depth = queue.popleft()
             if id(value) in self._seen or depth > _DEPTH:
                 continue
@@ -55,10 +55,10 @@ class ReachableTensors:
         return {name: tensor for name, tensor in self.tensors.items() if id(tensor) in ids}
 
 
-def _add(found: dict[str, Any], name: str, value: Any) -> None:
-    while name in found:  # two functions may each have an `x`
+def _add(by_name: dict[str, Any], name: str, value: Any) -> None:
+    while name in by_name:  # Two functions may each have an `x`.
         name += "'"
-    found[name] = value
+    by_name[name] = value
 
 
 def _joined(outer: str, inner: str) -> str:
@@ -91,11 +91,11 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def variables_of(function: Any) -> dict[str, Any]:
     """Return the variables that a function uses from outside itself, by name."""
-    code, found = function.__code__, {}
+    code, from_closure = function.__code__, {}
     for name, cell in zip(code.co_freevars, function.__closure__ or ()):
         try:
-            found[name] = cell.cell_contents
-        except ValueError:  # not assigned yet
+            from_closure[name] = cell.cell_contents
+        except ValueError:  # The variable is not assigned yet.
             continue
     names = [name for name in code.co_names if name in function.__globals__]
-    return {**found, **{name: function.__globals__[name] for name in names}}
+    return {**from_closure, **{name: function.__globals__[name] for name in names}}

@@ -21,9 +21,10 @@ def nudge(tensors: Iterable[Any], share: float) -> None:
     for tensor in tensors:
         if not (is_plain(tensor) and tensor.is_floating_point()):
             continue
-        with suppress(RuntimeError):  # an expanded tensor cannot be written to
+        with suppress(RuntimeError):  # An expanded tensor cannot be written to.
             values = tensor.data
-            is_whole = values == values.round()  # a mask or a label, which no rounding changes
+            # A whole number is a mask or a label, which no rounding changes.
+            is_whole = values == values.round()
             values.add_(noise(values).mul_(values).masked_fill_(is_whole, 0))
             if tensor.is_leaf and tensor.grad is not None:
                 tensor.grad.add_(noise(values) * tensor.grad.abs().mean())
@@ -36,6 +37,13 @@ def nudge_at_first_call(share: float) -> None:
     def before_call(module: Any, _inputs: Any) -> None:
         if module not in nudged:
             nudged.update(module.modules())
-            nudge((x for x in module.parameters() if not torch.nn.parameter.is_lazy(x)), share)
+            nudge(
+                (
+                    weight
+                    for weight in module.parameters()
+                    if not torch.nn.parameter.is_lazy(weight)
+                ),
+                share,
+            )
 
     torch.nn.modules.module.register_module_forward_pre_hook(before_call)

@@ -30,9 +30,10 @@ class OutputCheck:
         self._nudge = 0.0
         self._inputs: dict[str, tuple[float, ...]] = {}
         self._trainable: dict[str, Any] = {}
-        self._gradients: dict[str, Any] = {}  # of this step
-        self._read: set[str] = set()  # the tensors whose gradients need not be collected again
-        self._initial: dict[str, Any] = {}  # of each tensor that has had a gradient
+        self._gradients: dict[str, Any] = {}  # These are the gradients of this step.
+        self._read: set[str] = set()  # The gradients of these tensors need not be collected again.
+        # This has the first values of each tensor that has had a gradient.
+        self._initial: dict[str, Any] = {}
         self._is_scaled = False
         self._scales: list[float] = []
         self._first_scale: float | None = None
@@ -48,7 +49,7 @@ class OutputCheck:
     def _step(self, request: CheckStep) -> Steps[CheckedStep]:
         case, is_first = self._case, self._steps == 0
         self._steps += 1
-        self._reader = Reader()  # frees the outputs of the step before
+        self._reader = Reader()  # This frees the outputs of the step before.
         if is_first:
             self._nudge, self._first_scale = request.nudge, request.loss_scale
             case.reset()
@@ -86,7 +87,7 @@ class OutputCheck:
 
     def _adopt(self, roots: Roots) -> None:
         tensors = self._held.add(roots)
-        if not self._case.is_built_in:  # those make theirs alike in every build
+        if not self._case.is_built_in:  # Built-in workloads make the same inputs in every build.
             self._inputs.update({name: sample(tensor) for name, tensor in tensors.items()})
         if self._nudge:
             nudge(tensors.values(), self._nudge)
@@ -94,7 +95,8 @@ class OutputCheck:
             if tensor.requires_grad and tensor.is_leaf:
                 self._trainable[name] = tensor
                 tensor.register_hook(functools.partial(when_run, self._on_gradient, name))
-                if tensor.grad is not None:  # from setup, so the step may be an update alone
+                # A gradient from setup means that the step may be only an update.
+                if tensor.grad is not None:
                     self._initial[name] = _copy(tensor)
 
     def _on_gradient(self, name: str, gradient: Any) -> None:
@@ -138,7 +140,7 @@ class OutputCheck:
 
     def _read_weights(self) -> None:
         """Read the weights and buffers, but only if training has moved any weight."""
-        # In place, since this is the last use of the copies.
+        # The subtraction is in place, since this is the last use of the copies.
         moved = {name: _norm(old.sub_(self._weight(name))) for name, old in self._initial.items()}
         if not any(moved.values()):
             return
@@ -149,15 +151,19 @@ class OutputCheck:
 
     def _precisions(self) -> tuple[str, ...]:
         """Return the precisions below float32 that the workload or the build has chosen."""
-        weights = [t for t in self._held.tensors.values() if isinstance(t, torch.nn.Parameter)]
-        found = {*map(dtype_name, weights), *self._case.autocasts()} & set(_LOW_PRECISIONS)
+        weights = [
+            tensor
+            for tensor in self._held.tensors.values()
+            if isinstance(tensor, torch.nn.Parameter)
+        ]
+        precisions = {*map(dtype_name, weights), *self._case.autocasts()} & set(_LOW_PRECISIONS)
         if any(".quantized" in type(module).__module__ for module in self._held.modules.values()):
-            found.add("int8")
+            precisions.add("int8")
         if os.environ.get("ONEDNN_DEFAULT_FPMATH_MODE", "").upper() == "BF16":
-            found.add("bfloat16")
+            precisions.add("bfloat16")
         if self._case.device.may_use_tf32():
-            found.add("tf32")
-        return tuple(sorted(found))
+            precisions.add("tf32")
+        return tuple(sorted(precisions))
 
 
 def _copy(tensor: Any) -> Any:

@@ -70,7 +70,7 @@ class _Stream(io.TextIOWrapper):
         raw = io.BufferedWriter(io.FileIO(number, "w", closefd=False))
         super().__init__(raw, "utf-8", "backslashreplace", line_buffering=number == 2)
         self._number, self._log, self._target = number, record.open("lines"), os.fstat(number)
-        self._unfinished: dict[tuple[str, str], list[str]] = {}  # by origin and writer
+        self._unfinished: dict[tuple[str, str], list[str]] = {}  # These are by origin and writer.
         os.register_at_fork(after_in_child=self._unfinished.clear)
 
     def write(self, text: str) -> int:
@@ -82,7 +82,7 @@ class _Stream(io.TextIOWrapper):
             LineLabels.name if is_named else f"{OTHER_WRITER}{os.getpid()}.{threading.get_ident()}"
         )
         self._take(origin, writer, text)
-        # Whoever has to explain a failure reads stderr.
+        # stderr is still written, since it is read to explain a failure.
         return super().write(text) if self._number == 2 else len(text)
 
     def end_lines(self) -> None:

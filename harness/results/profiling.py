@@ -47,10 +47,13 @@ def profile_turn(case: Case, request: ProfileTurn) -> Steps[Profiled]:
         started = perf_counter()
         yield from _run(case, steps)
         seconds = perf_counter() - started
-    # By outermost operator and its shapes: the seconds in itself and in each operator under it.
+    # For each outermost operator and its shapes, this has the seconds in the operator itself and in
+    # each one under it.
     spent: dict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
     events = profiler.function_events
-    for event in _outermost(e for e in events if kernels.is_on_cpu(e) and e.cpu_parent is None):
+    for event in _outermost(
+        root for root in events if kernels.is_on_cpu(root) and root.cpu_parent is None
+    ):
         for part in _within(event):
             own = case.device.own_seconds(part) / steps
             spent[event.name, _shapes(event.input_shapes)][part.name] += own
@@ -88,7 +91,7 @@ def sample_turn(case: Case, request: SampleTurn) -> Steps[Sampled]:
 
 def conditions(case: Case, request: ReadConditions) -> Steps[Conditions]:
     steps, deadline = request.steps, perf_counter() + 1
-    for _ in range(4):  # a heap takes a few steps to stop growing
+    for _ in range(4):  # A heap takes a few steps to stop growing.
         yield from _run(case, steps)
         # Ranks must all take the same steps, and their clocks would not agree.
         if perf_counter() > deadline or _is_distributed():
@@ -144,23 +147,23 @@ def _within(event: Any) -> Iterator[Any]:
 
 def _shapes(shapes: Any) -> str:
     tensors = [shape for shape in shapes or () if shape]
-    return ", ".join(json.dumps(s, separators=("×", ":"))[1:-1] for s in tensors[:3])[:80]
+    return ", ".join(json.dumps(shape, separators=("×", ":"))[1:-1] for shape in tensors[:3])[:80]
 
 
 def _cpu_kernels(case: Case) -> Steps[list[str]]:
     with captured_stdout() as printed, ExitStack() as verbose:
         for backend in (torch.backends.mkldnn, torch.backends.mkl):
-            with suppress(AttributeError, AssertionError, RuntimeError):  # a build may lack it
+            with suppress(AttributeError, AssertionError, RuntimeError):  # A build may lack it.
                 verbose.enter_context(backend.verbose(1))
         yield from _run(case, 1)
     text = "".join(printed)
     level = _MKL_LEVEL.search(text)
-    found = [f"oneDNN {name}: {kernel}" for name, kernel in onednn_kernels(text)]
-    found += [
+    descriptions = [f"oneDNN {name}: {kernel}" for name, kernel in onednn_kernels(text)]
+    descriptions += [
         f"MKL {name}: {level[1] if level else 'generic'}"
         for name in re.findall(r"^MKL_VERBOSE (\w+)\(", text, re.M)
     ]
-    return [name for name, _ in Counter(found).most_common(12) if "reorder" not in name]
+    return [name for name, _ in Counter(descriptions).most_common(12) if "reorder" not in name]
 
 
 def _denormal_share(case: Case) -> float:
@@ -168,7 +171,15 @@ def _denormal_share(case: Case) -> float:
 
     They are found by their bits, since arithmetic sees no denormal while they are flushed.
     """
-    tensors = [t for t in ReachableTensors().add(case.roots).values() if t.dtype == torch.float32]
-    bits = [t.detach().view(torch.int32) & 0x7FFFFFFF for t in tensors if t.layout == torch.strided]
-    count = sum(int(((each > 0) & (each < 1 << 23)).sum()) for each in bits)
-    return float(count / max(sum(each.numel() for each in bits), 1))
+    tensors = [
+        tensor
+        for tensor in ReachableTensors().add(case.roots).values()
+        if tensor.dtype == torch.float32
+    ]
+    bits = [
+        tensor.detach().view(torch.int32) & 0x7FFFFFFF
+        for tensor in tensors
+        if tensor.layout == torch.strided
+    ]
+    count = sum(int(((magnitudes > 0) & (magnitudes < 1 << 23)).sum()) for magnitudes in bits)
+    return float(count / max(sum(magnitudes.numel() for magnitudes in bits), 1))

@@ -10,7 +10,7 @@ from typing import Any, Iterator
 
 from .origins import origin_of
 
-_HARMLESS = ("range", "len", "int", "size", "ceil")  # the only calls that are evaluated again
+_HARMLESS = ("range", "len", "int", "size", "ceil")  # Only these calls are evaluated again.
 _WRAPPERS = ("tqdm", "track")
 
 
@@ -23,7 +23,7 @@ def progress() -> float | None:
     for loop, names in _open_loops():
         try:
             index, count = _position(loop, names)
-        except Exception:  # it is the user's expression
+        except Exception:  # The user's expression may raise anything.
             break
         share /= count
         done += index * share

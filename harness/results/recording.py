@@ -26,7 +26,7 @@ from .origins import is_harness_code
 
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _LIBRARIES = (sysconfig.get_path("stdlib"), "site-packages")
-# They compute nothing, their result is whatever was in memory, or they need the other ranks.
+# These functions compute nothing, return whatever was in memory, or need the other ranks.
 _IGNORED = ("__get__", "__set__", "empty", "detach", "requires_grad_", "autograd.grad", "c10d")
 
 
@@ -34,7 +34,7 @@ _IGNORED = ("__get__", "__set__", "empty", "detach", "requires_grad_", "autograd
 class Saved:
     """This holds a tensor as it was at the time of a call."""
 
-    values: Any  # on the CPU
+    values: Any  # These are on the CPU.
     device: str
     requires_grad: bool
 
@@ -43,14 +43,15 @@ class Saved:
 class Call:
     function: Callable[..., Any]
     name: str
-    arguments: Any  # (args, kwargs), with a Saved for each tensor
-    autocast: tuple[str, Any] | None  # the device and dtype
+    arguments: Any  # This is (args, kwargs), with a Saved for each tensor.
+    autocast: tuple[str, Any] | None  # This has the device and the dtype.
     module: str
     place: str
     code: str
     is_tf32: bool
     outputs: list[Any] = field(default_factory=list)
-    gradients: dict[int, Any] = field(default_factory=dict)  # that reached each of its outputs
+    # These gradients have reached its outputs, by number.
+    gradients: dict[int, Any] = field(default_factory=dict)
 
     @property
     def inputs(self) -> list[Saved]:
@@ -70,9 +71,9 @@ def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
 
 
 def instances_in(value: Any, kind: type) -> list[Any]:
-    found: list[Any] = []
-    mapped(value, kind, found.append)
-    return found
+    instances: list[Any] = []
+    mapped(value, kind, instances.append)
+    return instances
 
 
 def results_of(name: str, args: Any, result: Any) -> list[Any]:
@@ -88,8 +89,8 @@ class Recorder(TorchFunctionMode):
     def __init__(self, device: Device) -> None:
         super().__init__()
         self._device = device
-        self.events: list[tuple[Call, bool]] = []  # True for its backward pass
-        self.module_names: dict[int, str] = {}  # by id
+        self.events: list[tuple[Call, bool]] = []  # The flag is True for a call's backward pass.
+        self.module_names: dict[int, str] = {}  # These are by the module's id.
         self._is_listening = False
         self._saved: dict[int, tuple[Any, int, Saved]] = {}
         self._watch_custom_functions()

@@ -16,7 +16,7 @@ from .held import ReachableTensors
 from .recording import Call, Recorder, Saved, instances_in, mapped, results_of
 from .values import Reader
 
-_STEP = 1e-6  # of a finite difference, as a share of a typical input
+_STEP = 1e-6  # This is the step of a finite difference, as a share of a typical input.
 
 
 class Replayer:
@@ -92,7 +92,9 @@ class Replayer:
         if request.inputs is not None:
             inputs = [self._filled(*pair) for pair in zip(inputs, request.inputs)]
         if request.in_float64:
-            inputs = [t.double() if t.is_floating_point() else t for t in inputs]
+            inputs = [
+                tensor.double() if tensor.is_floating_point() else tensor for tensor in inputs
+            ]
         run = _Run(call, inputs, in_float64=request.in_float64)
         states = self.case.device.random_states()
         try:
@@ -101,7 +103,7 @@ class Replayer:
             results = run.backward() if is_backward else run.forward(run.arguments())
             has_drawn = seeded != list(map(raw_bytes, self.case.device.random_states()))
             error = run.finite_difference_error(results) if is_backward and run.in_float64 else None
-        finally:  # the next step goes on as if nothing had been replayed
+        finally:  # The next step goes on as if nothing had been replayed.
             self.case.device.restore_random_states(states)
         return protocol.Replayed(
             leaves=self._leaves("its gradient" if is_backward else "its result", results),
@@ -143,8 +145,9 @@ class _Run:
         ]
 
     def forward(self, tensors: list[Any]) -> list[Any]:
-        call, copies = self._call, (tensor.clone() for tensor in tensors)  # it may write to them
-        is_out = "out" in call.arguments[1]  # which autograd refuses
+        # The call gets copies, since it may write to its arguments.
+        call, copies = self._call, (tensor.clone() for tensor in tensors)
+        is_out = "out" in call.arguments[1]  # Autograd refuses a call that has `out`.
         cast = call.autocast and not self.in_float64
         with torch.set_grad_enabled(not is_out):
             args, kwargs = mapped(call.arguments, Saved, lambda _: next(copies))
@@ -154,30 +157,45 @@ class _Run:
     def _weighted_outputs(self, tensors: list[Any]) -> tuple[list[Any], list[Any]]:
         results = self.forward(tensors)
         outputs = [results[number] for number in sorted(self._call.gradients)]
-        return outputs, [g.to(each.device, each.dtype) for g, each in zip(self._gradients, outputs)]
+        return outputs, [
+            gradient.to(output.device, output.dtype)
+            for gradient, output in zip(self._gradients, outputs)
+        ]
 
     def backward(self) -> list[Any]:
         tensors = self.arguments()
         outputs, weights = self._weighted_outputs(tensors)
         wanted = [tensor for tensor in tensors if tensor.requires_grad]
-        found = torch.autograd.grad(outputs, wanted, weights, allow_unused=True)
-        return [torch.zeros_like(t) if g is None else g for t, g in zip(wanted, found)]
+        gradients = torch.autograd.grad(outputs, wanted, weights, allow_unused=True)
+        return [
+            torch.zeros_like(tensor) if gradient is None else gradient
+            for tensor, gradient in zip(wanted, gradients)
+        ]
 
     def finite_difference_error(self, gradients: list[Any]) -> float | None:
         """Return how far the gradients are from the slope of the forward pass, in one direction."""
         generator = torch.Generator().manual_seed(0)
         wanted = [tensor.detach() for tensor in self.arguments() if tensor.requires_grad]
-        if not all(is_plain(each) and each.is_floating_point() for each in (*wanted, *gradients)):
+        if not all(
+            is_plain(tensor) and tensor.is_floating_point() for tensor in (*wanted, *gradients)
+        ):
             return None
         directions = [
-            torch.randn(t.shape, generator=generator).to(t) * _STEP * (t.abs().mean() + 1e-30)
-            for t in wanted
+            torch.randn(tensor.shape, generator=generator).to(tensor)
+            * _STEP
+            * (tensor.abs().mean() + 1e-30)
+            for tensor in wanted
         ]
 
         def value(sign: int) -> Any:
             moves = iter(directions)
-            moved = [t + sign * next(moves) if t.requires_grad else t for t in self.arguments()]
-            return sum((y * g).sum() for y, g in zip(*self._weighted_outputs(moved)))
+            moved = [
+                tensor + sign * next(moves) if tensor.requires_grad else tensor
+                for tensor in self.arguments()
+            ]
+            return sum(
+                (output * weight).sum() for output, weight in zip(*self._weighted_outputs(moved))
+            )
 
         terms = [gradient * direction for gradient, direction in zip(gradients, directions)]
         missed = (value(1) - value(-1)).detach() / 2 - sum(term.sum() for term in terms)

@@ -119,15 +119,15 @@ def _phase_of(stack: Stack) -> Phase:
     A stack can fit several: an optimizer may call the model, and a loader's worker is forked from
     within a step.
     """
-    found = [
+    phases = [
         phase
         for file, name in stack
         for phase, part, names in _PHASES
         if part in file and (not names or name.rpartition(".")[2] in names)
     ]
-    if found[:1] == ["update"]:
-        found = [phase for phase in found if phase != "update"] or found
-    return found[0] if found else "the rest"
+    if phases[:1] == ["update"]:
+        phases = [phase for phase in phases if phase != "update"] or phases
+    return phases[0] if phases else "the rest"
 
 
 def _named(file: str) -> tuple[str, str]:

@@ -23,7 +23,7 @@ from .packing import Packer
 _COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
 _TORCH_ZIP = re.compile(r"[^/]+/data\.pkl")
 _LEGACY_TORCH = re.compile(rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", re.S)
-_HEAD = 512  # bytes, which tell a file's format
+_HEAD = 512  # This many bytes tell a file's format.
 _LINES_AT_ONCE = 1 << 20  # characters
 _MOST_REASON = 200  # characters
 
@@ -83,12 +83,19 @@ def _members(path: Path, name: str, head: bytes) -> Iterator[tuple[str, str, Any
             return iter([(Path(name).stem, "", importlib.import_module(module).open(path))])
     if head.startswith(b"PK"):
         archive = importlib.import_module("zipfile").ZipFile(path)
-        names = [each for each in archive.namelist() if not each.endswith("/")]
+        names = [member for member in archive.namelist() if not member.endswith("/")]
         if not any(map(_TORCH_ZIP.fullmatch, names)):
-            return ((each, f"[{re.sub('.npy$', '', each)}]", archive.open(each)) for each in names)
+            return (
+                (member, f"[{re.sub('.npy$', '', member)}]", archive.open(member))
+                for member in names
+            )
     if head[257:262] == b"ustar":
         tar = importlib.import_module("tarfile").open(path)
-        return ((x.name, f"[{x.name}]", tar.extractfile(x)) for x in tar if x.isfile())
+        return (
+            (entry.name, f"[{entry.name}]", tar.extractfile(entry))
+            for entry in tar
+            if entry.isfile()
+        )
     return None
 
 
@@ -118,16 +125,18 @@ def _from_json(path: Path) -> Any:
 
 def _from_pickle(path: Path) -> Any:
     with path.open("rb") as file:
-        found = [pickle.load(file)]  # The workload itself has written this.
+        objects = [pickle.load(file)]  # The workload itself has written this.
         while file.peek(1):
-            found.append(pickle.load(file))
-    return found[0] if len(found) == 1 else found
+            objects.append(pickle.load(file))
+    return objects[0] if len(objects) == 1 else objects
 
 
 def _from_image(path: Path) -> Any:
     numpy, frames = importlib.import_module("numpy"), importlib.import_module("PIL.ImageSequence")
     with importlib.import_module("PIL.Image").open(path) as image:
-        return numpy.stack([numpy.asarray(x, "float32") for x in frames.Iterator(image)]).squeeze()
+        return numpy.stack(
+            [numpy.asarray(frame, "float32") for frame in frames.Iterator(image)]
+        ).squeeze()
 
 
 def _from_riff(path: Path) -> Any:
@@ -138,15 +147,15 @@ def _from_riff(path: Path) -> Any:
 
 
 def _from_hdf5(path: Path) -> Any:
-    found = {}
+    datasets = {}
 
     def visit(name: str, part: Any) -> None:
         if hasattr(part, "shape"):
-            found[name] = part[()]
+            datasets[name] = part[()]
 
     with importlib.import_module("h5py").File(path, "r") as file:
         file.visititems(visit)
-    return found
+    return datasets
 
 
 def _from_sqlite(path: Path) -> Any:
@@ -158,7 +167,7 @@ def _from_sqlite(path: Path) -> Any:
 def _from_onnx(path: Path) -> Any:
     onnx = importlib.import_module("onnx")
     graph = onnx.load(path, format="protobuf").graph
-    weights = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    weights = {weight.name: onnx.numpy_helper.to_array(weight) for weight in graph.initializer}
     return {"operators": [node.op_type for node in graph.node], "weights": weights}
 
 
@@ -168,7 +177,7 @@ def _from_tensorboard(path: Path) -> Any:
         events = importlib.import_module("tensorboard.compat.proto.event_pb2")
     except ImportError:
         events = importlib.import_module("tensorboardX.proto.event_pb2")
-    found: dict[str, list[float]] = {}
+    numbers_by_tag: dict[str, list[float]] = {}
     with path.open("rb") as file:
         while header := file.read(12):  # It has the length of an event, and a checksum of that.
             event = events.Event.FromString(file.read(struct.unpack("<Q4x", header)[0]))
@@ -180,8 +189,8 @@ def _from_tensorboard(path: Path) -> Any:
                     "histo": [value.histo.sum_squares],
                 }.get(value.WhichOneof("value"), [])
                 if numbers:
-                    found.setdefault(value.tag, []).extend(numbers)
-    return found
+                    numbers_by_tag.setdefault(value.tag, []).extend(numbers)
+    return numbers_by_tag
 
 
 _BY_MARK: dict[tuple[bytes, ...], Callable[[Path], Any]] = {

@@ -13,7 +13,8 @@ from ..hooks import boundaries, dropout
 from ..isolation.protection import can_hold_writes
 from .arrays import dtype_name
 
-_MOST_CALLS = 16  # of one step, the last ones. The first step may hold a whole evaluation.
+# Only this many of a step's last calls are kept, since the first step may hold a whole evaluation.
+_MOST_CALLS = 16
 
 
 class ScriptResults:
@@ -21,9 +22,9 @@ class ScriptResults:
         self, take_roots: Callable[[Roots], None], step: str, on_call: Callable[[Any], None]
     ) -> None:
         self._take_roots, self._step, self._on_call = take_roots, step, on_call
-        self.autocasts: set[str] = set()  # the dtypes in which its models were called
-        self._names: dict[Any, str] = {}  # by model
-        self._optimizers: list[Any] = []  # whose parameters have not been offered yet
+        self.autocasts: set[str] = set()  # Its models were called in these dtypes.
+        self._names: dict[Any, str] = {}  # These are by model.
+        self._optimizers: list[Any] = []  # Their parameters have not been offered yet.
         self._losses: deque[tuple[str, Any]] = deque(maxlen=_MOST_CALLS)
         self._returned: deque[tuple[str, Any]] = deque(maxlen=_MOST_CALLS)
         boundaries.watch_backward(self._on_backward)
@@ -52,7 +53,7 @@ class ScriptResults:
         return results or None
 
     def _on_backward(self, loss: Any, _scaler: Any) -> None:
-        while self._optimizers:  # they may hold tensors that belong to no module
+        while self._optimizers:  # An optimizer may hold tensors that belong to no module.
             groups = self._optimizers.pop().param_groups
             self._take_roots([("parameters", [t for group in groups for t in group["params"]])])
         self._losses.append(("loss", loss))

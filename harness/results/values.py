@@ -33,8 +33,10 @@ class Reader:
         self.shelf = ArrayStore()
         self.leaves: list[Leaf] = []
         self.unread: list[str] = []
-        self.inner: list[str] = []  # objects of libraries, of which only the arrays are read
-        self._open: list[int] = []  # the containers being read, to notice one inside itself
+        # These are objects of libraries, of which only the arrays are read.
+        self.inner: list[str] = []
+        # These containers are being read. The list shows when one lies inside itself.
+        self._open: list[int] = []
 
     def read(self, name: str, value: Any, role: Role = "output", norm: float = 0.0) -> None:
         if id(value) in self._open:
@@ -53,7 +55,7 @@ class Reader:
                     self.read(name + suffix, part, role, norm)
             elif not is_inner or _is_array_like(value) or is_tensor(value):
                 self.leaves.append(self.shelf.add(name, whole, role, norm))
-        except Exception:  # a user's object can raise anything
+        except Exception:  # A user's object can raise anything.
             if not is_inner:
                 self.unread.append(f"{name} ({type(value).__name__})")
         finally:
@@ -93,7 +95,7 @@ def _as_array(value: Any) -> Array | None:
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     if is_tensor(value) and value.is_nested:
         yield from _parts(value.unbind())
-    elif is_tensor(value):  # sparse: as a dense one it might not fit in memory
+    elif is_tensor(value):  # It is sparse, and as a dense tensor it might not fit in memory.
         entries = (value if value.is_sparse else value.to_sparse_coo()).detach().coalesce()
         yield from ((".indices", entries.indices()), (".values", entries.values()))
     elif isinstance(value, Mapping):
@@ -103,14 +105,19 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, (Sequence, deque)):
         yield from ((f"[{index}]", item) for index, item in enumerate(value))
     elif dataclasses.is_dataclass(value):
-        yield from ((f".{f.name}", getattr(value, f.name)) for f in dataclasses.fields(value))
-    elif _is_array_like(value):  # of objects or text
+        yield from (
+            (f".{field.name}", getattr(value, field.name)) for field in dataclasses.fields(value)
+        )
+    elif _is_array_like(value):  # It is an array of objects or of text.
         yield "", sys.modules["numpy"].asarray(value).tolist()
     elif hasattr(value, "state_dict"):
         yield from _parts(value.state_dict())
     else:
         slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
-        names = [*getattr(value, "__dict__", {}), *(n for n in slots if not n.startswith("__"))]
+        names = [
+            *getattr(value, "__dict__", {}),
+            *(slot for slot in slots if not slot.startswith("__")),
+        ]
         if not names or callable(value) or isinstance(value, type(sys)):
             raise TypeError("it shows no values")
         yield from ((f".{name}", getattr(value, name)) for name in names)

@@ -75,10 +75,13 @@ def _joined(events: Sequence[Any]) -> dict[str, Any]:
             fields[path.lstrip(".") or "text"].append(value)
     joined = {}
     for path, values in fields.items():
-        if all(value == values[0] for value in values) and path != "text":  # such as an id
+        # A field that is the same in every event, such as an id, is kept once.
+        if all(value == values[0] for value in values) and path != "text":
             joined[path] = values[0]
         else:
-            joined[path] = "".join(values) if all(isinstance(x, str) for x in values) else values
+            joined[path] = (
+                "".join(values) if all(isinstance(value, str) for value in values) else values
+            )
     return joined
 
 

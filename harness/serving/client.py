@@ -27,7 +27,8 @@ class Exchange:
     encoding: str
     body: bytes
     sent: int
-    first_byte: int  # This is of the body, since a streaming server sends its headers at once.
+    # This is when the body began, since a streaming server sends its headers at once.
+    first_byte: int
     ended: int
 
 
@@ -40,7 +41,9 @@ class RequestError(Exception):
 class Client:
     def __init__(self, address: Address, requests: Sequence[HttpRequest], timeout: float) -> None:
         self._address, self._timeout, self._requests = address, timeout, requests
-        self._bodies = [None if x.body is None else base64.b64decode(x.body) for x in requests]
+        self._bodies = [
+            None if request.body is None else base64.b64decode(request.body) for request in requests
+        ]
 
     def send(self, numbers: range, concurrency: int) -> list[Exchange]:
         """Return the exchanges in the order in which they ended.
@@ -90,5 +93,9 @@ class Client:
         first_byte = perf_counter_ns()
         body += response.read()
         ended = perf_counter_ns()
-        kind, encoding = (response.getheader(x, "") for x in ("Content-Type", "Content-Encoding"))
-        return Exchange(number, response.status, kind, encoding, body, sent, first_byte, ended)
+        content_type, encoding = (
+            response.getheader(header, "") for header in ("Content-Type", "Content-Encoding")
+        )
+        return Exchange(
+            number, response.status, content_type, encoding, body, sent, first_byte, ended
+        )

@@ -24,7 +24,8 @@ from .client import Address
 _STILL_STARTING = (502, 503)
 _NO_SUCH_PAGE = (404, 405)
 _POLL_SECONDS, _PROBE_SECONDS = 0.02, 5.0
-_QUIET_SECONDS, _QUIET_SHARE = 0.15, 0.15  # It has used less than that share of a core for so long.
+# A server is quiet once it has used less than this share of a core for this many seconds.
+_QUIET_SECONDS, _QUIET_SHARE = 0.15, 0.15
 _MOST_RESTARTS = 3  # A supervisor such as uvicorn's restarts a failing worker without end.
 _LOG_BYTES = 1 << 16
 
@@ -87,8 +88,10 @@ class Server:
     def require_alive(self, when: str, patience: float = 0) -> None:
         with suppress(subprocess.TimeoutExpired):
             status = self._process.wait(patience)
-            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            raise self.failure(f"the server {how} {when}")
+            ending = (
+                f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+            )
+            raise self.failure(f"the server {ending} {when}")
 
     def failure(self, reason: str) -> Failure:
         log = self._log_end()
