@@ -15,15 +15,17 @@ _MOST_SERIES_BEHIND = 4  # about a year of releases
 
 def align(builds: Sequence[Build], offers: Mapping[str, Sequence[Offer]]) -> dict[str, Offer]:
     """Choose one offer per build, so that as few as possible differ in torch, CUDA or Python."""
-    left = {build.name: list(offers[build.name]) for build in builds}
-    for names in _sharing_a_torch(builds, left):
-        alike = {name: left[name] for name in names}
-        left.update(_narrow(alike, lambda offer: offer.torch or "", numbers))
-    for asked in {build.cuda for build in builds}:
-        alike = {build.name: _stable(left[build.name]) for build in builds if build.cuda == asked}
-        left.update(_narrow(alike, lambda offer: offer.cuda or "", numbers))
-    left = _narrow(left, lambda offer: offer.python, _python_preference)
-    return {name: found[0] for name, found in left.items()}
+    candidates = {build.name: list(offers[build.name]) for build in builds}
+    for names in _sharing_a_torch(builds, candidates):
+        alike = {name: candidates[name] for name in names}
+        candidates.update(_narrow(alike, lambda offer: offer.torch or "", numbers))
+    for cuda in {build.cuda for build in builds}:
+        alike = {
+            build.name: _stable(candidates[build.name]) for build in builds if build.cuda == cuda
+        }
+        candidates.update(_narrow(alike, lambda offer: offer.cuda or "", numbers))
+    candidates = _narrow(candidates, lambda offer: offer.python, _python_preference)
+    return {name: remaining[0] for name, remaining in candidates.items()}
 
 
 def _sharing_a_torch(
@@ -34,10 +36,10 @@ def _sharing_a_torch(
     A build whose source stopped offering releases long before the others' did is grouped apart from
     them.
     """
-    newest = {name: max(map(_series, found)) for name, found in offers.items()}
+    newest = {name: max(map(_series, build_offers)) for name, build_offers in offers.items()}
     groups = defaultdict(list)
     for build in builds:
-        usual = median_low(newest[other.name] for other in builds if other.torch == build.torch)
+        usual = median_low(newest[peer.name] for peer in builds if peer.torch == build.torch)
         is_behind = newest[build.name] < usual - _MOST_SERIES_BEHIND
         groups[build.torch, is_behind, build.cuda if is_behind else None].append(build.name)
     return list(groups.values())
@@ -67,7 +69,7 @@ def _python_preference(python: str) -> tuple[int, ...]:
 
 def _narrow(
     offers: Mapping[str, list[Offer]],
-    value: Callable[[Offer], str],
+    value_of: Callable[[Offer], str],
     merit: Callable[[str], tuple[int, ...]],
 ) -> dict[str, list[Offer]]:
     """Narrow each build's offers to a single value, shared by as many builds as possible.
@@ -76,10 +78,14 @@ def _narrow(
     same is then repeated for the remaining builds.
     """
     settled: dict[str, list[Offer]] = {}
-    while waiting := {name: found for name, found in offers.items() if name not in settled}:
-        votes = Counter(v for found in waiting.values() for v in set(map(value, found)))
-        best = max(votes, key=lambda v: (votes[v], merit(v), v))
-        for name, found in waiting.items():
-            if kept := [offer for offer in found if value(offer) == best]:
+    while waiting := {name: unsettled for name, unsettled in offers.items() if name not in settled}:
+        votes = Counter(
+            candidate
+            for unsettled in waiting.values()
+            for candidate in set(map(value_of, unsettled))
+        )
+        best = max(votes, key=lambda candidate: (votes[candidate], merit(candidate), candidate))
+        for name, build_offers in waiting.items():
+            if kept := [offer for offer in build_offers if value_of(offer) == best]:
                 settled[name] = kept
     return settled

@@ -46,19 +46,20 @@ def private_build_requirements(
     for pin in pins:
         origin = f"the build requirements of {pin.name}"
         listed = [dependency(text, origin, Path()) for text in _requirements(pin, lookup, log)]
-        wanted = tuple(each for each in listed if target.takes(each.marker))
+        wanted = tuple(requirement for requirement in listed if target.takes(requirement.marker))
         if not wanted:
             continue
-        # The installer takes one version of a private package for all builds. torch is public.
-        earlier = {name: each.version for name, each in private.items()}
+        # The installer uses one version of a private package for all source builds, so earlier
+        # choices are held. torch is public, so it need not be resolved here.
+        earlier = {name: earlier_pin.version for name, earlier_pin in private.items()}
         problem = Problem(wanted, target, tuple(indexes), held=earlier, forced={"torch": "0"})
         try:
-            solved = [located(each, indexes, lookup) for each in solve(problem, lookup)]
+            solved = [located(solved_pin, indexes, lookup) for solved_pin in solve(problem, lookup)]
         except BuildError as error:
             raise BuildError(f"cannot install {origin}: {error.cause}", error.fix) from None
-        for each in solved:
-            if each.index != PUBLIC and not each.is_direct:
-                private[each.name] = fetched(each, target, lookup)
+        for package in solved:
+            if package.index != PUBLIC and not package.is_direct:
+                private[package.name] = fetched(package, target, lookup)
     return list(private.values())
 
 
@@ -79,20 +80,24 @@ def unisolated_builds(
 ) -> SourceBuilds:
     sources, texts, variables = [], list(_USUAL_TOOLS), []
     for pin in pins:
-        settings = [each for each in wanted.unisolated if each.name in (pin.name, "*")]
+        settings = [setting for setting in wanted.unisolated if setting.name in (pin.name, "*")]
         if settings and not wheel_of(pin, base.target, lookup):
             sources.append(source_archive(pin, base.target, lookup))
             texts += _requirements(sources[-1], lookup, log)
-            texts += [text for each in settings for text in each.requirements]
-            variables += [text for each in settings for text in each.variables]
+            texts += [text for setting in settings for text in setting.requirements]
+            variables += [text for setting in settings for text in setting.variables]
     if not sources:
         return SourceBuilds()
     present = {**base.versions, **{pin.name: pin.version for pin in pins}}
     listed = (dependency(text, "the build requirements", Path()) for text in texts)
-    lacking = tuple(x for x in listed if base.target.takes(x.marker) and x.name not in present)
+    lacking = tuple(
+        requirement
+        for requirement in listed
+        if base.target.takes(requirement.marker) and requirement.name not in present
+    )
     forced = {name: version or "0" for name, version in present.items()}
     solved = solve(Problem(lacking, base.target, wanted.indexes, forced=forced), lookup)
-    tools = (fetched(located(x, wanted.indexes, lookup), base.target, lookup) for x in solved)
+    tools = (fetched(located(tool, wanted.indexes, lookup), base.target, lookup) for tool in solved)
     return SourceBuilds(tuple(sources), tuple(tools), tuple(variables))
 
 
@@ -120,7 +125,9 @@ def _manifest_in(package: Path) -> str:
     """Return the pyproject.toml of a folder or a source archive, or "" if it has none."""
 
     def top_one(names: Sequence[str]) -> str | None:
-        return next((x for x in names if _MANIFEST in (x, x.partition("/")[2])), None)
+        return next(
+            (entry for entry in names if _MANIFEST in (entry, entry.partition("/")[2])), None
+        )
 
     if package.is_dir():
         path = package / _MANIFEST

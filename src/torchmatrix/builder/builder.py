@@ -69,8 +69,8 @@ class _Extras:
 class Builder:
     launcher: Launcher
     lookup: Lookup
-    workloads: tuple[Workload, ...]  # whose requirements go on top of each build
-    # By build, where they are not those of the workloads' own files.
+    workloads: tuple[Workload, ...]  # Their requirements go on top of each build.
+    # By build name, these replace the dependencies that the workloads' own files list.
     dependencies: Mapping[str, Dependencies] = field(default_factory=dict)
 
     @property
@@ -113,14 +113,14 @@ class Builder:
 
         No package is downloaded to find that out.
         """
-        resolved, found = self._resolve(builds), {}
+        resolved, errors_by_build = self._resolve(builds), {}
         for name, wanted in self._wanted(builds, resolved).items():
             try:
-                if isinstance(each := resolved[name], Resolved):
-                    self._check_packages(each, looked_up(wanted, self.lookup))
+                if isinstance(resolution := resolved[name], Resolved):
+                    self._check_packages(resolution, looked_up(wanted, self.lookup))
             except BuildError as error:
-                found[name] = error
-        return found
+                errors_by_build[name] = error
+        return errors_by_build
 
     def gpu_problems(self, builds: Sequence[Build]) -> dict[str, str]:
         """Return, for each CUDA build, why this host's driver or card cannot run it, if so."""
@@ -147,10 +147,16 @@ class Builder:
         return resolve(builds, self.lookup, card=card, pythons=pythons)
 
     def _wanted(self, builds: Sequence[Build], resolved: Resolutions) -> dict[str, Dependencies]:
-        wanted = {b.name: self._wanted_by(b) + own_requirements(self.workloads) for b in builds}
+        wanted = {
+            build.name: self._wanted_by(build) + own_requirements(self.workloads)
+            for build in builds
+        }
         is_limited = any(map(needs_transformers_limit, wanted.values()))
         oldest = self._oldest_torch(resolved) if is_limited else None
-        return {name: with_transformers_limit(each, oldest) for name, each in wanted.items()}
+        return {
+            name: with_transformers_limit(dependencies, oldest)
+            for name, dependencies in wanted.items()
+        }
 
     def _wanted_by(self, build: Build) -> Dependencies:
         own = self.dependencies.get(build.name)
@@ -164,7 +170,8 @@ class Builder:
             if resolved.torch:
                 versions.append(resolved.torch)
             elif not source_of(resolved.build).installs:
-                with suppress(TorchmatrixError):  # reported when the build is prepared
+                # The error is reported when the build is prepared.
+                with suppress(TorchmatrixError):
                     install = self.engine.adopt(resolved.build)
                     probed = probe(self.launcher, resolved.build, install, fresh=False)
                     versions.append(probed.fingerprint.torch)
@@ -191,9 +198,10 @@ class Builder:
             state = f"built in {console.clock(ready.seconds or 0)}"
         elif log.has_output:
             state = "up to date, with its packages newly installed"
-        found = ready.fingerprint
+        fingerprint = ready.fingerprint
         console.say(
-            f"{build.name}: {state} (torch {found.torch}, {found.blas}, Python {found.python})"
+            f"{build.name}: {state} (torch {fingerprint.torch}, {fingerprint.blas}, "
+            f"Python {fingerprint.python})"
         )
         if ready.resolved.substitution:
             console.say(f"    {ready.resolved.substitution}.")
@@ -232,10 +240,10 @@ class Builder:
             ready = replace(
                 ready, probed=probe(self.launcher, build, ready.install, fresh=fresh_probe)
             )
-        if wrong := mismatches(resolved, ready.fingerprint):
-            raise BuildError("; ".join(wrong))
-        result = Base.found(ready.fingerprint, self.lookup.platform)
-        return replace(ready, note=ready.note or unmet_note(extras.wanted, build, result))
+        if differences := mismatches(resolved, ready.fingerprint):
+            raise BuildError("; ".join(differences))
+        with_packages = Base.found(ready.fingerprint, self.lookup.platform)
+        return replace(ready, note=ready.note or unmet_note(extras.wanted, build, with_packages))
 
     def _check_packages(self, resolved: Resolved, wanted: Dependencies) -> None:
         base = Base.expected(resolved, self.lookup.platform)
@@ -269,7 +277,8 @@ class Builder:
         unisolated = unisolated_builds(added, wanted, base, self.lookup, log)
         to_build = private_build_requirements(added, wanted.indexes, base.target, self.lookup, log)
         install, layer = bare.install, extras.make_layer(added, to_build, unisolated)
-        if layer and install.identity is None:  # the user may change it after the layer is made
+        # The user may change their own install later, so its packages are part of the key.
+        if layer and install.identity is None:
             layer = replace(layer, key=f"{layer.key} {sorted(bare.fingerprint.packages.items())}")
         try:
             install = self.engine.extend(install, layer, log) if layer else install
@@ -296,7 +305,8 @@ class Builder:
         name, card = resolved.build.name, self.launcher.card() if resolved.cuda else None
         if recipe.packages:
             check_compile(resolved, card, self.engine.memory_bytes())
-        elif problem := card_problem(resolved, card):  # it is quick, and its CPU cases will run
+        elif problem := card_problem(resolved, card):
+            # Only warn, because this install is quick and its CPU cases can still run.
             console.say(f"{name}: warning: {problem}")
         console.say(f"{name}: building {recipe.summary}")
         install = self.engine.install(name, recipe, log)
@@ -304,7 +314,7 @@ class Builder:
         return install, True
 
     def _duration_file(self, recipe: Recipe) -> Path:
-        """A build's time is kept, since `build` and `bench` are often two commands."""
+        """Return the file that keeps a build's time, since `bench` often runs after `build`."""
         return cache("durations", f"{self.engine.name}-{recipe.key}")
 
     def _with_toolkit(self, resolved: Resolved) -> Resolved:
@@ -334,10 +344,13 @@ class Builder:
 
 
 def _require_loadable(build: Build) -> None:
-    """torch finds its native libraries beside itself, so one on top of it would go unused."""
-    own = companions_among(build.packages)
-    if own and not source_of(build).takes_companions:
-        cause = f"a build from {build.source} would not use {own[0]} from PyPI"
+    """Raise BuildError if the build lists a companion of torch that its source would not load.
+
+    torch finds its native libraries beside itself, so one on top of it would go unused.
+    """
+    companions = companions_among(build.packages)
+    if companions and not source_of(build).takes_companions:
+        cause = f"a build from {build.source} would not use {companions[0]} from PyPI"
         raise BuildError(cause, "use source: pip for that")
 
 
@@ -364,8 +377,8 @@ def open_builder(
         allocator=matrix.allocator or "as-shipped",
         network=any(workload.network != "none" for workload in matrix.workloads),
         gpus=gpus,
-        # Python's sets and dicts of texts then have one order in every build.
-        env={"PYTHONHASHSEED": "0"} if any(w.root for w in matrix.workloads) else {},
+        # A fixed hash seed gives sets of strings the same order in every build.
+        env={"PYTHONHASHSEED": "0"} if any(workload.root for workload in matrix.workloads) else {},
     )
     lookup = open_lookup(matrix.settings, engine.platform(), refresh=refresh)
     return Builder(launcher, lookup, matrix.workloads)

@@ -18,10 +18,10 @@ from torchmatrix.sources import source_of
 class Launcher:
     engine: Engine
     settings: Settings
-    allocator: str  # of the builds that name none
+    allocator: str  # This is the default for builds that name no allocator.
     network: bool
-    gpus: str | None  # those that CUDA builds may use
-    env: Mapping[str, str] = field(default_factory=dict)  # that a build's own overrides
+    gpus: str | None  # CUDA builds may use these GPUs.
+    env: Mapping[str, str] = field(default_factory=dict)  # A build's own variables override these.
     mounts: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
     runs_users_code: bool = False
@@ -66,5 +66,9 @@ class Launcher:
             frontend=build.frontend,
             extension=source_of(build).uses_extension,
             options=build.options,
-            precision_env=tuple(f"{k}={v}" for k, v in launch.env.items() if v and "FPMATH" in k),
+            precision_env=tuple(
+                f"{name}={value}"
+                for name, value in launch.env.items()
+                if value and "FPMATH" in name
+            ),
         )

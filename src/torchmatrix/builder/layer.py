@@ -47,29 +47,31 @@ def layer_for(
     calls_git = source_of(build).installs and any(map(speaks_of_git, workloads))
     if not (pins or models or compiler or calls_git):
         return None
-    later = {pin.name for pin in unisolated.pins} if unisolated else set()
-    given = installer_input([pin for pin in pins if pin.name not in later], build_requirements)
-    steps = [Step("A venv with the packages.", "overlay.sh", tuple(given.texts))]
-    inputs, texts = [given], given.texts
-    if unisolated and later:
+    unisolated_names = {pin.name for pin in unisolated.pins} if unisolated else set()
+    main_input = installer_input(
+        [pin for pin in pins if pin.name not in unisolated_names], build_requirements
+    )
+    steps = [Step("A venv with the packages.", "overlay.sh", tuple(main_input.texts))]
+    inputs, texts = [main_input], main_input.texts
+    if unisolated and unisolated_names:
         inputs += [installer_input(unisolated.pins), installer_input(unisolated.tools)]
         lists = {"unisolated.txt": inputs[1].text, "build-tools.txt": inputs[2].text}
         arguments = (*lists, *unisolated.variables)
         steps.append(Step("The packages whose builds need torch.", "unisolated.sh", arguments))
         texts, compiler = texts | lists, True
-    package_trees = {name: tree for each in inputs for name, tree in each.trees.items()}
+    package_trees = {name: tree for part in inputs for name, tree in part.trees.items()}
     if models:
         steps.append(Step("TorchBench.", "torchbench.sh", tuple(models)))
     trees = {"torchbench": torchbench} if models and torchbench else {}
     # A build backend such as setuptools-scm asks git for the package's version.
     for_packages = ("git",) if package_trees or calls_git else ()
-    keys = [each.key for each in inputs]
+    keys = [part.key for part in inputs]
     return Layer(
         key_of(steps, compiler, [tree.ref for tree in trees.values()], *keys, *for_packages),
         tuple(steps),
         compiler=compiler,
         system_packages=_FOR_TORCHBENCH if models else for_packages,
-        files={name: path for each in inputs for name, path in each.files.items()},
+        files={name: path for part in inputs for name, path in part.files.items()},
         trees=trees | package_trees,
         texts=texts,
     )
@@ -78,9 +80,11 @@ def layer_for(
 def _may_compile(build: Build, cases: Sequence[Case]) -> bool:
     if build.options.get("mode") == "compile" or any(case.compiles for case in cases):
         return True
-    own = {case.workload.name: case.workload for case in cases if not case.workload.is_built_in}
+    user_workloads = {
+        case.workload.name: case.workload for case in cases if not case.workload.is_built_in
+    }
     # On a GPU, torch sends even some eager operators to Triton, which needs a C compiler.
-    return any(build.cuda or speaks_of_compiling(workload) for workload in own.values())
+    return any(build.cuda or speaks_of_compiling(workload) for workload in user_workloads.values())
 
 
 def own_requirements(workloads: Sequence[Workload]) -> Dependencies:
@@ -91,8 +95,10 @@ def own_requirements(workloads: Sequence[Workload]) -> Dependencies:
 
 def needs_transformers_limit(wanted: Dependencies) -> bool:
     """Return whether transformers is wanted, and nobody has said which version."""
-    found = [each for each in wanted.packages if each.name == "transformers"]
-    return bool(found) and not any(each.specifier or each.is_direct for each in found)
+    requirements = [package for package in wanted.packages if package.name == "transformers"]
+    return bool(requirements) and not any(
+        requirement.specifier or requirement.is_direct for requirement in requirements
+    )
 
 
 def with_transformers_limit(wanted: Dependencies, oldest_torch: str | None) -> Dependencies:

@@ -50,7 +50,7 @@ class BuildLog:
 
     def _append(self, text: str) -> list[str]:
         """Append the complete lines to the log file, and return them as they were stored."""
-        # Whole lines only, or a credential could be split across two writes.
+        # Store only whole lines, or a credential split across two writes would escape redaction.
         *lines, self._partial = (self._partial + text).split("\n")
         if not lines:
             return []

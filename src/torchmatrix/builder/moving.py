@@ -33,17 +33,26 @@ class PackageMover:
         installed = {package.name: package for package in self.inventory.packages}
         asked = {package.name: package for package in moved}
         for name, package in asked.items():
-            was = installed.get(name)
-            if was and name != "torch" and not package.is_direct and not self.is_published(was):
+            current = installed.get(name)
+            if (
+                current
+                and name != "torch"
+                and not package.is_direct
+                and not self.is_published(current)
+            ):
                 raise BuildError(
-                    f"{name} {was.version} is on no index that we know, so another {name} there "
-                    "may be a stranger's",
+                    f"{name} {current.version} is on no index that we know, so another {name} "
+                    "there may be a stranger's",
                     f'name the new one as "{name} @ URL"',
                 )
         torch = asked.get("torch")
         if torch:  # Their compiled code fits one torch, whatever their metadata says.
             libraries = (name for name in LIBRARY_REPOS if name in installed)
-            asked |= {x: Dependency(x, index=torch.index) for x in libraries if x not in asked}
+            asked |= {
+                library: Dependency(library, index=torch.index)
+                for library in libraries
+                if library not in asked
+            }
         while True:
             pins = self._solved(list(asked.values()), installed)
             versions = {pin.name: pin.version for pin in pins}
@@ -73,7 +82,7 @@ class PackageMover:
         self, asked: Sequence[Dependency], installed: Mapping[str, Installed]
     ) -> list[Dependency]:
         names = {package.name for package in asked}
-        versions = {x: public_version(each.version) for x, each in installed.items()}
+        versions = {name: public_version(package.version) for name, package in installed.items()}
         others = {name: version for name, version in versions.items() if name not in names}
         fixed = {name for name in others if installed[name].source}
         if "torch" not in names:
@@ -85,10 +94,14 @@ class PackageMover:
             self.indexes,
             held=held,
             forced={name: others[name] or "0" for name in sorted(fixed - held.keys())},
-            preferred={x: version for x, version in versions.items() if version and x not in fixed},
+            preferred={
+                name: version for name, version in versions.items() if version and name not in fixed
+            },
         )
         if moved := {package.name for package in asked if package.specifier}:
-            kept = {name: x for name, x in problem.preferred.items() if name not in moved}
+            kept = {
+                name: version for name, version in problem.preferred.items() if name not in moved
+            }
             problem = replace(problem, preferred=kept)
         return solve(problem, self.lookup)
 

@@ -47,11 +47,15 @@ def needs_of(pins: Sequence[Dependency], target: Target, lookup: Lookup) -> list
         try:
             wheel = wheel_of(pin, target, lookup)
             required = requirements_of(wheel, lookup) if wheel else []
-        except UnreachableError:  # the install will say so
+        except UnreachableError:  # The install reports this error later.
             return
-        for each in required:
-            if target.takes(str(each.marker or "")):
-                yield Need(pin, canonicalize_name(each.name), without_labels(each.specifier))
+        for requirement in required:
+            if target.takes(str(requirement.marker or "")):
+                yield Need(
+                    pin, canonicalize_name(requirement.name), without_labels(requirement.specifier)
+                )
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return [need for found in pool.map(lambda pin: list(of(pin)), pins) for need in found]
+        return [
+            need for pin_needs in pool.map(lambda pin: list(of(pin)), pins) for need in pin_needs
+        ]

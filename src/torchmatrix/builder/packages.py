@@ -21,11 +21,12 @@ _MOST_NAMED = 6
 
 @dataclass(frozen=True)
 class InstallerInput:
-    text: str  # a requirements file
-    files: dict[str, Path]  # the local packages that it names
+    text: str  # This is the text of a requirements file.
+    files: dict[str, Path]  # These are the local packages that `text` names.
     trees: dict[str, Tree]
     key: str
-    build_constraints: str = ""  # ties what source packages need for their builds to local files
+    # These constraints tie the build requirements of source packages to local files.
+    build_constraints: str = ""
 
     @property
     def texts(self) -> dict[str, str]:
@@ -36,21 +37,24 @@ class InstallerInput:
 
 def looked_up(wanted: Dependencies, lookup: Lookup) -> Dependencies:
     """Pin local and ssh repositories, and drop the conda packages that are not Python's."""
-    kept, others = [], []
+    kept, not_python = [], []
     for package in wanted.packages:
         builds = packages_named(package.name, lookup) if package.is_conda else None
         if builds is not None and not any(re.search(r"py[\dh_]", build) for _, build in builds):
-            others.append(package.name)
+            not_python.append(package.name)
         elif package.tree and not package.tree.place.startswith("http"):
             kept.append(replace(package, tree=pinned_tree(package.tree, lookup)))
-        else:  # uv picks the commit of a git+https dependency, which then stays until --refresh
+        else:  # uv picks the commit of a git+https dependency, and it is kept until --refresh.
             kept.append(package)
-    wanted = replace(wanted, packages=tuple(kept), not_python=(*wanted.not_python, *others))
+    wanted = replace(wanted, packages=tuple(kept), not_python=(*wanted.not_python, *not_python))
     return with_wheel_indexes(wanted, lookup)
 
 
 def without_the_projects(wanted: Dependencies) -> Dependencies:
-    return replace(wanted, packages=tuple(p for p in wanted.packages if not p.is_the_projects))
+    return replace(
+        wanted,
+        packages=tuple(package for package in wanted.packages if not package.is_the_projects),
+    )
 
 
 def for_an_existing_build(wanted: Dependencies, base: Base) -> Dependencies:
@@ -60,10 +64,16 @@ def for_an_existing_build(wanted: Dependencies, base: Base) -> Dependencies:
     """
     libraries = [Dependency(name, is_the_projects=True) for name in wanted.libraries]
     packages = (*wanted.packages, *libraries)
-    kept = [p for p in packages if not (p.is_the_projects and p.name in base.versions)]
-    private = [p for p in packages if p.is_direct or p.index not in (None, PUBLIC)]
-    had = [p.name for p in private if p not in kept]
-    return replace(wanted, packages=tuple(kept), own=(*wanted.own, *had))
+    kept = [
+        package
+        for package in packages
+        if not (package.is_the_projects and package.name in base.versions)
+    ]
+    private = [
+        package for package in packages if package.is_direct or package.index not in (None, PUBLIC)
+    ]
+    already_installed = [package.name for package in private if package not in kept]
+    return replace(wanted, packages=tuple(kept), own=(*wanted.own, *already_installed))
 
 
 def installer_input(
@@ -119,14 +129,23 @@ def unmet_note(wanted: Dependencies, build: Build, result: Base) -> str | None:
 
     `result` describes the build including the packages that were installed on top of it.
     """
-    asked = [p for p in wanted.on(result.target) if p.is_wanted and not p.is_direct]
+    asked = [
+        package
+        for package in wanted.on(result.target)
+        if package.is_wanted and not package.is_direct
+    ]
     unmet = [
-        f"{each.name} {version} in place of {each.specifier}"
-        for each in asked
-        if (version := result.versions.get(each.name)) and not fits(version, each.specifier)
-        if not build.packages  # then that is what the build is for
+        f"{package.name} {version} in place of {package.specifier}"
+        for package in asked
+        if (version := result.versions.get(package.name)) and not fits(version, package.specifier)
+        # A build that lists its own packages is meant to differ, so it gets no note.
+        if not build.packages
     ]
     python = result.target.python
-    unmet += [f"Python {python} in place of {x}" for x in wanted.pythons[:1] if not fits(python, x)]
+    unmet += [
+        f"Python {python} in place of {specifier}"
+        for specifier in wanted.pythons[:1]
+        if not fits(python, specifier)
+    ]
     listed = first_few(unmet, _MOST_NAMED)
     return f"it has {listed}, since the build needs or has its own" if unmet else None

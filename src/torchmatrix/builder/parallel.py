@@ -10,7 +10,8 @@ from torchmatrix.model.build import Build
 T = TypeVar("T")
 
 
-_AT_ONCE = 3  # downloads overlap with unpacking; compiles queue up by themselves
+# One build can download while another unpacks. Compiles take a lock, and so run one at a time.
+_AT_ONCE = 3
 
 
 def in_parallel(builds: Sequence[Build], work: Callable[[Build], T]) -> list[T]:

@@ -35,8 +35,9 @@ class Base:
     """A base is a build without the packages that go on top of it."""
 
     target: Target
-    versions: Mapping[str, str]  # by package; empty where it is not known
-    needs: Mapping[str, str] = field(default_factory=dict)  # its torch's, as specifiers
+    versions: Mapping[str, str]  # Each package has its version here, or "" if that is not known.
+    # These are the specifiers that the base's torch requires, by package name.
+    needs: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def expected(cls, resolved: Resolved, platform: Platform) -> "Base | None":
@@ -48,12 +49,16 @@ class Base:
         return cls(Target(resolved.python or "", platform), _as_released(versions))
 
     @classmethod
-    def found(cls, found: Fingerprint, platform: Platform) -> "Base":
-        target = Target(re.findall(r"[\d.]+", found.python)[0], platform)
-        packages = {str(canonicalize_name(n)): v for n, v in found.packages.items() if ":" not in n}
-        versions = _as_released({"torch": found.torch, **packages})
+    def found(cls, fingerprint: Fingerprint, platform: Platform) -> "Base":
+        target = Target(re.findall(r"[\d.]+", fingerprint.python)[0], platform)
+        packages = {
+            str(canonicalize_name(package)): version
+            for package, version in fingerprint.packages.items()
+            if ":" not in package
+        }
+        versions = _as_released({"torch": fingerprint.torch, **packages})
         needs: dict[str, str] = {}
-        for need in map(Requirement, found.requires):
+        for need in map(Requirement, fingerprint.requires):
             name, specifier = canonicalize_name(need.name), str(need.specifier)
             # conda's torch may run with another version than its metadata asks for.
             if target.takes(str(need.marker or "")) and fits(versions.get(name), specifier):
@@ -68,15 +73,15 @@ class Base:
 
 def _as_released(versions: Mapping[str, str]) -> dict[str, str]:
     """A torch that was compiled here, such as 2.6.0a0+git1234, counts as that release."""
-    found = {}
+    released = {}
     for name, text in versions.items():
         try:
-            found[name] = (
+            released[name] = (
                 Version(text).base_version if name in TORCH_AND_LIBRARIES else str(Version(text))
             )
         except InvalidVersion:
-            found[name] = ""
-    return found
+            released[name] = ""
+    return released
 
 
 def pins_for(wanted: Dependencies, build: Build, base: Base, lookup: Lookup) -> list[Dependency]:
@@ -84,39 +89,59 @@ def pins_for(wanted: Dependencies, build: Build, base: Base, lookup: Lookup) -> 
 
     Raise BuildError if there is a conflict.
     """
-    listed = [each for each in wanted.on(base.target) if _torch_runs_with(each, base)]
-    for each in (p for p in listed if comes_with_torch(p.name)):  # as a workload itself lists them
-        if (version := base.versions.get(each.name)) and not fits(version, each.specifier):
-            raise BuildError(f"{each.origin} needs {each.text}, and this build has {version}")
-    locked = [located(each, wanted.indexes, lookup) for each in listed if each.role == "pin"]
-    before = _with_asked(locked, [p for p in listed if p.role != "pin"], wanted, base, lookup)
+    listed = [package for package in wanted.on(base.target) if _torch_runs_with(package, base)]
+    # A workload may itself list torch or a companion of it, and the build must then match.
+    for entry in (package for package in listed if comes_with_torch(package.name)):
+        if (version := base.versions.get(entry.name)) and not fits(version, entry.specifier):
+            raise BuildError(f"{entry.origin} needs {entry.text}, and this build has {version}")
+    locked = [
+        located(package, wanted.indexes, lookup) for package in listed if package.role == "pin"
+    ]
+    before = _with_asked(
+        locked, [package for package in listed if package.role != "pin"], wanted, base, lookup
+    )
     pins = before
     for texts in (build.earlier_packages, build.packages):
         asked = (dependency(text, '"packages"', Path.cwd()) for text in texts)
-        moved = [x for x in asked if base.target.takes(x.marker) and not comes_with_torch(x.name)]
+        moved = [
+            package
+            for package in asked
+            if base.target.takes(package.marker) and not comes_with_torch(package.name)
+        ]
         pins = _with_moved(pins, moved, listed, wanted, base, lookup) if moved else pins
     if not pins:
         return []
     needs = needs_of(pins, base.target, lookup)
-    overridden = {p.name for p in (*listed, *wanted.with_torch) if p.role == "override"}
-    own = {each.name: each for each in wanted.with_torch_on(base.target) if each.role == "pin"}
-    # A lock's tool has had its reasons for whatever the lock itself leaves unmet.
-    as_locked = {p.name: p.version.partition("+")[0] for p in (*before, *own.values())}
-    now = {**base.versions, **{pin.name: pin.version for pin in pins}}
+    overridden = {
+        package.name for package in (*listed, *wanted.with_torch) if package.role == "override"
+    }
+    torch_pins = {
+        package.name: package
+        for package in wanted.with_torch_on(base.target)
+        if package.role == "pin"
+    }
+    # A requirement that the lock itself leaves unmet is no conflict: its tool accepted that.
+    as_locked = {
+        package.name: package.version.partition("+")[0]
+        for package in (*before, *torch_pins.values())
+    }
+    versions = {**base.versions, **{pin.name: pin.version for pin in pins}}
     conflicts = [
         need
         for need in needs
         if (need.name in TORCH_AND_LIBRARIES or need.name in as_locked)
         and need.name not in overridden
-        if need.name in now and not need.is_met_by(now)
+        if need.name in versions and not need.is_met_by(versions)
         if need.name not in as_locked or need.is_met_by(as_locked)
         if need.name in TORCH_AND_LIBRARIES or not comes_with_torch(need.name)
     ]
     if conflicts:
-        raise _conflict(conflicts, now)
+        raise _conflict(conflicts, versions)
     # Another package may need triton, say, which a CPU build lacks.
-    lacking = {need.name for need in needs} & own.keys() - now.keys() - set(TORCH_AND_LIBRARIES)
-    return pins + [located(own[name], wanted.indexes, lookup) for name in sorted(lacking)]
+    lacking = {need.name for need in needs} & torch_pins.keys() - versions.keys() - set(
+        TORCH_AND_LIBRARIES
+    )
+    return pins + [located(torch_pins[name], wanted.indexes, lookup) for name in sorted(lacking)]
 
 
 def _conflict(conflicts: Sequence[Need], versions: Mapping[str, str]) -> BuildError:
@@ -126,7 +151,10 @@ def _conflict(conflicts: Sequence[Need], versions: Mapping[str, str]) -> BuildEr
 
 
 def _torch_runs_with(package: Dependency, base: Base) -> bool:
-    """A lock pins sympy, say, for the torch that it was made for."""
+    """Return whether this build's torch accepts the package's pinned version, if it has one.
+
+    A lock pins sympy, say, for the torch that it was made for, which may not be this one.
+    """
     return not package.version or fits(package.version, base.needs.get(package.name, ""))
 
 
@@ -142,12 +170,18 @@ def _with_asked(
     The locked pins are not resolved again.
     """
     held = {pin.name: pin.version for pin in locked}
-    there = replace(base, versions={**base.versions, **held})
-    limits = [each for each in others if each.role == "constraint" and each.name in there.versions]
-    asked = [each for each in others if each.is_wanted]
-    if not asked or all(map(there.has, [*asked, *limits])):
+    with_locked = replace(base, versions={**base.versions, **held})
+    limits = [
+        package
+        for package in others
+        if package.role == "constraint" and package.name in with_locked.versions
+    ]
+    asked = [package for package in others if package.is_wanted]
+    if not asked or all(map(with_locked.has, [*asked, *limits])):
         return locked
-    packages = [_as_limit(each, base, lookup) if not each.is_wanted else each for each in others]
+    packages = [
+        _as_limit(package, base, lookup) if not package.is_wanted else package for package in others
+    ]
     return locked + _solved(packages, held, base.versions, wanted, base, lookup)
 
 
@@ -176,47 +210,71 @@ def _with_moved(
 
     The other packages change only where the moved ones need them to.
     """
-    earlier, names = {pin.name: pin for pin in pins}, {each.name for each in moved}
-    packages = [each for each in listed if each.role == "override" and each.name not in names]
-    for each in moved:
-        was = Dependency("") if each.is_direct else earlier.get(each.name, Dependency(""))
-        if was.path or was.tree or _is_unplaced(was, wanted, lookup) or each.name in wanted.own:
+    earlier, names = {pin.name: pin for pin in pins}, {request.name for request in moved}
+    packages = [
+        override
+        for override in listed
+        if override.role == "override" and override.name not in names
+    ]
+    for package in moved:
+        earlier_pin = (
+            Dependency("") if package.is_direct else earlier.get(package.name, Dependency(""))
+        )
+        if (
+            earlier_pin.path
+            or earlier_pin.tree
+            or _is_unplaced(earlier_pin, wanted, lookup)
+            or package.name in wanted.own
+        ):
             raise BuildError(
-                f"{each.name} is a package of your own, and PyPI may have a stranger's",
-                f'name the new one as "{each.name} @ URL"',
+                f"{package.name} is a package of your own, and PyPI may have a stranger's",
+                f'name the new one as "{package.name} @ URL"',
             )
-        packages.append(replace(each, index=None if was.index == PUBLIC else was.index))
+        packages.append(
+            replace(package, index=None if earlier_pin.index == PUBLIC else earlier_pin.index)
+        )
     others = [pin for pin in pins if pin.name not in names]
     private = {pin.name: pin.version for pin in others if pin.index != PUBLIC}
     preferred = {**base.versions, **{pin.name: pin.version for pin in others}}
     preferred = {name: version for name, version in preferred.items() if name not in names}
-    base = replace(base, needs={k: v for k, v in base.needs.items() if k not in names})
-    fresh_for = math.inf if all(each.version for each in moved) else FRESH_SECONDS
-    # What the user has not pinned follows, within the range that the user gives.
-    pinned = {each.name for each in listed if each.version or each.is_direct} | private.keys()
+    base = replace(
+        base, needs={name: specifier for name, specifier in base.needs.items() if name not in names}
+    )
+    fresh_for = math.inf if all(request.version for request in moved) else FRESH_SECONDS
+    # A package that the user has not pinned may move too, within the range that they give.
+    pinned = {entry.name for entry in listed if entry.version or entry.is_direct} | private.keys()
     while True:
-        now = dict(earlier)
+        current = dict(earlier)
         for pin in _solved(packages, private, preferred, wanted, base, lookup, fresh_for):
             if pin.name not in earlier or pin.is_direct or earlier[pin.name].version != pin.version:
-                now[pin.name] = pin
-        free = [pin for pin in others if pin.name not in {*pinned, *(x.name for x in packages)}]
-        if not (broken := _broken_by(now, earlier, free, base, lookup)):
-            return list(now.values())
+                current[pin.name] = pin
+        free = [
+            pin
+            for pin in others
+            if pin.name not in {*pinned, *(included.name for included in packages)}
+        ]
+        if not (broken := _broken_by(current, earlier, free, base, lookup)):
+            return list(current.values())
         packages += [Dependency(name) for name in broken]
-        packages += [each for each in listed if each.name in broken]
+        packages += [entry for entry in listed if entry.name in broken]
 
 
 def _broken_by(
-    now: Mapping[str, Dependency],
+    current: Mapping[str, Dependency],
     earlier: Mapping[str, Dependency],
     pins: Sequence[Dependency],
     base: Base,
     lookup: Lookup,
 ) -> list[str]:
     """Return those of the pins that have stayed, although they need what has moved."""
-    before, after = ({name: pin.version for name, pin in x.items()} for x in (earlier, now))
-    needs = needs_of([pin for pin in pins if now[pin.name] == pin], base.target, lookup)
-    return sorted({x.of.name for x in needs if x.is_met_by(before) and not x.is_met_by(after)})
+    before, after = (
+        {name: pin.version for name, pin in pins_by_name.items()}
+        for pins_by_name in (earlier, current)
+    )
+    needs = needs_of([pin for pin in pins if current[pin.name] == pin], base.target, lookup)
+    return sorted(
+        {need.of.name for need in needs if need.is_met_by(before) and not need.is_met_by(after)}
+    )
 
 
 def _is_unplaced(pin: Dependency, wanted: Dependencies, lookup: Lookup) -> bool:
@@ -236,34 +294,42 @@ def _solved(
     lookup: Lookup,
     fresh_for: float = math.inf,
 ) -> list[Dependency]:
-    of_torch = {name: v for name, v in base.versions.items() if comes_with_torch(name)}
-    there = {**dict.fromkeys(filter(None, wanted.own), ""), **of_torch, **held}
+    of_torch = {name: version for name, version in base.versions.items() if comes_with_torch(name)}
+    present = {**dict.fromkeys(filter(None, wanted.own), ""), **of_torch, **held}
     strict = {
-        name: v for name, v in there.items() if v and (name in held or name in TORCH_AND_LIBRARIES)
+        name: version
+        for name, version in present.items()
+        if version and (name in held or name in TORCH_AND_LIBRARIES)
     }
-    forced = {name: v or "0" for name, v in there.items() if name not in strict}
-    packages = [each for each in packages if each.name not in there or not each.is_direct]
+    forced = {name: version or "0" for name, version in present.items() if name not in strict}
+    packages = [
+        package for package in packages if package.name not in present or not package.is_direct
+    ]
     needs = [Dependency(name, text, role="constraint") for name, text in base.needs.items()]
     problem = Problem(
-        (*packages, *(need for need in needs if need.specifier and need.name not in there)),
+        (*packages, *(need for need in needs if need.specifier and need.name not in present)),
         base.target,
         wanted.indexes,
         wanted.prereleases,
         strict,
         forced,
-        {name: version for name, version in preferred.items() if version and name not in there},
+        {name: version for name, version in preferred.items() if version and name not in present},
     )
     try:
         pins = solve(problem, lookup, fresh_for=fresh_for)
     except UnresolvableError as error:
-        # If torch is the obstacle, the metadata of what is found without it names the package.
-        free = replace(
+        # Try again without holding torch. If torch was the obstacle, the metadata of these pins
+        # lets `pins_for` name the package that conflicts with it.
+        without_torch = replace(
             problem,
-            held={name: v for name, v in strict.items() if name not in TORCH_AND_LIBRARIES},
-            forced=forced | {name: v for name, v in strict.items() if name in TORCH_AND_LIBRARIES},
+            held={
+                name: version for name, version in strict.items() if name not in TORCH_AND_LIBRARIES
+            },
+            forced=forced
+            | {name: version for name, version in strict.items() if name in TORCH_AND_LIBRARIES},
         )
         try:
-            pins = solve(free, lookup, fresh_for=fresh_for)
+            pins = solve(without_torch, lookup, fresh_for=fresh_for)
         except UnresolvableError:
             cause = f"cannot install {culprits(packages, error.cause, wanted)}: {error.cause}"
             raise BuildError(cause, error.fix) from None
@@ -272,11 +338,11 @@ def _solved(
 
 def culprits(packages: Sequence[Dependency], printed: str, wanted: Dependencies) -> str:
     """Name the user's own files and lines that ask for the packages that an error mentions."""
-    found = [
-        f"{each.origin} ({each.name})" if each.origin else each.name
-        for each in packages
-        if each.name and each.is_wanted
-        if re.search(rf"(?<![\w.-]){name_pattern(each.name)} ?[=<>~!@\[]", printed, re.I)
+    mentions = [
+        f"{package.origin} ({package.name})" if package.origin else package.name
+        for package in packages
+        if package.name and package.is_wanted
+        if re.search(rf"(?<![\w.-]){name_pattern(package.name)} ?[=<>~!@\[]", printed, re.I)
     ]
     files = " and ".join(map(shown, wanted.files)) or "the requirements"
-    return ", ".join(list(dict.fromkeys(found))[:_MOST_NAMED]) or files
+    return ", ".join(list(dict.fromkeys(mentions))[:_MOST_NAMED]) or files

@@ -11,7 +11,7 @@ from torchmatrix.sources.compile_recipe import archs_of
 from torchmatrix.sources.offer import Offer
 from torchmatrix.system.paths import cache
 
-_TREE_GIGABYTES = 5  # PyTorch's sources with their submodules, and the wheel
+_TREE_GIGABYTES = 5  # This is room for PyTorch's sources with their submodules, and for the wheel.
 
 
 def check_disk(recipe: Recipe, free: int | None) -> None:
@@ -49,7 +49,8 @@ def check_compile(resolved: Resolved, card: Card | None, memory: int) -> None:
         )
     if problem := card_problem(resolved, card):
         raise problem
-    gigabytes = 6 if cuda else 2  # for a single job, as in docker/scripts/jobs.py
+    # A single compile job needs this much, as in docker/scripts/jobs.py.
+    gigabytes = 6 if cuda else 2
     if memory < gigabytes * 1e9:
         raise MachineError(
             f"this compile needs {gigabytes} GB of memory and the engine has {memory / 1e9:.1f} GB",

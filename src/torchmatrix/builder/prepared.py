@@ -20,15 +20,19 @@ class ReadyBuild:
     recipe: Recipe | None
     install: Install
     probed: Probed
-    base: Base  # without the packages on top
-    seconds: float | None  # that it took to build, if that was here
+    base: Base  # This describes the build without the packages on top.
+    seconds: float | None  # The build took this long, if it was built on this host.
     is_new: bool = False
-    wanted: Dependencies = field(default_factory=Dependencies)  # on top of it
-    note: str | None = None  # where it lacks some of that
-    pins: tuple[Dependency, ...] = ()  # what `wanted` came to, with those that the base has
-    added: tuple[Dependency, ...] = ()  # the others, as the installer got them
+    # These were asked for on top of the base.
+    wanted: Dependencies = field(default_factory=Dependencies)
+    note: str | None = None  # This says what the build lacks of `wanted`, if anything.
+    # `wanted` resolved to these pins, which include those that the base has already.
+    pins: tuple[Dependency, ...] = ()
+    # These are the pins that the base lacked, as the installer got them.
+    added: tuple[Dependency, ...] = ()
     varied_from: str | None = None  # This names the user's build, if we have changed its settings.
-    build_requirements: tuple[Dependency, ...] = ()  # private packages that building those needs
+    # Building the added pins from source needs these private packages.
+    build_requirements: tuple[Dependency, ...] = ()
 
     @property
     def build(self) -> Build:

@@ -38,7 +38,7 @@ _ERROR_LENGTH = 400
 @dataclass(frozen=True)
 class Probed:
     fingerprint: Fingerprint
-    machine: Machine  # as a worker sees it
+    machine: Machine  # This is the machine as a worker sees it.
     stamp: str = ""  # This changes whenever the interpreter's packages do.
 
     def holds_for(self, now: Identity) -> bool:
@@ -114,13 +114,17 @@ def _ask(spec: WorkerSpec, build: Build, known: Probed | None) -> Probed:
             if known and known.holds_for(identity):
                 return replace(known, machine=identity.machine)
             worker.restart()()
-            found = worker.ask(Probe(spec.extension, list(build.libraries)), IMPORT_LIMIT)
+            fingerprint = worker.ask(Probe(spec.extension, list(build.libraries)), IMPORT_LIMIT)
         except Failure as failure:
             raise BuildError(f"{failure.reason}\n{failure.detail}".strip()) from None
-    errors = {name: start_of(text, _ERROR_LENGTH) for name, text in found.library_errors.items()}
-    problem = found.gpu_problem and start_of(found.gpu_problem, _ERROR_LENGTH)
-    environment = {name: shown_value(name, text) for name, text in found.environment.items()}
-    shown = replace(found, library_errors=errors, gpu_problem=problem, environment=environment)
+    errors = {
+        name: start_of(text, _ERROR_LENGTH) for name, text in fingerprint.library_errors.items()
+    }
+    problem = fingerprint.gpu_problem and start_of(fingerprint.gpu_problem, _ERROR_LENGTH)
+    environment = {name: shown_value(name, text) for name, text in fingerprint.environment.items()}
+    shown = replace(
+        fingerprint, library_errors=errors, gpu_problem=problem, environment=environment
+    )
     return Probed(shown, identity.machine, identity.stamp)
 
 

@@ -40,11 +40,13 @@ def resolve(
             results[build.name] = Resolved(build, cuda=build.cuda)
             continue
         try:
-            found = offers_of(build, lookup, offline_ok=offline_ok)
+            candidates = offers_of(build, lookup, offline_ok=offline_ok)
             for python in (pythons or {}).get(build.name, ()):
-                found = [offer for offer in found if suits(offer.python, python)] or found
-            # If none fits, the checks before the build say so.
-            offers[build.name] = offers_for_card(build, found, card) or found
+                candidates = [
+                    offer for offer in candidates if suits(offer.python, python)
+                ] or candidates
+            # If no offer suits the card, keep them all: the checks before the build report that.
+            offers[build.name] = offers_for_card(build, candidates, card) or candidates
         except TorchmatrixError as error:
             results[build.name] = error
 
@@ -78,14 +80,16 @@ def offers_of(build: Build, lookup: Lookup, *, offline_ok: bool = False) -> list
     if not source.is_custom(build) and (problem := source.platform_problem(build, lookup.platform)):
         raise BuildError(problem)
     try:
-        found = source.offers(build, lookup)
+        offers = source.offers(build, lookup)
     except UnreachableError:
         if not offline_ok:
             raise
-        found = _with_asked_patch(source.table_offers(build, lookup), build.torch)
+        offers = _with_asked_patch(source.table_offers(build, lookup), build.torch)
     if "torchtext" in build.libraries:
-        found = [o for o in found if numbers(o.torch or "")[:2] <= releases.LAST_TORCHTEXT]
-    if fitting := [offer for offer in found if fits(build, offer)]:
+        offers = [
+            offer for offer in offers if numbers(offer.torch or "")[:2] <= releases.LAST_TORCHTEXT
+        ]
+    if fitting := [offer for offer in offers if fits(build, offer)]:
         return fitting
 
     asked = "torch" if build.torch == LATEST else f"torch {build.torch}"
@@ -93,7 +97,7 @@ def offers_of(build: Build, lookup: Lookup, *, offline_ok: bool = False) -> list
         asked += f" for Python {build.python}"
     if build.cuda:
         asked += f" with CUDA {build.cuda}"
-    versions = sorted({offer.torch or "" for offer in found}, key=numbers)
+    versions = sorted({offer.torch or "" for offer in offers}, key=numbers)
     fix = f"it has {', '.join(versions)}" if versions else "choose another source or mirror"
     raise BuildError(f"{source.origin(build)} has no {asked}", fix)
 
@@ -102,15 +106,22 @@ def offers_for_card(build: Build, offers: Sequence[Offer], card: Card | None) ->
     if card is None or card.capability is None:
         return list(offers)
     source = source_of(build)
-    return [o for o in offers if not o.cuda or source.runs_on(build, o, card.capability)]
+    return [
+        offer for offer in offers if not offer.cuda or source.runs_on(build, offer, card.capability)
+    ]
 
 
 def _with_asked_patch(offers: list[Offer], torch: str) -> list[Offer]:
-    """The tables have only the last patch release of each series."""
+    """Give the offers the patch release that was asked for.
+
+    The tables have only the last patch release of each series.
+    """
     if len(numbers(torch)) < 3:
         return offers
     series = numbers(torch)[:2]
-    return [replace(o, torch=torch) for o in offers if numbers(o.torch or "")[:2] == series]
+    return [
+        replace(offer, torch=torch) for offer in offers if numbers(offer.torch or "")[:2] == series
+    ]
 
 
 def _conflict(

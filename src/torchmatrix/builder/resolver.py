@@ -25,7 +25,8 @@ from torchmatrix.system.credentials import with_login
 from torchmatrix.system.scratch import scratch
 from torchmatrix.system.secrets import scrubbed
 
-_NO_SOLUTION = 1  # uv's exit code, also for a source archive that does not build
+# uv exits with this code if there is no solution, or if a source archive does not build.
+_NO_SOLUTION = 1
 _LOCK_HEADER = 'lock-version = "1.0"\ncreated-by = "torchmatrix"\n'
 _MOST_SAID = 600  # characters
 
@@ -40,7 +41,9 @@ class Problem:
     target: Target
     indexes: tuple[Index, ...] = ()
     prereleases: bool = False
-    # By name, the versions of what is there: a package has to fit the held ones.
+    # These three give versions by package name. Held and forced packages are already there.
+    # Requirements must fit a held version, whereas a forced one overrides them. A preferred version
+    # is kept where possible.
     held: Mapping[str, str] = field(default_factory=dict)
     forced: Mapping[str, str] = field(default_factory=dict)
     preferred: Mapping[str, str] = field(default_factory=dict)
@@ -51,8 +54,8 @@ def solve(problem: Problem, lookup: Lookup, *, fresh_for: float = math.inf) -> l
 
     The answer is cached, so by default the pins stay the same until --refresh.
     """
-    paths = list(dict.fromkeys(each.path for each in problem.packages if each.path))
-    indexes = [*problem.indexes, *(each.index for each in problem.packages if each.index)]
+    paths = list(dict.fromkeys(package.path for package in problem.packages if package.path))
+    indexes = [*problem.indexes, *(package.index for package in problem.packages if package.index)]
     folders = [index.folder for index in indexes if index.folder]
     contents = [files_digest([path], path) for path in (*paths, *filter(Path.exists, folders))]
     texts = _texts(problem, paths, Path("/"), lookup, lambda url: url)
@@ -74,23 +77,30 @@ def solve(problem: Problem, lookup: Lookup, *, fresh_for: float = math.inf) -> l
 def _as_asked(
     pin: Dependency, problem: Problem, paths: list[Path], private: list[Index], lookup: Lookup
 ) -> Dependency:
-    if pin.path and (number := re.search(r"/local-(\d+)/[^/]+$", str(pin.path))):
-        pin = replace(pin, path=paths[int(number[1])])
-    asked = [p for p in problem.packages if p.name == pin.name or (p.path and p.path == pin.path)]
+    if pin.path and (match := re.search(r"/local-(\d+)/[^/]+$", str(pin.path))):
+        pin = replace(pin, path=paths[int(match[1])])
+    asked = [
+        package
+        for package in problem.packages
+        if package.name == pin.name or (package.path and package.path == pin.path)
+    ]
     pin = replace(
         pin,
-        origin=next((each.origin for each in asked if each.origin), ""),
+        origin=next((package.origin for package in asked if package.origin), ""),
         marker="",
-        index=next((each.index for each in asked if each.index), None),
+        index=next((package.index for package in asked if package.index), None),
         files=tuple(split_credential(url)[0] for url in pin.files),
-        hashes=next((each.hashes for each in asked if each.hashes), pin.hashes),
+        hashes=next((package.hashes for package in asked if package.hashes), pin.hashes),
     )
-    if pin.index and pin.url:  # a file of that index, which was given as a constraint
+    if pin.index and pin.url:  # The URL is a file on that index, which was given as a constraint.
         return replace(pin, url="", files=(pin.url,))
-    # uv does not name a file's index. The mirror's host tells, unless it serves another too.
+    # uv does not say which index a file came from. A file on the mirror's host is public, unless
+    # that host also serves a private index.
     hosts = {urlsplit(url).netloc for url in pin.files}
     mirror = urlsplit(lookup.settings.mirrors.pypi or PYPI).netloc
-    is_mirrored = hosts == {mirror} and all(urlsplit(i.url).netloc != mirror for i in private)
+    is_mirrored = hosts == {mirror} and all(
+        urlsplit(index.url).netloc != mirror for index in private
+    )
     return replace(pin, index=PUBLIC) if is_mirrored else pin
 
 
@@ -116,19 +126,30 @@ def _texts(
         return f"{bare} @ {place}" if package.name else place + bare
 
     def lines(role: str) -> list[str]:
-        return [line(each) for each in problem.packages if each.role == role]
+        return [line(package) for package in problem.packages if package.role == role]
 
     def stubs(versions: Mapping[str, str]) -> list[str]:
-        return [f"{name} @ {_stub(folder, name, v).as_uri()}" for name, v in versions.items()]
+        return [
+            f"{name} @ {_stub(folder, name, version).as_uri()}"
+            for name, version in versions.items()
+        ]
 
-    there = {**problem.held, **problem.forced}
-    overrides = [line(p) for p in problem.packages if p.role == "override" and p.name not in there]
+    present = {**problem.held, **problem.forced}
+    overrides = [
+        line(package)
+        for package in problem.packages
+        if package.role == "override" and package.name not in present
+    ]
     preferred = (
-        f"{{name = {json.dumps(n)}, version = {json.dumps(v)}}}"
-        for n, v in problem.preferred.items()
+        f"{{name = {json.dumps(name)}, version = {json.dumps(version)}}}"
+        for name, version in problem.preferred.items()
     )
     searched = search_order(problem.indexes, lookup.settings.mirrors.pypi)
-    tied = {p.name: p.index for p in problem.packages if p.index and p.role == "requirement"}
+    tied = {
+        package.name: package.index
+        for package in problem.packages
+        if package.index and package.role == "requirement"
+    }
     return {
         "requirements.in": "\n".join([*lines("requirement"), *stubs(problem.held)]),
         "constraints.in": "\n".join(lines("constraint")),
@@ -177,16 +198,18 @@ def _run(problem: Problem, paths: list[Path], lookup: Lookup) -> str:
     ]
     with scratch() as folder:
         _write_inputs(problem, paths, folder, lookup)
-        done = run_uv(arguments, folder)
-        if not done.returncode:
+        process = run_uv(arguments, folder)
+        if not process.returncode:
             return lookup.settings.redact((folder / "pylock.toml").read_text(encoding="utf-8"))
-    said = " ".join(re.sub(r"[×│├╰─▶]", " ", scrubbed(lookup.settings.redact(done.stderr))).split())
-    said = said.replace(f"file://{folder}/", "").replace(f"{folder}/", "")
-    if len(said) > _MOST_SAID:
-        said = f"{said[: _MOST_SAID // 2]} … {said[-_MOST_SAID // 2 :]}"
-    if done.returncode == _NO_SOLUTION:
-        raise UnresolvableError(said, _advice(problem, lookup))
-    raise UnreachableError(f"cannot resolve the dependencies ({said})", _advice(problem, lookup))
+    message = " ".join(
+        re.sub(r"[×│├╰─▶]", " ", scrubbed(lookup.settings.redact(process.stderr))).split()
+    )
+    message = message.replace(f"file://{folder}/", "").replace(f"{folder}/", "")
+    if len(message) > _MOST_SAID:
+        message = f"{message[: _MOST_SAID // 2]} … {message[-_MOST_SAID // 2 :]}"
+    if process.returncode == _NO_SOLUTION:
+        raise UnresolvableError(message, _advice(problem, lookup))
+    raise UnreachableError(f"cannot resolve the dependencies ({message})", _advice(problem, lookup))
 
 
 def _advice(problem: Problem, lookup: Lookup) -> str:

@@ -24,7 +24,8 @@ def with_wheel_indexes(wanted: Dependencies, lookup: Lookup) -> Dependencies:
         except UnreachableError:
             if not url.startswith(lookup.settings.mirrors.pytorch):
                 raise
-            # PyPI stands in for it, as it does for torch, but has no labelled wheel.
+            # PyPI stands in for PyTorch's index, as it does for torch. It has no version with a
+            # label such as +cpu, so those stay tied to the index.
             packages = tuple(
                 replace(package, index=package.index or index)
                 if "+" in package.version
@@ -41,7 +42,11 @@ def _tied(package: Dependency, index: Index, lookup: Lookup) -> Dependency:
         return package
     releases = releases_on(index, package.name, lookup)
     if package.version:
-        releases = {x: files for x, files in releases.items() if fits(str(x), package.specifier)}
+        releases = {
+            version: files
+            for version, files in releases.items()
+            if fits(str(version), package.specifier)
+        }
     is_own = any(release.local for release in releases)
     if is_own or (releases and not releases_on(PUBLIC, package.name, lookup)):
         return replace(package, index=replace(index, ignored_statuses=(403,)))

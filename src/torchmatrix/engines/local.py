@@ -132,8 +132,8 @@ class LocalEngine:
             command = [install.python, *WORKER_ARGS, *arguments]
             process = subprocess.Popen(command, cwd=folder, env=env)
             # The terminal sends Ctrl-C to the command too, which decides what that means.
-            usual = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            cleanup.callback(signal.signal, signal.SIGINT, usual)
+            previous_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            cleanup.callback(signal.signal, signal.SIGINT, previous_handler)
             return process.wait()
 
     def _place_for(
@@ -142,17 +142,19 @@ class LocalEngine:
         """Return the folder and the variables of a new worker."""
         env = _passed_env()
         env["PATH"] = f"{Path(install.python).parent}{os.pathsep}{env['PATH']}"
-        env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # as nvidia-smi and Docker number the cards
+        env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # Number the cards as nvidia-smi and Docker do.
         if launch.gpus != "all":
             env["CUDA_VISIBLE_DEVICES"] = launch.gpus or ""
-        if install.identity and "LD_LIBRARY_PATH" in env:  # the user's own install runs as it is
+        # Only our own installs have an identity. The user's own keeps its library path as it is.
+        if install.identity and "LD_LIBRARY_PATH" in env:
             env["LD_LIBRARY_PATH"] = _without_cuda_toolkits(env["LD_LIBRARY_PATH"])
         for name, value in install.env.items():
             kept = env.get(name) if name == "LD_LIBRARY_PATH" else None
             env[name] = f"{value}{os.pathsep}{kept}" if kept else value
         if launch.network:
             env |= self._settings.proxy_env()
-        # A folder of its own, as in a container: no build may read what another has written.
+        # Each worker gets its own folder, as in a container, so that no build can read what another
+        # has written.
         folder = cleanup.enter_context(scratch())
         shutil.copytree(launch.bundle, folder, symlinks=True, dirs_exist_ok=True)
         env[_MARK] = str(folder)
@@ -167,7 +169,8 @@ class LocalEngine:
         return folder, {name: value for name, value in variables.items() if value is not None}
 
     def stored(self) -> list[Stored]:
-        return []  # its prefixes are in the cache, which is listed under either engine
+        # This engine's prefixes are in the cache, which is listed whichever engine is in use.
+        return []
 
     def diagnose(self) -> list[Diagnosis]:
         return [Diagnosis("engine", "ok", "local: builds install into the cache, without Docker")]
@@ -229,7 +232,10 @@ class LocalEngine:
 
 
 def _end_marked(mark: bytes) -> None:
-    """A worker ends what its workloads started, unless it was killed first."""
+    """Kill the processes that have this mark in their environment.
+
+    A worker ends what its workloads started, but cannot do so if it was killed first.
+    """
     for path in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError):
             if mark in path.read_bytes():
@@ -247,7 +253,7 @@ def _without_cuda_toolkits(search_path: str) -> str:
         has_libraries = any(any(folder.glob(pattern)) for pattern in patterns)
         return has_libraries and not (folder / "libcuda.so.1").exists()
 
-    return ":".join(each for each in search_path.split(":") if not is_toolkit(Path(each)))
+    return ":".join(entry for entry in search_path.split(":") if not is_toolkit(Path(entry)))
 
 
 def _require_programs(programs: Sequence[str]) -> None:
@@ -261,7 +267,9 @@ def _require_programs(programs: Sequence[str]) -> None:
 def _require_packages(packages: Sequence[str]) -> None:
     if packages and shutil.which("dpkg"):
         missing = [
-            p for p in packages if subprocess.run(["dpkg", "-s", p], capture_output=True).returncode
+            package
+            for package in packages
+            if subprocess.run(["dpkg", "-s", package], capture_output=True).returncode
         ]
         if missing:
             raise MachineError(
@@ -273,7 +281,7 @@ def _require_packages(packages: Sequence[str]) -> None:
 class _ProcessPipe(Streams):
     def __init__(self, command: list[str], folder: Path, env: dict[str, str]) -> None:
         super().__init__()
-        self.cleanup = ExitStack()  # for when the process has ended
+        self.cleanup = ExitStack()  # This is closed once the process has ended.
         # In a session of its own, Ctrl-C reaches only us, and we close the pipe in good order.
         self._process = subprocess.Popen(
             command,
@@ -289,7 +297,7 @@ class _ProcessPipe(Streams):
 
     def send(self, line: bytes) -> None:
         assert self._process.stdin
-        with suppress(OSError, ValueError):  # `receive` reports a worker that has gone
+        with suppress(OSError, ValueError):  # `receive` reports a worker that has gone.
             self._process.stdin.write(line)
             self._process.stdin.flush()
 

@@ -9,7 +9,8 @@ from torchmatrix.system.secrets import SEARCHED
 
 WORKER_ARGS = ("-m", "torchmatrix_harness")
 STDOUT, STDERR = 1, 2
-_KEPT_BYTES = 8 * SEARCHED  # more characters than are searched for secrets, so no cut is here
+# Keep more characters than are searched for secrets, so that trimming here cannot cut one in two.
+_KEPT_BYTES = 8 * SEARCHED
 
 
 class Streams:
@@ -32,7 +33,7 @@ class Streams:
                 for stream, data in chunks():
                     self._take(stream, data)
             except (OSError, ValueError):
-                pass  # closed under us
+                pass  # Another thread has closed the stream.
             finally:
                 if final:
                     self._lines.put(None)

@@ -94,5 +94,5 @@ def instructions_in(context: Path) -> list[str]:
 def write_certificates(folder: Path, settings: Settings) -> None:
     """Write only the certificates of the CA bundle, since it may hold a private key as well."""
     text = settings.ca_bundle.read_text(errors="replace") if settings.ca_bundle else ""
-    found = "".join(f"{certificate}\n" for certificate in _CERTIFICATE.findall(text))
-    (folder / CERTIFICATES).write_text(found)
+    certificates = "".join(f"{certificate}\n" for certificate in _CERTIFICATE.findall(text))
+    (folder / CERTIFICATES).write_text(certificates)

@@ -14,7 +14,7 @@ from torchmatrix.system.locks import exclusive
 from torchmatrix.system.paths import cache
 from torchmatrix.system.scratch import scratch
 
-# Compiles the tree in WORK/<name> and leaves the result in WORK/out.
+# Such a function compiles the tree in WORK/<name> and leaves the result in WORK/out.
 Compile = Callable[[Package, Path], None]
 
 
@@ -36,7 +36,7 @@ def gather_wheels(
         if kept.exists():
             log.write(f"Reusing the wheel of {package.name}\n")
         else:
-            # One at a time: each compile's job count assumes that it has all the memory.
+            # Compiles run one at a time, since each one's job count assumes it has all the memory.
             with exclusive("compile"):
                 if not kept.exists():
                     _compile(package, compile_one, into, kept, settings, log)

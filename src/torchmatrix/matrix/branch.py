@@ -24,16 +24,16 @@ def branch_matrix(
 
     If a source build is selected, both take their settings from it.
     """
-    model = Build("", "source")
+    template = Build("", "source")
     if selectors:
-        model, *more = select(matrix, selectors, local_platform())
-        if more or not source_of(model).compiles:
+        template, *surplus = select(matrix, selectors, local_platform())
+        if surplus or not source_of(template).compiles:
             raise InputError("with --ref, select at most one build, and one from source")
     matrix, tree = with_tree(matrix, repo, ref)
-    place = tree.repo or model.tree.repo or f"{matrix.settings.mirrors.git}/pytorch.git"
+    place = tree.repo or template.tree.repo or f"{matrix.settings.mirrors.git}/pytorch.git"
     tip, start = merge_base(place, ref, base, open_lookup(matrix.settings))
     builds = (
-        replace(model, name=_BASE, tree=Tree(place, start)),
-        replace(model, name=ref if ref != _BASE else "branch", tree=Tree(place, tip)),
+        replace(template, name=_BASE, tree=Tree(place, start)),
+        replace(template, name=ref if ref != _BASE else "branch", tree=Tree(place, tip)),
     )
     return replace(matrix, builds=builds, default=(), baselines=dict.fromkeys(DEVICES, _BASE))

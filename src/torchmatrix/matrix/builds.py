@@ -90,7 +90,8 @@ def _without(builds: list[Build], rule: Fields) -> list[Build]:
 
     def is_excluded(build: Build) -> bool:
         has_packages = all(set(build.packages) & set(versions) for versions in packages)
-        named = replace(build, blas=build.blas or "mkl")  # as in its name
+        # A build with no BLAS counts as MKL, as it does in its name.
+        named = replace(build, blas=build.blas or "mkl")
         return has_packages and all(
             getattr(build, axis) in values or getattr(named, axis) in values
             for axis, values in axes.items()
@@ -104,9 +105,11 @@ def _named(name: str, fields: Fields) -> Build:
     source = SOURCES[source_name]
     for key, node in fields.nodes.items():
         if key not in (*AXES, *RUNTIME_KEYS, "packages", *source.keys):
-            takers = " or ".join(other for other in SOURCES if key in SOURCES[other].keys)
-            raise node.error(f'"{key}" goes with source: {takers}, and this build is {source_name}')
-    if not source.installs:  # its python is a program, and not a version
+            sources = " or ".join(known for known in SOURCES if key in SOURCES[known].keys)
+            raise node.error(
+                f'"{key}" goes with source: {sources}, and this build is {source_name}'
+            )
+    if not source.installs:  # An existing build's "python" is a program, and not a version.
         read = Node.text if "image" in fields else read_interpreter
         fields = replace(fields, table={**fields.table, "python": scalar("", read)})
 

@@ -73,7 +73,9 @@ def is_selected(case: str, selectors: Sequence[str]) -> bool:
 
     Only * is special in a selector, since names contain brackets.
     """
-    patterns = (".*".join(map(re.escape, each.split("*"))) + r"(\[.*)?" for each in selectors)
+    patterns = (
+        ".*".join(map(re.escape, selector.split("*"))) + r"(\[.*)?" for selector in selectors
+    )
     return not selectors or any(re.fullmatch(pattern, case) for pattern in patterns)
 
 

@@ -21,8 +21,14 @@ def _swept(workload: Workload, **values: Sweep) -> Workload:
     lists = {key: value if isinstance(value, tuple) else (value,) for key, value in values.items()}
     return replace(
         workload,
-        params={**workload.params, **{k: v for k, v in lists.items() if k not in OPTIONS}},
-        options={**workload.options, **{k: v for k, v in lists.items() if k in OPTIONS}},
+        params={
+            **workload.params,
+            **{key: sweep for key, sweep in lists.items() if key not in OPTIONS},
+        },
+        options={
+            **workload.options,
+            **{key: sweep for key, sweep in lists.items() if key in OPTIONS},
+        },
     )
 
 

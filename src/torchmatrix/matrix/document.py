@@ -28,8 +28,9 @@ _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)?\.[0-9]+|[1-9][0-9]*(?=[eE]))([eE][-
 class Node:
     raw: yaml.Node
     origin: str  # a file's name, or a flag
-    folder: Path  # what paths are relative to
-    # Those taken out of the document's URLs, by origin. Every node of a document shares them.
+    folder: Path  # Paths are relative to this folder.
+    # These were taken out of the document's URLs, and are kept by origin. Every node of a document
+    # shares them.
     credentials: dict[str, Credential] = field(default_factory=dict)
 
     def error(self, cause: str, fix: str = "") -> InputError:
@@ -59,8 +60,8 @@ class Node:
         for raw_key, raw_value in self.raw.value:
             key, value = self._child(raw_key), self._child(raw_value)
             if raw_key.tag.endswith(":merge"):
-                for other in reversed(value.items()):
-                    merged.update({k.text(): (k, v) for k, v in other.entries()})
+                for inherited in reversed(value.items()):
+                    merged.update({name.text(): (name, node) for name, node in inherited.entries()})
             elif key.text() in own:
                 first = own[key.text()][0].raw.start_mark.line + 1
                 raise key.error(f'duplicate key "{key.text()}" (first on line {first})', "keep one")
@@ -85,8 +86,8 @@ class Node:
 
     def text(self) -> str:
         if not isinstance(self.raw, yaml.ScalarNode):
-            found = "a list" if self.is_list else "a mapping"
-            raise self.error(f"expected a single value here, not {found}")
+            actual = "a list" if self.is_list else "a mapping"
+            raise self.error(f"expected a single value here, not {actual}")
         if "\0" in self.raw.value:
             raise self.error("a value cannot hold a NUL character")
         return str(self.raw.value)
@@ -157,9 +158,9 @@ def seconds(text: str) -> float:
     value = 0.0
     if clock := re.fullmatch(r"(\d{1,6}):([0-5]\d)", text):
         value = 60 * int(clock[1]) + int(clock[2])
-    elif found := re.fullmatch(r"(.+?) ?(s|sec|m|min|h|)", text.lower()):
+    elif match := re.fullmatch(r"(.+?) ?(s|sec|m|min|h|)", text.lower()):
         with suppress(ValueError):
-            value = float(found[1]) * {"m": 60, "h": 3600}.get(found[2][:1], 1)
+            value = float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1], 1)
     if not 0 < value < math.inf:
         raise ValueError(f'"{text}" is not a number of seconds above 0, or a time such as 5m')
     return float(value)

@@ -53,8 +53,8 @@ def _request(text: str, line: int, folder: Path) -> HttpRequest:
         ) from None
     if not isinstance(fields, dict):
         raise InputError("this is not a JSON object", _EXAMPLE)
-    if other := next((key for key in fields if key not in _KEYS), None):
-        raise InputError(unknown("key", other, _KEYS), 'what is to be sent goes under "json"')
+    if unknown_key := next((key for key in fields if key not in _KEYS), None):
+        raise InputError(unknown("key", unknown_key, _KEYS), 'what is to be sent goes under "json"')
     path = fields.get("path")
     if not (isinstance(path, str) and path.startswith("/")):
         raise InputError('a request needs a "path" that begins with /', "leave out any host")
@@ -77,12 +77,12 @@ def _request(text: str, line: int, folder: Path) -> HttpRequest:
 
 def _body(fields: dict[str, Any], folder: Path) -> tuple[bytes | None, str | None]:
     """Return the body, and the content type that it has unless a header says otherwise."""
-    given = [key for key in _BODIES if key in fields]
-    if len(given) > 1:
-        raise InputError(f'a request takes "{given[0]}" or "{given[1]}", and not both')
-    if not given:
+    body_keys = [key for key in _BODIES if key in fields]
+    if len(body_keys) > 1:
+        raise InputError(f'a request takes "{body_keys[0]}" or "{body_keys[1]}", and not both')
+    if not body_keys:
         return None, None
-    key, value = given[0], fields[given[0]]
+    key, value = body_keys[0], fields[body_keys[0]]
     if key == "json":
         return json.dumps(value).encode(), "application/json"
     if not isinstance(value, str):
@@ -96,11 +96,15 @@ def _body(fields: dict[str, Any], folder: Path) -> tuple[bytes | None, str | Non
     return data, mimetypes.guess_type(value)[0] or "application/octet-stream"
 
 
-def _headers(given: Any) -> dict[str, str]:
-    if not isinstance(given, dict):
+def _headers(headers: Any) -> dict[str, str]:
+    if not isinstance(headers, dict):
         raise InputError('"headers" must be an object, such as {"Accept": "text/plain"}')
-    for name, value in given.items():
+    for name, value in headers.items():
         is_scalar = isinstance(value, str | int | float)
         if not (_TOKEN.fullmatch(name) and is_scalar and _HEADER_VALUE.fullmatch(str(value))):
             raise InputError(f'the header "{name}" needs a plain name and one line of Latin text')
-    return {name: str(x) for name, x in given.items() if name.lower() not in _SET_BY_THE_CLIENT}
+    return {
+        name: str(scalar)
+        for name, scalar in headers.items()
+        if name.lower() not in _SET_BY_THE_CLIENT
+    }

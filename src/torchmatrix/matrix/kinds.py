@@ -14,7 +14,7 @@ Reader = Callable[[Node], Any]
 class Key:
     description: str
     read: Reader
-    shape: Schema  # the reader checks more than a schema can
+    shape: Schema  # The reader checks more than this schema can.
 
     @property
     def schema(self) -> Schema:
@@ -27,7 +27,7 @@ class Fields:
 
     node: Node
     table: Mapping[str, Key]
-    nodes: Mapping[str, Node]  # of the keys that are given
+    nodes: Mapping[str, Node]  # Only the keys that are given have a node.
 
     @classmethod
     def of(cls, node: Node, table: Mapping[str, Key]) -> "Fields":
@@ -75,7 +75,10 @@ def switch(description: str) -> Key:
 
 def choice(description: str, noun: str, names: Iterable[str]) -> Key:
     known = list(names)
-    any_case = ("".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in name) for name in known)
+    any_case = (
+        "".join(f"[{char}{char.upper()}]" if char.isalpha() else char for char in name)
+        for name in known
+    )
     other_spellings = {"type": ["string", "null"], "pattern": f"^({'|'.join(any_case)})$"}
     shape = {"anyOf": [{"enum": known}, other_spellings]}
     return Key(description, lambda node: node.choice(noun, known), shape)

@@ -23,12 +23,16 @@ def split_launcher(words: Sequence[str], node: Node) -> tuple[list[str], list[st
 
     The launcher's part includes its flags, and is empty if there is no launcher.
     """
-    spelling = next((each for each in _SPELLINGS if tuple(words[: len(each)]) == each), None)
+    spelling = next(
+        (prefix for prefix in _SPELLINGS if tuple(words[: len(prefix)]) == prefix), None
+    )
     if spelling is None:
         return [], list(words)
     rest = words[len(spelling) :]
     starts = (
-        n for n, word in enumerate(rest) if word.endswith(".py") or word in ("-m", "--module")
+        position
+        for position, word in enumerate(rest)
+        if word.endswith(".py") or word in ("-m", "--module")
     )
     if (start := next(starts, None)) is None:
         raise node.error(

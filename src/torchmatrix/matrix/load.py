@@ -36,16 +36,16 @@ from torchmatrix.system.paths import asset
 from torchmatrix.system.secrets import remember_variables
 
 
-def find_matrix(given: Path | None) -> Path:
+def find_matrix(from_flag: Path | None) -> Path:
     """Return the path of the matrix file.
 
     That is --matrix, else $TORCHMATRIX_MATRIX, else ./matrix.yaml or ./matrix.yml, else the file
     that ships with torchmatrix.
     """
-    if named := given or os.environ.get("TORCHMATRIX_MATRIX"):
+    if named := from_flag or os.environ.get("TORCHMATRIX_MATRIX"):
         return Path(named)
-    own = (Path(name) for name in ("matrix.yaml", "matrix.yml"))
-    return next(filter(Path.exists, own), asset("matrix.yaml"))
+    local_files = (Path(name) for name in ("matrix.yaml", "matrix.yml"))
+    return next(filter(Path.exists, local_files), asset("matrix.yaml"))
 
 
 def say_which(path: Path) -> None:
@@ -58,12 +58,16 @@ def load_matrix(path: Path) -> Matrix:
     builds = read_builds(top)
     for selector in top.get("default", ()):
         if not matching(builds, selector.text()):
-            raise selector.error(unknown("build", selector.text(), (b.name for b in builds)))
-    workloads = [each for entry in top.get("workloads", ()) for each in read_workloads(entry)]
+            raise selector.error(
+                unknown("build", selector.text(), (build.name for build in builds))
+            )
+    workloads = [
+        workload for entry in top.get("workloads", ()) for workload in read_workloads(entry)
+    ]
     project = top.get("project")
     matrix = Matrix(
         builds=builds,
-        workloads=tuple(placed(each, project) for each in workloads or SUITES["quick"]),
+        workloads=tuple(placed(workload, project) for workload in workloads or SUITES["quick"]),
         project=project,
         mounts=top.get("mounts", ()),
         writable=top.get("writable", ()),
@@ -82,11 +86,11 @@ def load_matrix(path: Path) -> Matrix:
 def with_parts(matrix: Matrix, extras: Sequence[str], groups: Sequence[str]) -> Matrix:
     """Apply --extra and --group. Each may be a list of names with commas between them."""
 
-    def names(given: Sequence[str]) -> tuple[str, ...]:
-        return tuple(canonicalize_name(name.strip()) for text in given for name in text.split(","))
+    def names(texts: Sequence[str]) -> tuple[str, ...]:
+        return tuple(canonicalize_name(name.strip()) for text in texts for name in text.split(","))
 
     choice = matrix.choice + Parts(names(extras), names(groups))
-    workloads = tuple(replace(each, choice=choice) for each in matrix.workloads)
+    workloads = tuple(replace(workload, choice=choice) for workload in matrix.workloads)
     return replace(matrix, choice=choice, workloads=workloads)
 
 
@@ -102,7 +106,8 @@ def with_workloads(matrix: Matrix, names: Sequence[str], sweeps: Sequence[str]) 
             or (workload.module is None and workload.file and workload.file.resolve() == path)
         ]
         chosen += described or [
-            placed(each, matrix.project) for each in read_workloads(argument(name, "--workload"))
+            placed(workload, matrix.project)
+            for workload in read_workloads(argument(name, "--workload"))
         ]
     return replace(matrix, workloads=tuple(with_sweeps(chosen or matrix.workloads, sweeps)))
 
@@ -112,28 +117,33 @@ def with_requirements(matrix: Matrix, names: Sequence[str]) -> Matrix:
     files = tuple(absolute(argument(name, "--requirements").path()) for name in names)
     if not files:
         return matrix
-    workloads = tuple(replace(each, listed_in=files) for each in matrix.workloads)
+    workloads = tuple(replace(workload, listed_in=files) for workload in matrix.workloads)
     return replace(matrix, workloads=workloads)
 
 
 def with_paths(matrix: Matrix, mounts: Sequence[str], writable: Sequence[str]) -> Matrix:
     """Apply --mount and --writable."""
-    seen = [*matrix.mounts, *(read_mount(argument(path, "--mount")) for path in mounts)]
-    real = [*matrix.writable, *(read_writable(argument(path, "--writable")) for path in writable)]
-    return replace(matrix, mounts=tuple(dict.fromkeys(seen)), writable=tuple(dict.fromkeys(real)))
+    all_mounts = [*matrix.mounts, *(read_mount(argument(path, "--mount")) for path in mounts)]
+    all_writable = [
+        *matrix.writable,
+        *(read_writable(argument(path, "--writable")) for path in writable),
+    ]
+    return replace(
+        matrix, mounts=tuple(dict.fromkeys(all_mounts)), writable=tuple(dict.fromkeys(all_writable))
+    )
 
 
-def with_network(matrix: Matrix, given: str) -> Matrix:
+def with_network(matrix: Matrix, text: str) -> Matrix:
     """Apply --network, which overrides each workload's own key."""
-    network = read_network(argument(given, "--network"))
-    workloads = tuple(replace(each, network=network) for each in matrix.workloads)
+    network = read_network(argument(text, "--network"))
+    workloads = tuple(replace(workload, network=network) for workload in matrix.workloads)
     return replace(matrix, workloads=workloads)
 
 
-def with_variables(matrix: Matrix, given: Sequence[str]) -> Matrix:
+def with_variables(matrix: Matrix, assignments: Sequence[str]) -> Matrix:
     """Apply --env. A name without a value takes the one that it has here."""
     variables = {}
-    for text in given:
+    for text in assignments:
         name, has_value, value = text.partition("=")
         if not (has_value or name in os.environ):
             raise InputError(
@@ -150,8 +160,10 @@ def with_step(matrix: Matrix, name: str) -> Matrix:
     if not any(workload.kind.is_script for workload in matrix.workloads):
         raise InputError("--step goes with a workload such as loop:train.py")
     workloads = [
-        replace(each, arguments={**each.arguments, **step}) if each.kind.is_script else each
-        for each in matrix.workloads
+        replace(workload, arguments={**workload.arguments, **step})
+        if workload.kind.is_script
+        else workload
+        for workload in matrix.workloads
     ]
     return replace(matrix, workloads=tuple(workloads))
 
@@ -161,7 +173,10 @@ def with_steps(matrix: Matrix, count: str) -> Matrix:
     steps = read_steps(argument(count, "--steps"))
     if not any(workload.takes_steps for workload in matrix.workloads):
         raise InputError("--steps goes with a workload of your own, such as loop:train.py")
-    workloads = (replace(w, steps=steps) if w.takes_steps else w for w in matrix.workloads)
+    workloads = (
+        replace(workload, steps=steps) if workload.takes_steps else workload
+        for workload in matrix.workloads
+    )
     return replace(matrix, workloads=tuple(workloads))
 
 
@@ -176,13 +191,13 @@ def with_tree(matrix: Matrix, repo: str | None, ref: str) -> tuple[Matrix, Tree]
     return replace(matrix, settings=replace(matrix.settings, credentials=credentials)), tree
 
 
-def _baselines(given: Node | Fields, builds: Sequence[Build]) -> dict[str, str]:
-    names = given.nodes if isinstance(given, Fields) else dict.fromkeys(DEVICES, given)
+def _baselines(baseline: Node | Fields, builds: Sequence[Build]) -> dict[str, str]:
+    names = baseline.nodes if isinstance(baseline, Fields) else dict.fromkeys(DEVICES, baseline)
     by_name = {build.name: build for build in builds}
     for device, name in names.items():
         build = by_name.get(name.text())
         if build is None:
             raise name.error(unknown("build", name.text(), by_name))
-        if isinstance(given, Fields) and device == GPU and not may_have_cuda(build):
+        if isinstance(baseline, Fields) and device == GPU and not may_have_cuda(build):
             raise name.error(f"{build.name} has no CUDA, so it cannot be the baseline for cuda")
     return {device: name.text() for device, name in names.items()}

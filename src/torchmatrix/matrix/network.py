@@ -49,9 +49,9 @@ def _mirrors(top: Fields) -> Mirrors:
     chosen = dict(top["mirrors"].nodes) if "mirrors" in top else {}
     chosen |= _from_variables(top.node, MIRROR_KEYS, "TORCHMATRIX_MIRROR_")
     if "pypi" not in chosen and (defaults := conflicting_defaults()):
-        used, other = defaults
+        used, ignored = defaults
         console.say(
-            f"warning: {used.origin} and {other.origin} name different default indexes, and only "
+            f"warning: {used.origin} and {ignored.origin} name different default indexes, and only "
             f"that of {used.origin} is used. Set mirrors.pypi to choose."
         )
     return Mirrors(**Fields(top.node, MIRROR_KEYS, nodes | chosen).values())

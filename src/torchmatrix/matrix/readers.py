@@ -29,8 +29,8 @@ def read_cuda(node: Node) -> str | None:
     text = node.text().lower()
     if text in ("none", "cpu") or node.is_empty:
         return None
-    found = re.fullmatch(r"cu(\d\d)(\d)|(?:cuda)?(\d\d)(?:\.(\d+)(?:\.\d+)?)?", text)
-    parts = [part for part in found.groups() if part] if found else []
+    match = re.fullmatch(r"cu(\d\d)(\d)|(?:cuda)?(\d\d)(?:\.(\d+)(?:\.\d+)?)?", text)
+    parts = [part for part in match.groups() if part] if match else []
     if not parts or int(parts[0]) < min(MINIMUM_DRIVER):
         raise node.error(f'"{node.text()}" is not a CUDA version', "write none, 11, 12, 13 or 12.8")
     return ".".join(parts)
@@ -45,16 +45,16 @@ def read_torch(node: Node) -> str:
             "a nightly is no version, but comes from an index of its own",
             f'write a named build with "index: {PYTORCH_INDEX}/nightly/cpu"',
         )
-    found = re.fullmatch(
+    match = re.fullmatch(
         r"(?:torch)?(?:==|v)? ?(\d+\.\d+(?:\.\d+)?)(?:\.\*)?(?:\+(cpu|cu\d+))?", text
     )
-    if not found:
+    if not match:
         raise node.error(f'"{node.text()}" is not a torch version; write latest, 2.8 or 2.8.0')
-    if found[2] not in (None, "cpu"):
+    if match[2] not in (None, "cpu"):
         raise node.error(
-            "CUDA is an axis of its own", f'write "torch: {found[1]}" and "cuda: {found[2]}"'
+            "CUDA is an axis of its own", f'write "torch: {match[1]}" and "cuda: {match[2]}"'
         )
-    return found[1]
+    return match[1]
 
 
 def read_package(node: Node, name: str = "") -> str:
@@ -62,19 +62,21 @@ def read_package(node: Node, name: str = "") -> str:
     is_bare_version = name and node.text()[:1].isdigit()
     text = f"{name}=={node.text()}" if is_bare_version else name + node.text()
     try:
-        found = Requirement(text)
+        requirement = Requirement(text)
     except InvalidRequirement:
         raise node.error(f'"{redact(text)}" is not a package such as numpy==2.2.6') from None
-    if canonicalize_name(found.name) == "torch":
+    if canonicalize_name(requirement.name) == "torch":
         raise node.error("torch is an axis of its own", 'write its version under "torch"')
-    if secrets_in(node.text()) or split_credential((found.url or "").removeprefix("git+"))[1]:
+    if secrets_in(node.text()) or split_credential((requirement.url or "").removeprefix("git+"))[1]:
         raise node.error("a password or token in a URL would be stored in the image")
-    return str(found)
+    return str(requirement)
 
 
 def read_package_axes(entries: list[tuple[Node, tuple[Node, ...]]]) -> list[list[str]]:
     """Return, for each package, one requirement for each of its listed versions."""
-    return [[read_package(each, name.text()) for each in versions] for name, versions in entries]
+    return [
+        [read_package(version, name.text()) for version in versions] for name, versions in entries
+    ]
 
 
 def read_python(node: Node) -> str:
@@ -94,11 +96,11 @@ def read_interpreter(node: Node) -> str:
 
 
 def read_memory(node: Node) -> float:
-    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([MGT])(I?)B?", node.text().upper())
-    if not (found and float(found[1])):
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([MGT])(I?)B?", node.text().upper())
+    if not (match and float(match[1])):
         raise node.error(f'"{node.text()}" is not an amount such as 16 GB')
-    power = 2 + "MGT".index(found[2])
-    return float(found[1]) * math.pow(1024 if found[3] else 1000, power)
+    power = 2 + "MGT".index(match[2])
+    return float(match[1]) * math.pow(1024 if match[3] else 1000, power)
 
 
 def read_url(node: Node) -> str:
@@ -229,6 +231,7 @@ def read_option(option: Option, node: Node) -> Value:
         return int(node.matching(r"[1-9]\d{0,3}", expected))
     if "cuda" in words and text == "gpu":
         return "cuda"
-    if "on" in words and text in ("true", "false"):  # what a YAML tool makes of on and off
+    # A YAML tool may rewrite on and off as true and false.
+    if "on" in words and text in ("true", "false"):
         return "on" if text == "true" else "off"
     return node.choice(option.name, words)

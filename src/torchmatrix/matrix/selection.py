@@ -19,7 +19,11 @@ def matching(builds: Sequence[Build], selector: str) -> list[Build]:
     """An exact name wins, so a name may hold glob characters."""
     exact = [build for build in builds if build.name == selector]
     aliased = [build for build in builds if selector in build.aliases]
-    fitting = [b for b in builds if any(fnmatchcase(n, selector) for n in (b.name, *b.aliases))]
+    fitting = [
+        build
+        for build in builds
+        if any(fnmatchcase(name, selector) for name in (build.name, *build.aliases))
+    ]
     return exact or aliased or fitting
 
 
@@ -29,14 +33,14 @@ def is_named(name: str, selector: str) -> bool:
 
 def listed(matrix: Matrix, selectors: Sequence[str]) -> list[Build]:
     """Return every build that the selectors match, whether or not it can exist."""
-    found: dict[str, Build] = {}
+    builds_by_name: dict[str, Build] = {}
     for selector in selectors or ["*"]:
         builds = matching(matrix.builds, selector)
         if not builds:
             cause = unknown("build", selector, (build.name for build in matrix.builds))
             raise InputError(f"{cause}", "`torchmatrix list` shows them all")
-        found.update({build.name: build for build in builds})
-    return list(found.values())
+        builds_by_name.update({build.name: build for build in builds})
+    return list(builds_by_name.values())
 
 
 def select(matrix: Matrix, selectors: Sequence[str], platform: Platform) -> list[Build]:
@@ -48,12 +52,22 @@ def select(matrix: Matrix, selectors: Sequence[str], platform: Platform) -> list
     builds = listed(matrix, selectors)
     # On a Mac, Docker's builds are for Linux. Which engine it will be is not known yet.
     in_docker = replace(platform, system="linux")
-    reasons = {b.name: why_not(b, in_docker) and why_not(b, platform) for b in builds}
+    reasons = {
+        candidate.name: why_not(candidate, in_docker) and why_not(candidate, platform)
+        for candidate in builds
+    }
     chosen = [build for build in builds if not reasons[build.name]]
-    if is_default and matrix.default:  # on Arm, conda's usual build is its OpenBLAS one
-        plain = [b for b in chosen if not b.blas and b.name == name_of(b)]
-        usual = {name_of(with_blas(b, platform)): b for b in plain}
-        chosen = [b for b in chosen if usual.get(b.name, b) is b]
+    # Drop a build that only spells out another's usual BLAS, such as conda's OpenBLAS on Arm.
+    if is_default and matrix.default:
+        plain = [
+            candidate
+            for candidate in chosen
+            if not candidate.blas and candidate.name == name_of(candidate)
+        ]
+        usual = {name_of(with_blas(candidate, platform)): candidate for candidate in plain}
+        chosen = [
+            candidate for candidate in chosen if usual.get(candidate.name, candidate) is candidate
+        ]
     for build in builds:
         is_asked_for = {build.name, *build.aliases} & set(selectors)
         if reasons[build.name] and (is_asked_for or not chosen):
@@ -68,9 +82,9 @@ def chosen_builds(matrix: Matrix, selectors: Sequence[str]) -> list[Build]:
     cudas = dict.fromkeys(build.cuda for build in selected)
     wanted = {cuda: dependencies_of(matrix.workloads, cuda) for cuda in cudas}
     for build in selected:
-        own = dict.fromkeys(wanted[build.cuda].libraries, Tree())
+        from_dependencies = dict.fromkeys(wanted[build.cuda].libraries, Tree())
         if source_of(build).installs:
-            build = replace(build, libraries=needed | own | dict(build.libraries))
+            build = replace(build, libraries=needed | from_dependencies | dict(build.libraries))
         if source_of(build).compiles and _may_need_distributed(matrix, wanted[build.cuda]):
             build = replace(build, build_env={"USE_DISTRIBUTED": "1", **build.build_env})
         builds.append(build)

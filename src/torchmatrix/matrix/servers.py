@@ -29,7 +29,9 @@ def server_workload(words: Sequence[str], folder: Path) -> Workload:
         params={"concurrency": (1,)},
         folder=folder,
         files=tuple(
-            folder / x for x in command[:2] if x.endswith(".sh") and (folder / x).is_file()
+            folder / word
+            for word in command[:2]
+            if word.endswith(".sh") and (folder / word).is_file()
         ),
         named_from=folder,
     )
@@ -51,17 +53,19 @@ def with_server_flags(matrix: Matrix, requests: Path | None, ready: str | None) 
     sent = read_requests(requests.absolute()) if requests else ()
     keys = {"ready": read_ready_path(argument(ready, "--ready"))} if ready else {}
     workloads = (
-        replace(each, requests=sent or each.requests, arguments={**each.arguments, **keys})
-        if each.kind.is_server
-        else each
-        for each in matrix.workloads
+        replace(
+            workload, requests=sent or workload.requests, arguments={**workload.arguments, **keys}
+        )
+        if workload.kind.is_server
+        else workload
+        for workload in matrix.workloads
     )
     return replace(matrix, workloads=tuple(workloads))
 
 
 def _file_of(command: Sequence[str], folder: Path) -> Path | None:
     """Return the user's Python file that the command names, as a script or as a module."""
-    modules = [found[1] for found in map(_APPLICATION.fullmatch, command) if found]
+    modules = [match[1] for match in map(_APPLICATION.fullmatch, command) if match]
     modules += [word for flag, word in pairwise(command) if flag == "-m"]
     names = [f"{module.replace('.', '/')}.py" for module in modules]
     names += [word for word in command if word.endswith(".py")]

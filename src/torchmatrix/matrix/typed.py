@@ -36,7 +36,7 @@ def split_variables(words: Sequence[str]) -> tuple[list[str], list[str]]:
     if not rest or rest[0].startswith("-"):
         raise InputError("the command after -- names no program", "write -- python train.py")
     if WELL_KNOWN.fullmatch(name := Path(rest[0]).name):
-        rest[0] = name  # Each build has its own, wherever the user's lies.
+        rest[0] = name  # Drop the path, so that each build runs its own copy of the program.
     return variables, rest
 
 
@@ -82,10 +82,10 @@ def require_the_builds_python(words: Sequence[str]) -> None:
             continue
         text = Path(word).read_text(errors="replace") if is_file else word
         for number, line in enumerate(text.splitlines(), 1):
-            if found := _OTHER_PYTHON.search(re.sub(r"(^|\s)#.*", "", line)):
+            if match := _OTHER_PYTHON.search(re.sub(r"(^|\s)#.*", "", line)):
                 place = f"{word}:{number}" if is_file else "the command"
                 raise InputError(
-                    f'{place} chooses a Python of its own with "{found[0]}", so every build would '
+                    f'{place} chooses a Python of its own with "{match[0]}", so every build would '
                     "run the same torch",
                     "call plain `python` there, or give us the command that it starts",
                 )

@@ -20,11 +20,13 @@ def with_versions(matrix: Matrix, texts: Sequence[str], flag: str) -> Matrix:
     builds: dict[str, Build] = {}
     renamed = {}
     for build in matrix.builds:
-        made = [at_version(build, each) for each in versions] if has_versions(build) else [build]
-        renamed[build.name] = made[0].name
-        for each in made:
-            earlier = builds.get(each.name, replace(each, aliases=()))
-            builds[each.name] = replace(earlier, aliases=earlier.aliases + each.aliases)
+        variants = (
+            [at_version(build, version) for version in versions] if has_versions(build) else [build]
+        )
+        renamed[build.name] = variants[0].name
+        for variant in variants:
+            earlier = builds.get(variant.name, replace(variant, aliases=()))
+            builds[variant.name] = replace(earlier, aliases=earlier.aliases + variant.aliases)
     baselines = {device: renamed[name] for device, name in matrix.baselines.items()}
     return replace(matrix, builds=tuple(builds.values()), baselines=baselines)
 

@@ -55,12 +55,16 @@ def with_sweeps(workloads: Sequence[Workload], sweeps: Sequence[str]) -> list[Wo
         node = argument(sweep, "--sweep")
         key, _, text = node.matching(r"\w+=.+", "KEY=VALUE or KEY=A,B").partition("=")
         values = [argument(value, f"--sweep {key}") for value in text.split(",")]
-        taken = [key in OPTIONS or _takes(workload, key) for workload in swept]
-        if not any(taken):
-            known = [*OPTIONS, *(p for workload in swept for p in _known_params(workload) or ())]
+        have_key = [key in OPTIONS or _takes(workload, key) for workload in swept]
+        if not any(have_key):
+            known = [
+                *OPTIONS,
+                *(param for workload in swept for param in _known_params(workload) or ()),
+            ]
             raise node.error(unknown("key", key, known))
         swept = [
-            _with_values(w, key, values) if t else w for w, t in zip(swept, taken, strict=True)
+            _with_values(workload, key, values) if has_key else workload
+            for workload, has_key in zip(swept, have_key, strict=True)
         ]
     return swept
 
@@ -120,7 +124,8 @@ def _loop(node: Node) -> Workload:
         raise node.error(f'"{words[0]}" is a folder', "name a script, or a package with -m")
     values["command"] = shlex.join([f"./{path.name}", *words[1:]])
     if is_notebook(path):
-        values["notebook"] = f"{words[0].replace('/', '_')}.py"  # its script, in the snapshot
+        # This is the name that the notebook's script gets in the snapshot.
+        values["notebook"] = f"{words[0].replace('/', '_')}.py"
     return Workload(path.stem, "loop", path, values, folder=path.parent, named_from=here)
 
 
@@ -144,8 +149,8 @@ def _tests(node: Node) -> Workload:
     arguments = {"only": colons + test, "flags": shlex.join(flags)}
     if first.startswith("-"):  # pytest itself finds the tests, by its arguments or its settings.
         place, arguments = ".", {"path": "", "flags": shlex.join([first, *flags])}
-    found = _pytest(node.with_text(place))
-    return replace(found, module="tests", arguments=arguments, requirements=("pytest",))
+    workload = _pytest(node.with_text(place))
+    return replace(workload, module="tests", arguments=arguments, requirements=("pytest",))
 
 
 def _serve(node: Node) -> Workload:
@@ -159,8 +164,10 @@ def _folder(node: Node) -> Path:
 def _command(node: Node) -> Workload:
     words = _words(node)
     folder = _folder(node)
-    # The files that it names go along, however large they are.
-    inside = [w for w in words if len(w) < 256 and not w.startswith("/") and ".." not in w]
+    # The files that the command names are copied to the workers, however large they are.
+    inside = [
+        word for word in words if len(word) < 256 and not word.startswith("/") and ".." not in word
+    ]
     files = [folder / word for word in inside if (folder / word).is_file()]
     script = next((file for file in files if file.suffix == ".py"), None)
     name = script.stem if script else Path(words[0]).name
@@ -175,7 +182,7 @@ def _command(node: Node) -> Workload:
 
 def _words(node: Node) -> list[str]:
     try:
-        words = [i.text() for i in node.items()] if node.is_list else shlex.split(node.text())
+        words = [item.text() for item in node.items()] if node.is_list else shlex.split(node.text())
     except ValueError as error:
         raise node.error(f"cannot split this command: {error}") from None
     if not words:
@@ -276,16 +283,16 @@ def _adjusted(workload: Workload, fields: Fields) -> Workload:
 
 def _own_keys(workload: Workload, fields: Fields) -> dict[str, str]:
     """Read and check the keys that only one kind of workload takes."""
-    given = {key: fields[key] for key in ("step", "figure", "better", "ready") if key in fields}
-    if "step" in given and not workload.kind.is_script:
+    values = {key: fields[key] for key in ("step", "figure", "better", "ready") if key in fields}
+    if "step" in values and not workload.kind.is_script:
         raise fields.nodes["step"].error('"step" goes with "loop"')
     if "steps" in fields and not workload.takes_steps:
         raise fields.nodes["steps"].error('"steps" goes with "loop", "file" or "pytest"')
-    if "figure" in given and not workload.kind.is_whole_process:
+    if "figure" in values and not workload.kind.is_whole_process:
         raise fields.nodes["figure"].error('"figure" goes with "script" or "command"')
-    if "better" in given and "figure" not in given:
+    if "better" in values and "figure" not in values:
         raise fields.nodes["better"].error('"better" goes with "figure"')
-    return given
+    return values
 
 
 def _requirement(node: Node) -> str:
@@ -354,12 +361,13 @@ def _setup_params(path: Path, node: Node) -> list[str] | None:
     except OSError as error:
         raise node.error(f"cannot read {path.name}: {error.strerror}") from None
     except (SyntaxError, ValueError):
-        return None  # the build's Python may be newer than ours, and reports a real mistake
+        # The build's Python may be newer than ours, and it will report a real syntax error.
+        return None
     for statement in tree.body:
         if isinstance(statement, ast.FunctionDef) and statement.name == "setup":
             names = [arg.arg for arg in (*statement.args.args[1:], *statement.args.kwonlyargs)]
-            own = [name for name in names if name not in ("prepare", "checking")]
-            return None if statement.args.kwarg or statement.decorator_list else own
+            params = [name for name in names if name not in ("prepare", "checking")]
+            return None if statement.args.kwarg or statement.decorator_list else params
     if not re.search(rb"\bsetup\b", source):
         raise node.error(
             f"{path.name} has no setup(device) function",

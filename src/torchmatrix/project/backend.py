@@ -22,7 +22,8 @@ from torchmatrix.system.credentials import with_login
 from torchmatrix.system.paths import cache, write_atomically
 from torchmatrix.system.scratch import scratch
 
-CONSOLE_SCRIPT = "Console-Script"  # We add a header of this name for each of the package's.
+# We add a metadata header of this name for each of the package's console scripts.
+CONSOLE_SCRIPT = "Console-Script"
 _READ_BY_SETUP = ("setup.*", "*.toml", "*.txt", "*.in", "*/*.txt", "*/*.in")
 
 
@@ -55,7 +56,7 @@ def _build(project: Path) -> str:
             builder = ProjectBuilder.from_isolated_env(env, folder / project.name, runner=_run)
             install(builder.build_system_requires)
             install(builder.get_requires_for_build("wheel"))
-            found = Path(builder.metadata_path(folder / "metadata"))
+            dist_info = Path(builder.metadata_path(folder / "metadata"))
         except (BuildException, BuildBackendException, subprocess.CalledProcessError) as error:
             failure = getattr(error, "exception", error)
             printed = getattr(failure, "stderr", None) or str(failure)
@@ -66,9 +67,9 @@ def _build(project: Path) -> str:
                 f"cannot be read, since it fails ({redact(lines[-1].strip())})",
                 "list them in a requirements.txt",
             ) from None
-        entry_points = Distribution.at(found).entry_points.select(group="console_scripts")
-        scripts = [f"{CONSOLE_SCRIPT}: {each.name} = {each.value}\n" for each in entry_points]
-        return "".join([*scripts, (found / "METADATA").read_text(encoding="utf-8")])
+        entry_points = Distribution.at(dist_info).entry_points.select(group="console_scripts")
+        scripts = [f"{CONSOLE_SCRIPT}: {script.name} = {script.value}\n" for script in entry_points]
+        return "".join([*scripts, (dist_info / "METADATA").read_text(encoding="utf-8")])
 
 
 def _install(project: Path, python: str, requirements: Collection[str]) -> None:
@@ -77,7 +78,8 @@ def _install(project: Path, python: str, requirements: Collection[str]) -> None:
         return
     mirror = pypi_mirror() or PUBLIC
     indexes = [
-        mirror if x == PUBLIC else x for x in search_order(indexes_for([project]), mirror.url)
+        mirror if index == PUBLIC else index
+        for index in search_order(indexes_for([project]), mirror.url)
     ]
     with scratch() as folder:
         config = index_config([replace(index, url=with_login(index.url)) for index in indexes])

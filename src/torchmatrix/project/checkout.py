@@ -13,17 +13,17 @@ from torchmatrix.project.files import copy_tree
 from torchmatrix.project.manifests import is_dependency_file
 from torchmatrix.project.snapshot import own_files, place_in_snapshot
 
-_SUBMODULE = "160000"  # git's mode for one
+_SUBMODULE = "160000"  # This is git's file mode for a submodule.
 
 
 @dataclass(frozen=True)
 class Checkout:
     ref: str
     commit: str
-    top: Path  # of the working tree
-    folder: Path  # the same at the ref, with links to what git does not track
-    changed: tuple[Path, ...]  # the working tree's tracked files that differ, or are gone
-    submodules: tuple[Path, ...]  # that are at another commit
+    top: Path  # This is the root of the working tree.
+    folder: Path  # This is that root as it was at the ref, with links to what git does not track.
+    changed: tuple[Path, ...]  # These tracked files differ in the working tree, or are gone.
+    submodules: tuple[Path, ...]  # These submodules are at another commit.
     untracked_lists: tuple[Path, ...]  # These dependency files are new, and not yet added to git.
 
     def earlier(self, path: Path) -> Path:
@@ -43,8 +43,8 @@ class Checkout:
         """Return the workload with the files that list its packages taken from the ref."""
 
         def earlier(path: Path) -> Path:
-            found = self.earlier(path.resolve())
-            return found if found.exists() else path
+            at_ref = self.earlier(path.resolve())
+            return at_ref if at_ref.exists() else path
 
         return replace(
             workload,
@@ -57,16 +57,21 @@ class Checkout:
 
     def revert(self, snapshot: Path, root: Path, workloads: Sequence[Workload]) -> None:
         """Take a snapshot of the working tree's `root` back to how it was at the ref."""
-        new = [each for each in workloads if each.file and not self.earlier(each.file).exists()]
-        kept = [path for each in new for path in own_files(each)]
+        new = [
+            workload
+            for workload in workloads
+            if workload.file and not self.earlier(workload.file).exists()
+        ]
+        kept = [path for workload in new for path in own_files(workload)]
         for path in self.changed_in(root):
             copy, earlier = snapshot / place_in_snapshot(path, root), self.earlier(path)
-            # A link leads to the user's own files.
+            # A link out of the snapshot leads to the user's own files, which must not change.
             if not copy.resolve().is_relative_to(snapshot.resolve()):
                 continue
-            if not earlier.exists() and any(path.is_relative_to(each) for each in kept):
+            if not earlier.exists() and any(path.is_relative_to(kept_path) for kept_path in kept):
                 continue
-            if path.exists() and not copy.exists():  # it is too large for either side
+            # The snapshot left this file out as too large, so neither side gets it.
+            if path.exists() and not copy.exists():
                 continue
             if copy.is_dir() and not copy.is_symlink():
                 shutil.rmtree(copy)
@@ -93,29 +98,33 @@ def check_out(ref: str, within: Path, scratch: Path) -> Checkout:
 
     words = _names(top, "diff", "--raw", "--no-renames", "--ignore-submodules=untracked", commit)
     changes = list(zip((line.lstrip(":").split() for line in words[::2]), words[1::2], strict=True))
-    submodules = [name for how, name in changes if _SUBMODULE in how[:2]]
-    changed = [(how, name) for how, name in changes if name not in submodules]
-    # Of the large files that git keeps elsewhere, only those that differ are fetched.
-    known = "".join(f"{name}\0" for how, name in changed if how[-1] != "A")
-    _git(top, *write, "--stdin", "-z", env=index, given=known)
+    submodules = [name for fields, name in changes if _SUBMODULE in fields[:2]]
+    changed = [(fields, name) for fields, name in changes if name not in submodules]
+    # Write the changed files again with Git LFS on, so that only those large files are fetched.
+    names_at_ref = "".join(f"{name}\0" for fields, name in changed if fields[-1] != "A")
+    _git(top, *write, "--stdin", "-z", env=index, given=names_at_ref)
 
     staged = (line.split("\t", 1) for line in _names(top, "ls-files", "--stage"))
-    inner = [name for how, name in staged if how.startswith(_SUBMODULE)]
+    gitlinks = [name for fields, name in staged if fields.startswith(_SUBMODULE)]
     # A lock that is not yet added is part of the change, unless git is told to ignore it.
     fresh = _names(top, "ls-files", "--others", "--directory", "--exclude-standard")
     fresh = [name for name in fresh if is_dependency_file(Path(name), Path(name).parent)]
-    for name in {*_names(top, "ls-files", "--others", "--directory"), *inner}.difference(fresh):
+    for name in {*_names(top, "ls-files", "--others", "--directory"), *gitlinks}.difference(fresh):
         _link(top / name, folder / name, folder)
     for sibling in top.parent.iterdir() if os.access(top.parent, os.R_OK) else ():
-        _link(sibling, folder.parent / sibling.name, folder.parent)  # for a path such as ../lib
+        # Link the repository's siblings too, so that a path such as ../lib works.
+        _link(sibling, folder.parent / sibling.name, folder.parent)
     groups = [name for _, name in changed], submodules, fresh
-    return Checkout(ref, commit, top, folder, *(tuple(top / name for name in x) for x in groups))
+    return Checkout(
+        ref, commit, top, folder, *(tuple(top / name for name in names) for names in groups)
+    )
 
 
 def _link(source: Path, place: Path, within: Path) -> None:
     if not place.parent.resolve().is_relative_to(within.resolve()) or place.is_symlink():
         return
-    if place.is_dir() and not any(place.iterdir()):  # as git leaves a submodule
+    # Git leaves an empty folder in place of a submodule.
+    if place.is_dir() and not any(place.iterdir()):
         place.rmdir()
     if not place.exists() and not any(above.is_file() for above in place.parents):
         place.parent.mkdir(parents=True, exist_ok=True)
@@ -129,11 +138,11 @@ def _names(top: Path, command: str, *words: str) -> list[str]:
 def _git(folder: Path, *words: str, env: dict[str, str] | None = None, given: str = "") -> str:
     env = {**os.environ, "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             ["git", *words], cwd=folder, env=env, input=os.fsencode(given), capture_output=True
         )
     except FileNotFoundError:
         raise MachineError("--base needs git", "install it") from None
-    if done.returncode:
-        raise InputError(f"--base: {' '.join(os.fsdecode(done.stderr).split())}")
-    return os.fsdecode(done.stdout)
+    if process.returncode:
+        raise InputError(f"--base: {' '.join(os.fsdecode(process.stderr).split())}")
+    return os.fsdecode(process.stdout)

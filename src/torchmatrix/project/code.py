@@ -13,7 +13,8 @@ from torchmatrix.project.files import Size, files_in, is_generated, size_of
 from torchmatrix.project.manifests import declared
 from torchmatrix.project.notebooks import is_notebook, script_of
 
-_NAMED = Size(bytes=2 << 30, files=20_000)  # a larger file or folder goes along only if listed
+# A larger file or folder is copied to the workers only if the workload lists it.
+_NAMED = Size(bytes=2 << 30, files=20_000)
 _CODE = (".py", ".ipynb", ".yaml", ".yml", ".toml", ".json")
 _COMPILING = re.compile(rb"(?<!\bre\.)compile|dynamo|inductor|cpp_extension")
 _DISTRIBUTED = re.compile(rb"distributed|ddp|fsdp", re.I)
@@ -24,14 +25,19 @@ _CLOCKS = ("time", "perf_counter", "monotonic", "time_ns", "perf_counter_ns", "d
 
 @dataclass
 class CodeReach:
-    paths: set[Path] = field(default_factory=set)  # the file, its modules, and what they name
-    modules: set[str] = field(default_factory=set)  # the top-level ones that they import
+    # These are the workload's file, the modules that it imports, and the paths that they name.
+    paths: set[Path] = field(default_factory=set)
+    modules: set[str] = field(default_factory=set)  # Those files import these top-level modules.
 
 
 def import_folders(project: Path) -> list[Path]:
     named = declared(project / "pyproject.toml").code_folders
     folders = [Path(os.path.normpath(project / name)) for name in (*named, "src", ".")]
-    return [f for f in dict.fromkeys(folders) if f.is_dir() and f.is_relative_to(project)]
+    return [
+        folder
+        for folder in dict.fromkeys(folders)
+        if folder.is_dir() and folder.is_relative_to(project)
+    ]
 
 
 def reach_of(workload: Workload) -> CodeReach:
@@ -45,7 +51,9 @@ def reach_of(workload: Workload) -> CodeReach:
         *(import_folders(workload.root) if workload.project else ()),
     ]
     # A folder of tests may be the project itself, with a virtual environment in it.
-    waiting = [x for x in files_in(file) if x.suffix == ".py"] if file.is_dir() else [file]
+    waiting = (
+        [member for member in files_in(file) if member.suffix == ".py"] if file.is_dir() else [file]
+    )
     if workload.kind.is_script:
         words = shlex.split(_command_line(workload))
         values = [word.rpartition("=")[2] for word in words]
@@ -100,7 +108,9 @@ def fixed_time_timer(file: Path) -> str | None:
     for node in ast.walk(_parsed(file) or ast.Pass()):
         if (name := _called(node)) in _FIXED_TIME:
             return name
-        if isinstance(node, ast.While) and any(_called(n) in _CLOCKS for n in ast.walk(node.test)):
+        if isinstance(node, ast.While) and any(
+            _called(part) in _CLOCKS for part in ast.walk(node.test)
+        ):
             return f"the loop on line {node.lineno}"
         if isinstance(node, ast.Import) and any(alias.name == "pyperf" for alias in node.names):
             return "pyperf"
@@ -115,7 +125,7 @@ def _called(node: ast.AST) -> str | None:
 def _parsed(file: Path) -> ast.AST | None:
     try:
         return ast.parse(script_of(file) if is_notebook(file) else file.read_bytes())
-    except (OSError, SyntaxError, ValueError):  # the build's Python may be newer than ours
+    except (OSError, SyntaxError, ValueError):  # The build's Python may be newer than ours.
         return None
 
 
@@ -136,7 +146,11 @@ def _mentioned(file: Path, folders: Sequence[Path], modules: set[str]) -> list[P
             imported |= {alias.name.partition(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
             imported.add((node.module or "").partition(".")[0])
-            names = [node.module.partition(".")[0]] if node.module else [a.name for a in node.names]
+            names = (
+                [node.module.partition(".")[0]]
+                if node.module
+                else [alias.name for alias in node.names]
+            )
             if 0 < node.level <= len(file.parents):
                 packages += _existing(names, [file.parents[node.level - 1]])
     modules |= imported
@@ -144,14 +158,19 @@ def _mentioned(file: Path, folders: Sequence[Path], modules: set[str]) -> list[P
 
 
 def _existing(names: Sequence[str], folders: Sequence[Path]) -> list[Path]:
-    inside = [n for n in set(names) if 0 < len(n) < 200 and n.isprintable()]
-    inside = [n for n in inside if n.strip("./") and n[0] != "/" and ".." not in n]
-    paths = [folder / each for folder in folders for n in inside for each in (n, f"{n}.py")]
+    inside = [name for name in set(names) if 0 < len(name) < 200 and name.isprintable()]
+    inside = [name for name in inside if name.strip("./") and name[0] != "/" and ".." not in name]
+    paths = [
+        folder / candidate
+        for folder in folders
+        for name in inside
+        for candidate in (name, f"{name}.py")
+    ]
     return [path for path in paths if _exists(path) and not is_generated(path)]
 
 
 def _exists(path: Path) -> bool:
     try:
         return path.exists()
-    except (OSError, UnicodeError):  # a text that could be no file's name here
+    except (OSError, UnicodeError):  # The text cannot be a file's name on this host.
         return False

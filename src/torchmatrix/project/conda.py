@@ -32,7 +32,7 @@ from torchmatrix.system.clients import conda_channels
 from torchmatrix.system.platform import local_platform
 from torchmatrix.system.scratch import scratch
 
-_ON_PYPI = {  # conda's names that differ
+_ON_PYPI = {  # These conda packages have another name on PyPI.
     **dict.fromkeys(("pytorch", "pytorch-cpu", "pytorch-gpu"), "torch"),
     **dict.fromkeys(("opencv", "py-opencv"), "opencv-python-headless"),
     **dict.fromkeys(("faiss", "faiss-gpu"), "faiss-cpu"),
@@ -49,17 +49,17 @@ def read_environment(path: Path, _project: Path, _choice: Parts) -> Dependencies
     if not isinstance(content.get("dependencies"), list):
         raise InputError(f'{shown(path)}: it has no list of "dependencies"')
     channels = content.get("channels") or []
-    found = _from_channels(path, channels)
+    dependencies = _from_channels(path, channels)
     if "nodefaults" not in channels:
         origin = f'{shown(path)} lacks "nodefaults", so it uses the channels of your .condarc'
         require_public(conda_channels(), origin)
     for entry in content["dependencies"]:
         if isinstance(entry, dict):
-            found += _pip_section(path, list(map(str, entry.get("pip") or ())))
+            dependencies += _pip_section(path, list(map(str, entry.get("pip") or ())))
         else:
             origin = origin_of(path, rf"""-\s*["']?{re.escape(str(entry))}(?![\w.-])""")
-            found += _conda_package(str(entry), origin)
-    return found
+            dependencies += _conda_package(str(entry), origin)
+    return dependencies
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _from_channels(path: Path, channels: list[Any]) -> Dependencies:
-    names = (each["channel"] if isinstance(each, dict) else each for each in channels)
+    names = (channel["channel"] if isinstance(channel, dict) else channel for channel in channels)
     require_public(map(str, names), shown(path))
     note = f"The Python packages of {shown(path)} come from PyPI, and not from conda's channels."
     return Dependencies(files=(path,), notes=(note,))
@@ -127,32 +127,33 @@ def read_pixi(path: Path, project: Path, choice: Parts) -> Dependencies:
     environments = {canonicalize_name(key): value for key, value in environments.items()}
     if name not in environments:
         raise InputError(f"{shown(path)}: {unknown('environment', name, environments)}")
-    given = environments[canonicalize_name(name)]
-    features = given if isinstance(given, list) else given.get("features", [])
-    tables = [] if at(given).get("no-default-feature") else [top]
+    environment = environments[canonicalize_name(name)]
+    features = environment if isinstance(environment, list) else environment.get("features", [])
+    tables = [] if at(environment).get("no-default-feature") else [top]
     tables += [at(top, "feature", feature) for feature in features]
     subdir = local_platform().conda_subdir
     targets = "unix", subdir.partition("-")[0], subdir
     tables += [at(table, "target", target) for table in tables for target in targets]
 
     workspace = at(top, "workspace") or at(top, "project")
-    channels = [each for table in (workspace, *tables) for each in table.get("channels", ())]
-    found = _locked(project / "pixi.lock", name, subdir) + _from_channels(path, channels)
-    if path.name == "pyproject.toml":  # its extras and groups are features too
+    channels = [channel for table in (workspace, *tables) for channel in table.get("channels", ())]
+    dependencies = _locked(project / "pixi.lock", name, subdir) + _from_channels(path, channels)
+    # pixi treats the project's extras and groups as features too.
+    if path.name == "pyproject.toml":
         names = tuple(map(canonicalize_name, features))
-        found += Pyproject(project).read(Parts(names, names))
+        dependencies += Pyproject(project).read(Parts(names, names))
     for table in (workspace, *tables):
-        found += Dependencies(indexes=tuple(_pixi_indexes(at(table, "pypi-options"), path)))
+        dependencies += Dependencies(indexes=tuple(_pixi_indexes(at(table, "pypi-options"), path)))
     for table in tables:
         for key, spec in at(table, "dependencies").items():
             version = spec if isinstance(spec, str) else spec.get("version", "*")
             origin = origin_of(path, f"^{name_pattern(key)}")
             if source := at(spec).get("channel") or at(spec).get("url"):
                 require_public([source], origin)
-            found += _conda_package(f"{key} {version}", origin)
+            dependencies += _conda_package(f"{key} {version}", origin)
         entries = at(table, "pypi-dependencies").items()
-        found += Dependencies(tuple(_pixi_package(key, spec, path) for key, spec in entries))
-    return found
+        dependencies += Dependencies(tuple(_pixi_package(key, spec, path) for key, spec in entries))
+    return dependencies
 
 
 def _pixi_indexes(options: dict[str, Any], path: Path) -> Iterator[Index]:
@@ -164,8 +165,8 @@ def _pixi_indexes(options: dict[str, Any], path: Path) -> Iterator[Index]:
         yield index_at(url, origin, folder, replaces_pypi=True)
 
 
-def _pixi_package(name: str, given: Any, path: Path) -> Dependency:
-    spec, folder = given if isinstance(given, dict) else {"version": given}, path.parent
+def _pixi_package(name: str, entry: Any, path: Path) -> Dependency:
+    spec, folder = entry if isinstance(entry, dict) else {"version": entry}, path.parent
     origin = origin_of(path, f"^{name_pattern(name)}")
     package = dependency(name + spec.get("version", "").lstrip("*"), origin, folder)
     package = replace(package, extras=tuple(spec.get("extras", ())))
@@ -183,14 +184,20 @@ def _locked(lock: Path, environment: str, subdir: str) -> Dependencies:
     if not lock.is_file():
         return Dependencies()
     content = _read_yaml(lock)
-    environments = {canonicalize_name(k): v for k, v in at(content, "environments").items()}
+    environments = {
+        canonicalize_name(key): value for key, value in at(content, "environments").items()
+    }
     by_platform = at(environments, environment, "packages")
-    names = [each["name"] for each in content.get("platforms", ()) if each.get("subdir") == subdir]
+    names = [
+        platform["name"]
+        for platform in content.get("platforms", ())
+        if platform.get("subdir") == subdir
+    ]
     entries = next(filter(None, map(by_platform.get, (subdir, *names))), None)
     if not entries:
         cause = f'{shown(lock)} has no environment "{environment}" for {subdir}'
         raise InputError(cause, "add that platform, and run `pixi lock`")
-    details = {each["pypi"]: each for each in content["packages"] if "pypi" in each}
+    details = {package["pypi"]: package for package in content["packages"] if "pypi" in package}
     limits, pythons, origin = [], [], shown(lock)
     for entry in entries:
         if url := entry.get("conda"):

@@ -25,7 +25,8 @@ from torchmatrix.project.pyproject import Pyproject, workspace_of
 from torchmatrix.project.requirements import as_constraints, read_requirements
 from torchmatrix.project.script_header import read_header
 
-Reader = Callable[[Path, Path, Parts], Dependencies]  # of a file, in a project
+# A reader takes a file, its project's folder, and the chosen extras and groups.
+Reader = Callable[[Path, Path, Parts], Dependencies]
 
 
 def _read_listed(path: Path, project: Path, _choice: Parts) -> Dependencies:
@@ -41,7 +42,8 @@ def _read_if_static(path: Path, project: Path, choice: Parts) -> Dependencies:
     return _read_declared(path, project, choice) if is_static else Dependencies()
 
 
-# A project's are in the first of these that lists any. Running a build backend comes last.
+# A project's dependencies come from the first of these files that lists any. Running a build
+# backend comes last.
 _READERS: tuple[tuple[str, Reader], ...] = (
     ("uv.lock", read_uv_lock),
     ("poetry.lock", read_poetry_lock),
@@ -58,7 +60,8 @@ _READERS: tuple[tuple[str, Reader], ...] = (
     ("pyproject.toml", _read_declared),
 )
 _WITHOUT_CHOICES = (_read_listed, read_environment)
-_CONDA_BUILD = re.compile(r"_\d{13}(/|$)")  # its folders end with the time in milliseconds
+# conda-build ends its folders' names with the time in milliseconds.
+_CONDA_BUILD = re.compile(r"_\d{13}(/|$)")
 _read_before: dict[object, Dependencies] = {}
 
 
@@ -82,32 +85,35 @@ def _config_folders(workloads: Sequence[Workload]) -> list[Path]:
     for project in filter(None, (workload.project for workload in workloads)):
         try:
             projects.append(workspace_of(project))
-        except InputError:  # reading its dependencies has already reported this
+        except InputError:  # Reading the project's dependencies has already reported this error.
             projects.append(project)
     return projects or [workload.folder or Path.cwd() for workload in workloads]
 
 
 def _of_workload(workload: Workload, cuda: str | None) -> Dependencies:
-    found = Dependencies()
+    listed = Dependencies()
     for path in workload.requirement_files:
-        found += _sorted_out(read_file(path, path.parent), workload.root)
+        listed += _sorted_out(read_file(path, path.parent), workload.root)
     for path in workload.listed_in:
         folder = workload.project or path.parent
-        found += _as_the_projects(as_the_list(path, read_file(path, folder)), workload.root)
+        listed += _as_the_projects(as_the_list(path, read_file(path, folder)), workload.root)
     if workload.project is None or workload.listed_in:
-        return found
+        return listed
     try:
-        own = _of_project(workload.project, workload.choice, cuda)
-        own += _as_the_projects(_further_pins(workload, workload.project, own), workload.project)
+        of_project = _of_project(workload.project, workload.choice, cuda)
+        of_project += _as_the_projects(
+            _further_pins(workload, workload.project, of_project), workload.project
+        )
     except InputError as error:
         if workload.needs_project or workload.choice:
             raise
-        return found + Dependencies(notes=(f"The project's dependencies were left out: {error}.",))
+        return listed + Dependencies(notes=(f"The project's dependencies were left out: {error}.",))
     if not (workload.needs_project or workload.choice):
-        # A domain library changes the build itself, and which versions it can have.
-        used = tuple(name for name in own.libraries if name in reach_of(workload).modules)
-        own = replace(own, libraries=used, is_optional=True)
-    return found + own
+        # Keep only the domain libraries that the workload imports, since each one changes the build
+        # itself and limits which versions it can have.
+        used = tuple(name for name in of_project.libraries if name in reach_of(workload).modules)
+        of_project = replace(of_project, libraries=used, is_optional=True)
+    return listed + of_project
 
 
 def undecided_lists(workload: Workload, cuda: str | None) -> list[Path]:
@@ -120,7 +126,7 @@ def undecided_lists(workload: Workload, cuda: str | None) -> list[Path]:
 
 
 def _further_pins(workload: Workload, project: Path, usual: Dependencies) -> Dependencies:
-    """Return what the one file says that completes the project's usual ones, if there is one."""
+    """Return the pins of a further file that completes the usual ones, if there is only one."""
     if workload.pinned_in:
         return read_found_file(workload.pinned_in, project)
     further = {} if workload.requirement_files else _further_lists(project, usual)
@@ -131,9 +137,12 @@ def _further_lists(project: Path, usual: Dependencies) -> dict[Path, Dependencie
     return further_lists(project, usual, lambda path: read_found_file(path, project))
 
 
-def _as_the_projects(found: Dependencies, root: Path | None) -> Dependencies:
-    found = _sorted_out(found, root)
-    return replace(found, packages=tuple(replace(x, is_the_projects=True) for x in found.packages))
+def _as_the_projects(dependencies: Dependencies, root: Path | None) -> Dependencies:
+    dependencies = _sorted_out(dependencies, root)
+    return replace(
+        dependencies,
+        packages=tuple(replace(package, is_the_projects=True) for package in dependencies.packages),
+    )
 
 
 def read_file(path: Path, project: Path) -> Dependencies:
@@ -153,8 +162,8 @@ def read_file(path: Path, project: Path) -> Dependencies:
 
 def read_found_file(path: Path, project: Path) -> Dependencies:
     """Nobody has named this file, so only its name tells whether its lines are to be installed."""
-    found = read_file(path, project)
-    return as_constraints(found) if "constraints" in path.name else found
+    dependencies = read_file(path, project)
+    return as_constraints(dependencies) if "constraints" in path.name else dependencies
 
 
 def _of_project(project: Path, choice: Parts, cuda: str | None) -> Dependencies:
@@ -163,15 +172,16 @@ def _of_project(project: Path, choice: Parts, cuda: str | None) -> Dependencies:
         if not path.is_file() or (choice and reader in _WITHOUT_CHOICES):
             continue
         parts = _parts(reader, path, project)
-        if parts is not None and reader is not read_uv_lock:  # uv knows those of a setup.py too
+        # uv checks the choice itself, and knows the extras of a setup.py too.
+        if parts is not None and reader is not read_uv_lock:
             _require_known(choice, parts, path)
-        found = _read(reader, path, project, choice)
+        listed = _read(reader, path, project, choice)
         fitting = _with_fitting_torch(parts or {}, cuda)
         if fitting and not _has_own_torch(project, parts or {}, choice):
             note = f"torch is optional in {shown(path)}, so {fitting} was installed with it."
-            found = _read(reader, path, project, choice + fitting) + Dependencies(notes=(note,))
-        if any(each.is_wanted for each in found.packages):
-            return _as_the_projects(found, project) + _own_python(project)
+            listed = _read(reader, path, project, choice + fitting) + Dependencies(notes=(note,))
+        if any(package.is_wanted for package in listed.packages):
+            return _as_the_projects(listed, project) + _own_python(project)
     if choice:
         raise InputError(f"the project has no file that could have {choice}")
     return _own_python(project)
@@ -190,10 +200,12 @@ def _parts(reader: Reader, path: Path, project: Path) -> dict[Parts, list[str]] 
         if reader is read_pixi:
             top = pixi_tables(path)
             names = ("default", *at(top, "environments"))
-            return {Parts(groups=(canonicalize_name(x),)): [] for x in names} if top else None
+            return {Parts(groups=(canonicalize_name(name),)): [] for name in names} if top else None
         if reader is read_pylock:
             content = read_toml(path)
-            parts: dict[Parts, list[str]] = {Parts((x,)): [] for x in content.get("extras", ())}
+            parts: dict[Parts, list[str]] = {
+                Parts((extra,)): [] for extra in content.get("extras", ())
+            }
             parts |= {Parts((), (name,)): [] for name in content.get("dependency-groups", ())}
             declared = Pyproject(project).parts(may_build=False)
             return {part: declared.get(part, []) for part in (Parts(), *parts)}
@@ -219,7 +231,7 @@ def _names_torch(texts: list[str]) -> bool:
 
 def _has_own_torch(project: Path, parts: dict[Parts, list[str]], choice: Parts) -> bool:
     chosen = choice + Pyproject(project).default_groups()
-    taken = [Parts(), *(Parts((x,)) for x in chosen.extras)]
+    taken = [Parts(), *(Parts((extra,)) for extra in chosen.extras)]
     taken += [Parts((), (name,)) for name in chosen.groups]
     return any(_names_torch(parts.get(part, [])) for part in taken)
 
@@ -237,13 +249,15 @@ def _with_fitting_torch(parts: dict[Parts, list[str]], cuda: str | None) -> Part
             fit = (is_for_cuda and digits.startswith(cuda.replace(".", "")), is_for_cuda)
         return not is_foreign, fit, "torch" in name, -len(parts[part]), name
 
-    return max((p for p in parts if p and _names_torch(parts[p])), key=merit, default=None)
+    return max(
+        (part for part in parts if part and _names_torch(parts[part])), key=merit, default=None
+    )
 
 
 def _own_python(project: Path) -> Dependencies:
     path = workspace_of(project) / ".python-version"
-    found = re.search(rb"3\.\d+", path.read_bytes()) if path.is_file() else None
-    return Dependencies(pythons=(f"=={found[0].decode()}.*",)) if found else Dependencies()
+    match = re.search(rb"3\.\d+", path.read_bytes()) if path.is_file() else None
+    return Dependencies(pythons=(f"=={match[0].decode()}.*",)) if match else Dependencies()
 
 
 @contextmanager
@@ -267,26 +281,34 @@ def _read(reader: Reader, path: Path, project: Path, choice: Parts) -> Dependenc
 
 
 def _sorted_out(
-    found: Dependencies, root: Path | None, above: tuple[Path, ...] = ()
+    dependencies: Dependencies, root: Path | None, above: tuple[Path, ...] = ()
 ) -> Dependencies:
-    """`root` is the folder that workers get a copy of."""
-    of_torch = [each for each in found.packages if comes_with_torch(each.name)]
-    libraries = [each.name for each in of_torch if each.name in LIBRARY_REPOS and each.is_wanted]
+    """Separate torch's companions and the local packages from the other dependencies.
+
+    `root` is the folder that workers get a copy of.
+    """
+    of_torch = [listed for listed in dependencies.packages if comes_with_torch(listed.name)]
+    libraries = [
+        companion.name
+        for companion in of_torch
+        if companion.name in LIBRARY_REPOS and companion.is_wanted
+    ]
     plain, placed = [], Dependencies()
-    for package in found.packages:
+    for package in dependencies.packages:
         if package.path and package not in of_torch:
             placed += _placed(package, package.path, root, above)
         elif not comes_with_torch(package.name):
             plain.append(package)
-    found = replace(found, packages=tuple(plain), with_torch=tuple(of_torch))
-    return found + Dependencies(libraries=tuple(libraries)) + placed
+    dependencies = replace(dependencies, packages=tuple(plain), with_torch=tuple(of_torch))
+    return dependencies + Dependencies(libraries=tuple(libraries)) + placed
 
 
 def _placed(
     package: Dependency, path: Path, root: Path | None, above: tuple[Path, ...]
 ) -> Dependencies:
     if not path.exists():
-        if package.name and _CONDA_BUILD.search(str(path)):  # as `pip freeze` lists conda's
+        # `pip freeze` lists a conda package by the path that it was built in.
+        if package.name and _CONDA_BUILD.search(str(path)):
             note = f"{package.origin}: that path is conda's, so {package.name} comes from PyPI."
             return Dependencies((replace(package, path=None),), notes=(note,))
         raise InputError(f"{package.origin}: {shown(path)} does not exist")
@@ -294,7 +316,8 @@ def _placed(
         return Dependencies((package,))
     with _as_written(path / "pyproject.toml"):
         in_place = Dependencies(importable=(path,), own=(package.name or Pyproject(path).name,))
-    if package.role != "requirement" or path in above:  # a lock has its dependencies too
+    # A lock already lists this package's dependencies, and one in `above` is being read.
+    if package.role != "requirement" or path in above:
         return in_place
     with _as_written(path / "pyproject.toml"):
         own = Pyproject(path).read(Parts(package.extras), with_groups=False)

@@ -31,11 +31,13 @@ def read_dockerfile(path: Path, project: Path, _choice: Parts) -> Dependencies:
     from dockerfile_parse import DockerfileParser
 
     parser = DockerfileParser(fileobj=io.BytesIO(path.read_text(encoding="utf-8-sig").encode()))
-    found, of_image = Dependencies(files=(path,)), Dependencies()
+    dependencies, of_image = Dependencies(files=(path,)), Dependencies()
     copied: list[str] = []
     variables: dict[str, str] = {}
     for line, context in zip(parser.structure, parser.context_structure, strict=True):
-        variables |= {name: x for name, x in {**context.args, **context.envs}.items() if x}
+        variables |= {
+            name: value for name, value in {**context.args, **context.envs}.items() if value
+        }
         text, origin = _expanded(line["value"], variables), f"{shown(path)}:{line['startline'] + 1}"
         if line["instruction"] == "FROM":
             of_image = _of_image(text, origin) or of_image
@@ -43,10 +45,10 @@ def read_dockerfile(path: Path, project: Path, _choice: Parts) -> Dependencies:
             copied += text.split()[:-1]
         elif line["instruction"] == "RUN":
             for arguments in _pip_installs(text):
-                found += _installed(arguments, origin, [project, path.parent], copied)
-    if any(each.name == "torch" and each.version for each in found.packages):
-        return found + replace(of_image, packages=())
-    return found + of_image
+                dependencies += _installed(arguments, origin, [project, path.parent], copied)
+    if any(package.name == "torch" and package.version for package in dependencies.packages):
+        return dependencies + replace(of_image, packages=())
+    return dependencies + of_image
 
 
 def _expanded(text: str, variables: Mapping[str, str]) -> str:
@@ -82,20 +84,20 @@ def _installed(
     for names in (("--requirement", "-r"), ("--constraint", "-c"), indexes_flags, _OTHER_FLAGS):
         parser.add_argument(*names, action="append", nargs="?", default=[])
     flags, others = parser.parse_known_args(arguments)
-    found = Dependencies()
+    dependencies = Dependencies()
     for name in (*flags.requirement, *flags.constraint):
         if path := _source_of(name or "", folders, copied):
             listed = read_requirements(path, folders[0])
-            found += as_constraints(listed) if name in flags.constraint else listed
+            dependencies += as_constraints(listed) if name in flags.constraint else listed
     for text in (word for word in others if re.fullmatch(r"[A-Za-z][^/$]*", word)):
         with suppress(InputError):  # It is a word of the shell's, such as a redirection.
             package = dependency(text, origin, folders[0])
             # An image also has tools that the workload does not need, so these only set versions.
             if not package.is_direct:
                 is_needed = comes_with_torch(package.name)
-                found += Dependencies((package if is_needed else _as_limit(package),))
+                dependencies += Dependencies((package if is_needed else _as_limit(package),))
     indexes = (index_at(url, origin, folders[0]) for url in flags.index if url and "$" not in url)
-    return found + Dependencies(indexes=tuple(filter(is_wheel_index, indexes)))
+    return dependencies + Dependencies(indexes=tuple(filter(is_wheel_index, indexes)))
 
 
 def _as_limit(package: Dependency) -> Dependency:

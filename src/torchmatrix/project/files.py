@@ -29,7 +29,8 @@ class Size:
         return self.bytes <= room.bytes and self.files <= room.files
 
 
-ROOM = Size(bytes=500_000_000, files=20_000)  # every build gets a copy of its own
+# The room is limited because every build gets its own copy.
+ROOM = Size(bytes=500_000_000, files=20_000)
 
 
 def is_generated(path: Path) -> bool:
@@ -86,7 +87,7 @@ class Selection:
         """
         entries = [path for path in entries_of(folder) if path not in apart]
         for size, path in sorted((size_of(path, ROOM), path) for path in entries):
-            holds_apart = any(other.is_relative_to(path) for other in apart)
+            holds_apart = any(skipped.is_relative_to(path) for skipped in apart)
             if not holds_apart and (self.size + size).fits(ROOM):
                 self.taken.append(path)
                 self.size += size
@@ -103,7 +104,7 @@ def copy_tree(source: Path, target: Path, links_within: Path | None = None) -> N
     link is followed.
     """
     try:
-        if target.is_symlink():  # a mount
+        if target.is_symlink():  # The target is a link to a mount, and must not be written through.
             return
         if links_within and not target.exists() and (inner := _linked_folder(source, links_within)):
             target.parent.mkdir(parents=True, exist_ok=True)

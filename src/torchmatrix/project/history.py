@@ -35,5 +35,5 @@ def _git(folder: Path, *words: str, given: bytes = b"") -> bytes | None:
         return None
     # A hook's variables would turn these commands on the user's own repository.
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    done = subprocess.run(["git", *words], cwd=folder, env=env, input=given, capture_output=True)
-    return None if done.returncode else done.stdout
+    process = subprocess.run(["git", *words], cwd=folder, env=env, input=given, capture_output=True)
+    return None if process.returncode else process.stdout

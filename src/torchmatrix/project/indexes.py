@@ -14,18 +14,20 @@ def pypi_mirror() -> Index | None:
     indexes = _of_host()
     default = _default_among(indexes)
     # With PyPI itself as an extra index, the default one holds only the user's own packages.
-    lists_pypi = any(x.url.rstrip("/") in PYPI_URLS and not x.replaces_pypi for x in indexes)
+    lists_pypi = any(
+        index.url.rstrip("/") in PYPI_URLS and not index.replaces_pypi for index in indexes
+    )
     return default if default and default.url.startswith("http") and not lists_pypi else None
 
 
 def conflicting_defaults() -> tuple[Index, Index] | None:
     """Return the default indexes of uv and pip if they differ, with the one in use first."""
     indexes = _of_host()
-    pips = _default_among(pip_indexes())
-    uvs = _default_among([*uv_config.indexes_in_variables(), *uv_config.indexes_of_host()])
-    if not (uvs and pips) or uvs.url.rstrip("/") == pips.url.rstrip("/"):
+    of_pip = _default_among(pip_indexes())
+    of_uv = _default_among([*uv_config.indexes_in_variables(), *uv_config.indexes_of_host()])
+    if not (of_uv and of_pip) or of_uv.url.rstrip("/") == of_pip.url.rstrip("/"):
         return None
-    return (uvs, pips) if _default_among(indexes) == uvs else (pips, uvs)
+    return (of_uv, of_pip) if _default_among(indexes) == of_uv else (of_pip, of_uv)
 
 
 def indexes_for(folders: Sequence[Path], listed: Sequence[Index] = ()) -> tuple[Index, ...]:
@@ -47,7 +49,11 @@ def indexes_for(folders: Sequence[Path], listed: Sequence[Index] = ()) -> tuple[
     by_name: dict[object, Index] = {}
     for index in candidates:
         by_name.setdefault(index.name or index, index)
-    usable = (x for x in by_name.values() if not (x.is_explicit or is_wheel_index(x)))
+    usable = (
+        candidate
+        for candidate in by_name.values()
+        if not (candidate.is_explicit or is_wheel_index(candidate))
+    )
     return tuple(dict.fromkeys(usable))
 
 

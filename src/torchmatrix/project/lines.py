@@ -50,7 +50,9 @@ def origin_of(path: Path, pattern: str) -> str:
     This is for formats whose parser keeps no line numbers.
     """
     lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    number = next((n for n, line in enumerate(lines, 1) if re.search(pattern, line, re.I)), None)
+    number = next(
+        (position for position, line in enumerate(lines, 1) if re.search(pattern, line, re.I)), None
+    )
     return f"{shown(path)}:{number}" if number else shown(path)
 
 
@@ -74,8 +76,8 @@ def origin_in_lock(lock: Path) -> Callable[[str], str]:
     lines = lock.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     numbers: dict[str, int] = {}
     for number, line in enumerate(lines, 1):
-        if found := re.match(r'name = "(.+)"', line):
-            numbers.setdefault(canonicalize_name(found[1]), number)
+        if match := re.match(r'name = "(.+)"', line):
+            numbers.setdefault(canonicalize_name(match[1]), number)
     place = shown(lock)
     return lambda name: f"{place}:{numbers[name]}" if name in numbers else place
 
@@ -98,7 +100,8 @@ def index_at(place: str, origin: str, folder: Path, login_prefix: str = "", **ki
         path = folder / with_home(place.removeprefix("file:"))
         return Index(absolute(path).as_uri(), origin=origin, **kind)
     try:
-        _ = urlsplit(place).port  # a slash in a password ends the host's name early
+        # This raises ValueError if a slash in a password has ended the host's name early.
+        _ = urlsplit(place).port
         return Index(register_index(place, login_prefix), origin=origin, **kind)
     except ValueError:
         cause = f"{origin}: the URL of an index is malformed"
@@ -127,43 +130,43 @@ def dependency(text: str, origin: str, folder: Path) -> Dependency:
     try:
         if re.match(r"[a-z+]+://|file:", place):
             egg = parse_qs(urlsplit(place).fragment).get("egg", [""])[0].partition("[")[0]
-            found = Dependency(canonicalize_name(egg), origin=origin, marker=_checked(marker))
-            return from_url(found, place, folder)
+            package = Dependency(canonicalize_name(egg), origin=origin, marker=_checked(marker))
+            return from_url(package, place, folder)
         if "@" not in place and (path.startswith(".") or "/" in path or path.endswith(ARCHIVES)):
             names = tuple(re.findall(r"[\w.-]+", extras))
-            found = Dependency("", origin=origin, extras=names, marker=_checked(marker))
-            return replace(found, path=absolute(folder / path.strip()))
+            package = Dependency("", origin=origin, extras=names, marker=_checked(marker))
+            return replace(package, path=absolute(folder / path.strip()))
         parsed = Requirement(text)
     except (InvalidRequirement, InvalidMarker) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f'{origin}: "{redact(text)}" is not a requirement ({cause})') from None
-    found = Dependency(
+    package = Dependency(
         canonicalize_name(parsed.name),
         str(parsed.specifier),
         origin,
         extras=tuple(sorted(parsed.extras)),
         marker=str(parsed.marker or ""),
     )
-    return from_url(found, parsed.url, folder) if parsed.url else found
+    return from_url(package, parsed.url, folder) if parsed.url else package
 
 
 def _checked(marker: str) -> str:
     return marker and str(Marker(marker))
 
 
-def from_url(found: Dependency, url: str, folder: Path) -> Dependency:
+def from_url(package: Dependency, url: str, folder: Path) -> Dependency:
     """A repository becomes a tree, which the host fetches with its own keys and git logins."""
-    refuse_password(url, found.origin)
+    refuse_password(url, package.origin)
     parts = urlsplit(url)
     if parts.scheme in ("file", ""):
-        return replace(found, path=absolute(folder / unquote(parts.path)))
+        return replace(package, path=absolute(folder / unquote(parts.path)))
     if not parts.scheme.startswith("git+"):
-        return replace(found, url=url)
+        return replace(package, url=url)
     path, _, ref = parts.path.partition("@")
     scheme = parts.scheme.removeprefix("git+")
     repo = unquote(path) if scheme == "file" else f"{scheme}://{parts.netloc}{path}"
     subdirectory = parse_qs(parts.fragment).get("subdirectory", [""])[0]
-    return replace(found, tree=Tree(repo, unquote(ref) or None), subdirectory=subdirectory)
+    return replace(package, tree=Tree(repo, unquote(ref) or None), subdirectory=subdirectory)
 
 
 def git_url(repo: str, ref: str | None, subdirectory: str | None) -> str:
@@ -172,10 +175,10 @@ def git_url(repo: str, ref: str | None, subdirectory: str | None) -> str:
     return f"{url}#subdirectory={subdirectory}" if subdirectory else url
 
 
-def from_git_table(found: Dependency, table: dict[str, Any], folder: Path) -> Dependency:
+def from_git_table(package: Dependency, table: dict[str, Any], folder: Path) -> Dependency:
     """Return the dependency with the repository that a table of uv's or pixi's names."""
     ref = table.get("rev") or table.get("tag") or table.get("branch")
-    return from_url(found, git_url(table["git"], ref, table.get("subdirectory")), folder)
+    return from_url(package, git_url(table["git"], ref, table.get("subdirectory")), folder)
 
 
 def for_choice(marker: str, choice: Parts) -> str:
@@ -187,12 +190,12 @@ def for_choice(marker: str, choice: Parts) -> str:
     def decided(holds: bool) -> str:
         return 'os_name != ""' if holds else 'os_name == ""'
 
-    def of_extra(found: re.Match[str]) -> str:
-        return decided((canonicalize_name(found[2]) in choice.extras) == (found[1] == "=="))
+    def of_extra(match: re.Match[str]) -> str:
+        return decided((canonicalize_name(match[2]) in choice.extras) == (match[1] == "=="))
 
-    def of_set(found: re.Match[str]) -> str:
-        chosen = choice.extras if found[3] == "extras" else choice.groups
-        return decided((canonicalize_name(found[1]) in chosen) != bool(found[2]))
+    def of_set(match: re.Match[str]) -> str:
+        chosen = choice.extras if match[3] == "extras" else choice.groups
+        return decided((canonicalize_name(match[1]) in chosen) != bool(match[2]))
 
     marker = re.sub(rf"\bextra *(==|!=) *{_QUOTED}", of_extra, marker)
     return _checked(re.sub(rf"{_QUOTED} *(not )?in (extras|dependency_groups)", of_set, marker))

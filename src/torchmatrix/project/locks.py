@@ -27,8 +27,8 @@ from torchmatrix.project.lines import (
 )
 from torchmatrix.project.pyproject import Pyproject
 
-# Without the network, and whether or not the lock is up to date. For pylock's format uv would
-# download every file that has no hash.
+# This exports without the network, whether or not the lock is up to date. It asks for requirements
+# lines, since for pylock's format uv would download every file that has no hash.
 _EXPORT = "export --frozen --offline --no-cache --no-python-downloads --no-hashes --no-annotate"
 
 
@@ -36,24 +36,27 @@ def read_uv_lock(lock: Path, project: Path, choice: Parts) -> Dependencies:
     """`project` is the lock's folder, or a member of its workspace."""
     from uv import find_uv_bin
 
-    flags = [*(f"--extra={x}" for x in choice.extras), *(f"--group={x}" for x in choice.groups)]
+    flags = [
+        *(f"--extra={extra}" for extra in choice.extras),
+        *(f"--group={group}" for group in choice.groups),
+    ]
     command = [find_uv_bin(), *_EXPORT.split(), "--no-header", "--color=never", *flags]
     command.append("--no-config")  # Its settings may ask for another version of uv than ours.
-    done = subprocess.run(command, cwd=project, capture_output=True, encoding="utf-8")
-    if done.returncode:
-        cause = " ".join(redact(done.stderr).split()).replace(f"{lock.parent}/", "")
+    process = subprocess.run(command, cwd=project, capture_output=True, encoding="utf-8")
+    if process.returncode:
+        cause = " ".join(redact(process.stderr).split()).replace(f"{lock.parent}/", "")
         raise InputError(f"{shown(lock)}: uv cannot read it ({cause})", "run `uv lock`")
     content, origin = read_toml(lock), origin_in_lock(lock)
     pins = []
-    for line in done.stdout.splitlines():
+    for line in process.stdout.splitlines():
         pin = dependency(line.removeprefix("-e "), shown(lock), lock.parent)
         pin = _with_uvs_source(pin, content["package"], lock)
         pins.append(
             replace(pin, role="pin", origin=origin(pin.name), is_editable=line[:3] == "-e ")
         )
     python = content.get("requires-python")
-    found = Dependencies(tuple(pins), files=(lock,), pythons=(python,) if python else ())
-    return found + Pyproject(project).settings()
+    locked = Dependencies(tuple(pins), files=(lock,), pythons=(python,) if python else ())
+    return locked + Pyproject(project).settings()
 
 
 def _with_uvs_source(pin: Dependency, entries: list[dict[str, Any]], lock: Path) -> Dependency:
@@ -61,18 +64,25 @@ def _with_uvs_source(pin: Dependency, entries: list[dict[str, Any]], lock: Path)
 
     def is_it(entry: dict[str, Any]) -> bool:
         if pin.path:
-            return any(absolute(lock.parent / x) == pin.path for x in entry["source"].values())
+            return any(
+                absolute(lock.parent / place) == pin.path for place in entry["source"].values()
+            )
         return entry["name"] == pin.name and (pin.is_direct or entry["version"] == pin.version)
 
-    # Where two indexes have that release, the private one is never passed over.
-    entry = min(filter(is_it, entries), key=lambda each: each["source"].get("registry") == PYPI)
+    # If both PyPI and a private index have that release, take the private one.
+    entry = min(
+        filter(is_it, entries), key=lambda candidate: candidate["source"].get("registry") == PYPI
+    )
     files = [*entry.get("wheels", ()), *([entry["sdist"]] if "sdist" in entry else [])]
     hashes = tuple(file["hash"] for file in files if "hash" in file)
     specifier = f"=={entry['version']}" if "version" in entry else ""
     pin = replace(pin, name=entry["name"], specifier=specifier, hashes=hashes)
     if not (registry := entry["source"].get("registry")):
         return pin
-    urls = [f.get("url") or absolute(lock.parent / registry / f["path"]).as_uri() for f in files]
+    urls = [
+        file.get("url") or absolute(lock.parent / registry / file["path"]).as_uri()
+        for file in files
+    ]
     return replace(pin, index=index_at(registry, shown(lock), lock.parent), files=tuple(urls))
 
 
@@ -109,7 +119,10 @@ def _of_pylock(
     if directory := entry.get("directory"):
         path = absolute(folder / directory["path"] / directory.get("subdirectory", ""))
         return replace(pin, path=path, is_editable=bool(directory.get("editable")))
-    files = [*entry.get("wheels", ()), *(entry[k] for k in ("sdist", "archive") if k in entry)]
+    files = [
+        *entry.get("wheels", ()),
+        *(entry[key] for key in ("sdist", "archive") if key in entry),
+    ]
     hashes = [f"{kind}:{text}" for file in files for kind, text in at(file, "hashes").items()]
     pin = replace(pin, hashes=tuple(hashes))
     if archive := entry.get("archive"):
@@ -124,13 +137,18 @@ def read_poetry_lock(lock: Path, project: Path, choice: Parts) -> Dependencies:
     groups = {"main", *(choice + manifest.default_groups()).groups}
     entries, pins = content.get("package", ()), []
     for entry in entries:
-        chosen = [g for g in entry.get("groups", ["main"]) if canonicalize_name(g) in groups]
-        given = entry.get("markers", "")
-        markers = [given.get(group, "") if isinstance(given, dict) else given for group in chosen]
-        marker = " or ".join(f"({each})" for each in markers) if all(markers) else ""
+        chosen = [
+            group for group in entry.get("groups", ["main"]) if canonicalize_name(group) in groups
+        ]
+        locked_markers = entry.get("markers", "")
+        markers = [
+            locked_markers.get(group, "") if isinstance(locked_markers, dict) else locked_markers
+            for group in chosen
+        ]
+        marker = " or ".join(f"({condition})" for condition in markers) if all(markers) else ""
         pin = _pin(entry, origin, for_choice(marker, choice))
-        if old := at(content, "metadata", "files").get(entry["name"]):
-            pin = replace(pin, hashes=tuple(file["hash"] for file in old))
+        if legacy_files := at(content, "metadata", "files").get(entry["name"]):
+            pin = replace(pin, hashes=tuple(file["hash"] for file in legacy_files))
         if chosen:
             pins.append(_from_poetrys_source(pin, entry, lock.parent))
     return _selected(pins, entries, lock, manifest, choice)
@@ -159,7 +177,9 @@ def read_pdm_lock(lock: Path, project: Path, choice: Parts) -> Dependencies:
         if choice and groups.isdisjoint(map(canonicalize_name, entry.get("groups", ["default"]))):
             continue
         pin = _pin(entry, origin, for_choice(entry.get("marker", ""), choice))
-        pin = replace(pin, files=tuple(f["url"] for f in entry.get("files", ()) if "url" in f))
+        pin = replace(
+            pin, files=tuple(file["url"] for file in entry.get("files", ()) if "url" in file)
+        )
         url = entry.get("path") or entry.get("url", "").replace("file:///${PROJECT_ROOT}/", "")
         if repo := entry.get("git"):
             url = git_url(repo, entry["revision"], entry.get("subdirectory"))

@@ -40,9 +40,15 @@ def pin_files(project: Path) -> list[Path]:
     folders = [project]
     for folder in folders:
         if len(folder.parts) < len(project.parts) + 2:
-            folders += [x for x in _entries(folder) if x.is_dir() and _serves_the_project(x)]
+            folders += [
+                entry for entry in _entries(folder) if entry.is_dir() and _serves_the_project(entry)
+            ]
     paths = (path for folder in folders for path in _entries(folder))
-    return [x for x in paths if _may_pin(str(x.relative_to(project)), project) and x.is_file()]
+    return [
+        path
+        for path in paths
+        if _may_pin(str(path.relative_to(project)), project) and path.is_file()
+    ]
 
 
 def _may_pin(name: str, project: Path) -> bool:
@@ -55,7 +61,9 @@ def _may_pin(name: str, project: Path) -> bool:
 def _serves_the_project(folder: Path) -> bool:
     """A folder with code of its own lists what that code needs, and one of data lists nothing."""
     entries = _entries(folder)
-    if _OTHER_PURPOSES.fullmatch(folder.name) or any(x.name in _STANDS_ALONE for x in entries):
+    if _OTHER_PURPOSES.fullmatch(folder.name) or any(
+        entry.name in _STANDS_ALONE for entry in entries
+    ):
         return False
     is_for_lists = folder.name in ("requirements", "docker")
     return len(entries) <= _MOST_ENTRIES and (
@@ -87,11 +95,14 @@ def names_a_file(entry: str, path: Path) -> bool:
 class DeclaredProject:
     name: str = ""
     version: str = ""
-    code_folders: tuple[str, ...] = ()  # that its build backend takes packages from
+    code_folders: tuple[str, ...] = ()  # The build backend takes packages from these folders.
 
 
 def declared(path: Path) -> DeclaredProject:
-    """A mistake in the file is reported where its dependencies are read."""
+    """Return what a pyproject.toml says of its project, or nothing if it cannot be read.
+
+    A mistake in the file is reported where its dependencies are read.
+    """
     try:
         content = read_toml(path)
     except (InputError, OSError):

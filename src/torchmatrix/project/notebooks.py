@@ -12,11 +12,11 @@ def is_notebook(path: Path) -> bool:
 
 def script_of(notebook: Path) -> str:
     """Return a notebook's code cells as a script, with magics and shell commands as comments."""
-    import jupytext  # here, since it is slow to import
+    import jupytext  # It is imported here because that is slow.
 
     try:
         cells = jupytext.reads(notebook.read_text(encoding="utf-8-sig"), "ipynb")
-    except Exception as error:  # nbformat's errors share no base
+    except Exception as error:  # nbformat's errors share no base class.
         cause = f"cannot read the notebook {shown(notebook)} ({type(error).__name__})"
         raise InputError(cause, "save it again from Jupyter") from None
     language = cells.metadata.get("kernelspec", {}).get("language", "python")

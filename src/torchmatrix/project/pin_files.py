@@ -13,39 +13,54 @@ from torchmatrix.project.manifests import is_dockerfile, pin_files
 _FOR_DEVELOPERS = re.compile(r"(?<![a-z])(dev|tests?|docs?|lint|ci|build)(?![a-z])")
 
 
-def pins_torch(found: Dependencies) -> bool:
-    packages = (each for each in (*found.packages, *found.with_torch) if each.name == "torch")
-    return any(each.specifier.startswith("==") or each.is_direct for each in packages)
+def pins_torch(dependencies: Dependencies) -> bool:
+    packages = (
+        package
+        for package in (*dependencies.packages, *dependencies.with_torch)
+        if package.name == "torch"
+    )
+    return any(package.specifier.startswith("==") or package.is_direct for package in packages)
 
 
 def further_lists(
     project: Path, usual: Dependencies, read: Callable[[Path], Dependencies]
 ) -> dict[Path, Dependencies]:
     """Return the files that could be meant to complete `usual`, which is what the project lists."""
-    if pins_torch(usual) or any(each.role == "pin" for each in usual.packages):
+    if pins_torch(usual) or any(package.role == "pin" for package in usual.packages):
         return {}
-    found = {}
+    lists = {}
     for path in pin_files(project):
         if path not in usual.files:
             with suppress(InputError):  # If such a file has changed, an upgrade says so.
-                found[path] = read(path)
-    for_users = {x: each for x, each in found.items() if not _FOR_DEVELOPERS.search(x.stem.lower())}
-    found = for_users or found
-    included = {path for each in found.values() for path in each.files[1:]}
-    found = {path: each for path, each in found.items() if path not in included}
-    has_list = any(each.is_wanted for each in usual.packages)
-    if pinning := {path: each for path, each in found.items() if pins_torch(each)}:
-        found = pinning
+                lists[path] = read(path)
+    for_users = {
+        file: listed
+        for file, listed in lists.items()
+        if not _FOR_DEVELOPERS.search(file.stem.lower())
+    }
+    lists = for_users or lists
+    included = {path for listed in lists.values() for path in listed.files[1:]}
+    lists = {path: listed for path, listed in lists.items() if path not in included}
+    has_list = any(package.is_wanted for package in usual.packages)
+    if pinning := {path: listed for path, listed in lists.items() if pins_torch(listed)}:
+        lists = pinning
     elif has_list or not for_users:
         return {}
     # What a Dockerfile installs is what runs in production.
-    images = {path: each for path, each in found.items() if is_dockerfile(path) and each.packages}
-    chosen = images or {path: each for path, each in found.items() if each.packages}
-    return chosen if has_list else {path: as_the_list(path, each) for path, each in chosen.items()}
+    images = {
+        path: listed for path, listed in lists.items() if is_dockerfile(path) and listed.packages
+    }
+    chosen = images or {path: listed for path, listed in lists.items() if listed.packages}
+    return (
+        chosen if has_list else {path: as_the_list(path, listed) for path, listed in chosen.items()}
+    )
 
 
-def as_the_list(path: Path, found: Dependencies) -> Dependencies:
+def as_the_list(path: Path, dependencies: Dependencies) -> Dependencies:
     """Where a Dockerfile names no file, its own pip commands are the project's dependencies."""
-    if not is_dockerfile(path) or len(found.files) > 1:
-        return found
-    return replace(found, packages=tuple(replace(x, role="requirement") for x in found.packages))
+    if not is_dockerfile(path) or len(dependencies.files) > 1:
+        return dependencies
+    return replace(
+        dependencies,
+        packages=tuple(replace(package, role="requirement") for package in dependencies.packages),
+    )

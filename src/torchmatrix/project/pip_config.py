@@ -70,7 +70,7 @@ def _files() -> list[Path]:
     folders = [*platformdirs.site_config_dir("pip", multipath=True).split(os.pathsep), "/etc"]
     if not (named and Path(named).exists()):
         folders += [str(Path.home() / ".pip")]
-        if sys.platform == "darwin":  # pip falls back to this one there
+        if sys.platform == "darwin":  # On macOS, pip falls back to this folder.
             folders += [str(Path.home() / ".config/pip")]
         folders += [platformdirs.user_config_dir("pip")]
     # The user's pip is that of the active environment, which torchmatrix need not be installed in.

@@ -16,7 +16,8 @@ from torchmatrix.project.manifests import pin_files
 from torchmatrix.project.script_header import is_its_own_project
 from torchmatrix.system.secrets import remember_env_files
 
-Chosen = Path | Literal["none"] | None  # the matrix's `project`; None is to look for it
+# This is the matrix file's "project". None means that the project is searched for.
+Chosen = Path | Literal["none"] | None
 _LESSER_MARKS = (
     "pylock.toml",
     "pixi.toml",
@@ -34,24 +35,29 @@ def find_project(folder: Path, named_from: Path) -> Path | None:
     repository or the folder in which we were run.
     """
     upwards = [folder, *folder.parents]
-    tops = [each for each in upwards if each == named_from or (each / ".git").exists()]
+    tops = [
+        ancestor for ancestor in upwards if ancestor == named_from or (ancestor / ".git").exists()
+    ]
     nearby = upwards[: upwards.index(tops[-1]) + 1] if tops else [folder]
-    for number, each in enumerate(upwards):
-        if (manifest := each / "pyproject.toml").is_file():
+    for number, candidate in enumerate(upwards):
+        if (manifest := candidate / "pyproject.toml").is_file():
             if b'name = "torchmatrix"' not in manifest.read_bytes():
-                return each
-            nearby = nearby[:number]  # what is tried out in our own checkout needs nothing of it
+                return candidate
+            # A workload that is tried out in torchmatrix's own checkout needs none of its packages.
+            nearby = nearby[:number]
             break
-    for each in nearby:
-        if any((each / name).is_file() for name in _LESSER_MARKS):
-            return each
-    return next((each for each in nearby if pin_files(each)), None)
+    for candidate in nearby:
+        if any((candidate / name).is_file() for name in _LESSER_MARKS):
+            return candidate
+    return next((nearby_folder for nearby_folder in nearby if pin_files(nearby_folder)), None)
 
 
 def placed(workload: Workload, chosen: Chosen) -> Workload:
     if workload.folder is None or workload.named_from is None:
         return workload
-    folder, named_from = (Path(os.path.normpath(p)) for p in (workload.folder, workload.named_from))
+    folder, named_from = (
+        Path(os.path.normpath(path)) for path in (workload.folder, workload.named_from)
+    )
     project = chosen if isinstance(chosen, Path) else None
     if chosen is None:
         project = find_project(folder, named_from)
@@ -80,9 +86,10 @@ def placed(workload: Workload, chosen: Chosen) -> Workload:
 
 def _repository_of(folder: Path) -> Path | None:
     """Code that lists no dependencies may still import from the rest of its repository."""
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    top = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
     if top is None or Path.home().is_relative_to(top) or (top / "pyproject.toml").exists():
-        return None  # It is the user's dotfiles, or our own checkout.
+        # There is no repository, or it is the user's dotfiles or torchmatrix's own checkout.
+        return None
     return top
 
 

@@ -97,10 +97,10 @@ class Pyproject:
             names += [*groups, "dev"] if "dev-dependencies" in poetry else groups
             names = [name for name in names if not at(groups, name).get("optional")]
         elif not at(self.tools, "pdm"):
-            given = at(self.tools, "uv").get(
+            uv_defaults = at(self.tools, "uv").get(
                 "default-groups", ["dev"] if "uv" in self.tools else []
             )
-            names = [name for name in names if given == "all" or name in given]
+            names = [name for name in names if uv_defaults == "all" or name in uv_defaults]
         return Parts(groups=tuple(map(canonicalize_name, names)))
 
     def read(self, choice: Parts, *, with_groups: bool = True) -> Dependencies:
@@ -111,18 +111,25 @@ class Pyproject:
         """
         parts, choice = self.parts(), choice + (self.default_groups() if with_groups else _ALWAYS)
         own_name = self.name
-        waiting = [_ALWAYS, *map(_extra, choice.extras), *(Parts((), (g,)) for g in choice.groups)]
+        waiting = [
+            _ALWAYS,
+            *map(_extra, choice.extras),
+            *(Parts((), (group,)) for group in choice.groups),
+        ]
         packages: list[Dependency] = []
-        for part in waiting:  # it grows where one extra names others of the same project
+        # The list grows during the loop when an extra names other extras of the same project.
+        for part in waiting:
             for package in map(self.parsed, parts.get(part, ())):
                 if own_name and package.name == own_name:
-                    waiting += [x for x in map(_extra, package.extras) if x not in waiting]
+                    waiting += [
+                        extra for extra in map(_extra, package.extras) if extra not in waiting
+                    ]
                 else:
                     package = replace(package, marker=for_choice(package.marker, choice))
                     packages += self._from_its_sources(package, choice)
-        found = self.settings()
+        settings = self.settings()
         files = [] if self.is_static else [self.folder / name for name in ("setup.py", "setup.cfg")]
-        return found + Dependencies(tuple(packages), files=tuple(filter(Path.is_file, files)))
+        return settings + Dependencies(tuple(packages), files=tuple(filter(Path.is_file, files)))
 
     def settings(self) -> Dependencies:
         """Return what applies to all of its packages: indexes, overrides, constraints, Python."""
@@ -157,7 +164,7 @@ class Pyproject:
         )
 
     def parsed(self, text: str) -> Dependency:
-        # PDM's spellings, and a local version that Poetry allows in a range.
+        # Translate PDM's spellings, and drop a local version, which Poetry allows in a range.
         text, editable = re.subn(r"^-e +", "", text.replace("file:///${PROJECT_ROOT}/", "file:"))
         text = re.sub(r"(?<=[<>~])(=?[\d.]+)\+[\w.]+", r"\1", text)
         name = re.findall(r"^[\w.-]*", text.strip())[0]
@@ -188,17 +195,23 @@ class Pyproject:
             raise InputError(f"{shown(self.path)}: {' '.join(str(error).split())}") from None
 
     def _of_poetry(self) -> dict[Parts, list[str]]:
-        def text_of(each: Any) -> str:
-            line = str(each.to_pep_508(False))
-            return f"-e {line}" if getattr(each, "develop", False) else line
+        def text_of(requirement: Any) -> str:
+            line = str(requirement.to_pep_508(False))
+            return f"-e {line}" if getattr(requirement, "develop", False) else line
 
         package = self._poetry()
-        always = [each for each in package.requires if not (each.is_optional() or each.in_extras)]
+        always = [
+            requirement
+            for requirement in package.requires
+            if not (requirement.is_optional() or requirement.in_extras)
+        ]
         parts = {_ALWAYS: list(map(text_of, always))}
-        parts |= {_extra(name): list(map(text_of, found)) for name, found in package.extras.items()}
+        parts |= {
+            _extra(name): list(map(text_of, of_extra)) for name, of_extra in package.extras.items()
+        }
         for name in package.dependency_group_names(include_optional=True) - {"main"}:
-            found = package.dependency_group(name).dependencies
-            parts[Parts(groups=(canonicalize_name(name),))] = list(map(text_of, found))
+            requirements = package.dependency_group(name).dependencies
+            parts[Parts(groups=(canonicalize_name(name),))] = list(map(text_of, requirements))
         return parts
 
     def _indexes(self) -> Iterator[Index]:
@@ -225,11 +238,14 @@ class Pyproject:
         PyPI may have a stranger's package of the same name.
         """
         for owner in self._with_workspace():
-            if sources := [s for s in owner._sources(package.name) if _applies(s, choice)]:
-                found = [self._from_source(package, source, owner.folder) for source in sources]
-                # This one is for where none of their markers holds.
-                is_open = all("marker" in each and "index" in each for each in sources)
-                return [*found, package] if is_open else found
+            if sources := [
+                source for source in owner._sources(package.name) if _applies(source, choice)
+            ]:
+                tied = [self._from_source(package, source, owner.folder) for source in sources]
+                # If every source is an index with a marker, the plain package applies where none of
+                # those markers holds.
+                is_open = all("marker" in source and "index" in source for source in sources)
+                return [*tied, package] if is_open else tied
         return [package]
 
     def _sources(self, name: str) -> Iterator[dict[str, Any]]:
@@ -237,8 +253,10 @@ class Pyproject:
         groups = [at(group, "dependencies") for group in at(poetry, "group").values()]
         tables = [at(self.tools, "uv", "sources"), at(poetry, "dependencies"), *groups]
         for number, table in enumerate(tables):
-            for given in (value for key, value in table.items() if canonicalize_name(key) == name):
-                for entry in given if isinstance(given, list) else [given]:
+            for entries in (
+                value for key, value in table.items() if canonicalize_name(key) == name
+            ):
+                for entry in entries if isinstance(entries, list) else [entries]:
                     if number == 0:
                         yield entry
                     elif isinstance(entry, dict) and "source" in entry:
@@ -265,7 +283,7 @@ class Pyproject:
     def _member(self, package: Dependency) -> Path:
         root = workspace_of(self.folder)
         patterns = at(Pyproject(root).tools, "uv", "workspace").get("members", ())
-        for folder in (root, *(found for pattern in patterns for found in root.glob(pattern))):
+        for folder in (root, *(member for pattern in patterns for member in root.glob(pattern))):
             if canonicalize_name(declared(folder / "pyproject.toml").name) == package.name:
                 return absolute(folder)
         raise InputError(f"{package.origin}: the workspace has no member {package.name}")
@@ -277,11 +295,11 @@ def workspace_of(project: Path) -> Path:
     for folder in () if is_alone else project.parents:
         if (manifest := folder / "pyproject.toml").is_file():
             uv = at(read_toml(manifest), "tool", "uv", "workspace")
-            members, others = (
-                {absolute(found) for pattern in uv.get(key, ()) for found in folder.glob(pattern)}
+            members, excluded = (
+                {absolute(path) for pattern in uv.get(key, ()) for path in folder.glob(pattern)}
                 for key in ("members", "exclude")
             )
-            return folder if project in members - others else project
+            return folder if project in members - excluded else project
     return project
 
 
@@ -290,7 +308,10 @@ def _unisolated(uv: dict[str, Any]) -> Iterator[UnisolatedBuild]:
     extras, variables = at(uv, "extra-build-dependencies"), at(uv, "extra-build-variables")
     names = [*uv.get("no-build-isolation-package", ()), *extras, *variables]
     for name in dict.fromkeys([*names, *(["*"] if uv.get("no-build-isolation") else [])]):
-        needs = (x if isinstance(x, str) else x["requirement"] for x in extras.get(name, ()))
+        needs = (
+            entry if isinstance(entry, str) else entry["requirement"]
+            for entry in extras.get(name, ())
+        )
         settings = tuple(f"{key}={value}" for key, value in at(variables, name).items())
         yield UnisolatedBuild(canonicalize_name(name), tuple(needs), settings)
 

@@ -16,13 +16,18 @@ def read_requirements(
     path: Path, folder: Path, origin_of_line: Callable[[int], str] | None = None
 ) -> Dependencies:
     """`folder` is where pip would be run. `origin_of_line` is for a file that we have written."""
-    found = _read(path, folder, origin_of_line, ())
-    wanted = [each for each in found.packages if each.is_wanted and not each.is_direct]
-    if not (wanted and all(each.hashes for each in wanted)):
-        return found
-    # With hashes, pip too takes the file for a lock.
-    pins = (replace(each, role="pin") if each in wanted else each for each in found.packages)
-    return replace(found, packages=tuple(pins))
+    dependencies = _read(path, folder, origin_of_line, ())
+    wanted = [
+        package for package in dependencies.packages if package.is_wanted and not package.is_direct
+    ]
+    if not (wanted and all(package.hashes for package in wanted)):
+        return dependencies
+    # Every package has hashes, so treat the file as a lock, as pip does.
+    pins = (
+        replace(package, role="pin") if package in wanted else package
+        for package in dependencies.packages
+    )
+    return replace(dependencies, packages=tuple(pins))
 
 
 def _read(
@@ -40,26 +45,29 @@ def _read(
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else "it cannot be opened"
         raise InputError(f"{shown(path)}: {cause}") from None
     here = folder if origin_of_line else path.parent
-    found = Dependencies(files=() if origin_of_line else (path,))
+    dependencies = Dependencies(files=() if origin_of_line else (path,))
     lines = [*file.requirements, *file.options, *file.invalid_lines]
     for line in sorted(lines, key=lambda line: line.line_number):
         options = getattr(line, "options", {})
         if not options:
-            found += _requirement(
+            dependencies += _requirement(
                 line.line, getattr(line, "hash_options", []), origin(line), folder
             )
         for kind in ("requirements", "constraints"):
             for name in options.get(kind, ()):
                 included = _included(name, here, origin(line), (*above, path))
-                more = _read(included, folder, None, (*above, path))
-                found += as_constraints(more) if kind == "constraints" else more
-        found += _indexes(options, origin(line), here)
-    return found
+                of_included = _read(included, folder, None, (*above, path))
+                dependencies += (
+                    as_constraints(of_included) if kind == "constraints" else of_included
+                )
+        dependencies += _indexes(options, origin(line), here)
+    return dependencies
 
 
 def _requirement(line: str, hashes: list[str], origin: str, folder: Path) -> Dependencies:
     text, editable = re.subn(r"^(-e|--editable)[ =]*", "", expanded(line))
-    if editable and re.fullmatch(r"[\w-]+(\[.*\])?", text.strip()):  # a folder, and not a name
+    # After -e, a bare word is a folder and not a package's name.
+    if editable and re.fullmatch(r"[\w-]+(\[.*\])?", text.strip()):
         text = f"./{text}"
     package = dependency(re.split(r"\s--", text)[0].strip(), origin, folder)
     return Dependencies((replace(package, is_editable=bool(editable), hashes=tuple(hashes)),))
@@ -78,8 +86,11 @@ def _included(name: str, folder: Path, origin: str, above: tuple[Path, ...]) -> 
     return path
 
 
-def as_constraints(found: Dependencies) -> Dependencies:
-    return replace(found, packages=tuple(replace(p, role="constraint") for p in found.packages))
+def as_constraints(dependencies: Dependencies) -> Dependencies:
+    return replace(
+        dependencies,
+        packages=tuple(replace(package, role="constraint") for package in dependencies.packages),
+    )
 
 
 def _indexes(options: Mapping[str, Any], origin: str, folder: Path) -> Dependencies:
@@ -91,8 +102,8 @@ def _indexes(options: Mapping[str, Any], origin: str, folder: Path) -> Dependenc
     indexes = [
         index_at(expanded(place), origin, folder, **kind)
         for name, kind in kinds.items()
-        if (given := options.get(name))
-        for place in ([given] if isinstance(given, str) else given)
+        if (places := options.get(name))
+        for place in ([places] if isinstance(places, str) else places)
     ]
     if options.get("no_index"):
         indexes.append(NO_INDEX)

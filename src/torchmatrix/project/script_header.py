@@ -26,7 +26,7 @@ def is_its_own_project(script: Path, project: Path | None) -> bool:
 
 
 def read_header(script: Path, _project: Path, _choice: Parts) -> Dependencies:
-    """The header is a pyproject.toml in small, so its `tool.uv` table counts too."""
+    """Read the header as a small pyproject.toml, so that its `tool.uv` table counts too."""
     lines = (_header_of(script) or "").splitlines()
     try:
         table = parse_toml("\n".join(line[2:] for line in lines))
@@ -37,5 +37,5 @@ def read_header(script: Path, _project: Path, _choice: Parts) -> Dependencies:
 
 
 def _header_of(script: Path) -> str | None:
-    found = _HEADER.search(script.read_text(encoding="utf-8-sig", errors="replace"))
-    return found[1] if found else None
+    match = _HEADER.search(script.read_text(encoding="utf-8-sig", errors="replace"))
+    return match[1] if match else None

@@ -16,7 +16,7 @@ def files_to_ship(root: Path) -> list[Path]:
     """Leave out `.env` files, what git or Docker ignores, and links out of the project."""
     paths = [path for path in files_in(root) if not _holds_variables(path.relative_to(root))]
     real_root = root.resolve()
-    targets = {x: x.resolve() for x in paths if x.resolve().is_relative_to(real_root)}
+    targets = {path: path.resolve() for path in paths if path.resolve().is_relative_to(real_root)}
     names = {path: str(target.relative_to(real_root)) for path, target in targets.items()}
     own_names = {path: str(path.relative_to(root)) for path in names}
     ignored = _ignored_by_git(root, {*names.values(), *own_names.values()})

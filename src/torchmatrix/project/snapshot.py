@@ -23,7 +23,7 @@ _MOST_NAMED = 5
 @dataclass(frozen=True)
 class SnapshotContents:
     paths: list[Path]
-    note: str | None  # of what is left out
+    note: str | None  # This tells the user what is left out.
 
 
 def place_in_snapshot(path: Path, root: Path) -> str:
@@ -37,7 +37,7 @@ def place_in_snapshot(path: Path, root: Path) -> str:
 
 def own_files(workload: Workload) -> list[Path]:
     """Return the files that a workload imports, names or lists. These are never left out."""
-    return [*reach_of(workload).paths, *(Path(os.path.normpath(each)) for each in workload.files)]
+    return [*reach_of(workload).paths, *(Path(os.path.normpath(path)) for path in workload.files)]
 
 
 def contents_of(
@@ -48,15 +48,17 @@ def contents_of(
     if Path.home().is_relative_to(root):
         note = "The workload is in your home folder, so it sees only the files that its code names."
         return SnapshotContents(needed, note)
-    choice = Selection()
-    choice.add_from(root, apart=mounts)
-    names = [os.path.relpath(path, root) for path in choice.left_out if not _is_under(path, needed)]
+    selection = Selection()
+    selection.add_from(root, apart=mounts)
+    names = [
+        os.path.relpath(path, root) for path in selection.left_out if not _is_under(path, needed)
+    ]
     note = (
         f"The workload does not see {first_few(names, _MOST_NAMED)}: each build gets a copy "
         f"of its folder, of up to {ROOM.bytes / 1e6:.0f} MB and {ROOM.files:,} files. "
         '--mount PATH, or "mounts" in the matrix file, gives more without a copy.'
     )
-    return SnapshotContents([*choice.taken, *needed], note if names else None)
+    return SnapshotContents([*selection.taken, *needed], note if names else None)
 
 
 def write_snapshot(
@@ -74,7 +76,7 @@ def write_snapshot(
     top.parent.mkdir(parents=True)
     note = None
     if _is_under(root, [path for path in writable if path != Path("/")]):
-        top.symlink_to(root)  # the user wants the project itself changed
+        top.symlink_to(root)  # The user has made the project itself writable.
     else:
         top.mkdir()
         _link_mounts(snapshot, root, mounts)
@@ -84,7 +86,7 @@ def write_snapshot(
         if any(map(speaks_of_git, workloads)):
             copy_history(root, top)
         note = contents.note
-    projects = [each.project for each in workloads if each.project]
+    projects = [workload.project for workload in workloads if workload.project]
     projects += [
         path for path in dependencies_of(workloads).importable if path.is_relative_to(root)
     ]
@@ -110,11 +112,13 @@ def _link_mounts(snapshot: Path, root: Path, mounts: Sequence[Path]) -> None:
 
 def _make_importable(snapshot: Path, root: Path, projects: Sequence[Path]) -> None:
     """Make the projects importable as an editable install does, so an edit rebuilds nothing."""
-    folders = [place_in_snapshot(f, root) for each in projects for f in import_folders(each)]
+    folders = [
+        place_in_snapshot(folder, root) for source in projects for folder in import_folders(source)
+    ]
     for project in projects:
         about = declared(project / "pyproject.toml")
-        if about.name:  # a package may ask importlib.metadata for its own version
-            name = "".join(c if c.isalnum() else "_" for c in about.name)
+        if about.name:  # A package may ask importlib.metadata for its own version.
+            name = "".join(char if char.isalnum() else "_" for char in about.name)
             record = snapshot / "metadata" / f"{name}-0.dist-info"
             record.mkdir(parents=True, exist_ok=True)
             text = f"Metadata-Version: 2.1\nName: {about.name}\nVersion: {about.version or 0}\n"
@@ -129,4 +133,4 @@ def _is_under(path: Path, folders: Sequence[Path]) -> bool:
 
 
 def _is_nested(mount: Path, mounts: Sequence[Path]) -> bool:
-    return any(other in mount.parents for other in mounts)
+    return any(outer in mount.parents for outer in mounts)

@@ -17,7 +17,8 @@ from torchmatrix.project.pyproject import Pyproject
 @dataclass(frozen=True)
 class UnreadChange:
     text: str
-    is_installed: bool = True  # if not, it is about a package that neither side has
+    # This is False if the change is about a package that neither side has.
+    is_installed: bool = True
 
 
 def unread_changes(
@@ -47,7 +48,7 @@ def unread_changes(
         except InputError as error:
             yield UnreadChange(f"{shown(path)} has changed, and cannot be read: {error.cause}")
             continue
-        for line in (each for each in after if each not in before):
+        for line in (package for package in after if package not in before):
             if module_of(line.name) in imported and not _named(line, new, target):
                 yield UnreadChange(
                     f"{shown(path)} has changed {line.text}, which the workload imports, but that "
@@ -55,11 +56,12 @@ def unread_changes(
                 )
             elif line.is_wanted or _named(line, new, target):
                 yield from _unmet(line, path, new, target, "")
-        # Where both sides have the same, as from a lock that git does not track.
-        for line in (each for each in before if each not in after and each.is_wanted):
+        # Check the old lines too where both sides got the same package, as they do from a lock that
+        # git does not track.
+        for line in (package for package in before if package not in after and package.is_wanted):
             if path.exists() and _named(line, old, target) == _named(line, new, target):
-                found = _unmet(line, path, old, target, f" at {checkout.ref}")
-                yield from (each for each in found if each.is_installed)
+                changes = _unmet(line, path, old, target, f" at {checkout.ref}")
+                yield from (change for change in changes if change.is_installed)
 
 
 def _in_other_parts(
@@ -68,34 +70,40 @@ def _in_other_parts(
     """Yield the changes in extras and groups that were not chosen."""
     manifest, before = Pyproject(path.parent), Pyproject(earlier.parent).parts(may_build=False)
     for part, texts in manifest.parts(may_build=False).items():
-        for line in (manifest.parsed(x) for x in texts if part and x not in before.get(part, ())):
-            is_met = any(_meets(each, line) for each in _named(line, side, target))
+        for line in (
+            manifest.parsed(requirement)
+            for requirement in texts
+            if part and requirement not in before.get(part, ())
+        ):
+            is_met = any(_meets(package, line) for package in _named(line, side, target))
             if not (is_met or line.name in side.own):
                 text = f"{shown(path)} has changed {line.text} in {part}, which is not installed"
                 yield UnreadChange(text, False)
 
 
 def _listed(path: Path, project: Path, target: Target) -> list[Dependency]:
-    found = read_found_file(path, project).on(target) if path.is_file() else []
-    return [each for each in found if not each.path]
+    packages = read_found_file(path, project).on(target) if path.is_file() else []
+    return [package for package in packages if not package.path]
 
 
 def _named(line: Dependency, side: Dependencies, target: Target) -> list[Dependency]:
     return [
-        each for each in (*side.on(target), *side.with_torch_on(target)) if each.name == line.name
+        package
+        for package in (*side.on(target), *side.with_torch_on(target))
+        if package.name == line.name
     ]
 
 
 def _unmet(
     line: Dependency, path: Path, side: Dependencies, target: Target, when: str
 ) -> Iterator[UnreadChange]:
-    found = _named(line, side, target)
-    if not found:
+    installed = _named(line, side, target)
+    if not installed:
         yield UnreadChange(f"{shown(path)} has changed {line.text}, which is not installed", False)
-    elif not any(_meets(each, line) for each in found):
+    elif not any(_meets(package, line) for package in installed):
         yield UnreadChange(
-            f"{shown(path)} and {found[0].origin.partition(':')[0]} disagree{when}: the first has "
-            f"{line.text}, and the second, which is installed, has {found[0].text}"
+            f"{shown(path)} and {installed[0].origin.partition(':')[0]} disagree{when}: the first "
+            f"has {line.text}, and the second, which is installed, has {installed[0].text}"
         )
 
 

@@ -51,4 +51,6 @@ def index_table(header: str, index: Index, **more: object) -> str:
         keys["authenticate"] = "always"
     if index.ignored_statuses:
         keys["ignore-error-codes"] = index.ignored_statuses
-    return "\n".join([f"[[{header}]]", *(f"{k} = {json.dumps(v)}" for k, v in keys.items())])
+    return "\n".join(
+        [f"[[{header}]]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
+    )

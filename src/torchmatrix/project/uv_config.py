@@ -45,7 +45,7 @@ def indexes_of_project(folder: Path) -> list[Index]:
         if (parent / "uv.toml").is_file():
             return _in_file(parent / "uv.toml")
         manifest, tools = parent / "pyproject.toml", {}
-        with suppress(InputError, OSError):  # uv too passes over one that it cannot read
+        with suppress(InputError, OSError):  # uv also skips a pyproject.toml that it cannot read.
             tools = at(read_toml(manifest), "tool")
         if "uv" in tools:
             return indexes_in_table(at(tools, "uv"), manifest)

@@ -38,7 +38,7 @@ _CONDA_CUDA = (
 class _Cuda:
     """This class describes where the CUDA toolkit comes from."""
 
-    image: str | None = None  # with {} for devel or runtime
+    image: str | None = None  # The name has {} in place of devel or runtime.
     system_packages: tuple[str, ...] = ()
     specs: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()
@@ -70,11 +70,15 @@ def compile_recipe(resolved: Resolved, base_image: str) -> Recipe:
         variables = {**_variables(name, resolved), **cuda.variables, **build.build_env}
         pre_build = build.pre_build if name == "torch" else ""
         step = _compile_step(
-            name, pre_build, {k: v for k, v in variables.items() if k not in secrets}
+            name,
+            pre_build,
+            {variable: value for variable, value in variables.items() if variable not in secrets},
         )
         # A token from the host is renewed now and then, which must not cost a compile.
         keyed = {
-            k: v for k, v in variables.items() if affects_speed(k) or not isinstance(v, FromHost)
+            variable: value
+            for variable, value in variables.items()
+            if affects_speed(variable) or not isinstance(value, FromHost)
         }
         earlier = packages[0].key if packages else toolchain.key
         key = key_of([_compile_step(name, pre_build, keyed)], earlier, tree.ref or tree.place)
@@ -157,21 +161,21 @@ def _toolchain(resolved: Resolved, cuda: _Cuda, python: tuple[str, ...], base: s
 
 def _variables(package: str, resolved: Resolved) -> dict[str, str]:
     build = resolved.build
-    found = {"USE_CUDA": str(int(bool(resolved.cuda)))}
+    variables = {"USE_CUDA": str(int(bool(resolved.cuda)))}
     if resolved.cuda:
         # No GPU is visible during a build, so nothing can be detected.
-        found["TORCH_CUDA_ARCH_LIST"] = build.cuda_archs or toolkit_of(resolved.cuda).archs
+        variables["TORCH_CUDA_ARCH_LIST"] = build.cuda_archs or toolkit_of(resolved.cuda).archs
     # A release's tag builds as a prerelease unless it is told its version.
     tagged = resolved.torch if not (build.tree.ref or build.tree.archive) else None
     if package != "torch":
-        found["FORCE_CUDA"] = found["USE_CUDA"]
+        variables["FORCE_CUDA"] = variables["USE_CUDA"]
         if tagged and package in resolved.libraries:
-            found["BUILD_VERSION"] = resolved.libraries[package]
-        return found
+            variables["BUILD_VERSION"] = resolved.libraries[package]
+        return variables
     blas, probe, _ = BLAS[build.blas or "mkl"]
-    found |= {"BLAS": blas, "WITH_BLAS": probe, "BUILD_TEST": "0"}
-    found |= {"USE_DISTRIBUTED": "0", "USE_ROCM": "0", "USE_XPU": "0"}
-    found |= {SWITCHES[name]: str(int(on)) for name, on in build.switches.items()}
+    variables |= {"BLAS": blas, "WITH_BLAS": probe, "BUILD_TEST": "0"}
+    variables |= {"USE_DISTRIBUTED": "0", "USE_ROCM": "0", "USE_XPU": "0"}
+    variables |= {SWITCHES[name]: str(int(on)) for name, on in build.switches.items()}
     if tagged:
-        found |= {"PYTORCH_BUILD_VERSION": tagged, "PYTORCH_BUILD_NUMBER": "1"}
-    return found
+        variables |= {"PYTORCH_BUILD_VERSION": tagged, "PYTORCH_BUILD_NUMBER": "1"}
+    return variables

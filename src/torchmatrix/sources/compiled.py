@@ -94,18 +94,20 @@ class CompiledSource(Source):
 
     def mismatches(self, resolved: Resolved, found: Fingerprint) -> list[Mismatch]:
         build, tree = resolved.build, resolved.trees["torch"]
-        wrong = []
+        differences = []
         if tree.repo and found.commit and found.commit != tree.ref:
-            wrong.append((f"commit {tree.ref}", f"it is {found.commit}"))
+            differences.append((f"commit {tree.ref}", f"it is {found.commit}"))
         # PyTorch's build turns a feature off with only a warning when it cannot find it.
         features = {"onednn": bool(found.onednn), "cudnn": bool(found.cudnn)}
-        if found.gpu:  # older releases know of MAGMA only once CUDA has started
+        if found.gpu:  # Older releases report MAGMA only once CUDA has started.
             features["magma"] = bool(found.magma)
         for switch, is_there in features.items():
             wanted = self.switches(build).get(switch, is_there)
             if wanted != is_there and SWITCHES[switch] not in build.build_env:
-                wrong.append((f"{switch}: {spelled(wanted)}", "the build came out the other way"))
-        return wrong
+                differences.append(
+                    (f"{switch}: {spelled(wanted)}", "the build came out the other way")
+                )
+        return differences
 
     def pinned_steps(self, recipe: Recipe, resolved: Resolved, found: Fingerprint) -> list[Step]:
         compiled = [package.name for package in recipe.packages]
@@ -124,8 +126,8 @@ class CompiledSource(Source):
 
 def _version_in_name(tree: Tree) -> str | None:
     """Return the version in a tag such as v2.8.0 or an archive such as pytorch-v2.8.0.tar.gz."""
-    named = re.search(r"(?:^|-)v(\d+\.\d+\.\d+)(?:$|\.t)", tree.ref or tree.archive or "")
-    return named[1] if named else None
+    match = re.search(r"(?:^|-)v(\d+\.\d+\.\d+)(?:$|\.t)", tree.ref or tree.archive or "")
+    return match[1] if match else None
 
 
 def _trees(
@@ -133,11 +135,11 @@ def _trees(
 ) -> dict[str, Tree]:
     """Return where each package's source comes from, with refs as the user would write them."""
     release = None if _is_chosen(build) else f"v{offer.torch}"
-    found = {"torch": _filled(build.tree, "torch", release, lookup)}
+    trees = {"torch": _filled(build.tree, "torch", release, lookup)}
     for library, tree in build.libraries.items():
         tag = f"v{libraries[library]}" if library in libraries else None
-        found[library] = _filled(tree, library, tag, lookup)
-    return found
+        trees[library] = _filled(tree, library, tag, lookup)
+    return trees
 
 
 def _is_chosen(build: Build) -> bool:

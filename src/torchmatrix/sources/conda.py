@@ -46,7 +46,7 @@ class Conda(Source):
     def offers(self, build: Build, lookup: Lookup) -> list[Offer]:
         # Before build strings named the BLAS, x86 had MKL and the rest had a generic one.
         unnamed_blas = "mkl" if lookup.platform.machine == "x86_64" else "generic"
-        found = set()
+        offers = set()
         for version, build_string in packages_named("pytorch", lookup):
             parts = _BUILD_STRING.match(build_string)
             if not parts or (parts["blas"] or unnamed_blas) != _blas_variant(build):
@@ -55,8 +55,8 @@ class Conda(Source):
             is_same_cuda = matches(build.cuda, cuda) if build.cuda and cuda else build.cuda == cuda
             if is_same_cuda:
                 variant = f"{parts['variant']}py*"
-                found.add(Offer(version, f"3.{parts['python']}", cuda, variant=variant))
-        return sorted(found, key=repr)
+                offers.add(Offer(version, f"3.{parts['python']}", cuda, variant=variant))
+        return sorted(offers, key=repr)
 
     def table_offers(self, build: Build, lookup: Lookup) -> list[Offer]:
         variant = f"cuda{build.cuda.replace('.', '')}*" if build.cuda else "cpu"
@@ -106,11 +106,11 @@ class Conda(Source):
 
 def _specs(build: Build, offer: Offer) -> tuple[str, ...]:
     # The build string is pinned, since the solver would otherwise be free to pick a CPU package.
-    found = [f"python {offer.python}.*", f"pytorch =={offer.torch} {offer.variant}"]
-    found.append(f"libblas * *{build.blas}")
+    specs = [f"python {offer.python}.*", f"pytorch =={offer.torch} {offer.variant}"]
+    specs.append(f"libblas * *{build.blas}")
     # Older releases need packaging to compare versions, and do not say so.
-    found += ["numpy <2", "packaging"] if numbers(offer.torch or "") < (2, 3) else ["numpy"]
-    return (*found, *build.libraries)
+    specs += ["numpy <2", "packaging"] if numbers(offer.torch or "") < (2, 3) else ["numpy"]
+    return (*specs, *build.libraries)
 
 
 def _blas_variant(build: Build) -> str:

@@ -51,14 +51,14 @@ class IntelExtension(Pip):
         return "Intel Extension for PyTorch ended at 2.8, so `latest` means torch 2.8"
 
     def offers(self, build: Build, lookup: Lookup) -> list[Offer]:
-        found = super().offers(build, lookup)
+        torch_offers = super().offers(build, lookup)
         extensions = wheels_on(lookup.settings.mirrors.pypi, _PACKAGE, lookup)
         served = {(_series(version), python) for version, python in extensions}
-        return [offer for offer in found if (_series(offer.torch), offer.python) in served]
+        return [offer for offer in torch_offers if (_series(offer.torch), offer.python) in served]
 
     def table_offers(self, build: Build, lookup: Lookup) -> list[Offer]:
-        found = super().table_offers(build, lookup)
-        return [offer for offer in found if _series(offer.torch) <= _LAST_SERIES]
+        torch_offers = super().table_offers(build, lookup)
+        return [offer for offer in torch_offers if _series(offer.torch) <= _LAST_SERIES]
 
     def recipe(self, resolved: Resolved, base_image: str) -> Recipe:
         series = ".".join(map(str, _series(resolved.torch)))
@@ -67,12 +67,12 @@ class IntelExtension(Pip):
         return wheel_recipe(resolved, base_image, extras=extras, env=_ENV, label=label)
 
     def mismatches(self, resolved: Resolved, found: Fingerprint) -> list[Mismatch]:
-        wrong = [] if found.onednn_kernels else [_NO_KERNEL]
+        differences = [] if found.onednn_kernels else [_NO_KERNEL]
         if not found.extension:
-            wrong.append(("Intel's extension", "its optimiser left a model unchanged"))
+            differences.append(("Intel's extension", "its optimiser left a model unchanged"))
         if "LD_PRELOAD" not in resolved.build.env and "intel" not in found.openmp:
-            wrong.append(("Intel OpenMP", f"it loaded {', '.join(found.openmp) or 'none'}"))
-        return wrong
+            differences.append(("Intel OpenMP", f"it loaded {', '.join(found.openmp) or 'none'}"))
+        return differences
 
 
 class IntelFork(CompiledSource):
@@ -85,10 +85,10 @@ class IntelFork(CompiledSource):
         return switches
 
     def mismatches(self, resolved: Resolved, found: Fingerprint) -> list[Mismatch]:
-        wrong = super().mismatches(resolved, found)
+        differences = super().mismatches(resolved, found)
         if self.switches(resolved.build)["onednn"] and not found.onednn_kernels:
-            wrong.append(_NO_KERNEL)
-        return wrong
+            differences.append(_NO_KERNEL)
+        return differences
 
 
 def _intel_problem(build: Build, platform: Platform) -> str | None:

@@ -19,7 +19,7 @@ class Offer:
 def fits(build: Build, offer: Offer) -> bool:
     if build.python not in (None, "system", offer.python):
         return False
-    if offer.torch is None:  # a tree of the user's own, whose version only a compile can tell
+    if offer.torch is None:  # This is the user's own tree, whose version only a compile can tell.
         return True
     is_wanted = build.torch == LATEST or matches(build.torch, offer.torch)
     return is_wanted and numbers(offer.torch) >= OLDEST

@@ -81,17 +81,17 @@ class Pip(Source):
             return _of_pypi(build, lookup)
 
     def table_offers(self, build: Build, lookup: Lookup) -> list[Offer]:
-        found = []
+        offers = []
         for release in RELEASES:
             cudas: list[str | None] = [None]
             if build.cuda:
                 cudas = [cuda for cuda in release.cudas if matches(build.cuda, cuda)]
-            found += [
+            offers += [
                 Offer(release.torch, python, cuda, build.index or _index(cuda, lookup))
                 for python in pythons_for(release.torch)
                 for cuda in cudas
             ]
-        return found
+        return offers
 
     def runs_on(self, build: Build, offer: Offer, capability: Capability) -> bool:
         archs = wheel_archs(offer.torch or "", offer.cuda or "")
@@ -99,7 +99,8 @@ class Pip(Source):
 
     def resolve(self, build: Build, offer: Offer, lookup: Lookup) -> Resolved:
         resolved = super().resolve(build, offer, lookup)
-        with suppress(UnreachableError):  # then the installer chooses them
+        # If the index cannot be reached, the installer chooses the libraries' versions.
+        with suppress(UnreachableError):
             libraries = {
                 name: library_release(name, offer.torch or "", offer.index, lookup)
                 for name in build.libraries
@@ -108,7 +109,7 @@ class Pip(Source):
         file = _local_wheel(build)
         if file is None:
             return resolved
-        stat = file.stat()  # reading a gigabyte is slow, so the digest is kept
+        stat = file.stat()  # Reading a gigabyte is slow, so the digest is cached.
         question = ("digest", str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
         content = lookup.answers.recall(question, lambda: file_digest(file))
         return replace(resolved, wheel_digest=content)
@@ -121,8 +122,8 @@ class Pip(Source):
         if not resolved.build.wheel:
             return steps + pinned_wheel_steps(found, resolved.index)
         # A wheel of the user's own is in no index, and a file pins itself.
-        own = Step("PyTorch.", "wheels.sh", ("--no-deps", _torch_requirement(resolved)))
-        return [*steps, *pinned_wheel_steps(found, leave_out=["torch"]), own]
+        torch_step = Step("PyTorch.", "wheels.sh", ("--no-deps", _torch_requirement(resolved)))
+        return [*steps, *pinned_wheel_steps(found, leave_out=["torch"]), torch_step]
 
     def install_command(self, resolved: Resolved, found: Fingerprint) -> str:
         build = resolved.build
@@ -162,8 +163,10 @@ def wheel_recipe(
     index = index_arguments(resolved.index)
     steps: tuple[Step, ...] = (python, Step("PyTorch.", "wheels.sh", (*index, *wanted)))
     # torch finds these beside itself, so they cannot go on top with the other packages.
-    if own := companions_among(build.packages):
-        steps += (Step("In place of torch's own.", "wheels.sh", (*index, "--no-deps", *own)),)
+    if companions := companions_among(build.packages):
+        steps += (
+            Step("In place of torch's own.", "wheels.sh", (*index, "--no-deps", *companions)),
+        )
 
     origin = "a wheel index" if resolved.index else "PyPI"
     if build.wheel:
@@ -197,7 +200,8 @@ def _cuda_problem(build: Build) -> str | None:
         return None
     if build.torch == LATEST:
         subject, offered = "PyTorch", _KNOWN_CUDAS
-        if numbers(build.cuda) > numbers(offered[-1]):  # newer than our tables
+        # This CUDA is newer than our tables, so we cannot tell.
+        if numbers(build.cuda) > numbers(offered[-1]):
             return None
     elif release := release_of(build.torch):
         subject, offered = f"torch {build.torch}", list(release.cudas)
@@ -229,7 +233,7 @@ def _of_pytorch(build: Build, lookup: Lookup) -> list[Offer]:
 
 
 def _of_pypi(build: Build, lookup: Lookup) -> list[Offer]:
-    found = []
+    offers = []
     for torch, python in wheels_on(lookup.settings.mirrors.pypi, "torch", lookup):
         cuda = cuda_on_pypi(torch, lookup)
         note = f"PyTorch's index could not be reached, so this is PyPI's wheel of torch {torch}"
@@ -237,20 +241,24 @@ def _of_pypi(build: Build, lookup: Lookup) -> list[Offer]:
         offer = Offer(torch, python, substitution=note)
         if not build.cuda:
             if build.blas in (None, wheel_blas(lookup.platform, has_cuda=bool(cuda))):
-                found.append(offer)
+                offers.append(offer)
         elif cuda and numbers(cuda)[0] == numbers(build.cuda)[0]:
-            found.append(replace(offer, cuda=cuda))
+            offers.append(replace(offer, cuda=cuda))
     # An exact CUDA version is kept where PyPI has it.
-    return [o for o in found if build.cuda and matches(build.cuda, o.cuda or "")] or found
+    return [
+        candidate
+        for candidate in offers
+        if build.cuda and matches(build.cuda, candidate.cuda or "")
+    ] or offers
 
 
 def _of_file(place: str, platform: Platform) -> Offer:
     name = unquote(place.rpartition("/")[2])
     if place.startswith("/") and not Path(place).is_file():
         raise BuildError(f"the wheel {name} does not exist", 'check "wheel" in the matrix file')
-    found = wheel_versions(name, platform, prereleases=True)
-    if found is None:
+    versions = wheel_versions(name, platform, prereleases=True)
+    if versions is None:
         raise BuildError(
             f"{name} is not a wheel for CPython on {platform.system} {platform.machine}"
         )
-    return Offer(*found)
+    return Offer(*versions)

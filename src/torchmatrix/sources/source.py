@@ -12,7 +12,7 @@ from torchmatrix.sources.availability import platform_problem, release_problem
 from torchmatrix.sources.offer import Offer
 from torchmatrix.sources.upstream.lookup import Lookup
 
-Mismatch = tuple[str, str]  # what was asked for, and what is there instead
+Mismatch = tuple[str, str]  # This pairs what was asked for with what is there instead.
 INSTALL_KEYS = ("libraries", "base_image", "system_packages")
 
 
@@ -25,11 +25,13 @@ class KeyConflictError(InputError):
 
 
 class Source(Protocol):
-    keys: tuple[str, ...] = INSTALL_KEYS  # of matrix/keys.py, beyond those that every build takes
-    installs: bool = True  # False where the user has installed PyTorch already
+    # The source takes these keys of matrix/keys.py, beyond those that every build takes.
+    keys: tuple[str, ...] = INSTALL_KEYS
+    installs: bool = True  # This is False if the user has installed PyTorch already.
     compiles: bool = False
-    takes_companions: bool = False  # whether its torch loads NVIDIA's and other wheels from PyPI
-    uses_extension: bool = False  # whether models go through Intel Extension for PyTorch
+    # This is True if its torch loads NVIDIA's and other wheels from PyPI.
+    takes_companions: bool = False
+    uses_extension: bool = False  # This is True if models go through Intel Extension for PyTorch.
 
     def variant(self, build: Build) -> "Source":
         """Return the source that serves this build, where one name has several ways to install."""

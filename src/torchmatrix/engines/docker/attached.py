@@ -20,7 +20,7 @@ def has_terminal() -> bool:
 
 
 class AttachedContainer(Container):
-    removes_itself = False  # Its exit status would go with it.
+    removes_itself = False  # Removing the container would lose its exit status.
 
     def run_to_its_end(self) -> int:
         try:

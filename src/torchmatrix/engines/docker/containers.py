@@ -23,7 +23,7 @@ _OWNER = "org.torchmatrix.owner"
 def gpu_request(gpus: str, runtime: str) -> DeviceRequest:
     if runtime == "cdi":
         return DeviceRequest(
-            driver="cdi", device_ids=[f"nvidia.com/gpu={g}" for g in gpus.split(",")]
+            driver="cdi", device_ids=[f"nvidia.com/gpu={gpu}" for gpu in gpus.split(",")]
         )
     if gpus == "all":
         return DeviceRequest(count=-1, capabilities=[["gpu"]])
@@ -87,12 +87,13 @@ class Container(Streams):
         try:
             return super().receive(timeout)
         except EOFError:
-            with explained():  # a lost engine is no fault of the case's, and must not be stored
+            # If the engine is gone, raise that: it must not be stored as a failure of the case.
+            with explained():
                 self._client.ping()
             raise
 
     def send(self, line: bytes) -> None:
-        with suppress(OSError):  # `receive` reports a worker that has gone
+        with suppress(OSError):  # `receive` reports a worker that has gone.
             self._socket.sendall(line)
 
     def close(self) -> None:
@@ -103,7 +104,7 @@ class Container(Streams):
             try:
                 self._client.remove_container(self.id, force=True, v=True)
             except APIError as error:
-                if error.status_code == 409:  # it is removing itself
+                if error.status_code == 409:  # The container is already removing itself.
                     self._client.wait(self.id, timeout=30, condition="removed")
         if self._socket:
             self._attached.close()
@@ -112,8 +113,10 @@ class Container(Streams):
 
 def remove_abandoned(client: docker.APIClient, namespace: str) -> None:
     """A run that was killed between creating and starting a container leaves it behind."""
-    for found in client.containers(all=True, filters={"label": [f"{LABEL}={namespace}", _OWNER]}):
-        machine, _, pid = found["Labels"][_OWNER].rpartition(" ")
+    for container in client.containers(
+        all=True, filters={"label": [f"{LABEL}={namespace}", _OWNER]}
+    ):
+        machine, _, pid = container["Labels"][_OWNER].rpartition(" ")
         if machine == os.uname().nodename and not is_alive(int(pid)):
             with suppress(APIError):
-                client.remove_container(found["Id"], force=True, v=True)
+                client.remove_container(container["Id"], force=True, v=True)

@@ -113,7 +113,7 @@ class DockerEngine:
                 if recipe.packages:
                     self._gather_wheels(recipe, base, folder / "wheels", log)
                 self.images.build(folder, self._tag(recipe), network, log)
-            # A name for people: `docker run -it torchmatrix/cpu-conda`.
+            # Add a tag that people can type, as in `docker run -it torchmatrix/cpu-conda`.
             self._client.tag(
                 self._tag(recipe), f"{self._settings.namespace}/{slug(name)}", "latest"
             )
@@ -175,7 +175,7 @@ class DockerEngine:
             "network_mode": network if launch.network else "none",
             "cap_drop": ["ALL"],
             "mem_limit": memory,
-            "shm_size": memory // 2,  # DataLoader workers pass batches through /dev/shm
+            "shm_size": memory // 2,  # DataLoader workers pass batches through /dev/shm.
             **files.host_config(),
         }
         env = {"NVIDIA_VISIBLE_DEVICES": "void"}
@@ -198,7 +198,8 @@ class DockerEngine:
             [install.python, *WORKER_ARGS, *arguments],
             (launch.bundle, BUNDLE.lstrip("/")),
             host_config,
-            user="0" if files.may_mount else None,  # the harness then becomes the image's user
+            # The harness needs root to mount, and then becomes the image's user.
+            user="0" if files.may_mount else None,
             hostname=os.uname().nodename,  # Programs print it, and it must not tell builds apart.
             working_dir=BUNDLE,
             tty=kind is AttachedContainer and has_terminal(),
@@ -211,21 +212,25 @@ class DockerEngine:
             return stored(self._client, self._settings.namespace)
 
     def diagnose(self) -> list[Diagnosis]:
-        found = [Diagnosis("engine", "ok", f"{self.describe()}, storage {self._info['Driver']}")]
+        diagnoses = [
+            Diagnosis("engine", "ok", f"{self.describe()}, storage {self._info['Driver']}")
+        ]
         base = self._settings.base_image
         if present := self.images.present_base(base):
-            found.append(Diagnosis("base image", "ok", f"{present} is on this engine"))
+            diagnoses.append(Diagnosis("base image", "ok", f"{present} is on this engine"))
         elif self.can_pull(base):
-            found.append(Diagnosis("base image", "ok", f"{base} can be pulled"))
+            diagnoses.append(Diagnosis("base image", "ok", f"{base} can be pulled"))
         else:
             fix = "a Debian base is made from the Debian mirror; or set base_image"
-            found.append(Diagnosis("base image", "warning", f"{base} cannot be pulled", fix))
+            diagnoses.append(Diagnosis("base image", "warning", f"{base} cannot be pulled", fix))
         if self._has_nvidia_runtime or self._has_cdi:
-            found.append(Diagnosis("GPU runtime", "ok", self._gpu_runtime))
+            diagnoses.append(Diagnosis("GPU runtime", "ok", self._gpu_runtime))
         else:
             state = "problem" if self.cards() else "warning"
-            found.append(Diagnosis("GPU runtime", state, "none", f"for CUDA cases, {_TOOLKIT_FIX}"))
-        return found
+            diagnoses.append(
+                Diagnosis("GPU runtime", state, "none", f"for CUDA cases, {_TOOLKIT_FIX}")
+            )
+        return diagnoses
 
     @cached_property
     def _registry(self) -> Registry | None:
@@ -259,13 +264,13 @@ class DockerEngine:
 
     def _built(self, recipe: Recipe) -> Install:
         env = {name: value.replace("$PREFIX", _PREFIX) for name, value in recipe.env.items()}
-        if "LD_LIBRARY_PATH" in env:  # where NVIDIA's images expect the driver
+        if "LD_LIBRARY_PATH" in env:  # Keep the folders in which NVIDIA's images expect the driver.
             env["LD_LIBRARY_PATH"] += ":/usr/local/nvidia/lib:/usr/local/nvidia/lib64"
         return self._install(self._tag(recipe), f"{_PREFIX}/bin/python", env)
 
     def _install(self, image: str, python: str, env: dict[str, str]) -> Install:
-        found = self.images.inspect(image) or {}
-        return Install(image, python, found["Id"], env, found["Size"])
+        details = self.images.inspect(image) or {}
+        return Install(image, python, details["Id"], env, details["Size"])
 
     def _network(self, base: str, recipe: Recipe, log: Log) -> str | None:
         network = self.images.tools(base, log)[1]

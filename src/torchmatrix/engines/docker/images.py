@@ -91,14 +91,15 @@ class Images:
         """
         dockerfile = tools_dockerfile(base, self._settings)
         scripts = [
-            file_digest(asset("docker/scripts") / s) for s in ("step.sh", "apt.sh", "tools.sh")
+            file_digest(asset("docker/scripts") / script)
+            for script in ("step.sh", "apt.sh", "tools.sh")
         ]
         key = digest(dockerfile, scripts)
         tag = self.name("tools", key)
         with exclusive(f"tools-{key}"), scratch() as folder:
-            known = (self.inspect(tag) or {}).get("Config", {}).get("Labels", {})
-            network = self._chosen_network() or known.get(_NETWORK_LABEL) or None
-            if known:
+            labels = (self.inspect(tag) or {}).get("Config", {}).get("Labels", {})
+            network = self._chosen_network() or labels.get(_NETWORK_LABEL) or None
+            if labels:
                 return tag, network
             write_context(folder, dockerfile, (), self._settings)
             try:
@@ -199,8 +200,8 @@ def host_debian_mirror() -> str | None:
 
 
 def _debian_suite(image: str) -> str | None:
-    found = re.fullmatch(r"(?:.*/)?debian:([a-z]+|\d+)(?:-slim)?", image)
-    return _SUITES.get(found[1], found[1]) if found else None
+    match = re.fullmatch(r"(?:.*/)?debian:([a-z]+|\d+)(?:-slim)?", image)
+    return _SUITES.get(match[1], match[1]) if match else None
 
 
 def error_in(event: dict[str, Any]) -> str | None:
@@ -211,12 +212,12 @@ def error_in(event: dict[str, Any]) -> str | None:
 
 def base_for_export(image: str, settings: Settings) -> str:
     """Return the public image if its registry answers, since others are to build on it too."""
-    own = base_for_dockerfile(image, settings)
-    if own != image and (client := connect()):
+    local_base = base_for_dockerfile(image, settings)
+    if local_base != image and (client := connect()):
         with suppress(DockerException, RequestException):
             client.inspect_distribution(image)
             return image
-    return own
+    return local_base
 
 
 def base_for_dockerfile(image: str, settings: Settings) -> str:

@@ -21,7 +21,7 @@ def forgive_helpers(client: docker.APIClient) -> None:
 class _Logins(AuthConfig):
     @property
     def is_empty(self) -> bool:
-        return False  # or the SDK would load its own again
+        return False  # Otherwise the SDK would load its own configuration again.
 
     def _get_store_instance(self, name: str) -> "_Helper":
         return _Helper(name)
@@ -53,7 +53,7 @@ class _Helper:
         return {}
 
 
-@cache  # so that it is said once
+@cache  # The cache makes each warning print only once.
 def _warn(program: str, trouble: str) -> None:
     console.say(
         f"warning: {program}, which Docker's config.json names, {trouble}. "

@@ -14,10 +14,11 @@ from torchmatrix.model.engine import Launch, LibraryCaches
 from torchmatrix.model.errors import InputError
 
 BUNDLE = "/torchmatrix"
-# The harness has these, to isolate launches and to become the image's user. No workload does.
+# The harness needs these capabilities to isolate launches and to become the image's user. No
+# workload keeps them.
 _TO_MOUNT = ("SYS_ADMIN", "NET_ADMIN", "SYS_CHROOT", "CHOWN", "SETUID", "SETGID")
-# Docker's filter of system calls allows NUMA's only with this, and NCCL needs those. The calls
-# themselves need no right, so a workload does not keep this one either.
+# NCCL needs the NUMA system calls, which Docker's filter allows only with this capability. The
+# calls themselves do not need it, so a workload does not keep this one either.
 _FOR_NUMA = ("SYS_NICE",)
 # The container's user is not the files' owner, and could neither read nor replace a private one.
 _FOR_THE_USERS_FILES = ("DAC_OVERRIDE", "FOWNER")
@@ -25,8 +26,8 @@ _FOR_THE_USERS_FILES = ("DAC_OVERRIDE", "FOWNER")
 
 @dataclass(frozen=True)
 class SharedFiles:
-    mounts: tuple[Path, ...] = ()  # each at its own path
-    writable: tuple[Path, ...] = ()  # those of them that are not read-only
+    mounts: tuple[Path, ...] = ()  # Each is mounted at the path that it has on the host.
+    writable: tuple[Path, ...] = ()  # These mounts are not read-only.
     home_folders: tuple[Path, ...] = ()
     caches: LibraryCaches = LibraryCaches()  # noqa: RUF009
     downloads: Path | None = None  # The harness writes here, and workloads do not.
@@ -45,7 +46,7 @@ class SharedFiles:
             # An overlay cannot keep its writes on another overlay, as the container's files are.
             mounts.append(Mount(f"{BUNDLE}/{LAYERS}", None, "volume"))
             capabilities += (*_TO_MOUNT, *_FOR_NUMA)
-            security.append("apparmor=unconfined")  # Docker's profile forbids every mount
+            security.append("apparmor=unconfined")  # Docker's AppArmor profile forbids every mount.
         return {"mounts": mounts, "cap_add": capabilities, "security_opt": security}
 
     def access(self, user: str, *, has_network: bool) -> Access:
@@ -64,7 +65,9 @@ class SharedFiles:
         )
 
     def _is_writable(self, path: Path) -> bool:
-        return path == self.downloads or any(path.is_relative_to(each) for each in self.writable)
+        return path == self.downloads or any(
+            path.is_relative_to(folder) for folder in self.writable
+        )
 
     def _sockets(self) -> list[str]:
         """Return where the container finds those of the host's Unix sockets that are mounted."""
@@ -115,5 +118,7 @@ def _home_folders() -> tuple[Path, ...]:
     with suppress(OSError, RuntimeError):
         if sys.platform == "linux" and Path.home() != Path("/"):
             visible = (path for path in Path.home().iterdir() if not path.name.startswith("."))
-            return tuple(sorted(p for p in visible if os.access(f"{p}/", os.R_OK | os.X_OK)))
+            return tuple(
+                sorted(folder for folder in visible if os.access(f"{folder}/", os.R_OK | os.X_OK))
+            )
     return ()

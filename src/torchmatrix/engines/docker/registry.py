@@ -20,7 +20,8 @@ class Registry:
                 log.say(f"{remote} cannot be pulled ({cause}), so it is built here.")
             return
         self._tag(remote, tag)
-        self._client.remove_image(remote)  # only the name, which `clean` would not know
+        # This removes only the registry's name for the image, which `clean` would not recognise.
+        self._client.remove_image(remote)
         log.say(f"Pulled {remote}")
 
     def push(self, key: str, tag: str) -> str:
@@ -41,5 +42,5 @@ class Registry:
         self._client.tag(image, repository, tag)
 
     def _name(self, key: str) -> str:
-        # A key says nothing of the architecture.
+        # A recipe's key does not depend on the architecture, so the tag has to name that.
         return f"{self._repository}:{key}-{self._machine}"

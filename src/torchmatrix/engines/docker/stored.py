@@ -14,23 +14,25 @@ from torchmatrix.model.engine import Stored
 def stored(client: docker.APIClient, namespace: str) -> list[Stored]:
     """Images made from ours inherit our label, so the name must be ours as well."""
     usage, labelled = _disk_usage(client), {"label": f"{LABEL}={namespace}"}
-    # Only sizes come from there, since Docker is dropping its lists.
-    shared = {image["Id"]: image["SharedSize"] for image in usage.get("Images") or []}
-    used = {each["Name"]: each["UsageData"]["Size"] for each in usage.get("Volumes") or []}
-    found = []
-    # Newest first, so that an image goes before the one that it was built on.
+    # Take only the sizes from the disk usage report, since Docker is dropping the lists in it.
+    shared_sizes = {image["Id"]: image["SharedSize"] for image in usage.get("Images") or []}
+    sizes = {entry["Name"]: entry["UsageData"]["Size"] for entry in usage.get("Volumes") or []}
+    items = []
+    # List the newest first, so that an image is removed before the one that it was built on.
     for image in sorted(client.images(filters=labelled), key=lambda image: -image["Created"]):
         tags = [tag for tag in image.get("RepoTags") or [] if tag != "<none>:<none>"]
-        ours = sorted(tag for tag in tags if tag.startswith(f"{namespace}/"))
-        if not (ours or _is_leftover(client, image, tags)):
+        our_tags = sorted(tag for tag in tags if tag.startswith(f"{namespace}/"))
+        if not (our_tags or _is_leftover(client, image, tags)):
             continue
-        name = ", ".join(ours) or f"unfinished layer {image['Id'][7:19]}"
-        size = image["Size"] - max(shared.get(image["Id"], 0), 0)
-        found.append(Stored("image", name, size, partial(_remove, client, ours or [image["Id"]])))
+        name = ", ".join(our_tags) or f"unfinished layer {image['Id'][7:19]}"
+        size = image["Size"] - max(shared_sizes.get(image["Id"], 0), 0)
+        items.append(
+            Stored("image", name, size, partial(_remove, client, our_tags or [image["Id"]]))
+        )
     for volume in client.volumes(filters=labelled).get("Volumes") or []:
-        remove, size = partial(_remove_volume, client, volume["Name"]), used.get(volume["Name"], 0)
-        found.append(Stored("volume", volume["Name"], max(size, 0), remove, costly=True))
-    return found
+        remove, size = partial(_remove_volume, client, volume["Name"]), sizes.get(volume["Name"], 0)
+        items.append(Stored("volume", volume["Name"], max(size, 0), remove, costly=True))
+    return items
 
 
 def _disk_usage(client: docker.APIClient) -> dict[str, Any]:
@@ -66,7 +68,7 @@ def _remove(client: docker.APIClient, names: list[str]) -> None:
             try:
                 client.remove_image(name)
             except NotFound:
-                continue  # it went with its child
+                continue  # It was removed along with an image that was built on it.
 
 
 def _remove_volume(client: docker.APIClient, name: str) -> None:

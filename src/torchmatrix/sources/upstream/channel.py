@@ -36,16 +36,19 @@ def _ask(lookup: Lookup, verb: str, wanted: list[str], cuda: str | None = None) 
         request = {
             **question,
             "cache": str(cache("downloads", "conda", "repodata")),
-            "headers": {c.host: {"Authorization": c.header} for c in settings.credentials},
+            "headers": {
+                credential.host: {"Authorization": credential.header}
+                for credential in settings.credentials
+            },
         }
         command = [sys.executable, "-m", "torchmatrix.sources.upstream.solver"]
         try:
-            done = subprocess.run(
+            process = subprocess.run(
                 command, input=json.dumps(request), capture_output=True, text=True, timeout=600
             )
-            if done.returncode == 0:
-                return json.loads(done.stdout)
-            cause = end_of(settings.redact(done.stderr.strip()), 300)
+            if process.returncode == 0:
+                return json.loads(process.stdout)
+            cause = end_of(settings.redact(process.stderr.strip()), 300)
         except subprocess.TimeoutExpired:
             cause = "no answer in ten minutes"
         raise UnreachableError(

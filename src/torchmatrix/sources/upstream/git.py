@@ -41,9 +41,9 @@ def merge_base(repo: str, ref: str, base: str | None, lookup: Lookup) -> tuple[s
     tip = commit_of(repo, ref, lookup)
     folder = repo if repo.startswith("/") else _history(repo, [tip], lookup)
     for candidate in [base] if base else ["origin/HEAD", "main", "master", "HEAD"]:
-        found = _git(["merge-base", "--end-of-options", tip, candidate], lookup, folder)
-        if found.returncode == 0 and found.stdout.strip() != tip:
-            return tip, found.stdout.strip()
+        process = _git(["merge-base", "--end-of-options", tip, candidate], lookup, folder)
+        if process.returncode == 0 and process.stdout.strip() != tip:
+            return tip, process.stdout.strip()
     raise InputError(
         f"{ref} has no commits of its own on top of {base or 'the main branch'}",
         "name the branch that it started from with --base",
@@ -69,11 +69,11 @@ def _in_folder(folder: str, ref: str, lookup: Lookup) -> str:
     if listed.returncode:
         raise BuildError(f"{Path(folder).name} is not a git repository", 'check "repo"')
     for name in (ref, f"origin/{ref}"):
-        found = _git(
+        process = _git(
             ["rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"], lookup, folder
         )
-        if found.returncode == 0:
-            return found.stdout.strip()
+        if process.returncode == 0:
+            return process.stdout.strip()
     raise BuildError(unknown("ref", ref, listed.stdout.split()))
 
 
@@ -108,10 +108,10 @@ def _reach(
     repo: str, args: list[str], lookup: Lookup, folder: str | None = None, seconds: float = 1800
 ) -> str:
     try:
-        done = _git(args, lookup, folder, seconds)
-        if done.returncode == 0:
-            return done.stdout
-        cause = lookup.settings.redact((done.stderr.strip() or "git failed").splitlines()[0])
+        process = _git(args, lookup, folder, seconds)
+        if process.returncode == 0:
+            return process.stdout
+        cause = lookup.settings.redact((process.stderr.strip() or "git failed").splitlines()[0])
     except subprocess.TimeoutExpired:
         cause = f"no answer in {seconds:.0f} s"
     raise UnreachableError(

@@ -31,15 +31,15 @@ def wheels_on(
     )
     for prereleases in (False, True):
         parsed = {wheel_versions(name, lookup.platform, prereleases=prereleases) for name in names}
-        if found := sorted(wheel for wheel in parsed if wheel):
-            return found
+        if wheels := sorted(wheel for wheel in parsed if wheel):
+            return wheels
     return []
 
 
 def wheel_versions(name: str, platform: Platform, *, prereleases: bool) -> tuple[str, str] | None:
     """Return a wheel's version and Python from its file name, or None if we cannot use it."""
     version, interpreters = wheel_for(name, platform, prereleases=prereleases) or ("", [])
-    pythons = [f"3.{each.removeprefix('cp3')}" for each in interpreters if each.startswith("cp3")]
+    pythons = [f"3.{tag.removeprefix('cp3')}" for tag in interpreters if tag.startswith("cp3")]
     return (version, pythons[0]) if pythons else None
 
 
@@ -61,7 +61,7 @@ def wheel_for(name: str, platform: Platform, *, prereleases: bool) -> tuple[str,
     interpreters = sorted(
         tag.interpreter
         for tag in tags
-        if not tag.abi.endswith("t")  # free-threaded
+        if not tag.abi.endswith("t")  # Free-threaded wheels have an ABI tag that ends in t.
         and re.match(f"any$|{system}.*{machine}", tag.platform)
     )
     return (version.public, interpreters) if interpreters else None
@@ -99,7 +99,7 @@ def packages_on(
             return []
         except (requests.RequestException, pypi_simple.UnsupportedContentTypeError) as error:
             status = getattr(getattr(error, "response", None), "status_code", None)
-            if optional and status == 403:  # how PyTorch's index says "not found"
+            if optional and status == 403:  # PyTorch's index answers 403 for "not found".
                 return []
             cause = f"HTTP {status}" if status else type(error).__name__
             raise UnreachableError(

@@ -18,10 +18,10 @@ def library_release(library: str, torch: str, index: str | None, lookup: Lookup)
         [index or lookup.settings.mirrors.pypi, lookup.settings.mirrors.pypi]
     ):
         question = ("library", place, library, torch, str(lookup.platform))
-        if found := lookup.answers.recall(
+        if release := lookup.answers.recall(
             question, partial(_search, library, torch, place, lookup)
         ):
-            return found
+            return release
     raise BuildError(
         f"no release of {library} goes with torch {torch}",
         "choose a torch that it has been made for",
@@ -36,19 +36,26 @@ def _search(library: str, torch: str, index: str | None, lookup: Lookup) -> str 
     wheels = {}
     for package in packages_on(index, library, lookup, optional=True):
         is_nightly = Version(torch).is_prerelease
-        if found := wheel_for(package.filename, lookup.platform, prereleases=is_nightly):
-            wheels[found[0]] = package
+        if wheel := wheel_for(package.filename, lookup.platform, prereleases=is_nightly):
+            wheels[wheel[0]] = package
     releases = sorted(wheels, key=Version)
 
     @cache
     def needs(release: str) -> SpecifierSet:
         required = requirements_of(wheels[release].url, lookup)
-        found = (without_labels(each.specifier) for each in required if each.name == "torch")
-        return SpecifierSet(",".join(found))
+        specifiers = (
+            without_labels(requirement.specifier)
+            for requirement in required
+            if requirement.name == "torch"
+        )
+        return SpecifierSet(",".join(specifiers))
 
     def is_too_new(release: str) -> bool:
-        least = [each.version for each in needs(release) if each.operator in ("==", ">=", "~=")]
-        # One that names no torch is on the stable ABI, and serves those after the last pinned one.
+        least = [
+            clause.version for clause in needs(release) if clause.operator in ("==", ">=", "~=")
+        ]
+        # A release that names no torch uses the stable ABI. It serves every torch after the last
+        # one that an earlier release pins.
         return not least or Version(least[0].removesuffix(".*")) > Version(torch)
 
     count = bisect.bisect_left(releases, True, key=is_too_new)

@@ -67,13 +67,13 @@ class AnswerCache:
 @dataclass(frozen=True)
 class Lookup:
     settings: Settings
-    platform: Platform  # that the builds are for
+    platform: Platform  # The builds are for this platform.
     answers: AnswerCache
 
 
 def open_lookup(
     settings: Settings, platform: Platform | None = None, *, refresh: bool = False
 ) -> Lookup:
-    # git, rattler and huggingface_hub take the proxy and CA bundle only from here.
+    # git, rattler and huggingface_hub take the proxy and CA bundle only from the environment.
     os.environ.update(settings.client_env())
     return Lookup(settings, platform or local_platform(), AnswerCache(refresh))

@@ -21,18 +21,19 @@ def requirements_of(wheel: str, lookup: Lookup) -> list[Requirement]:
     else:
         question = "requires", wheel
         texts = lookup.answers.recall(question, lambda: _read(wheel, lookup), fresh_for=math.inf)
-    found = []
+    requirements = []
     for text in texts:
         try:
-            found.append(Requirement(text))
-        except InvalidRequirement:  # such as ">=1.9.*", which installers mend for themselves
+            requirements.append(Requirement(text))
+        except InvalidRequirement:
+            # Skip one such as ">=1.9.*", which installers mend for themselves.
             continue
-    return found
+    return requirements
 
 
 def without_labels(specifier: SpecifierSet) -> str:
     """Return the specifier without labels such as +cpu, since any kind of that release will do."""
-    return ",".join(sorted(str(each).partition("+")[0] for each in specifier))
+    return ",".join(sorted(str(clause).partition("+")[0] for clause in specifier))
 
 
 def _read(wheel: str, lookup: Lookup) -> list[str]:
@@ -40,7 +41,8 @@ def _read(wheel: str, lookup: Lookup) -> list[str]:
         with _opened(wheel, lookup) as archive:
             names = (name for name in archive.namelist() if name.endswith(".dist-info/METADATA"))
             metadata = archive.read(min(names, key=len))
-    except Exception as error:  # remotezip's errors share no base with requests' and zipfile's
+    except Exception as error:
+        # remotezip's errors share no base class with those of requests and zipfile.
         raise UnreachableError(
             f"cannot read {file_name(wheel)} ({type(error).__name__})",
             "check the mirrors and proxy settings",
@@ -56,11 +58,11 @@ def _opened(wheel: str, lookup: Lookup) -> zipfile.ZipFile:
     http = http_for(wheel, lookup)
     try:
         # PyPI's servers take no range that counts from the end.
-        found: zipfile.ZipFile = RemoteZip(
+        archive: zipfile.ZipFile = RemoteZip(
             wheel, session=http, support_suffix_range=False, timeout=TIMEOUT, allow_redirects=True
         )
     except RangeNotSupported:
         reply = http.get(wheel, timeout=TIMEOUT)
         reply.raise_for_status()
         return zipfile.ZipFile(io.BytesIO(reply.content))
-    return found
+    return archive

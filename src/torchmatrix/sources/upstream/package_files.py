@@ -30,7 +30,7 @@ from torchmatrix.system.scratch import scratch
 
 PYPI_FILES = "files.pythonhosted.org"
 PUBLIC = Index(PYPI)
-GLIBC = 35  # Ubuntu 22.04's, the oldest of the images that builds start from
+GLIBC = 35  # Ubuntu 22.04, the oldest image that builds start from, has glibc 2.35.
 
 
 def located(pin: Dependency, indexes: Sequence[Index], lookup: Lookup) -> Dependency:
@@ -46,7 +46,9 @@ def located(pin: Dependency, indexes: Sequence[Index], lookup: Lookup) -> Depend
         mirror = pin.index.url.replace(PYTORCH_INDEX, lookup.settings.mirrors.pytorch, 1)
         try:
             return _on_first(pin, [replace(pin.index, url=mirror, replaces_pypi=True)], lookup)
-        except UnreachableError:  # it has copies of PyPI's files, which the hashes can tell
+        except UnreachableError:
+            # PyTorch's index holds copies of PyPI's files, so try PyPI and let the hashes check
+            # that.
             return replace(pin, index=PUBLIC, files=())
     if pin.files:
         return pin
@@ -97,10 +99,11 @@ def _on_first(pin: Dependency, indexes: Sequence[Index], lookup: Lookup) -> Depe
 
 def _files_of(pin: Dependency, index: Index, lookup: Lookup) -> tuple[str, ...]:
     wanted = Version(pin.version)
-    for fresh_for in (math.inf, 0):  # an old listing serves if it has that release
-        found = releases_on(index, pin.name, lookup, fresh_for)
-        if files := found.get(wanted) or next(
-            (v for k, v in found.items() if k.public == str(wanted)), None
+    # A cached listing of any age will do if it has that release. Otherwise ask again.
+    for fresh_for in (math.inf, 0):
+        releases = releases_on(index, pin.name, lookup, fresh_for)
+        if files := releases.get(wanted) or next(
+            (urls for version, urls in releases.items() if version.public == str(wanted)), None
         ):
             return tuple(files)
     return ()
@@ -118,7 +121,7 @@ def releases_on(
         urls = lookup.answers.recall(
             question, lambda: _list(index, name, lookup), fresh_for=fresh_for
         )
-    found: dict[Version, list[str]] = {}
+    urls_by_version: dict[Version, list[str]] = {}
     for url in urls:
         parse = parse_wheel_filename if _is_wheel(url) else parse_sdist_filename
         try:
@@ -126,14 +129,16 @@ def releases_on(
         except ValueError:
             continue
         if project == canonicalize_name(name):
-            found.setdefault(version, []).append(url)
-    return found
+            urls_by_version.setdefault(version, []).append(url)
+    return urls_by_version
 
 
 def _list(index: Index, name: str, lookup: Lookup) -> list[str]:
     if not index.is_flat:
         url = lookup.settings.mirrors.pypi if index == PUBLIC else index.url
-        return [each.url for each in packages_on(url, name, lookup, optional=True, yanked=True)]
+        return [
+            package.url for package in packages_on(url, name, lookup, optional=True, yanked=True)
+        ]
     import requests
     from pypi_simple import RepositoryPage
 
@@ -157,8 +162,8 @@ def wheel_of(pin: Dependency, target: Target, lookup: Lookup) -> str | None:
 def best_wheel(urls: Sequence[str], target: Target) -> str | None:
     ranks, ranked = _ranks(target), []
     for url in filter(_is_wheel, urls):
-        *_, build, own = parse_wheel_filename(file_name(url))
-        if fitting := [ranks[tag] for tag in own if tag in ranks]:
+        *_, build, wheel_tags = parse_wheel_filename(file_name(url))
+        if fitting := [ranks[tag] for tag in wheel_tags if tag in ranks]:
             ranked.append((-min(fitting), build, url))
     return max(ranked)[2] if ranked else None
 
@@ -168,14 +173,14 @@ def _ranks(target: Target) -> dict[tags.Tag, int]:
     machine = target.platform.machine
     levels = [*(f"_2_{minor}" for minor in range(GLIBC, 4, -1)), "2014", "2010", "1"]
     platforms = [*(f"manylinux{level}_{machine}" for level in levels), f"linux_{machine}"]
-    if target.platform.system != "linux":  # then the build is on this very host
+    if target.platform.system != "linux":  # A build that is not for Linux runs on this host.
         platforms = list(tags.platform_tags())
     python, name = tuple(map(int, target.series.split("."))), f"cp{target.series.replace('.', '')}"
-    found = [
+    supported = [
         *tags.cpython_tags(python, [name], platforms),
         *tags.compatible_tags(python, name, platforms),
     ]
-    return {tag: rank for rank, tag in reversed(list(enumerate(found)))}
+    return {tag: rank for rank, tag in reversed(list(enumerate(supported)))}
 
 
 def _is_wheel(url: str) -> bool:
@@ -189,7 +194,11 @@ def fetched(pin: Dependency, target: Target, lookup: Lookup) -> Dependency:
     """
     fragment = dict(parse_qsl(urlsplit(pin.url).fragment))
     if "subdirectory" not in fragment and login_for(pin.url, lookup.settings.credentials):
-        hashes = [f"{k}:{v}" for k, v in fragment.items() if k in hashlib.algorithms_guaranteed]
+        hashes = [
+            f"{algorithm}:{value}"
+            for algorithm, value in fragment.items()
+            if algorithm in hashlib.algorithms_guaranteed
+        ]
         pin = replace(pin, url="", index=None, files=(pin.url,), hashes=pin.hashes or (*hashes,))
     if pin.is_direct or pin.index == PUBLIC:
         return pin
@@ -238,12 +247,12 @@ def _download(url: str, path: Path, lookup: Lookup) -> None:
 def _check(pin: Dependency, path: Path) -> None:
     if not path.is_file():
         raise BuildError(f"{pin.origin}: {path.name} does not exist")
-    found = {kind: hashlib.new(kind) for kind in {text.partition(":")[0] for text in pin.hashes}}
+    hashers = {kind: hashlib.new(kind) for kind in {text.partition(":")[0] for text in pin.hashes}}
     with path.open("rb") as file:
-        while found and (chunk := file.read(1 << 20)):
-            for each in found.values():
-                each.update(chunk)
-    if found and {f"{kind}:{each.hexdigest()}" for kind, each in found.items()}.isdisjoint(
-        pin.hashes
-    ):
+        while hashers and (chunk := file.read(1 << 20)):
+            for hasher in hashers.values():
+                hasher.update(chunk)
+    if hashers and {
+        f"{kind}:{finished.hexdigest()}" for kind, finished in hashers.items()
+    }.isdisjoint(pin.hashes):
         raise BuildError(f"{pin.origin}: {path.name} has another hash than the lock's")

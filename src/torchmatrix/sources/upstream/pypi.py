@@ -30,8 +30,8 @@ def cuda_on_pypi(torch: str, lookup: Lookup) -> str | None:
 
 def cuda_in_metadata(torch: str, lookup: Lookup) -> str | None:
     for url in releases_on(PUBLIC, "torch", lookup).get(Version(torch), ()):
-        if found := wheel_versions(file_name(url), lookup.platform, prereleases=True):
-            target = Target(found[1], lookup.platform)
+        if versions := wheel_versions(file_name(url), lookup.platform, prereleases=True):
+            target = Target(versions[1], lookup.platform)
             pins = (
                 re.search(r"\d+\.\d+", str(need.specifier))
                 for need in requirements_of(url, lookup)

@@ -33,8 +33,8 @@ async def answer(question: dict[str, Any]) -> object:
     channels = [question["channel"]]
     subdirs = [rattler.Subdir(question["subdir"]), rattler.Subdir("noarch")]
     if question["verb"] == "list":
-        found = await gateway.query(channels, subdirs, question["specs"], recursive=False)
-        return [[str(record.version), str(record.build)] for part in found for record in part]
+        results = await gateway.query(channels, subdirs, question["specs"], recursive=False)
+        return [[str(record.version), str(record.build)] for part in results for record in part]
     try:
         await rattler.solve(
             channels,
