@@ -33,8 +33,11 @@ _NEEDS_GPU = re.compile(
     r"|deserialize object on a CUDA device|only supported with GPUs|doesn't have NCCL built in"
     r"|has no attribute '_cuda_setDevice'"
 )
-_LAST_LINES = 5  # of what a program printed, which hold its error if it gave no traceback
-_NOTABLE_SHARE = 0.1  # of a killed launch's own memory, from which the others' made a difference
+# If a program gave no traceback, its error is within this many of the last lines that it printed.
+_LAST_LINES = 5
+# Other launches are blamed for a lack of memory if they held over this share of the killed launch's
+# own.
+_NOTABLE_SHARE = 0.1
 _ADVICE: dict[Network, str] = {
     "none": "we run it without a network; run it once by hand to fill its caches, pass its own "
     "offline switch with --env, or give its full run a network with --network",
@@ -52,7 +55,7 @@ def with_blame(failure: Failure, launch: Open | None, printed: str) -> Failure:
     if not launch or failure.ended_after is not None:
         return failure
     text = failure.causes
-    if not text or "CalledProcessError" in text:  # Then the cause is in what was printed.
+    if not text or "CalledProcessError" in text:  # In these cases the cause is in what was printed.
         text += "\n".join((failure.detail if not text else printed).splitlines()[-_LAST_LINES:])
     if launch.options.get("device") == GPU:
         if _GPU_MAY_BE_FULL.search(f"{failure.reason}\n{text}"):

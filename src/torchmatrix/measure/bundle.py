@@ -25,7 +25,7 @@ _IGNORED = shutil.ignore_patterns("__pycache__", ".git")
 class Bundle:
     folder: Path
     codes: dict[str, str | None]  # by workload, a digest of its own files
-    notes: tuple[str, ...]  # of what the workers do not see
+    notes: tuple[str, ...]  # These describe what the workers do not see.
 
 
 def write_bundle(
@@ -47,7 +47,7 @@ def write_bundle(
             codes[workload.name] = _model_digest(model)
         elif name and workload.root and workload.folder:
             if not (folder / name).exists():
-                sharing = [each for each in workloads if each.root == workload.root]
+                sharing = [peer for peer in workloads if peer.root == workload.root]
                 notes.append(
                     write_snapshot(folder / name, workload.root, sharing, mounts, writable)
                 )
@@ -71,9 +71,9 @@ def write_earlier_bundle(
 ) -> None:
     """Write a copy of the bundle, with the user's tracked files as they were at a git ref."""
     shutil.copytree(bundle.folder, folder, symlinks=True, dirs_exist_ok=True)
-    for root, name in {(each.root, snapshot_of(each)) for each in workloads}:
+    for root, name in {(owner.root, snapshot_of(owner)) for owner in workloads}:
         if root and name:
-            sharing = [each for each in workloads if each.root == root]
+            sharing = [peer for peer in workloads if peer.root == root]
             checkout.revert(folder / name, root, sharing)
             for workload in sharing:
                 write_notebook(folder / name, workload)

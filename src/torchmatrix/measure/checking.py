@@ -22,11 +22,12 @@ from torchmatrix.system.secrets import scrubbed
 
 _REFERENCE = {"dtype": "float64", "autocast": "off", "mode": "eager"}
 _LEAST_STEPS = 3
-_MOST_STEPS = 24  # TorchScript and CUDA graphs change their kernels after some calls
-_MOST_TRAINING_STEPS = 5  # beyond these, rounding that has grown would hide a real difference
-_SECONDS = 0.5  # for the steps beyond the least
-_MOST_WAITED_STEPS, _WAITED_SECONDS = 120, 20.0  # for an optimizer that has not stepped yet
-_SCALE_ROOM = 4  # below the least loss scale that a build has needed
+_MOST_STEPS = 24  # TorchScript and CUDA graphs change their kernels after some calls.
+_MOST_TRAINING_STEPS = 5  # After more steps, accumulated rounding would hide a real difference.
+_SECONDS = 0.5  # Steps beyond _LEAST_STEPS are taken only within this time.
+# These limits apply instead while an optimizer has not stepped yet.
+_MOST_WAITED_STEPS, _WAITED_SECONDS = 120, 20.0
+_SCALE_ROOM = 4  # The common loss scale is this factor below the least that a build has needed.
 _CHOOSE_PRECISION = ("dtype", "autocast")
 
 Wanted = Callable[[Key], bool]
@@ -49,43 +50,54 @@ def check_outputs(
     by_name = {worker.name: worker for worker in workers}
     with open_spool() as spool:
         checker = _Checker(case, spool, steps=1 if len(workers) == 1 else None)
-        found = checker.take_all(workers, at_once)
-        if at_once and any(isinstance(x, Failure) and x.out_of_gpu_memory for x in found.values()):
+        runs_or_failures = checker.take_all(workers, at_once)
+        if at_once and any(
+            isinstance(result, Failure) and result.out_of_gpu_memory
+            for result in runs_or_failures.values()
+        ):
             at_once = False
-            found = checker.take_all(workers, at_once)
-        scales = {take.loss_scales for take in found.values() if isinstance(take, CheckedRun)}
+            runs_or_failures = checker.take_all(workers, at_once)
+        scales = {
+            run.loss_scales for run in runs_or_failures.values() if isinstance(run, CheckedRun)
+        }
         if len(scales) > 1 and all(scales):
-            # The builds have skipped other updates, so their steps had other batches.
+            # The builds' loss scalers skipped different updates, so their steps saw different
+            # batches. Run them again with one fixed scale.
             checker.loss_scale = min(map(min, scales)) / _SCALE_ROOM
-            found = checker.take_all(workers, at_once)
-        takes = {name: take for name, take in found.items() if isinstance(take, CheckedRun)}
+            runs_or_failures = checker.take_all(workers, at_once)
+        runs = {name: run for name, run in runs_or_failures.items() if isinstance(run, CheckedRun)}
 
-        def rerun(build: str, how: Rerun, keys: Collection[Key]) -> CheckedRun | None:
-            again = checker.take([by_name[build]], how, keys.__contains__).get(build)
+        def rerun(build: str, variant: Rerun, keys: Collection[Key]) -> CheckedRun | None:
+            again = checker.take([by_name[build]], variant, keys.__contains__).get(build)
             return again if isinstance(again, CheckedRun) else None
 
-        judged = agreements(case, takes, baseline, rerun, spool.read, accepted)
-    judged = [_scrubbed(_with_new_warnings(each, takes, baseline)) for each in judged]
-    failures = [(by_name[name], each) for name, each in found.items() if isinstance(each, Failure)]
+        judged = agreements(case, runs, baseline, rerun, spool.read, accepted)
+    judged = [_scrubbed(_with_new_warnings(agreement, runs, baseline)) for agreement in judged]
+    failures = [
+        (by_name[name], result)
+        for name, result in runs_or_failures.items()
+        if isinstance(result, Failure)
+    ]
     return judged, [_outcome(failure, worker, case) for worker, failure in failures]
 
 
 def _with_new_warnings(
-    found: Agreement, takes: Mapping[str, CheckedRun], baseline: str
+    agreement: Agreement, runs: Mapping[str, CheckedRun], baseline: str
 ) -> Agreement:
-    if baseline not in takes:
-        return found
-    ours, theirs = (takes[name].steps[-1].warnings for name in (found.build, baseline))
-    return replace(found, new_warnings=new_warnings(ours, theirs))
+    if baseline not in runs:
+        return agreement
+    ours, theirs = (runs[name].steps[-1].warnings for name in (agreement.build, baseline))
+    return replace(agreement, new_warnings=new_warnings(ours, theirs))
 
 
-def _scrubbed(found: Agreement) -> Agreement:
+def _scrubbed(agreement: Agreement) -> Agreement:
     """Return the agreement with its texts scrubbed, since they quote what the workload returned."""
     return replace(
-        found,
-        reason=scrubbed(found.reason),
-        notes=tuple(map(scrubbed, found.notes)),
-        figures=found.figures and replace(found.figures, worst=scrubbed(found.figures.worst)),
+        agreement,
+        reason=scrubbed(agreement.reason),
+        notes=tuple(map(scrubbed, agreement.notes)),
+        figures=agreement.figures
+        and replace(agreement.figures, worst=scrubbed(agreement.figures.worst)),
     )
 
 
@@ -99,43 +111,44 @@ def _outcome(failure: Failure, worker: Worker, case: Case) -> Outcome:
 class _Checker:
     def __init__(self, case: Case, spool: Spool, steps: int | None) -> None:
         self._case, self._spool = case, spool
-        self._steps = steps  # the first take settles it for all
+        self._steps = steps  # The first run settles the number of steps for all later ones.
         self.loss_scale: float | None = None
 
     def take_all(self, workers: Sequence[Worker], at_once: bool) -> dict[str, CheckedRun | Failure]:
         if at_once:
             return self.take(workers, Rerun())
         # What will differ is not known yet, so every piece is kept.
-        takes = (self.take([worker], Rerun(), lambda _: True) for worker in workers)
-        return {name: take for each in takes for name, take in each.items()}
+        batches = (self.take([worker], Rerun(), lambda _: True) for worker in workers)
+        return {name: run for batch in batches for name, run in batch.items()}
 
     def take(
-        self, workers: Sequence[Worker], how: Rerun, wanted: Wanted | None = None
+        self, workers: Sequence[Worker], variant: Rerun, wanted: Wanted | None = None
     ) -> dict[str, CheckedRun | Failure]:
         """Run the first steps in each worker, and return their results or failures by build.
 
         Fetch the `wanted` leaves, or else the pieces in which the workers differ.
         """
-        case, options = self._case, _REFERENCE if how.in_float64 else {}
-        limits = {w: 2 * w.time_limit(case) for w in workers}  # for a step and its digests
+        case, options = self._case, _REFERENCE if variant.in_float64 else {}
+        # Allow as much time for a step's digests as for the step itself.
+        limits = {worker: 2 * worker.time_limit(case) for worker in workers}
         running = [worker for worker in workers if worker.is_running]
         opened, failures = _replies(
             {
-                w: w.open(
+                worker: worker.open(
                     case,
                     checking=True,
                     recording=False,
                     cold=False,
-                    watches_tf32=how.watches_tf32,
-                    is_altered=bool(how.nudge or self.loss_scale),
+                    watches_tf32=variant.watches_tf32,
+                    is_altered=bool(variant.nudge or self.loss_scale),
                     is_full_run=False,
                     is_followed=False,
                     is_reference=False,
                     is_sampled=False,
-                    alteration=how.alteration,
+                    alteration=variant.alteration,
                     **options,
                 )
-                for w in running
+                for worker in running
             }
         )
         steps: dict[Worker, list[CheckedStep]] = {worker: [] for worker in opened}
@@ -143,20 +156,35 @@ class _Checker:
         while steps and not is_last:
             number += 1
             is_last = self._is_last(number, next(iter(steps.values())), time.monotonic() - started)
-            request = CheckStep(is_last, how.nudge, self.loss_scale)
-            # One after the other, since the threads of several builds would spin on shared cores.
-            replies, failed = _replies({w: partial(w.ask, request, limits[w]) for w in steps})
-            if number > 1 and not replies and all(f.kind == "error" for f in failed.values()):
-                break  # such as a step whose data has run out, in every build alike
+            request = CheckStep(is_last, variant.nudge, self.loss_scale)
+            # Ask one worker at a time, since the threads of several builds would spin on shared
+            # cores.
+            replies, failed = _replies(
+                {worker: partial(worker.ask, request, limits[worker]) for worker in steps}
+            )
+            if (
+                number > 1
+                and not replies
+                and all(fault.kind == "error" for fault in failed.values())
+            ):
+                # Every build has failed alike, as when the data runs out, so keep the earlier
+                # steps.
+                break
             failed |= self._spool.fetch_each(dict(_pieces_to_fetch(replies, number, wanted)))
             failures |= failed
-            steps = {w: [*steps[w], replies[w]] for w in steps if w not in failed}
-        for worker, failure in failures.items():
-            require_own_fault(failure, case, (other for other in running if other is not worker))
+            steps = {
+                worker: [*steps[worker], replies[worker]]
+                for worker in steps
+                if worker not in failed
+            }
+        for failed_worker, failure in failures.items():
+            require_own_fault(
+                failure, case, (worker for worker in running if worker is not failed_worker)
+            )
         close_cases(workers)
         self._steps = self._steps or (number if steps else None)
-        takes = {worker: self._take(worker, taken, options) for worker, taken in steps.items()}
-        return {w.name: takes.get(w) or failures[w] for w in running}
+        runs = {worker: self._take(worker, taken, options) for worker, taken in steps.items()}
+        return {worker.name: runs.get(worker) or failures[worker] for worker in running}
 
     def _is_last(self, number: int, earlier: Sequence[CheckedStep], seconds: float) -> bool:
         if self._steps or number == self._case.workload.steps:
@@ -195,7 +223,8 @@ def _replies(
 def _pieces_to_fetch(
     replies: Mapping[Worker, CheckedStep], step: int, wanted: Wanted | None
 ) -> Iterator[tuple[Worker, list[Piece]]]:
-    digests = defaultdict(list)  # by place, one for each worker that has it
+    # For each piece, this has the digest from every worker that has it.
+    digests = defaultdict(list)
     for reply in replies.values():
         for leaf in reply.leaves:
             for number, digest in enumerate(leaf.pieces):
@@ -204,9 +233,12 @@ def _pieces_to_fetch(
     def is_needed(leaf: Leaf, number: int) -> bool:
         if wanted:
             return wanted((step, leaf.role, leaf.name))
-        found = digests[leaf.role, leaf.name, number]
-        return len(set(found)) > 1 or len(found) < len(replies)
+        piece_digests = digests[leaf.role, leaf.name, number]
+        return len(set(piece_digests)) > 1 or len(piece_digests) < len(replies)
 
     for worker, reply in replies.items():
         places = ((leaf, number) for leaf in reply.leaves for number in range(len(leaf.pieces)))
-        yield worker, [(leaf, leaf.pieces[n]) for leaf, n in places if is_needed(leaf, n)]
+        yield (
+            worker,
+            [(leaf, leaf.pieces[index]) for leaf, index in places if is_needed(leaf, index)],
+        )

@@ -83,23 +83,23 @@ class ResultStages:
     ) -> list[Agreement]:
         """Compare these cells with the baseline's, on the first of the cases that it runs."""
         history, baseline = draft.history, self._baselines[cases[0].device]
-        lineup = self._pool.lineup(cases, sweep.group)
-        names = (name for name, (build, _) in lineup.places.items() if build == baseline)
+        turn_group = self._pool.lineup(cases, sweep.group)
+        names = (name for name, (build, _) in turn_group.places.items() if build == baseline)
         fits = len(cases) == 1 or sweep.fits_in_memory
         agreements, failures = check_outputs(
-            lineup.case,
-            lineup.workers,
+            turn_group.case,
+            turn_group.workers,
             next(names, baseline),
             self._rules.accepted,
             at_once=fits and cases[0].name not in history.one_at_a_time,
         )
-        if history.grants_retry(lineup.named(failures)):
+        if history.grants_retry(turn_group.named(failures)):
             return self._check(cases, sweep, draft)
-        history.add_outcomes(lineup.named(failures))
-        return lineup.named(agreements)
+        history.add_outcomes(turn_group.named(failures))
+        return turn_group.named(agreements)
 
 
-def _add(seen: StageRecords, draft: RoundDraft) -> None:
-    draft.agreements += seen.agreements
-    draft.coverage += seen.coverage
-    draft.history.add_outcomes(seen.outcomes)
+def _add(records: StageRecords, draft: RoundDraft) -> None:
+    draft.agreements += records.agreements
+    draft.coverage += records.coverage
+    draft.history.add_outcomes(records.outcomes)

@@ -33,7 +33,9 @@ def common_draws(own: Seeds, of_baseline: Seeds) -> Alteration:
 
     A program that seeds itself from the clock is given the seeds of the baseline's first run.
     """
-    seeds = {key: each for key, each in of_baseline.items() if len(own.get(key, ())) == len(each)}
+    seeds = {
+        key: values for key, values in of_baseline.items() if len(own.get(key, ())) == len(values)
+    }
     return Alteration(is_disturbed=True, has_common_draws=True, seeds=seeds)
 
 

@@ -38,14 +38,13 @@ class Rerun:
     in_float64: bool = False
 
 
-RunAgain = Callable[
-    [str, Rerun, Collection[Key]], CheckedRun | None
-]  # It fetches the values of those keys.
+# It runs a build once more, and fetches the values of the given keys.
+RunAgain = Callable[[str, Rerun, Collection[Key]], CheckedRun | None]
 
 
 def agreements(
     case: Case,
-    takes: Mapping[str, CheckedRun],
+    runs: Mapping[str, CheckedRun],
     baseline: str,
     rerun: RunAgain,
     read: Read,
@@ -55,54 +54,58 @@ def agreements(
 
     The baseline has an agreement of its own only if something is held against it.
     """
-    if baseline not in takes or len(takes) == 1:
-        return list(_without_a_pair(case.name, takes, baseline))
-    takes, is_script = _with_tf32_where_it_ran(takes, rerun), case.workload.kind.is_script
+    if baseline not in runs or len(runs) == 1:
+        return list(_without_a_pair(case.name, runs, baseline))
+    runs, is_script = _with_tf32_where_it_ran(runs, rerun), case.workload.kind.is_script
     pairs = [
-        Pair((build, baseline), take, takes[baseline], read, is_script=is_script)
-        for build, take in takes.items()
+        Pair((build, baseline), run, runs[baseline], read, is_script=is_script)
+        for build, run in runs.items()
         if build != baseline
     ]
-    disputed = {key_of(each) for pair in pairs for each in pair.disputes}
-    retakes: dict[str, CheckedRun | None] = {}
+    disputed = {key_of(dispute) for pair in pairs for dispute in pair.disputes}
+    reruns: dict[str, CheckedRun | None] = {}
 
-    def retake(build: str, how: Rerun) -> CheckedRun | None:
-        if (key := repr((build, how))) not in retakes:
-            again, unused = rerun(build, how, disputed), {"tf32"} - takes[build].precisions
-            retakes[key] = again and replace(again, precisions=again.precisions - unused)
-        return retakes[key]
+    def retake(build: str, variant: Rerun) -> CheckedRun | None:
+        if (key := repr((build, variant))) not in reruns:
+            again, unused = rerun(build, variant, disputed), {"tf32"} - runs[build].precisions
+            reruns[key] = again and replace(again, precisions=again.precisions - unused)
+        return reruns[key]
 
-    found = (x for pair in pairs for x in _Settling(case.name, pair, retake, read, accepted).run())
-    return list({each.build: each for each in found}.values())
+    settled = (
+        agreement
+        for pair in pairs
+        for agreement in _Settling(case.name, pair, retake, read, accepted).run()
+    )
+    return list({agreement.build: agreement for agreement in settled}.values())
 
 
 def _with_tf32_where_it_ran(
-    takes: Mapping[str, CheckedRun], rerun: RunAgain
+    runs: Mapping[str, CheckedRun], rerun: RunAgain
 ) -> Mapping[str, CheckedRun]:
-    """Return the takes, with TF32 dropped from the precisions of those that did not use it.
+    """Return the runs, with TF32 dropped from the precisions of those that did not use it.
 
     torch allows TF32 in cuDNN by default, which says nothing about a model with no convolution.
     """
 
-    ran: dict[object, bool] = {}  # builds with the same results share the answer
+    ran: dict[object, bool] = {}  # Builds with the same results share the answer.
 
-    def checked(build: str, take: CheckedRun) -> CheckedRun:
-        if "tf32" not in take.precisions:
-            return take
-        results = tuple(leaf.pieces for leaf in take.leaves.values())
+    def checked(build: str, run: CheckedRun) -> CheckedRun:
+        if "tf32" not in run.precisions:
+            return run
+        results = tuple(leaf.pieces for leaf in run.leaves.values())
         if results not in ran:
             again = rerun(build, Rerun(watches_tf32=True), ())
             ran[results] = again is None or any(step.ran_tf32 for step in again.steps)
-        return take if ran[results] else replace(take, precisions=take.precisions - {"tf32"})
+        return run if ran[results] else replace(run, precisions=run.precisions - {"tf32"})
 
-    return {build: checked(build, take) for build, take in takes.items()}
+    return {build: checked(build, run) for build, run in runs.items()}
 
 
 def _without_a_pair(
-    case: str, takes: Mapping[str, CheckedRun], baseline: str
+    case: str, runs: Mapping[str, CheckedRun], baseline: str
 ) -> Iterator[Agreement]:
-    for build, take in takes.items():
-        if leaf := next((leaf for leaf in take.leaves.values() if leaf.nans), None):
+    for build, run in runs.items():
+        if leaf := next((leaf for leaf in run.leaves.values() if leaf.nans), None):
             reason = f"{wording.subject(Deviation(leaf, None))} is NaN in {leaf.nans:,} values"
             yield Agreement(build, case, "nan", reason=reason)
         elif build != baseline:
@@ -131,7 +134,7 @@ class _Settling:
         if nans := self._nans():
             return nans
         if not pair.ours.unread and all(
-            x.leaf.dtype == "None" and x.is_identical for x in pair.found
+            deviation.leaf.dtype == "None" and deviation.is_identical for deviation in pair.found
         ):
             reason = "the step returns no tensor"
             return [Agreement(self._build, self._case, "not comparable", reason=reason)]
@@ -144,7 +147,7 @@ class _Settling:
             return [self._agreement([Result("precision", "precision", text, broken)])]
         self._run_controls()
         changed = set(self._inquiry.changed())
-        disputes = [each for each in pair.disputes if group_of(each) in changed]
+        disputes = [dispute for dispute in pair.disputes if group_of(dispute) in changed]
         off = self._off_the_reference(disputes) if disputes and not pair.is_lossy else None
         if off is None:
             return [self._agreement(self._results())]
@@ -174,32 +177,34 @@ class _Settling:
             if inquiry.wants_seeds:
                 self._control("other seeds", Rerun(alteration))
 
-    def _control(self, kind: ControlKind, how: Rerun) -> None:
-        pair, seeds = (
-            self._pair,
-            self._pair.theirs.steps[-1].seeds,
-        )  # The clock may have chosen them.
-        how = replace(how, alteration=replace(how.alteration, seeds=seeds))
-        if not (again := self._retake(self._baseline, how)):
+    def _control(self, kind: ControlKind, variant: Rerun) -> None:
+        # Reuse the baseline's seeds, since the program may have taken them from the clock.
+        pair, seeds = self._pair, self._pair.theirs.steps[-1].seeds
+        variant = replace(variant, alteration=replace(variant.alteration, seeds=seeds))
+        if not (again := self._retake(self._baseline, variant)):
             return
-        found = pair.between(again, pair.theirs, all_gaps=True)
-        if kind == "nudged":  # Rounding makes no other shape or infinity.
-            found = {
-                k: x for k, x in found.items() if not (x.distance.is_broken or k in pair.strays)
+        differences = pair.between(again, pair.theirs, all_gaps=True)
+        if kind == "nudged":  # Rounding cannot explain a different shape or an infinity.
+            differences = {
+                key: difference
+                for key, difference in differences.items()
+                if not (difference.distance.is_broken or key in pair.strays)
             }
         has_same_draws = again.steps[-1].stream == pair.theirs.steps[-1].stream
-        is_steady = has_same_draws and not any(each.is_tensor for each in found.values())
-        self._inquiry.add_control(kind, found, is_steady=is_steady)
+        is_steady = has_same_draws and not any(
+            difference.is_tensor for difference in differences.values()
+        )
+        self._inquiry.add_control(kind, differences, is_steady=is_steady)
 
     def _compare_common(self) -> None:
         pair, seeds = self._pair, self._pair.theirs.steps[-1].seeds
-        how = Rerun(common_draws(seeds, seeds))
-        theirs = self._retake(self._baseline, how)
+        variant = Rerun(common_draws(seeds, seeds))
+        theirs = self._retake(self._baseline, variant)
         ours = self._retake(self._build, Rerun(common_draws(pair.ours.steps[-1].seeds, seeds)))
         if ours and theirs:
-            found = pair.between(ours, theirs, all_gaps=False)
-            self._inquiry.add_common(found, drew_alike=draw_alike(ours, theirs))
-            self._control("other seeds", how)
+            differences = pair.between(ours, theirs, all_gaps=False)
+            self._inquiry.add_common(differences, drew_alike=draw_alike(ours, theirs))
+            self._control("other seeds", variant)
 
     def _repeat_our_side(self) -> None:
         """Rerun the compared build, to see whether its own results change from run to run.
@@ -208,23 +213,28 @@ class _Settling:
         of the two builds uses them.
         """
         pair = self._pair
-        how = Rerun(Alteration(seeds=pair.ours.steps[-1].seeds))
-        if not (again := self._retake(self._build, how)):
+        variant = Rerun(Alteration(seeds=pair.ours.steps[-1].seeds))
+        if not (again := self._retake(self._build, variant)):
             return
-        found = pair.between(again, pair.ours, all_gaps=True)
-        if (
-            pair.ours.is_training
-        ):  # Training makes that grow, but not within its first forward pass.
-            later = {key: each for key, each in found.items() if key[:2] != (False, "output")}
+        differences = pair.between(again, pair.ours, all_gaps=True)
+        # Training amplifies this noise as it would a nudge, but not in its first forward pass.
+        if pair.ours.is_training:
+            later = {
+                key: difference
+                for key, difference in differences.items()
+                if key[:2] != (False, "output")
+            }
             self._inquiry.add_control("nudged", later)
         results = {
-            key: self._inquiry.result(key) for key in self._inquiry.changed() if key in found
+            key: self._inquiry.result(key) for key in self._inquiry.changed() if key in differences
         }
         self._inquiry.give_up(
             (
-                k
-                for k, x in results.items()
-                if x and x.difference and is_within(x.difference, [found[k].distance], 0)
+                key
+                for key, result in results.items()
+                if result
+                and result.difference
+                and is_within(result.difference, [differences[key].distance], 0)
             ),
             f"it is another each time that {self._build} is run",
         )
@@ -235,17 +245,19 @@ class _Settling:
         A build is blamed only if it has NaN where the other has a number, and never the reverse.
         """
         pair = self._pair
-        in_ours = [each for each in pair.found if each.our_nans]
-        in_theirs = [each for each in pair.found if each.their_nans]
+        in_ours = [deviation for deviation in pair.found if deviation.our_nans]
+        in_theirs = [deviation for deviation in pair.found if deviation.their_nans]
         if bool(in_ours) == bool(in_theirs):
             return []
         reason = wording.summary(in_ours or in_theirs, pair.names)
-        found = replace(self._agreement([]), error=None)
+        agreement = replace(self._agreement([]), error=None)
         if in_ours:
-            return [replace(found, kind="nan", reason=reason)]
+            return [replace(agreement, kind="nan", reason=reason)]
         return [
             Agreement(self._baseline, self._case, "nan", reason=reason),
-            replace(found, kind="not comparable", reason="the baseline has NaN", is_unseen=True),
+            replace(
+                agreement, kind="not comparable", reason="the baseline has NaN", is_unseen=True
+            ),
         ]
 
     def _off_the_reference(self, disputes: list[Deviation]) -> dict[str, list[Deviation]] | None:
@@ -254,31 +266,34 @@ class _Settling:
         Return None if there is no sound reference.
         """
         pair = self._pair
-        if any(each.worst is None or each.leaf.dtype in TEXTS for each in disputes):
+        if any(dispute.worst is None or dispute.leaf.dtype in TEXTS for dispute in disputes):
             return None
-        takes = (self._retake(name, Rerun(in_float64=True)) for name in pair.names)
-        if not (references := [take for take in takes if take]):
+        float64_runs = (self._retake(name, Rerun(in_float64=True)) for name in pair.names)
+        if not (references := [run for run in float64_runs if run]):
             return None
 
-        def off_in(take: CheckedRun) -> list[Deviation]:
-            found = deviations(take, references[-1], self._read, map(key_of, disputes))
-            return [each for each in found if is_disputed(each)]
+        def off_in(run: CheckedRun) -> list[Deviation]:
+            from_reference = deviations(run, references[-1], self._read, map(key_of, disputes))
+            return [deviation for deviation in from_reference if is_disputed(deviation)]
 
         if off_in(replace(references[0], precisions=frozenset({"float64", "float32"}))):
             return None
         sides = zip(pair.names, (pair.ours, pair.theirs), strict=True)
-        off = {name: found for name, take in sides if (found := off_in(take))}
+        off = {name: disputed for name, run in sides if (disputed := off_in(run))}
         if len(off) < 2:
             return off
-        far = {name: math.hypot(*(each.distance for each in found)) for name, found in off.items()}
+        far = {
+            name: math.hypot(*(deviation.distance for deviation in side_deviations))
+            for name, side_deviations in off.items()
+        }
         nearer, further = sorted(far, key=far.__getitem__)
         return {further: off[further]} if far[further] > _FAR_WORSE * far[nearer] else {}
 
     def _results(self) -> list[Result]:
         pair, results = self._pair, list(self._inquiry.results([]))
         if not results:
-            error = max((each.error for each in pair.outputs), default=0.0)
-            is_identical = all(each.is_identical for each in pair.found)
+            error = max((deviation.error for deviation in pair.outputs), default=0.0)
+            is_identical = all(deviation.is_identical for deviation in pair.found)
             difference = None if is_identical else Distance(values=min(error, 1))
             name = f"{pair.source}: all of the first steps"
             results = [Result(pair.source, name, "", difference, tolerance=min(error, 1))]
@@ -296,12 +311,14 @@ class _Settling:
             results[changed[0]] = replace(results[changed[0]], text=text)
         faults = off or pair.disputes
         errors = [
-            each.relative_distance if pair.is_lossy or each.leaf.role != "output" else each.error
-            for each in faults or pair.outputs
+            deviation.relative_distance
+            if pair.is_lossy or deviation.leaf.role != "output"
+            else deviation.error
+            for deviation in faults or pair.outputs
         ]
         error = max([*errors, 0.0 if faults else figures.gradient_error or 0.0])
         has_other_draws = any(result.state == "varies" and result.common for result in results)
-        found = Agreement(
+        agreement = Agreement(
             build=self._build,
             case=self._case,
             kind="agree",
@@ -310,4 +327,4 @@ class _Settling:
             figures=figures,
             results=tuple(results),
         )
-        return with_verdict(found, self._accepted)
+        return with_verdict(agreement, self._accepted)

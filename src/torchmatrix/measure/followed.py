@@ -15,7 +15,7 @@ from torchmatrix.model.run import Agreement, Coverage, Outcome, TurnRecord
 @dataclass(frozen=True)
 class FollowedRun:
     results: Results
-    coverage: Coverage  # whose build, case and stage the caller sets
+    coverage: Coverage  # The caller sets its build, case and stage.
     contents: Mapping[str, Content]  # This has, by digest, each file in which the builds differ.
     saved: SavedFiles | None = None
 
@@ -42,11 +42,11 @@ def read_files(worker: Worker, results: Results, known: Collection[str]) -> dict
     return {digest: read[name] for digest, name in names.items() if name in read}
 
 
-def shared_digests(every: Iterable[Results]) -> set[str]:
+def shared_digests(all_results: Iterable[Results]) -> set[str]:
     """Return the digests of the files that all these runs wrote alike, which need no reading."""
-    files = [{(file.name, file.digest) for file in results.files} for results in every]
+    files = [{(file.name, file.digest) for file in results.files} for results in all_results]
     shared = set.intersection(*files) if files else set()
-    unshared = {digest for each in files for _, digest in each - shared}
+    unshared = {digest for own_files in files for _, digest in own_files - shared}
     return {digest for _, digest in shared} - unshared
 
 
@@ -68,7 +68,7 @@ def followed(
         ending="error" if error else "end" if ending else "steps" if has_its_steps else "limit",
         reason=error or "",
         seconds=round(
-            sum(t.seconds for t in turns) + (ending.nanoseconds / 1e9 if ending else 0), 3
+            sum(turn.seconds for turn in turns) + (ending.nanoseconds / 1e9 if ending else 0), 3
         ),
         progress=results.progress,
         answered=results.answered,

@@ -41,35 +41,35 @@ class Following:
         self._builds = [worker.name for worker in workers]
 
     def compare_full_run(self, full_run: FullRun) -> StageRecords:
-        seen, followed = StageRecords(), full_run.by_build
-        seen.coverage += [
-            replace(each.coverage, build=build, case=self._case.name, allowed=_allowed(full_run))
-            for build, each in followed.items()
+        records, followed = StageRecords(), full_run.by_build
+        records.coverage += [
+            replace(own_run.coverage, build=build, case=self._case.name, allowed=_allowed(full_run))
+            for build, own_run in followed.items()
         ]
         programs = {build: followed[build].program for build in self._builds if build in followed}
         if self._baseline not in programs:
-            return seen
+            return records
         base, seconds = programs[self._baseline], followed[self._baseline].coverage.seconds
-        for each in followed.values():
-            self._launches.contents.update(each.contents)
+        for followed_run in followed.values():
+            self._launches.contents.update(followed_run.contents)
         self._launches.saved[self._baseline] = followed[self._baseline].saved
         problem = ""
         if base.results.has_real_writes and len(programs) > 1:
             # The builds have written over each other's files there, so each is run once more.
             try:
                 limits = _steps_for(base), SLOWER * seconds + LEAST_SECONDS
-                programs = {x: self._run(x, Alteration(), *limits) for x in programs}
+                programs = {build: self._run(build, Alteration(), *limits) for build in programs}
             except Failure as failure:
                 close_cases(self._launches.workers)
                 problem = f"what it writes under --writable is not compared: {failure.reason}"
         agreements = self._judged("full run", Alteration(), programs, seconds)
-        seen.agreements += [
-            self._with_unread(each, "file: under --writable", problem)
-            if problem and each.kind == "agree"
-            else each
-            for each in agreements
+        records.agreements += [
+            self._with_unread(agreement, "file: under --writable", problem)
+            if problem and agreement.kind == "agree"
+            else agreement
+            for agreement in agreements
         ]
-        return seen
+        return records
 
     def compare_new_runs(self, seconds: float = math.inf) -> StageRecords:
         """Launch the program in each build only to get its results, and compare them.
@@ -89,9 +89,12 @@ class Following:
                 close_cases([self._launches.worker(build)])
                 problem = f"{build} fails when it is run for its results: {failure.reason}"
                 unseen = Agreement("", self._case.name, "not comparable", stage="full run")
-                found = (replace(unseen, build=other) for other in others)
+                agreements = (replace(unseen, build=name) for name in others)
                 return StageRecords(
-                    [self._with_unread(x, "printed and written", problem) for x in found]
+                    [
+                        self._with_unread(agreement, "printed and written", problem)
+                        for agreement in agreements
+                    ]
                 )
             steps, seconds = _steps_for(programs[self._baseline]), SLOWER * seconds
         return StageRecords(
@@ -103,24 +106,31 @@ class Following:
 
         In a few batches rounding has no time to grow, so even a small fault shows in the results.
         """
-        seen = StageRecords()
+        records = StageRecords()
         base = full_run.by_build.get(self._baseline) if self._baseline in self._builds else None
         if not (base and base.results.has_loader and self._case.workload.kind.is_script):
-            return seen
-        held = [*self._first_steps.values(), *(a for a in so_far if a.case == self._case.name)]
+            return records
+        held = [
+            *self._first_steps.values(),
+            *(agreement for agreement in so_far if agreement.case == self._case.name),
+        ]
         faulty = {agreement.build for agreement in held if agreement.disqualifies}
         others = [build for build in self._builds if build not in (self._baseline, *faulty)]
         reason = "did not end in time"
         if base.coverage.ending != "limit":
-            loose = {a.build for a in held if a.stage == "full run" and _has_loose_results(a)}
+            loose = {
+                agreement.build
+                for agreement in held
+                if agreement.stage == "full run" and _has_loose_results(agreement)
+            }
             others, reason = [build for build in others if build in loose], "amplifies rounding"
         if others:
             console.say(f"{self._case.name} {reason}, so it is run with shortened loaders.")
-            self._shortened_run(others, max(_allowed(full_run), LEAST_SECONDS), seen)
-        return seen
+            self._shortened_run(others, max(_allowed(full_run), LEAST_SECONDS), records)
+        return records
 
-    def _shortened_run(self, others: Sequence[str], seconds: float, seen: StageRecords) -> None:
-        """Run the builds with shortened loaders, and add what that shows to `seen`.
+    def _shortened_run(self, others: Sequence[str], seconds: float, records: StageRecords) -> None:
+        """Run the builds with shortened loaders, and add what that shows to `records`.
 
         An error in another build counts only if the baseline gets through the shortened run.
         """
@@ -128,41 +138,49 @@ class Following:
         name, launches = self._case.name, self._launches
         failed = Coverage(self._baseline, name, stage, 0, "error")
         for shortening in ("few epochs", "all epochs"):
-            started, how = time.monotonic(), Alteration(shortening, has_common_draws=True)
+            started, alteration = time.monotonic(), Alteration(shortening, has_common_draws=True)
             try:
-                programs = {self._baseline: self._run(self._baseline, how, math.inf, seconds)}
+                programs = {
+                    self._baseline: self._run(self._baseline, alteration, math.inf, seconds)
+                }
                 break
             except Failure as failure:
                 failed = replace(failed, reason=failure.reason)
                 close_cases([launches.worker(self._baseline)])
         else:
-            seen.coverage += [replace(failed, build=build) for build in (self._baseline, *others)]
+            records.coverage += [
+                replace(failed, build=build) for build in (self._baseline, *others)
+            ]
             return
         took = time.monotonic() - started
         for build in others if programs[self._baseline].has_ended else ():
             try:
-                programs[build] = launches.run(build, how, math.inf, SLOWER * seconds)
+                programs[build] = launches.run(build, alteration, math.inf, SLOWER * seconds)
             except Failure as failure:
                 outcome = outcome_of(failure, launches.worker(build), self._case, "a step")
                 reason = f"{outcome.reason.rstrip('.')}, in the shortened run"
                 kind = "error" if outcome.kind == "skipped" else outcome.kind
-                seen.outcomes.append(replace(outcome, kind=kind, reason=reason))
-        seen.coverage += [
-            Coverage(build, name, stage, each.results.steps, "end" if each.has_ended else "limit")
-            for build, each in programs.items()
+                records.outcomes.append(replace(outcome, kind=kind, reason=reason))
+        records.coverage += [
+            Coverage(
+                build, name, stage, program.results.steps, "end" if program.has_ended else "limit"
+            )
+            for build, program in programs.items()
         ]
         if len(programs) > 1:
-            seen.agreements += self._judged(stage, how, programs, took)
+            records.agreements += self._judged(stage, alteration, programs, took)
 
-    def _run(self, build: str, how: Alteration, steps: float, seconds: float) -> Program:
-        return self._launches.run(build, how, steps, seconds, is_reference=True)
+    def _run(self, build: str, alteration: Alteration, steps: float, seconds: float) -> Program:
+        return self._launches.run(build, alteration, steps, seconds, is_reference=True)
 
     def _judged(
-        self, stage: Stage, how: Alteration, programs: Mapping[str, Program], seconds: float
+        self, stage: Stage, alteration: Alteration, programs: Mapping[str, Program], seconds: float
     ) -> list[Agreement]:
-        self._launches.undisputed.update(shared_digests(x.results for x in programs.values()))
+        self._launches.undisputed.update(
+            shared_digests(launched.results for launched in programs.values())
+        )
         limits = _steps_for(programs[self._baseline]), SLOWER * seconds + LEAST_SECONDS
-        runs = WholeRuns(self._launches, stage, how, limits, self._rules)
+        runs = WholeRuns(self._launches, stage, alteration, limits, self._rules)
         agreements = runs.agreements(programs, self._baseline, self._first_steps)
         if not self._launches.worker(self._baseline).spec.is_old_side:
             return agreements
@@ -170,9 +188,11 @@ class Following:
         check = OldFilesCheck(runs, self._baseline, program, saved, self._first_steps)
         return list(map(check.added_to, agreements))
 
-    def _with_unread(self, found: Agreement, name: str, problem: str) -> Agreement:
+    def _with_unread(self, agreement: Agreement, name: str, problem: str) -> Agreement:
         unread = Result(name, name, "", Distance(), problem=scrubbed(problem))
-        return with_verdict(replace(found, results=(*found.results, unread)), self._rules.accepted)
+        return with_verdict(
+            replace(agreement, results=(*agreement.results, unread)), self._rules.accepted
+        )
 
 
 def _allowed(full_run: FullRun) -> float:
@@ -187,11 +207,11 @@ def _steps_for(base: Program) -> float:
     return OUTLIVING * base.results.steps + 1 if base.has_ended else base.results.steps
 
 
-def _has_loose_results(found: Agreement) -> bool:
+def _has_loose_results(agreement: Agreement) -> bool:
     """Return whether the noise of a control is all that vouches for one of its results."""
     return any(
         result.is_tensor
         and result.drew_alike
         and (not result.common or result.common.error > result.tolerance)
-        for result in found.in_state("varies")
+        for result in agreement.in_state("varies")
     )

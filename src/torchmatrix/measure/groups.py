@@ -7,7 +7,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _HEADROOM = 1.25
-_GPU_HEADROOM = 1.1  # less, since what torch has reserved includes its own slack
+_GPU_HEADROOM = 1.1  # A GPU needs less, since what torch has reserved includes its own slack.
 _CUDA_CONTEXT = 1e9
 
 
@@ -22,7 +22,7 @@ class MemoryBudget:
 
     def record_peaks(self, peak: int, gpu_reserved: int | None) -> None:
         self.need = max(self.need, peak * _HEADROOM)
-        # A case of which not even two fit is timed one build at a time, and groups do not help it.
+        # If not even two builds fit, the case is timed one build at a time, and groups do not help.
         if gpu_reserved and self.pair_fits_on_gpu(gpu_reserved):
             self.gpu_need = max(self.gpu_need, _gpu_need(gpu_reserved))
 

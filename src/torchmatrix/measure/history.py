@@ -10,7 +10,11 @@ _CACHED_ROUND = 2
 
 class History:
     def __init__(self, run: Run) -> None:
-        self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
+        self.outcomes = {
+            (outcome.build, outcome.case): outcome
+            for past_round in run.rounds
+            for outcome in past_round.outcomes
+        }
         self.retried = [outcome for finished in run.rounds for outcome in finished.retried]
         self.peers = peers_of(run)
         self._first_steps: dict[Place, Agreement] = {}
@@ -22,11 +26,19 @@ class History:
             self.add_first_steps(finished.agreements)
 
     def add_first_steps(self, agreements: Iterable[Agreement]) -> None:
-        self._first_steps |= {(a.build, a.case): a for a in agreements if a.stage == "first steps"}
+        self._first_steps |= {
+            (agreement.build, agreement.case): agreement
+            for agreement in agreements
+            if agreement.stage == "first steps"
+        }
 
     def first_steps_of(self, case: str) -> dict[str, Agreement]:
         """Return, by build, how a case's first steps have compared."""
-        return {build: a for (build, name), a in self._first_steps.items() if name == case}
+        return {
+            build: agreement
+            for (build, name), agreement in self._first_steps.items()
+            if name == case
+        }
 
     def add_samples(self, samples: Iterable[Sample]) -> None:
         for sample in samples:
@@ -48,7 +60,11 @@ class History:
         Each cell gets one retry, which is recorded here.
         """
         earlier = {(outcome.build, outcome.case) for outcome in self.retried}
-        killed = [o for o in outcomes if o.was_killed and (o.build, o.case) not in earlier]
+        killed = [
+            outcome
+            for outcome in outcomes
+            if outcome.was_killed and (outcome.build, outcome.case) not in earlier
+        ]
         self.retried += killed
         return bool(killed)
 

@@ -20,7 +20,8 @@ _TURN_SECONDS = 1.0
 class Launches:
     case: Case
     workers: Sequence[Worker]
-    contents: dict[str, Content] = field(default_factory=dict)  # of all their files, by digest
+    # This has the files of all the launches, by digest.
+    contents: dict[str, Content] = field(default_factory=dict)
     undisputed: set[str] = field(default_factory=set)  # Files with these digests are not read.
     saved: dict[str, SavedFiles | None] = field(default_factory=dict)  # These are by build.
 

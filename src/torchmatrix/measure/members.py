@@ -1,4 +1,4 @@
-"""One reply from those of a case's ranks or replicas."""
+"""Combines the replies of a case's ranks or replicas into one."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,7 +23,7 @@ def as_one(reply: Any) -> Any:
     """
     if not isinstance(reply, Replies):
         return reply
-    members = {number: as_one(each) for number, each in reply.members.items()}
+    members = {number: as_one(member) for number, member in reply.members.items()}
     first = next(iter(members.values()))
     if len(members) == 1:
         return first
@@ -41,21 +41,21 @@ def as_one(reply: Any) -> Any:
 
 def _of_ranks(ranks: list[Timed]) -> Timed:
     """Combine the timings of the ranks. A step has ended when its slowest rank has ended."""
-    ends = map(max, zip(*(accumulate(each.nanoseconds) for each in ranks), strict=True))
+    ends = map(max, zip(*(accumulate(rank.nanoseconds) for rank in ranks), strict=True))
     nanoseconds = [end - start for start, end in pairwise([0, *ends])]
     return replace(_together(ranks), nanoseconds=nanoseconds, ranks=len(ranks), shareable=())
 
 
 def _of_replicas(copies: list[Timed]) -> Timed:
-    steps = zip(*(each.nanoseconds for each in copies), strict=True)
+    steps = zip(*(replica.nanoseconds for replica in copies), strict=True)
     return replace(
         _together(copies),
         nanoseconds=[sum(times) // len(times) for times in steps],
-        latencies=[time for each in copies for time in latencies_of(each)],
+        latencies=[time for replica in copies for time in latencies_of(replica)],
         replicas=len(copies),
-        # They share one card, as ranks do not.
-        peak_gpu_memory=sum(each.peak_gpu_memory or 0 for each in copies) or None,
-        reserved_gpu_memory=sum(each.reserved_gpu_memory or 0 for each in copies) or None,
+        # Replicas share one card, unlike ranks, so their GPU memory adds up.
+        peak_gpu_memory=sum(replica.peak_gpu_memory or 0 for replica in copies) or None,
+        reserved_gpu_memory=sum(replica.reserved_gpu_memory or 0 for replica in copies) or None,
     )
 
 
@@ -68,83 +68,91 @@ def latencies_of(turn: Timed) -> list[int]:
 
 
 def _together(members: list[Timed]) -> Timed:
-    own = [each.own_memory for each in members if each.own_memory is not None]
+    own = [member.own_memory for member in members if member.own_memory is not None]
     return replace(
         members[0],
-        faults=sum(each.faults for each in members),
-        waited=max(each.waited for each in members),
-        peak_memory=sum(each.peak_memory for each in members),
+        faults=sum(member.faults for member in members),
+        waited=max(member.waited for member in members),
+        peak_memory=sum(member.peak_memory for member in members),
         own_memory=sum(own) if own else None,
-        peak_gpu_memory=max(each.peak_gpu_memory or 0 for each in members) or None,
-        reserved_gpu_memory=max(each.reserved_gpu_memory or 0 for each in members) or None,
-        is_nan=any(each.is_nan for each in members),
-        tokens=sum(each.tokens for each in members),
-        first_tokens=[time for each in members for time in each.first_tokens],
+        peak_gpu_memory=max(member.peak_gpu_memory or 0 for member in members) or None,
+        reserved_gpu_memory=max(member.reserved_gpu_memory or 0 for member in members) or None,
+        is_nan=any(member.is_nan for member in members),
+        tokens=sum(member.tokens for member in members),
+        first_tokens=[time for member in members for time in member.first_tokens],
     )
 
 
 def _checked(ranks: Mapping[int, CheckedStep]) -> CheckedStep:
     def every(name: str) -> tuple[Any, ...]:
-        return tuple(value for each in ranks.values() for value in getattr(each, name))
+        return tuple(value for step in ranks.values() for value in getattr(step, name))
 
     return CheckedStep(
         leaves=tuple(
             replace(leaf, name=f"{leaf.name} on rank {rank}")
-            for rank, each in ranks.items()
-            for leaf in each.leaves
+            for rank, step in ranks.items()
+            for leaf in step.leaves
         ),
         inputs={
             f"{name} on rank {rank}": values
-            for rank, each in ranks.items()
-            for name, values in each.inputs.items()
+            for rank, step in ranks.items()
+            for name, values in step.inputs.items()
         },
         **{
-            x: tuple(dict.fromkeys(every(x))) for x in ("unread", "inner", "precisions", "warnings")
+            field: tuple(dict.fromkeys(every(field)))
+            for field in ("unread", "inner", "precisions", "warnings")
         },
-        stream=" ".join(each.stream for each in ranks.values()),
+        stream=" ".join(step.stream for step in ranks.values()),
         seeds=next(iter(ranks.values())).seeds,
-        idle_optimizers=max(each.idle_optimizers for each in ranks.values()),
+        idle_optimizers=max(step.idle_optimizers for step in ranks.values()),
         loss_scales=every("loss_scales"),
-        ran_tf32=any(each.ran_tf32 for each in ranks.values()),
+        ran_tf32=any(step.ran_tf32 for step in ranks.values()),
     )
 
 
 def _results(members: Mapping[int, Results]) -> Results:
-    ranks = {number: each for number, each in members.items() if number != STARTER}
+    ranks = {number: results for number, results in members.items() if number != STARTER}
     first, reader = next(iter(ranks.values())), next(iter(members.values()))
-    # In turn, so that runs of different lengths still line up from their start.
-    rows = zip_longest(*([(rank, x) for x in each.curve] for rank, each in ranks.items()))
+    # Interleave the ranks' points, so that runs of different lengths still line up from their
+    # start.
+    rows = zip_longest(
+        *([(rank, point) for point in results.curve] for rank, results in ranks.items())
+    )
     points = [point for row in rows for point in row if point]
 
     generated = [
         (first.steps + 1, text) if rank == STARTER else (step, f"rank {rank}: {text}")
-        for rank, each in members.items()
-        for step, text in each.generated
+        for rank, results in members.items()
+        for step, text in results.generated
     ]
     return replace(
         first,
-        steps=max(each.steps for each in ranks.values()),
+        steps=max(results.steps for results in ranks.values()),
         curve=[point for _, point in points],
         curve_ranks=[rank for rank, _ in points] if len(ranks) > 1 else [],
-        generated=sorted(generated, key=lambda each: each[0]),
+        generated=sorted(generated, key=lambda entry: entry[0]),
         printed=reader.printed,
         files=reader.files,
         has_real_writes=reader.has_real_writes,
         read_back=reader.read_back,
         looked_for=reader.looked_for,
         seeds=reader.seeds,
-        stream=" ".join(each.stream for each in members.values()),
-        warnings=tuple(dict.fromkeys(x for each in members.values() for x in each.warnings)),
+        stream=" ".join(results.stream for results in members.values()),
+        warnings=tuple(
+            dict.fromkeys(warning for results in members.values() for warning in results.warnings)
+        ),
     )
 
 
 def _profiled(ranks: Mapping[int, Profiled]) -> Profiled:
     """Return the profile of the rank that waits least, since the others wait for that rank."""
-    communication = tuple(sum(each.communication) for each in ranks.values())
-    lagging = min(ranks.values(), key=lambda each: sum(each.communication))
+    communication = tuple(sum(profile.communication) for profile in ranks.values())
+    lagging = min(ranks.values(), key=lambda profile: sum(profile.communication))
     return replace(lagging, communication=communication)
 
 
 def _recorded(ranks: Mapping[int, Recorded]) -> Recorded:
-    events = (replace(event, rank=rank) for rank, each in ranks.items() for event in each.events)
+    events = (
+        replace(event, rank=rank) for rank, recorded in ranks.items() for event in recorded.events
+    )
     return Recorded(tuple(events))

@@ -22,7 +22,7 @@ class NeighbourCounter:
 
     def count(self, worker: Worker) -> int:
         running = 0
-        with suppress(Failure):  # The worker's next turn reports that.
+        with suppress(Failure):  # The worker's next turn will report the failure.
             running = worker.ask(CountNeighbours(), _LIMIT).running if worker.is_running else 0
         if not running:
             self._has_given_up = False

@@ -40,36 +40,36 @@ class OldFilesCheck:
     saved: SavedFiles | None
     first_steps: Mapping[str, Agreement]
 
-    def added_to(self, found: Agreement) -> Agreement:
+    def added_to(self, agreement: Agreement) -> Agreement:
         """Return a build's agreement, with one more result if it has read any old file."""
-        if found.disqualifies or found.build == self.baseline:
-            return found
-        trials = self._trials(found)
+        if agreement.disqualifies or agreement.build == self.baseline:
+            return agreement
+        trials = self._trials(agreement)
         read = tuple(dict.fromkeys(scrubbed(name) for trial in trials for name in trial.read))
         # A launch that has failed on one file did not get to the others.
         own = (
             list(map(scrubbed, self.program.results.read_back))
-            if any(x.fault for x in trials)
+            if any(trial.fault for trial in trials)
             else []
         )
         unread = map(scrubbed, checkpoints_of(self.program.results))
-        found = replace(
-            found,
+        agreement = replace(
+            agreement,
             old_files_read=read,
             old_files_unread=tuple(name for name in unread if name not in (*read, *own)),
-            notes=(*found.notes, *(trial.note for trial in trials if trial.note)),
+            notes=(*agreement.notes, *(trial.note for trial in trials if trial.note)),
         )
         if not read:
-            return found
+            return agreement
         result = Result(OLD_FILE, f"{OLD_FILE}: {first_few(read, _MOST_NAMED)}")
         if failed := next((trial for trial in trials if trial.fault), None):
             name = f"{OLD_FILE}: {scrubbed(failed.read[-1])}"
             result = Result(OLD_FILE, name, scrubbed(failed.fault), BROKEN, is_tensor=True)
-            found = replace(found, detail=failed.detail)
+            agreement = replace(agreement, detail=failed.detail)
         elif problem := next((trial.problem for trial in trials if trial.problem), None):
             result = replace(result, difference=BROKEN, problem=scrubbed(problem))
-        results = (*found.results, replace(result, text=self.runs.with_stage(result.text)))
-        return with_verdict(replace(found, results=results), self.runs.rules.accepted)
+        results = (*agreement.results, replace(result, text=self.runs.with_stage(result.text)))
+        return with_verdict(replace(agreement, results=results), self.runs.rules.accepted)
 
     def _trials(self, usual: Agreement) -> list[_Trial]:
         """Give the old files to the build whose run without them has led to this agreement."""

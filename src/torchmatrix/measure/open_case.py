@@ -19,7 +19,8 @@ class OpenCase:
         self.is_shared = len(workers) > 1
         self.outcomes: list[Outcome] = []
         self.ended: dict[str, Failure] = {}  # by worker, the scripts that have come to their end
-        self.before_closing: Callable[[Worker], object] = lambda _: None  # one that has failed
+        # This is called with a worker that has failed, before its case is closed.
+        self.before_closing: Callable[[Worker], object] = lambda _: None
 
     @property
     def running(self) -> list[Worker]:
@@ -51,7 +52,9 @@ class OpenCase:
         running = self.running
         for start in range(0, len(running), at_once):
             batch = running[start : start + at_once]
-            waiting |= {w: w.send(request, w.time_limit(self.case)) for w in batch}
+            waiting |= {
+                worker: worker.send(request, worker.time_limit(self.case)) for worker in batch
+            }
             replies |= self.ask_each(doing, turn, only=batch)
         if not self.is_stepless:
             self.ask_each(doing, self._refuse, only=self._without_steps())

@@ -75,14 +75,18 @@ class Pool:
             return
         run_on_gpu = {case.program for case in cases if is_on_gpu(case) and case.name in timed}
         for case in (case for case in cases if not is_on_gpu(case)):
-            outcomes = [self._history.outcomes.get((w.name, case.name)) for w in self.workers]
+            outcomes = [
+                self._history.outcomes.get((worker.name, case.name)) for worker in self.workers
+            ]
             failures = [outcome for outcome in outcomes if outcome and outcome.kind != "timeout"]
             if len(failures) < len(outcomes):
                 continue
             is_program = case.workload.kind.is_script or not case.workload.kind.has_steps
             asks_for_gpu = all(failure.is_wrong_device for failure in failures)
             if asks_for_gpu or (is_program and case.program in run_on_gpu):
-                skips = (replace(each, kind="skipped", is_wrong_device=True) for each in failures)
+                skips = (
+                    replace(failure, kind="skipped", is_wrong_device=True) for failure in failures
+                )
                 self._history.add_outcomes(skips)
 
     def _restart(

@@ -22,41 +22,46 @@ from torchmatrix.model.protocol import (
 )
 from torchmatrix.model.run import Profile, Sampling
 
-_MOST_STEPS = 20  # the profiler takes far longer to read an event than to record it
+_MOST_STEPS = 20  # The profiler takes far longer to read an event than to record it.
 _KEPT = 40
 _WARM_UP_PARTS = 10  # A tenth as many steps come before those that are sampled.
-_NAME_LENGTH = 240  # of a kernel, whose template arguments can fill pages
+_NAME_LENGTH = 240  # A kernel's name is cut to this, since template arguments can fill pages.
 
 
 def profiles(case: Case, workers: Sequence[Worker], steps: int, turns: int) -> list[Profile]:
     """Profile a case in each build, and leave out any build that cannot be profiled."""
     in_python = [worker for worker in workers if worker.spec.frontend == "python"]
     limit = SETUP_LIMIT + case.time_limit
-    # The end of a turn of the usual length: the first steps after a thaw are slow in any build.
+    # Profile the end of a turn of the usual length, since any build's first steps after a thaw are
+    # slow.
     turn = ProfileTurn(min(steps, _MOST_STEPS), warm=max(steps - _MOST_STEPS, steps // 10))
     opened = ask_all(in_python, lambda worker: worker.open(case, checking=False))
     conditions = _one_by_one(list(opened), ReadConditions(turn.steps), limit)
     taken: dict[Worker, list[Profiled]] = {worker: [] for worker in conditions}
     for _ in range(turns):
-        # In the reverse of the last order, which cancels a steady drift.
+        # Reverse the order each time, which cancels a steady drift.
         replies = _one_by_one(list(reversed(taken)), turn, limit)
         taken = {worker: [*taken[worker], reply] for worker, reply in replies.items()}
     close_cases(in_python)
-    return [_profile(w.name, case.name, conditions[w], taken[w]) for w in in_python if w in taken]
+    return [
+        _profile(worker.name, case.name, conditions[worker], taken[worker])
+        for worker in in_python
+        if worker in taken
+    ]
 
 
 def samplings(case: Case, workers: Sequence[Worker], steps: Mapping[str, int]) -> list[Sampling]:
     """Sample the Python stacks of each build for its number of `steps`, if that can be done."""
-    found, limit = [], SETUP_LIMIT + case.time_limit
+    sampled, limit = [], SETUP_LIMIT + case.time_limit
     for worker in (worker for worker in workers if worker.spec.frontend == "python"):
         count = steps.get(worker.name, 1)
         with suppress(Failure):
             worker.open(case, checking=False, is_sampled=True)()
             for warm_up in (1, max(count // _WARM_UP_PARTS, 1)):
                 worker.ask(Turn(warm_up), limit)
-            found.append(Sampling(worker.name, case.name, worker.ask(SampleTurn(count), limit)))
+            sampled.append(Sampling(worker.name, case.name, worker.ask(SampleTurn(count), limit)))
         close_cases([worker])
-    return found
+    return sampled
 
 
 def _one_by_one(
@@ -70,7 +75,7 @@ def _one_by_one(
 
 
 def _profile(build: str, case: str, conditions: Conditions, turns: list[Profiled]) -> Profile:
-    # The middle half of the turns, whole, so that the operators still add up to the step.
+    # Keep the middle half of the turns, each whole, so that the operators still add up to the step.
     ordered, cut = sorted(turns, key=lambda turn: turn.seconds), len(turns) // 4
     kept = ordered[cut : len(ordered) - cut]
     seconds: dict[tuple[str, str], float] = defaultdict(float)
@@ -85,7 +90,9 @@ def _profile(build: str, case: str, conditions: Conditions, turns: list[Profiled
     for key in largest[_KEPT:]:
         rest[key[0]] += seconds[key]
     operators = [Operator(*key, inner[key], _short(seconds[key])) for key in largest[:_KEPT]]
-    operators += [Operator(name, "other shapes", name, _short(s)) for name, s in rest.items()]
+    operators += [
+        Operator(name, "other shapes", name, _short(total)) for name, total in rest.items()
+    ]
     step = _short(statistics.fmean(turn.seconds for turn in kept))
     busy = [turn.gpu_seconds for turn in kept if turn.gpu_seconds is not None]
     return Profile(
@@ -111,10 +118,10 @@ def _mean_kernels(turns: Sequence[Profiled]) -> tuple[Kernel, ...]:
     means = [
         Kernel(
             name=name,
-            launches=round(sum(kernel.launches for kernel in found) / len(turns), 2),
-            seconds=_short(sum(kernel.seconds for kernel in found) / len(turns)),
+            launches=round(sum(kernel.launches for kernel in kernels) / len(turns), 2),
+            seconds=_short(sum(kernel.seconds for kernel in kernels) / len(turns)),
         )
-        for name, found in by_name.items()
+        for name, kernels in by_name.items()
     ]
     return tuple(sorted(means, key=lambda kernel: -kernel.seconds))
 

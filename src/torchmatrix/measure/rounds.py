@@ -47,7 +47,7 @@ class Rounds:
         self._cases = {case.name: case for case in cases}
         self._seed, self._baselines, self._memory = run.plan.seed, run.baselines, memory
         self._neighbours = NeighbourCounter(PATIENCE_SHARE * run.plan.budget)
-        self._number = 0  # This is that of the round which is being measured.
+        self._number = 0  # This is the number of the round that is being measured.
         self._forks = itertools.count()
         self._split: set[str] = set()  # These cases do not fit on the GPU with their sweep.
         self.stepless: set[str] = set()  # These scripts have no step, and so are timed whole.
@@ -61,7 +61,9 @@ class Rounds:
         pool.skip_without_gpu(cases)
         if not self._memory.need:
             self._estimate_memory([case for case in cases if _has_trial_launch(case)])
-        needed = [w for w in pool.workers if any(pool.runs(w, case) for case in cases)]
+        needed = [
+            worker for worker in pool.workers if any(pool.runs(worker, case) for case in cases)
+        ]
         baselines = [worker for worker in needed if worker.name in self._baselines.values()]
         draft.groups = self._memory.groups(needed, baselines)
         for index in range(len(draft.groups)):
@@ -112,7 +114,7 @@ class Rounds:
 
     def _time_group(self, schedule: Schedule, index: int, draft: RoundDraft) -> None:
         group, shuffler = draft.groups[index], random.Random(f"{self._seed} {self._number} {index}")
-        # Who starts first gets other pages of memory, and that must not always be the same build.
+        # The first build to start gets different pages of memory, so vary which one that is.
         order = shuffler.sample(group, len(group))
         with draft.phase("import"):
             draft.imports |= self._pool.begin_round(
@@ -198,31 +200,31 @@ class Rounds:
         return parts
 
     def _launch(
-        self, lineup: TurnGroup, task: Task, shuffler: random.Random, may_be_cold: bool
+        self, turn_group: TurnGroup, task: Task, shuffler: random.Random, may_be_cold: bool
     ) -> _Taken | None:
         """Launch the cells and time them.
 
         Return None if the launches are useless and need a retry.
         """
         history = self._history
-        turns = Turns(lineup.case, lineup.workers, shuffler, self._neighbours)
-        places = lineup.places.items() if may_be_cold else ()
+        turns = Turns(turn_group.case, turn_group.workers, shuffler, self._neighbours)
+        places = turn_group.places.items() if may_be_cold else ()
         cold = [name for name, place in places if history.is_due_cold_compile(place, self._number)]
         try:
             turns.begin(task, cold)
             if turns.has_unlike_steps:  # The next launches are told which one to take.
-                close_cases(lineup.workers)
+                close_cases(turn_group.workers)
                 return None
             samples = turns.take(task)
         except GpuFullError:
-            history.add_outcomes(lineup.named(turns.outcomes))
-            close_cases(lineup.workers)
+            history.add_outcomes(turn_group.named(turns.outcomes))
+            close_cases(turn_group.workers)
             raise
-        outcomes = lineup.named(turns.outcomes)
+        outcomes = turn_group.named(turns.outcomes)
         if history.grants_retry(outcomes):
             return None
         history.add_outcomes(outcomes)
-        return _Taken(lineup, turns, lineup.named(samples))
+        return _Taken(turn_group, turns, turn_group.named(samples))
 
     def _estimate_memory(self, cases: Sequence[Case]) -> None:
         """Call each sweep once in its baseline alone, unless there is surely room for all."""

@@ -34,7 +34,11 @@ class Spool:
         batches = {worker: _batches(pieces, asked) for worker, pieces in wanted.items()}
         failures: dict[Worker, Failure] = {}
         while not failures:
-            due = {worker: batch for worker, each in batches.items() if (batch := next(each, None))}
+            due = {
+                worker: batch
+                for worker, remaining in batches.items()
+                if (batch := next(remaining, None))
+            }
             if not due:
                 return {}
             pending = {
@@ -47,7 +51,9 @@ class Spool:
                 except Failure as failure:
                     failures[worker] = failure
         # Another worker may have the pieces that a failed one was asked for.
-        return failures | self.fetch_each({w: wanted[w] for w in wanted if w not in failures})
+        return failures | self.fetch_each(
+            {survivor: wanted[survivor] for survivor in wanted if survivor not in failures}
+        )
 
     def fetch(self, worker: Worker, pieces: Iterable[Piece]) -> None:
         if failures := self.fetch_each({worker: list(pieces)}):
@@ -59,7 +65,8 @@ class Spool:
     def _keep(self, pieces: Sequence[Piece], contents: Sequence[bytes]) -> None:
         try:
             for (leaf, digest), data in zip(pieces, contents, strict=True):
-                # A report quotes a few characters of a text, in which no secret could be found.
+                # Mask a text now: a report quotes too few of its characters for a secret to be
+                # recognised.
                 kept = masked_bytes(data) if leaf.dtype in TEXTS else data
                 offset = self._file.tell()
                 self._places[digest] = self._file.write(kept), offset

@@ -16,11 +16,12 @@ from torchmatrix.system.secrets import end_of, scrubbed, start_of
 
 _MOST_NAMED = 10
 _ERROR, _TRACEBACK = 200, 4000  # characters
-Run = Callable[[str, Sequence[str]], Tested]  # these tests in that build, or all of them
+# It runs the named tests in a build, or all tests if none are named.
+Run = Callable[[str, Sequence[str]], Tested]
 
 
 def run_suite(case: Case, workers: Sequence[Worker], baseline: str) -> StageRecords:
-    by_name, seen = {worker.name: worker for worker in workers}, StageRecords()
+    by_name, records = {worker.name: worker for worker in workers}, StageRecords()
     advice: dict[str, str] = {}  # This has the fix for each test that has lacked a network.
 
     def run(build: str, only: Sequence[str] = ()) -> Tested:
@@ -40,17 +41,17 @@ def run_suite(case: Case, workers: Sequence[Worker], baseline: str) -> StageReco
     for build in sorted(by_name, key=lambda name: name != baseline):
         try:
             tested = run(build)
-            seen.coverage.append(Coverage(build, case.name, "tests", len(tested.passed), "end"))
+            records.coverage.append(Coverage(build, case.name, "tests", len(tested.passed), "end"))
             if build == baseline:
                 base = tested
             elif base:
                 warnings = new_warnings(tested.warnings, base.warnings)
                 names = build, baseline
-                found = _judged(case.name, names, tested, base, run, advice)
-                seen.agreements.append(replace(found, new_warnings=warnings))
+                agreement = _judged(case.name, names, tested, base, run, advice)
+                records.agreements.append(replace(agreement, new_warnings=warnings))
         except Failure as failure:
-            seen.outcomes.append(outcome_of(failure, by_name[build], case, "the tests"))
-    return seen
+            records.outcomes.append(outcome_of(failure, by_name[build], case, "the tests"))
+    return records
 
 
 def _judged(
@@ -61,7 +62,7 @@ def _judged(
     failing = _failing_again(build, suspects, run)
     if tests := [test for test in failing if test in theirs.passed]:
         unsteady = run(baseline, tests).failed
-        if unsteady:  # perhaps only for want of the tests before them
+        if unsteady:  # They may only lack the tests before them, so run the whole suite.
             unsteady = run(baseline, ()).failed
         failing = [test for test in failing if test not in unsteady]
     offline = [test for test in ours.failed if test in advice]
@@ -78,11 +79,11 @@ def _judged(
     if offline:
         unseen.append(f"{_listed(offline)} needs a network ({advice[offline[0]]})")
     notes = (f"{_listed(flaky)} fails only now and then",) if flaky else ()
-    found = Agreement(build, case, "agree", notes=notes, stage="tests")
+    agreement = Agreement(build, case, "agree", notes=notes, stage="tests")
     if failing:
         error = start_of(ours.failed[failing[0]], _ERROR)
         return replace(
-            found,
+            agreement,
             kind="differs",
             reason=f"{_listed(failing)} newly fails ({error.rstrip('. ')})",
             notes=(*unseen, *notes),
@@ -90,8 +91,8 @@ def _judged(
         )
     if unseen or not theirs.passed:
         reason = "; ".join(unseen) or "every test was skipped"
-        return replace(found, kind="not comparable", reason=reason, is_unseen=True)
-    return found
+        return replace(agreement, kind="not comparable", reason=reason, is_unseen=True)
+    return agreement
 
 
 def _failing_again(build: str, tests: list[str], run: Run) -> list[str]:

@@ -39,7 +39,7 @@ class Slot(Worker):
 
 @dataclass(frozen=True)
 class TurnGroup:
-    case: Case  # for a sweep, without the options, which its slots bring
+    case: Case  # For a sweep, this has no options but the device, since each slot brings its own.
     workers: list[Worker]
     places: dict[str, Place]  # by worker
 
@@ -59,7 +59,9 @@ class TurnGroup:
 def turn_group_of(cells: Sequence[tuple[Worker, Case]], first: Case) -> TurnGroup:
     if all(case is first for _, case in cells):
         workers = [worker for worker, _ in cells]
-        return TurnGroup(first, workers, {w.name: (w.name, first.name) for w in workers})
+        return TurnGroup(
+            first, workers, {worker.name: (worker.name, first.name) for worker in workers}
+        )
     slots: dict[Worker, Place] = {
         Slot(worker, case, number): (worker.name, case.name)
         for number, (worker, case) in enumerate(cells)

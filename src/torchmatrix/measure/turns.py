@@ -48,7 +48,8 @@ from torchmatrix.model.run import LATENCY_BIN, Outcome, Sample, TurnRecord, Work
 from torchmatrix.system.gpus import processes_on
 
 _SPARE_CORES = 0.25  # Start-up that is all but single-threaded counts as needing one core.
-_LEAST_FREE = 0.05  # of a GPU's memory. With less, cuDNN settles for slower kernels in some builds.
+# With less than this share of a GPU's memory free, cuDNN settles for slower kernels in some builds.
+_LEAST_FREE = 0.05
 
 
 class Turns:
@@ -71,14 +72,17 @@ class Turns:
         self._later: dict[str, list[TurnRecord]] = defaultdict(list)
         self._laps: list[Lap] = []
         self._later_laps = 0
-        self._latest: dict[str, Timed] = {}  # of those laps
-        self._taken = 1  # steps, by each process that is still running
+        # This has each worker's latest reply in the later laps.
+        self._latest: dict[str, Timed] = {}
+        self._taken = 1  # Each process that is still running has taken this many steps.
         self._last_sound: dict[str, int] = {}  # by worker, its last step with no NaN or failure
         self._results: dict[str, Results] = {}
         self._life: int | None = None
-        self._failures: dict[str, str] = {}  # by worker, where all failed at one step
+        # If all have failed at the same step, this has each worker's reason.
+        self._failures: dict[str, str] = {}
         self.setup_seconds = 0.0
-        self.import_seconds: dict[str, float] = {}  # by worker, where a script has imported torch
+        # This is by worker, for scripts that have imported torch themselves.
+        self.import_seconds: dict[str, float] = {}
         self.followed: dict[str, FollowedRun] = {}  # by worker, after a full run
 
     @property
@@ -128,7 +132,9 @@ class Turns:
         replies = {worker: _reply_or_failure(wait) for worker, wait in pending.items()}
         set_up = opened.ask_each("setup", lambda worker: _unless_failed(replies[worker]))
         self._work = {name: Work(**reply.work) for name, reply in set_up.items()}
-        self.import_seconds = {n: x.import_seconds for n, x in set_up.items() if x.import_seconds}
+        self.import_seconds = {
+            name: reply.import_seconds for name, reply in set_up.items() if reply.import_seconds
+        }
         if task.is_full_run:
             opened.before_closing = self._read_last_results
         at_once = self._first_calls_at_once()
@@ -151,7 +157,8 @@ class Turns:
         opened = self._opened
         for worker in opened.workers[:1]:
             self._neighbours.look_again(worker)
-        # Steps that a build took while it looked for them were not paired with the other builds'.
+        # Steps that a build took while searching for its step were not paired with the other
+        # builds', so they count as warm-up.
         ahead = max((call.steps_ahead for call in self._first_calls.values()), default=0)
         if ahead:
             warm_up = max(task.steady.warm_up, 1 + ahead)
@@ -164,7 +171,8 @@ class Turns:
         if task.is_full_run:
             self._read_results()
         timed, readings = self._timed_replies(), {}
-        # Those turns saw no single step end.
+        # On a GPU the timed turns did not wait for each step to end, so latencies need a lap of
+        # their own.
         workload = self._case.workload
         is_open_ended = not (task.run_on or workload.steps or workload.kind.is_server)
         if is_on_gpu(self._case) and self._laps and is_open_ended:
@@ -239,7 +247,7 @@ class Turns:
         steps = min(steps, (self._case.workload.steps or first + steps) - self._taken)
         if not steps:
             return {}
-        # A shuffled order and then its reverse, which cancel a steady drift.
+        # Follow each shuffled order with its reverse, which cancels a steady drift.
         if (sum(not lap[0].is_warm_up for lap in self._laps) + self._later_laps) % 2:
             opened.workers.reverse()
         else:
@@ -249,7 +257,9 @@ class Turns:
         replies = dict(sorted(opened.lap(Turn(steps), doing).items()))
         failed = opened.outcomes[earlier:]
         self._taken += steps
-        self._last_sound |= {name: self._taken for name, x in replies.items() if not x.is_nan}
+        self._last_sound |= {
+            name: self._taken for name, reply in replies.items() if not reply.is_nan
+        }
         if self._taken == self._case.workload.steps:
             self._life = self._taken
         if opened.ended:
@@ -259,7 +269,10 @@ class Turns:
             is_new_ground = self._laps and 0 < seen < self._taken
             are_all = len(failed) == len(self._work)
             if is_new_ground and are_all and not any(outcome.was_killed for outcome in failed):
-                self._life, self._failures = first - 1, {o.build: o.reason for o in failed}
+                self._life, self._failures = (
+                    first - 1,
+                    {outcome.build: outcome.reason for outcome in failed},
+                )
         return replies
 
     def _add_later(self, lap: dict[str, TurnRecord]) -> None:
@@ -282,8 +295,12 @@ class Turns:
         request, doing = ReadResults(), "the reading of its results"
         self._results |= opened.ask_each(doing, lambda worker: worker.ask(request, SETUP_LIMIT))
         shared = shared_digests(self._results.values())
-        contents = opened.ask_each(doing, lambda w: read_files(w, self._results[w.name], shared))
-        saved = opened.ask_each(doing, lambda w: saved_files_of(w, self._results[w.name]))
+        contents = opened.ask_each(
+            doing, lambda worker: read_files(worker, self._results[worker.name], shared)
+        )
+        saved = opened.ask_each(
+            doing, lambda worker: saved_files_of(worker, self._results[worker.name])
+        )
         errors = {outcome.build: outcome.reason for outcome in opened.outcomes}
         self.followed = {
             name: followed(
@@ -323,12 +340,15 @@ class Turns:
             lambda worker: worker.ask(ReadGpu(steps), worker.time_limit(self._case)),
             only=[worker for worker in self._opened.workers if worker.spec.frontend == "python"],
         )
-        is_full = any(r.free_memory < _LEAST_FREE * r.total_memory for r in readings.values())
+        is_full = any(
+            reading.free_memory < _LEAST_FREE * reading.total_memory
+            for reading in readings.values()
+        )
         if is_full and self._opened.is_shared:
             raise GpuFullError
         card = next((worker.spec.card for worker in self._opened.workers if worker.spec.card), None)
         if card and (count := processes_on(card)):
-            return {name: replace(each, processes=count) for name, each in readings.items()}
+            return {name: replace(reading, processes=count) for name, reading in readings.items()}
         return readings
 
     def _sample(self, name: str, closed: Closed, gpu: GpuReading | None) -> Sample:
@@ -381,7 +401,7 @@ def _record(reply: Timed, first: int, last: int, planned: NextLap) -> TurnRecord
     return TurnRecord(
         first=first,
         steps=last - first + 1,
-        nanoseconds=tuple(max(each // reply.replicas, 1) for each in times),
+        nanoseconds=tuple(max(batch // reply.replicas, 1) for batch in times),
         is_warm_up=planned.is_warm_up,
         waited=round(reply.waited, 6),
         faults=reply.faults,
@@ -394,7 +414,9 @@ def _record(reply: Timed, first: int, last: int, planned: NextLap) -> TurnRecord
 def _tokens_a_step(replies: Sequence[Timed], turns: Sequence[TurnRecord]) -> float:
     pairs = list(zip(replies, turns, strict=True))
     timed = [pair for pair in pairs if not pair[1].is_warm_up] or pairs
-    return sum(x.tokens / x.replicas for x, _ in timed) / sum(turn.steps for _, turn in timed)
+    return sum(reply.tokens / reply.replicas for reply, _ in timed) / sum(
+        turn.steps for _, turn in timed
+    )
 
 
 def _binned(nanoseconds_by_turn: Iterable[Sequence[int]]) -> dict[int, int]:

@@ -31,7 +31,7 @@ from torchmatrix.model.run import Agreement, Parting, Stage
 from torchmatrix.system import console
 from torchmatrix.system.secrets import scrubbed
 
-LEAST_SECONDS = 30.0  # A shortened run or a control has at least these, after its first step.
+LEAST_SECONDS = 30.0  # A shortened run or a control gets at least this long after its first step.
 SLOWER = 4  # A control or another build may take this multiple of the baseline's time.
 _FIRST_STEPS = 2
 _TOGETHER = 0.01  # Losses within this share of the tolerance show that rounding has not grown.
@@ -55,7 +55,8 @@ class WholeRuns:
         """
         self.launches, self.stage, self.rules = launches, stage, rules
         self.comparison = ProgramComparer(launches.contents)
-        self.failure: Failure | None = None  # This is that of the latest control which has failed.
+        # This is the failure of the latest control that has failed.
+        self.failure: Failure | None = None
         self.alteration, self.limits = alteration, limits
         self._launched: dict[str, Program | None] = {}
 
@@ -66,47 +67,51 @@ class WholeRuns:
 
         The baseline has an agreement of its own only if something is held against it.
         """
-        case, theirs, found = self.launches.case, programs[baseline], {}
+        case, theirs, by_build = self.launches.case, programs[baseline], {}
         if (
             len(programs) == 1
             and theirs.results.is_loss
             and (nan := of_programs.first_nan(theirs.results))
         ):
-            found[baseline] = Agreement(baseline, case.name, "nan", reason=nan)
+            by_build[baseline] = Agreement(baseline, case.name, "nan", reason=nan)
         for build, ours in programs.items() if baseline not in first_steps else ():
             check = first_steps.get(build) or Agreement(build, case.name, "agree")
-            # A function has no results beyond those that its first steps have shown to be wrong.
+            # Skip a function whose first steps are already wrong, since it has no further results.
             if build != baseline and (case.workload.kind.is_script or not check.disqualifies):
                 pair = _Pair(self, (build, baseline), ours, theirs, check)
-                found |= {each.build: each for each in pair.nans() or [pair.settled()]}
+                by_build |= {
+                    agreement.build: agreement for agreement in pair.nans() or [pair.settled()]
+                }
         return [
             replace(
-                each,
+                agreement,
                 stage=self.stage,
-                steps=each.steps if self.stage == "full run" else 0,
-                reason=self.with_stage(each.reason) if not each.results else each.reason,
+                steps=agreement.steps if self.stage == "full run" else 0,
+                reason=self.with_stage(agreement.reason)
+                if not agreement.results
+                else agreement.reason,
                 new_warnings=new_warnings(
                     programs[build].results.warnings, theirs.results.warnings
                 ),
             )
-            for build, each in found.items()
+            for build, agreement in by_build.items()
         ]
 
     def with_alteration(self, alteration: Alteration) -> "WholeRuns":
         """Return a stage like this one, with controls of its own."""
         return WholeRuns(self.launches, self.stage, alteration, self.limits, self.rules)
 
-    def again(self, build: str, how: Alteration) -> Program | None:
+    def again(self, build: str, alteration: Alteration) -> Program | None:
         """Return a control run of the build with this alteration, or None if that run fails."""
-        how = replace(
-            how,
+        alteration = replace(
+            alteration,
             shortening=self.alteration.shortening,
             old_files=self.alteration.old_files,
-            has_common_draws=how.has_common_draws or self.alteration.has_common_draws,
+            has_common_draws=alteration.has_common_draws or self.alteration.has_common_draws,
         )
-        if (key := repr((build, how))) not in self._launched:
-            console.say(f"Running {build} again, {_in_words(how, self.alteration)}.")
-            self._launched[key] = self._attempt(build, how)
+        if (key := repr((build, alteration))) not in self._launched:
+            console.say(f"Running {build} again, {_in_words(alteration, self.alteration)}.")
+            self._launched[key] = self._attempt(build, alteration)
         return self._launched[key]
 
     def with_stage(self, text: str) -> str:
@@ -116,10 +121,11 @@ class WholeRuns:
         """
         return f"{text}, in the {self.stage}" if text and self.stage == "shortened run" else text
 
-    def _attempt(self, build: str, how: Alteration) -> Program | None:
-        for alteration in (how, replace(how, is_disturbed=False)):  # A timeout may come too soon.
+    def _attempt(self, build: str, alteration: Alteration) -> Program | None:
+        # The fast clock may make one of the program's own timeouts fire, so try without it too.
+        for attempted in (alteration, replace(alteration, is_disturbed=False)):
             try:
-                return self.launches.run(build, alteration, *self.limits)
+                return self.launches.run(build, attempted, *self.limits)
             except Failure as failure:
                 self.failure = failure
                 close_cases([self.launches.worker(build)])
@@ -128,12 +134,12 @@ class WholeRuns:
         return None
 
 
-def _in_words(how: Alteration, usual: Alteration) -> str:
-    if how.other_seeds:
+def _in_words(alteration: Alteration, usual: Alteration) -> str:
+    if alteration.other_seeds:
         return "with other seeds, to see how far its results spread"
-    if how.weight_nudge or how.output_nudge:
+    if alteration.weight_nudge or alteration.output_nudge:
         return "with slightly changed weights, to measure how far rounding moves its results"
-    if how.has_common_draws and not usual.has_common_draws:
+    if alteration.has_common_draws and not usual.has_common_draws:
         return "with random numbers that are the same in both builds"
     return "with a fast clock, to see which of its results are times"
 
@@ -159,42 +165,55 @@ class _Pair:
         self._parting: Parting | None = None
 
     def nans(self) -> list[Agreement]:
-        mine, other = self._ours.results, self._theirs.results
-        ours, theirs = of_programs.first_nan(mine), of_programs.first_nan(other)
-        if ours and theirs:  # Then the fault lies with the one that does not recover.
+        our_results, their_results = self._ours.results, self._theirs.results
+        ours, theirs = of_programs.first_nan(our_results), of_programs.first_nan(their_results)
+        if ours and theirs:  # If both have NaN, the fault lies with the one that does not recover.
             ours, theirs = (
                 text if not math.isfinite(results.curve[-1][1]) else None
-                for text, results in ((ours, mine), (theirs, other))
+                for text, results in ((ours, our_results), (theirs, their_results))
             )
         unseen = replace(self._agreement, kind="not comparable", is_unseen=True)
         if ours and theirs:
-            return [replace(unseen, reason=f"{ours} in both builds")] if mine.is_loss else []
+            return [replace(unseen, reason=f"{ours} in both builds")] if our_results.is_loss else []
         if theirs:
             blamed = Agreement(self._baseline, self._check.case, "nan", reason=theirs)
             return [blamed, replace(unseen, reason="the baseline has NaN")]
         return [replace(self._agreement, kind="nan", reason=ours)] if ours else []
 
     def settled(self) -> Agreement:
-        runs, mine, other = self._runs, self._ours.results, self._theirs.results
-        found = runs.comparison.differences(self._ours, self._theirs, self._sides)
-        is_whole = (self._ours.has_ended and self._theirs.has_ended) or mine.steps == other.steps
+        runs, our_results, their_results = self._runs, self._ours.results, self._theirs.results
+        differences = runs.comparison.differences(self._ours, self._theirs, self._sides)
+        is_whole = (
+            self._ours.has_ended and self._theirs.has_ended
+        ) or our_results.steps == their_results.steps
         sources = of_programs.sources_of(self._theirs, with_files=is_whole)
         if self._check.figures and self._check.figures.is_lossy:
             # The user has asked for other values. The program must still get about as far.
-            found = {k: x for k, x in found.items() if k == END and x.distance.count > _LOSSY_END}
+            differences = {
+                key: difference
+                for key, difference in differences.items()
+                if key == END and difference.distance.count > _LOSSY_END
+            }
             sources = []
-        self._inquiry = inquiry = Inquiry(found, self._tolerance, runs.rules.accepted, scrubbed)
+        self._inquiry = inquiry = Inquiry(
+            differences, self._tolerance, runs.rules.accepted, scrubbed
+        )
         self._run_controls()
         if not inquiry.has_controls and runs.failure:
             cause = f": {runs.failure.reason}" if runs.failure.blames_isolation else ""
             inquiry.give_up(inquiry.changed(), f"the baseline fails when it is run again{cause}")
-        results = [replace(x, text=runs.with_stage(x.text)) for x in inquiry.results(sources)]
+        results = [
+            replace(result, text=runs.with_stage(result.text))
+            for result in inquiry.results(sources)
+        ]
         curve = inquiry.result(CURVE)
         agreement = replace(
             self._agreement,
             results=tuple(results),
-            error=self._error(curve.common if curve else None) if sources or not found else None,
-            steps=min(mine.steps, other.steps),
+            error=self._error(curve.common if curve else None)
+            if sources or not differences
+            else None,
+            steps=min(our_results.steps, their_results.steps),
             notes=tuple(self._notes()),
             parting=self._parting if inquiry.changed() else None,
         )
@@ -206,10 +225,10 @@ class _Pair:
 
     @property
     def _may_draw_differently(self) -> bool:
-        mine, other = self._ours.results, self._theirs.results
+        ours, theirs = self._ours.results, self._theirs.results
         if len(self._errors) and self._errors.max() <= self._tolerance:
             return False
-        return mine.stream != other.stream or have_other_seeds(mine.seeds, other.seeds)
+        return ours.stream != theirs.stream or have_other_seeds(ours.seeds, theirs.seeds)
 
     @property
     def _have_kept_together(self) -> bool:
@@ -224,14 +243,16 @@ class _Pair:
         if self._may_draw_differently:
             yield self._compare_common
         nudge = NUDGES.get(self._precision, NUDGES["bfloat16"])
-        # One of the two flips whatever rounding could, and the larger is for a run of bad luck.
+        # One of the two directions flips whatever rounding could. The larger nudge allows for bad
+        # luck.
         shares = nudge, -nudge * (NUMBER_FACTOR if self._precision == "float32" else 1)
         of_weights = [replace(REPEAT, weight_nudge=share) for share in shares]
         of_outputs = [replace(REPEAT, output_nudge=share) for share in shares]
-        # Equal losses say little of the weights: a bias before a norm has only noise to go by.
+        # Equal losses do not imply equal weights: a bias before a norm gets only noise as its
+        # gradient.
         has_equal_weights = not self._check.figures or self._check.figures.identical
         nudged = of_outputs if is_loss and has_equal_weights and not self._gap else of_weights
-        steps = [partial(self._control, "nudged", how) for how in nudged]
+        steps = [partial(self._control, "nudged", alteration) for alteration in nudged]
         steps.insert(
             1 if self._gap > self._tolerance else 0, partial(self._control, "repeat", REPEAT)
         )
@@ -245,7 +266,7 @@ class _Pair:
                 )
         if is_loss and self._have_kept_together and nudged is of_weights:
             # Rounding may still have flipped a predicted label.
-            yield from (partial(self._control, "nudged", how) for how in of_outputs)
+            yield from (partial(self._control, "nudged", alteration) for alteration in of_outputs)
 
     def _run_controls(self) -> None:
         inquiry = self._inquiry
@@ -257,52 +278,62 @@ class _Pair:
             if inquiry.wants_seeds:
                 self._control("other seeds", alteration)
 
-    def _control(self, kind: ControlKind, how: Alteration) -> None:
-        how = replace(how, seeds=self._theirs.results.seeds)  # The clock may have chosen them.
-        if not (again := self._runs.again(self._baseline, how)):
+    def _control(self, kind: ControlKind, alteration: Alteration) -> None:
+        # Reuse the baseline's seeds, since the program may have taken them from the clock.
+        alteration = replace(alteration, seeds=self._theirs.results.seeds)
+        if not (again := self._runs.again(self._baseline, alteration)):
             return
-        found = self._runs.comparison.differences(again, self._theirs, self._sides)
-        moved = (each for each in found.values() if each.is_tensor and not each.bookkeeping)
-        is_steady = not how.other_seeds and not any(
-            each.distance.error > self._tolerance for each in moved
+        differences = self._runs.comparison.differences(again, self._theirs, self._sides)
+        moved = (
+            difference
+            for difference in differences.values()
+            if difference.is_tensor and not difference.bookkeeping
         )
-        # A control that has gone its own way says nothing about two builds that have kept together.
+        is_steady = not alteration.other_seeds and not any(
+            difference.distance.error > self._tolerance for difference in moved
+        )
+        # A control that has diverged says nothing about the noise between two builds that have not.
         if (
             self._have_kept_together
-            and CURVE in found
-            and found[CURVE].distance.error > self._tolerance
+            and CURVE in differences
+            and differences[CURVE].distance.error > self._tolerance
         ):
             kind = "other seeds"
-        self._inquiry.add_control(kind, found, is_steady=is_steady)
+        self._inquiry.add_control(kind, differences, is_steady=is_steady)
 
     def _compare_common(self) -> None:
         seeds = self._theirs.results.seeds
-        how = common_draws(seeds, seeds)
-        theirs = self._runs.again(self._baseline, how)
+        alteration = common_draws(seeds, seeds)
+        theirs = self._runs.again(self._baseline, alteration)
         ours = theirs and self._runs.again(
             self._build, common_draws(self._ours.results.seeds, seeds)
         )
         if not (ours and theirs):
             return
-        mine, other = ours.results, theirs.results
-        self._parting = of_programs.parting_of(mine, other, self._tolerance)
-        found = self._runs.comparison.differences(ours, theirs, self._sides)
+        our_results, their_results = ours.results, theirs.results
+        self._parting = of_programs.parting_of(our_results, their_results, self._tolerance)
+        differences = self._runs.comparison.differences(ours, theirs, self._sides)
         drew_alike = not self._have_other_draws(ours, theirs)
         if drew_alike:
-            self._gap = min(self._gap, float(of_programs.curve_errors(mine, other).max(initial=0)))
-        self._control("other seeds", how)
-        self._inquiry.add_common(found, drew_alike=drew_alike)
+            self._gap = min(
+                self._gap,
+                float(of_programs.curve_errors(our_results, their_results).max(initial=0)),
+            )
+        self._control("other seeds", alteration)
+        self._inquiry.add_common(differences, drew_alike=drew_alike)
         if drew_alike and self._may_draw_differently and self._errors[:1].any():
-            self._inquiry.quote_from(found)
+            self._inquiry.quote_from(differences)
 
     def _have_other_draws(self, ours: Program, theirs: Program) -> bool:
         """Return whether random numbers that we could not make common have parted the two."""
-        mine, other = ours.results, theirs.results
-        if of_programs.first_lone_skip(mine, other) is not None:
+        our_results, their_results = ours.results, theirs.results
+        if of_programs.first_lone_skip(our_results, their_results) is not None:
             return True  # One has left a batch out, which moves it as another seed would.
-        if mine.stream == other.stream or of_programs.have_other_modes(mine, other):
+        if our_results.stream == their_results.stream or of_programs.have_other_modes(
+            our_results, their_results
+        ):
             return False
-        if not (mine.calls or mine.curve):  # We see nothing of its steps.
+        if not (our_results.calls or our_results.curve):  # We see nothing of its steps.
             return True
         # Draws that move a model's outputs, as those of its weights or its dropout, do so at once.
         if self._parting and self._parting.cause == "outputs":
@@ -310,21 +341,23 @@ class _Pair:
         if not (self._parting and self._parting.cause == "inputs"):
             return False
         # Inputs that another seed leaves as they are do not come from random numbers.
-        how = replace(OTHER_SEEDS[0], seeds=self._theirs.results.seeds)
-        reseeded = self._runs.again(self._baseline, how)
+        alteration = replace(OTHER_SEEDS[0], seeds=self._theirs.results.seeds)
+        reseeded = self._runs.again(self._baseline, alteration)
         step = self._parting.step
-        return not (reseeded and of_programs.have_same_inputs(reseeded.results, other, step))
+        return not (
+            reseeded and of_programs.have_same_inputs(reseeded.results, their_results, step)
+        )
 
     def _notes(self) -> Iterator[str]:
-        mine, curve = self._ours.results, self._inquiry.result(CURVE)
-        if (skip := of_programs.first_lone_skip(mine, self._theirs.results)) is not None:
+        ours, curve = self._ours.results, self._inquiry.result(CURVE)
+        if (skip := of_programs.first_lone_skip(ours, self._theirs.results)) is not None:
             yield (
                 "GradScaler skips an update in only one build at step "
-                f"{mine.curve[skip - 1][0]:,}, so the losses are compared up to there"
+                f"{ours.curve[skip - 1][0]:,}, so the losses are compared up to there"
             )
         if not (curve and curve.state == "varies"):
             return
-        what = "losses" if mine.is_loss else "outputs"
+        what = "losses" if ours.is_loss else "outputs"
         if not curve.drew_alike:
             yield (
                 "the builds draw other random numbers, which could not be made common, so their "
@@ -336,7 +369,7 @@ class _Pair:
                 f"{what} agree when both are given the same ones"
             )
         else:
-            step = mine.curve[int((self._errors > self._tolerance).argmax())][0]
+            step = ours.curve[int((self._errors > self._tolerance).argmax())][0]
             yield (
                 f"their {what} part from step {step:,} on, as those of the baseline do when it "
                 "is nudged"

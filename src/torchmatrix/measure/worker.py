@@ -49,8 +49,8 @@ IMPORT_LIMIT = 300.0
 SETUP_LIMIT = 600.0
 _UNALTERED = Alteration()
 _COMPILER = "torch._dynamo"
-_GRACE = 30.0  # the worker enforces each limit itself; this is for one that cannot
-_CONDITION_PASSES = 6  # reading the conditions takes the steps that it is given this many times
+_GRACE = 30.0  # The worker enforces each limit itself. These extra seconds are for one that cannot.
+_CONDITION_PASSES = 6  # Reading the conditions runs the given steps this many times.
 
 
 class WorkerLostError(Failure):
@@ -61,12 +61,14 @@ class WorkerLostError(Failure):
 class BuildKnowledge:
     """This holds what a command has learnt about one of the user's builds, and outlasts workers."""
 
-    steps: dict[str, str] = field(default_factory=dict)  # of scripts, by workload
+    # By workload, this is what counts as a script's step.
+    steps: dict[str, str] = field(default_factory=dict)
     # By workload, these are the modules that a supervisor can import once for all its children.
     shareable: dict[str, list[str]] = field(default_factory=dict)
     # By workload, these are the cores that its latest first call kept busy.
     start_up_cores: dict[str, float] = field(default_factory=dict)
-    connected: set[str] = field(default_factory=set)  # These cases have had their one network.
+    # These cases have had their one launch with a network.
+    connected: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -79,13 +81,16 @@ class WorkerSpec:
     frontend: str = "python"
     extension: bool = False
     gpu_problem: str | None = None
-    card: Card | None = None  # where the worker cannot see the other processes on it
-    options: Mapping[str, Value] = field(default_factory=dict)  # where a case leaves them open
+    # This is set if the worker cannot see the other processes on the card.
+    card: Card | None = None
+    # These apply unless a case sets them.
+    options: Mapping[str, Value] = field(default_factory=dict)
     precision_env: tuple[str, ...] = ()  # its variables that ask a library for a lower precision
-    cores: float = 1  # It may use this many.
+    cores: float = 1  # It may use this many cores.
     is_varied: bool = False  # We have changed its settings, as `tune` and `explain` do.
     is_old_side: bool = False  # The other builds must be able to load what it saves.
-    keeps_read_back: bool = False  # Both sides do, so that it costs them the same time.
+    # Both sides keep the files that they read back, so that it costs them the same time.
+    keeps_read_back: bool = False
     known: BuildKnowledge = field(default_factory=BuildKnowledge)
     # By workload, this is the first step that any build has found. All the builds share it.
     first_steps: dict[str, str] = field(default_factory=dict)
@@ -99,8 +104,8 @@ class Worker:
     def __init__(self, spec: WorkerSpec) -> None:
         self.spec = spec
         self.name = spec.name
-        self.launch: Open | None = None  # This is the latest one.
-        self.peak_memory = 0  # of that launch, as it last reported
+        self.launch: Open | None = None  # This is the latest launch.
+        self.peak_memory = 0  # This is the last peak that the latest launch has reported.
         self._pipe: Pipe | None = None
         self._closed: list[Closed] = []  # the earlier launches of the open case
         self._slot_lock = threading.Lock()
@@ -124,7 +129,9 @@ class Worker:
                 self.close()
         self._pipe = self._pipe or self.spec.start()
         modules = self._torch_modules if cases is None else self.shared_imports(cases)
-        return self.send(Import([m for m in modules if m != _COMPILER], timed), IMPORT_LIMIT)
+        return self.send(
+            Import([module for module in modules if module != _COMPILER], timed), IMPORT_LIMIT
+        )
 
     def shared_imports(self, cases: Sequence[Case]) -> list[str]:
         """Return the modules that the supervisor imports once for all launches of these cases."""
@@ -203,7 +210,8 @@ class Worker:
     def plain_launch(self, case: Case) -> Open:
         workload, spec = case.workload, self.spec
         folder, file = _places(workload)
-        if case.chooses_device and spec.has_gpu:  # Its label does not hide the GPU from it.
+        # It chooses its own device, so it must see the GPU whatever its label is.
+        if case.chooses_device and spec.has_gpu:
             case = case.with_options({"device": GPU})
         return Open(
             module=workload.module,
@@ -306,7 +314,7 @@ class Worker:
 
     def ask_slot(self, slot: int, request: Request[Reply], limit: float) -> Reply:
         with self._slot_lock:
-            if not self.is_running:  # another slot's request has found that out
+            if not self.is_running:  # Another slot's request has found that the worker has ended.
                 raise WorkerLostError("crashed", "the worker ended", was_killed=True)
             self._transmit(Select(slot), _GRACE)()
             return self._transmit(request, limit)()
@@ -353,8 +361,8 @@ class Worker:
 
         def all_launches() -> Closed:
             launches = [*earlier, last()]
-            written = {path for each in launches for path in each.written}
-            deleted = {path for each in launches for path in each.deleted}
+            written = {path for closed in launches for path in closed.written}
+            deleted = {path for closed in launches for path in closed.deleted}
             return Closed(tuple(sorted(written)), tuple(sorted(deleted)))
 
         return all_launches
@@ -447,7 +455,8 @@ def close_cases(workers: Sequence[Worker]) -> None:
 
 def require_own_fault(failure: Failure, case: Case, others: Iterable[Worker]) -> None:
     """Raise a MachineError if the launches that were open beside this one made it fail."""
-    if not case.workload.kind.is_whole_process:  # One has ended by the time that the next starts.
+    # A whole process ends before the next one starts, so it shares no memory.
+    if not case.workload.kind.is_whole_process:
         stop_if_memory_was_shared(failure, (worker.peak_memory for worker in others))
 
 

@@ -8,38 +8,46 @@ from torchmatrix.model.run import Agreement
 from torchmatrix.model.sweeps import Place
 
 
-def with_verdict(found: Agreement, accepted: Sequence[str]) -> Agreement:
+def with_verdict(agreement: Agreement, accepted: Sequence[str]) -> Agreement:
     """Judge the agreement's results, and let the worst of them decide its kind.
 
     An agreement without results is returned as it is.
     """
-    if not found.results:
-        return found
-    results = tuple(judged(result, accepted) for result in found.results)
-    found = replace(found, results=results, is_unseen=False)
-    if changed := found.in_state("changed"):
-        kind = found.kind if found.disqualifies else "differs"
-        return replace(found, kind=kind, reason=changed[0].text)
-    if unread := found.in_state("not compared"):
+    if not agreement.results:
+        return agreement
+    results = tuple(judged(result, accepted) for result in agreement.results)
+    agreement = replace(agreement, results=results, is_unseen=False)
+    if changed := agreement.in_state("changed"):
+        kind = agreement.kind if agreement.disqualifies else "differs"
+        return replace(agreement, kind=kind, reason=changed[0].text)
+    if unread := agreement.in_state("not compared"):
         problem = unread[0].problem or "it varies too widely by itself for a fault to show"
         reason = f"{unread[0].text}; {problem}" if unread[0].text else problem
-        return replace(found, kind="not comparable", reason=reason, is_unseen=True)
-    return replace(found, kind="agree", reason="")
+        return replace(agreement, kind="not comparable", reason=reason, is_unseen=True)
+    return replace(agreement, kind="agree", reason="")
 
 
 def merged_agreements(
-    found: Iterable[Agreement], accepted: Sequence[str]
+    agreements: Iterable[Agreement], accepted: Sequence[str]
 ) -> dict[Place, Agreement]:
     merged: dict[Place, Agreement] = {}
-    for each in (with_verdict(stored, accepted) for stored in found):
-        earlier = merged.get(place := (each.build, each.case))
-        merged[place] = _merged(earlier, each) if earlier else each
+    for agreement in (with_verdict(stored, accepted) for stored in agreements):
+        earlier = merged.get(place := (agreement.build, agreement.case))
+        merged[place] = _merged(earlier, agreement) if earlier else agreement
     return merged
 
 
 def _merged(first: Agreement, later: Agreement) -> Agreement:
     """Return the worse of the two, with the figures of the first steps and the results of both."""
-    worse = max(first, later, key=lambda x: (x.disqualifies, x.is_unseen, x.kind != "agree"))
+    worse = max(
+        first,
+        later,
+        key=lambda agreement: (
+            agreement.disqualifies,
+            agreement.is_unseen,
+            agreement.kind != "agree",
+        ),
+    )
     figures = first.figures
     if figures and not later.is_identical:
         figures = replace(figures, identical=False)

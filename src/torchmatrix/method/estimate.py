@@ -12,7 +12,8 @@ from torchmatrix.method.parameters import LEAST_ROUNDS, MOST_ROUNDS
 from torchmatrix.model.comparison import Comparison, Verdict
 
 Figures = Mapping[int, float]  # by round
-Ratios = Mapping[int, float]  # by round. Their mean is log(baseline's figure ÷ build's).
+# These are keyed by round. Their mean is log(baseline's figure ÷ build's).
+Ratios = Mapping[int, float]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Estimate:
     mean: float
     error: float  # the standard error
     freedom: float
-    rounds: int  # of the case that has the fewest
+    rounds: int  # These are the rounds of the case that has the fewest.
     skew: float = 0.0  # This is the skewness of the mean.
 
     def bounds(self, alpha: float, rounds: int | None = None) -> tuple[float, float]:
@@ -50,9 +51,14 @@ def ratios_of_totals(ours: Figures, theirs: Figures) -> Ratios:
     rounds = [number for number in ours if number in theirs]
     if not rounds:
         return {}
-    our_mean, their_mean = (sum(side[n] for n in rounds) / len(rounds) for side in (ours, theirs))
+    our_mean, their_mean = (
+        sum(side[number] for number in rounds) / len(rounds) for side in (ours, theirs)
+    )
     overall = math.log(their_mean / our_mean)
-    return {n: overall + (theirs[n] / their_mean - ours[n] / our_mean) for n in rounds}
+    return {
+        number: overall + (theirs[number] / their_mean - ours[number] / our_mean)
+        for number in rounds
+    }
 
 
 def log_ratios(ours: Figures, theirs: Figures) -> Ratios:
@@ -61,7 +67,11 @@ def log_ratios(ours: Figures, theirs: Figures) -> Ratios:
     Use this for a figure whose typical value matters, such as the time of a first call, which may
     have met a cold disk once.
     """
-    return {n: math.log(theirs[n] / figure) for n, figure in ours.items() if n in theirs}
+    return {
+        number: math.log(theirs[number] / figure)
+        for number, figure in ours.items()
+        if number in theirs
+    }
 
 
 def estimate(*cases: Ratios) -> Estimate:
@@ -89,21 +99,21 @@ def estimate(*cases: Ratios) -> Estimate:
 
 
 def compare(
-    build: str, baseline: str, subject: str, found: Estimate, alpha: ErrorShare, margin: float
+    build: str, baseline: str, subject: str, log_speedup: Estimate, alpha: ErrorShare, margin: float
 ) -> Comparison:
-    rounds, speedup = found.rounds, math.exp(found.mean)
-    noise = found.error * math.sqrt(rounds) if rounds > 1 else None
+    rounds, speedup = log_speedup.rounds, math.exp(log_speedup.mean)
+    noise = log_speedup.error * math.sqrt(rounds) if rounds > 1 else None
     if rounds < LEAST_ROUNDS:
         lacking = LEAST_ROUNDS - rounds
         return Comparison(
             build, baseline, subject, speedup, None, None, "unsure", rounds, lacking, noise
         )
-    bounds = found.bounds(alpha.now)
+    bounds = log_speedup.bounds(alpha.now)
     verdict = _verdict(*bounds, margin)
     low, high = (math.exp(min(max(end, -700), 700)) for end in bounds)
     more = most = None
     if verdict == "unsure":
-        more, most = _rounds_to_settle(found, alpha.if_resumed, margin)
+        more, most = _rounds_to_settle(log_speedup, alpha.if_resumed, margin)
     return Comparison(
         build, baseline, subject, speedup, low, high, verdict, rounds, more, noise, most_rounds=most
     )
@@ -122,19 +132,19 @@ def _verdict(low: float, high: float, margin: float) -> Verdict:
 
 
 def _rounds_to_settle(
-    found: Estimate, alpha: float, margin: float
+    log_speedup: Estimate, alpha: float, margin: float
 ) -> tuple[int | None, int | None]:
     """Return two counts of further rounds that would settle the verdict.
 
     The first holds if the estimate stays where it is, and the second wherever it goes. None stands
     for more than a run can have.
     """
-    more, total = None, found.rounds
+    more, total = None, log_speedup.rounds
     while (total := max(total + 1, round(total * 1.1))) <= MOST_ROUNDS:
-        low, high = found.bounds(alpha, total)
+        low, high = log_speedup.bounds(alpha, total)
         if more is None and _verdict(low, high, margin) != "unsure":
-            more = total - found.rounds
-        # No wider than the margin, it is inside that or clear of 1.
+            more = total - log_speedup.rounds
+        # An interval no wider than the margin either lies within the margin or excludes 1.
         if high - low <= math.log1p(margin):
-            return more, total - found.rounds
+            return more, total - log_speedup.rounds
     return more, None

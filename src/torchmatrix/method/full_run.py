@@ -16,10 +16,12 @@ Turns = Sequence[TurnRecord]
 class RunProgress:
     """This is how far the processes that take turns together have got."""
 
-    seconds: float  # since their first call
-    steps: int  # of those that are still running
-    running: Sequence[tuple[Turns, Turns]]  # the planned turns of each of those, and its later ones
-    last_sound: Sequence[int]  # of every process: its last step with no NaN, failure or end
+    seconds: float  # This counts from their first call.
+    steps: int  # Those that are still running have each taken this many.
+    # For each running process, this has its planned turns and its later ones.
+    running: Sequence[tuple[Turns, Turns]]
+    # For every process, this has its last step with no NaN, failure or end.
+    last_sound: Sequence[int]
 
 
 def goes_on(limits: RunOn, now: RunProgress) -> bool:
@@ -28,7 +30,7 @@ def goes_on(limits: RunOn, now: RunProgress) -> bool:
     latest = [(later or turns)[-1] for turns, later in now.running if later or turns]
     if sum(turn.memory for turn in latest) > limits.memory:
         return False
-    # A build that is left alone has nothing to be compared with, once it has clearly outlived them.
+    # Stop once one build has clearly outlived the others, since it has nothing to be compared with.
     *others, _ = sorted(now.last_sound)
     turn = max((turn.steps for turn in latest), default=0)
     if others and now.steps > p.OUTLIVING * (others[-1] + turn):

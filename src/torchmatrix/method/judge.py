@@ -31,7 +31,11 @@ def is_accepted(result: Result, patterns: Sequence[str]) -> bool:
     Only * is special in a pattern, since names have brackets. A source stands for all its parts.
     """
     expressions = (".*".join(map(re.escape, pattern.strip().split("*"))) for pattern in patterns)
-    return any(re.fullmatch(x, name) for x in expressions for name in (result.name, result.source))
+    return any(
+        re.fullmatch(expression, name)
+        for expression in expressions
+        for name in (result.name, result.source)
+    )
 
 
 def state_of(result: Result) -> ResultState:
@@ -73,9 +77,9 @@ def may_depend_on_seeds(result: Result) -> bool:
     return state_of(replace(result, controls=(*result.controls, hoped_for))) != "changed"
 
 
-def is_within(found: Distance, controls: Sequence[Distance], tolerance: float) -> bool:
+def is_within(difference: Distance, controls: Sequence[Distance], tolerance: float) -> bool:
     """Return whether every aspect is within the tolerance, or within what the controls show."""
-    if found.is_broken:
+    if difference.is_broken:
         return any(control.is_broken for control in controls)
     for aspect, factor, least in (
         ("values", NUMBER_FACTOR, tolerance),
@@ -85,31 +89,33 @@ def is_within(found: Distance, controls: Sequence[Distance], tolerance: float) -
         ("count", NUMBER_FACTOR, 0),
     ):
         usual = max((getattr(control, aspect) for control in controls), default=0)
-        if getattr(found, aspect) > max(least, factor * usual):
+        if getattr(difference, aspect) > max(least, factor * usual):
             return False
-    return first_stretch_beyond(found, controls, tolerance) is None
+    return first_stretch_beyond(difference, controls, tolerance) is None
 
 
 def first_stretch_beyond(
-    found: Distance, controls: Sequence[Distance], tolerance: float
+    difference: Distance, controls: Sequence[Distance], tolerance: float
 ) -> int | None:
     """Return the first stretch of a series that is off by more than the controls are near it."""
-    if not found.stretches or max(found.stretches) <= tolerance:
+    if not difference.stretches or max(difference.stretches) <= tolerance:
         return None
-    longest = max(len(each.stretches) for each in (found, *controls))
+    longest = max(len(distance.stretches) for distance in (difference, *controls))
     spans = [span for _, span in zip(range(longest), stretches(), strict=False)]
-    for number, (start, end) in enumerate(spans[: len(found.stretches)]):
+    for number, (start, end) in enumerate(spans[: len(difference.stretches)]):
         near = [
-            other
-            for other, (first, last) in enumerate(spans)
+            index
+            for index, (first, last) in enumerate(spans)
             if start <= _LUCK_FACTOR * last and first < _LUCK_FACTOR * end + _LUCK_POINTS
         ]
         for aspect in ("stretches", "biases"):
             shown = (getattr(control, aspect) for control in controls)
-            # A control that has ended sooner stands with its last stretch for the rest.
-            usual = (each[min(other, len(each) - 1)] for each in shown if each for other in near)
+            # If a control has ended sooner, its last stretch stands in for the later ones.
+            usual = (
+                errors[min(index, len(errors) - 1)] for errors in shown if errors for index in near
+            )
             allowed = max(tolerance, NUMBER_FACTOR * max(usual, default=0))
-            if getattr(found, aspect)[number] > allowed:
+            if getattr(difference, aspect)[number] > allowed:
                 return number
     return None
 
@@ -125,7 +131,7 @@ def stretches() -> Iterator[tuple[int, int]]:
 
 def _is_usual(difference: Distance, spread: Sequence[Distance]) -> bool:
     """Return whether other draws can account for it. They decide counts and labels by luck."""
-    if difference.is_broken:  # as when one draw leads to a checkpoint and another does not
+    if difference.is_broken:  # For example, one draw leads to a checkpoint and another does not.
         return any(control.is_broken for control in spread)
     is_luck = not difference.is_gross
     sizes = replace(difference, count=0, labels=0 if is_luck else difference.labels)

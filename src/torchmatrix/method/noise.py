@@ -31,16 +31,16 @@ class Noise:
 def noise_of(times: Times, case: str) -> Noise:
     """Return the mean noise of the cells that take turns together, each against the first."""
     first, *others = times.cells(case)
-    found = [noise for place in others if (noise := _noise(times, place, first))]
-    if not found:
+    noises = [noise for place in others if (noise := _noise(times, place, first))]
+    if not noises:
         return Noise()
-    of_import, of_fork, of_step, gaps = zip(*map(astuple, found), strict=True)
+    of_import, of_fork, of_step, gaps = zip(*map(astuple, noises), strict=True)
     return Noise(fmean(of_import), fmean(of_fork), fmean(of_step), min(gaps))
 
 
-def _noise(times: Times, place: Place, other: Place) -> Noise | None:
+def _noise(times: Times, place: Place, reference: Place) -> Noise | None:
     theirs = defaultdict(list)
-    for process, counted in times.counted(other):
+    for process, counted in times.counted(reference):
         theirs[process.round].append(counted)
     logs: dict[int, list[float]] = defaultdict(list)  # by round, for each fork
     of_steps, steps = [], []
@@ -52,21 +52,22 @@ def _noise(times: Times, place: Place, other: Place) -> Noise | None:
             steps.append(ours.steps)
     if not logs:
         return None
-    every = [log for forks in logs.values() for log in forks]
+    all_logs = [log for forks in logs.values() for log in forks]
     of_step = fmean(of_steps)
     from_steps = of_step * fmean(1 / count for count in steps)
-    luck = _squares(every) / max(len(every) - 1, 1) - from_steps
-    of_fork = luck / 2  # until rounds with several forks tell the two apart
-    if (freedom := len(every) - len(logs)) > 2:
+    luck = _squares(all_logs) / max(len(all_logs) - 1, 1) - from_steps
+    # Split it evenly until rounds with several forks tell an import's luck from a fork's.
+    of_fork = luck / 2
+    if (freedom := len(all_logs) - len(logs)) > 2:
         of_fork = min(sum(map(_squares, logs.values())) / freedom - from_steps, luck)
     of_fork = max(of_fork, LEAST_LUCK)
-    return Noise(max(luck - of_fork, LEAST_LUCK), of_fork, of_step, abs(fmean(every)))
+    return Noise(max(luck - of_fork, LEAST_LUCK), of_fork, of_step, abs(fmean(all_logs)))
 
 
 @lru_cache(maxsize=8192)
 def _of_step(ours: tuple[float, ...], theirs: tuple[float, ...]) -> float:
     """Return the variance that a fork's turns give to its log-ratio."""
-    gaps = [a - b for a, b in zip(ours, theirs, strict=False)]
+    gaps = [our_part - their_part for our_part, their_part in zip(ours, theirs, strict=False)]
     return _squares(gaps) / max(len(gaps) - 1, 1) / len(gaps)
 
 

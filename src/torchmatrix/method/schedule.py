@@ -14,10 +14,10 @@ from torchmatrix.model.run import CaseRecord
 
 @dataclass(frozen=True)
 class Schedule:
-    number: int  # of the round
-    tasks: Mapping[str, Task]  # by case; those of a sweep have the same
+    number: int  # This is the round's number.
+    tasks: Mapping[str, Task]  # These are keyed by case. The cases of a sweep have the same task.
     times_imports: bool
-    seconds: float  # that it is expected to take, without any long process or full run
+    seconds: float  # This is its expected duration, without any long process or full run.
 
     @property
     def has_full_run(self) -> bool:
@@ -72,7 +72,9 @@ def next_round(times: Times, cases: Collection[str]) -> Schedule:
 
 def plain_round(times: Times) -> Schedule:
     """Schedule one short fork of every case, for a race that needs no interval."""
-    tasks = {c.name: replace(known_task(times, c), watch_seconds=0) for c in times.run.cases}
+    tasks = {
+        case.name: replace(known_task(times, case), watch_seconds=0) for case in times.run.cases
+    }
     return Schedule(times.run.next_round, tasks, times_imports=False, seconds=0)
 
 
@@ -82,7 +84,9 @@ def known_task(times: Times, case: CaseRecord) -> Task:
     longest = [max(reversed(samples), key=lambda sample: sample.last) for samples in cells]
     lives = [case.steps, *(sample.life for samples in cells for sample in samples)]
     run = times.run
-    all_cells = sum(other.device in build.devices for other in run.cases for build in run.builds)
+    all_cells = sum(
+        any_case.device in build.devices for any_case in run.cases for build in run.builds
+    )
     is_compiled = any(samples[-1].compiling for samples in cells)
     return Task(
         watch_seconds=p.LONG_SHARE * run.plan.budget / all_cells,
@@ -107,10 +111,12 @@ def _best(
     """
     plan, noise = times.run.plan, noise_of(times, case.name)
     step = sum(task.step_seconds)
-    set_up = sum(min(s.overhead for s in times.samples(at)) for at in times.cells(case.name))
+    set_up = sum(
+        min(sample.overhead for sample in times.samples(place)) for place in times.cells(case.name)
+    )
     latest = times.samples(times.cells(case.name)[0])[-1]
     warm_up = max(task.steady.warm_up, task.turn_steps(task.step_seconds))
-    if not latest.is_full:  # A script may have run far ahead in that one.
+    if not latest.is_full:  # In a full run, a script may have run far ahead of its usual warm-up.
         warm_up = max(warm_up, sum(turn.steps for turn in latest.turns if turn.is_warm_up))
     sd = max(p.ENOUGH_OF_MARGIN * plan.margin, p.ENOUGH_OF_GAP * noise.gap)
     enough = min(sd, plan.precision or 1) ** 2
@@ -120,7 +126,8 @@ def _best(
         steps = min(replace(task, turns=turns).timed_steps(task.step_seconds), task.life or 10**9)
         for forks in p.FORKS:
             seconds = forks * (set_up + (warm_up + steps) * step)
-            # Where even the cheapest round is dear, a little more of it is still worth having.
+            # Even if the cheapest round is over its allowance, a slightly longer one is worth
+            # having.
             allowed = max(allowed, 0 if options else p.DEARER * (imports + seconds))
             if imports + seconds <= allowed:
                 worth = max(noise.of_round(forks, steps), enough) * (imports + seconds)
@@ -134,16 +141,16 @@ def full_run_due(times: Times, case: CaseRecord) -> RunOn | None:
     run, cells = times.run, times.cells(case.name)
     if case.kind != "own" or not run.plan.full_seconds or (run.rounds and not cells):
         return None
-    sharing = {times.peers[other.name][0] for other in run.cases if other.is_script}
+    sharing = {times.peers[script.name][0] for script in run.cases if script.is_script}
     seconds = run.plan.full_seconds / len(sharing | {times.peers[case.name][0]})
     has_end = case.is_script
     if full := times.coverage[cells[0]].get("full run") if cells else None:
         stages = times.coverage[cells[0]].values()
-        has_seen_all = full.ending == "error" or any(each.is_complete for each in stages)
+        has_seen_all = full.ending == "error" or any(coverage.is_complete for coverage in stages)
         if has_seen_all or not has_end or seconds < p.PERIOD_SLACK * full.allowed:
             return None
     memory = p.FULLEST * (run.host.available or run.host.memory)
-    if case.steps:  # the user has asked for them, however long they take
+    if case.steps:  # The user has asked for these steps, however long they take.
         return RunOn(steps=case.steps, memory=memory, is_full=True)
     return RunOn(seconds, while_growing=not has_end, memory=memory, is_full=True)
 
@@ -156,7 +163,8 @@ def whole_seconds(times: Times, case: str) -> float:
     if not (span := times.span(case)):
         return 0
     return sum(
-        span.steps * times.mean_seconds(place) + min(s.overhead for s in times.samples(place))
+        span.steps * times.mean_seconds(place)
+        + min(sample.overhead for sample in times.samples(place))
         for place in times.cells(case)
     )
 
@@ -171,7 +179,9 @@ def long_steps_due(times: Times, case: CaseRecord) -> int:
     seen = min(forks[0].steps if forks else 0 for forks in longest.values())
     # What changed late, or has not shown its period yet, needs a longer look.
     courses = map(times.course, cells)
-    is_open = any(c.settled > seen / 2 or (c.cycle and not c.period) for c in courses)
+    is_open = any(
+        course.settled > seen / 2 or (course.cycle and not course.period) for course in courses
+    )
     wanted = task.steps_to_watch(at_least=2 * seen if is_open else 0)
     if wanted and wanted >= p.LONGER * seen:
         return wanted

@@ -26,9 +26,9 @@ Array = NDArray[np.float64]
 class _Curve:
     """A _Curve holds the step times of one process, with its steps in bins."""
 
-    seconds: Array  # of a step
+    seconds: Array  # This is the time of a step in each bin.
     waited: Array  # the most that another program can have added to a step
-    against_others: Array | None  # its log-time less theirs
+    against_others: Array | None  # This is its log-time minus the other builds' mean.
     turns: int
 
 
@@ -57,7 +57,8 @@ def course_in(place: Place, *forks: Fork) -> Course:
     start, cycle, is_periodic = _extra_work(curves, start, edges)
     return replace(
         course,
-        settled=int(edges[start]) + 1 if start else 0,  # the first call is in no turn
+        # The first call is in no turn, so it is added here.
+        settled=int(edges[start]) + 1 if start else 0,
         cycle=cycle,
         period=cycle if is_periodic else None,
         rewarming=_rewarming(forks[0].at(place)),
@@ -71,7 +72,10 @@ def _curve(fork: Fork, place: Place, edges: Array) -> _Curve:
     own = fork.at(place)
     others = [np.log(seconds(sample)) for sample in fork.samples if sample is not own]
     turn_of_bin = np.searchsorted(np.cumsum([turn.steps for turn in own.turns]), edges[1:])
-    waits = [turn.waited * flag for turn, flag in zip(own.turns, crowded(fork.laps), strict=True)]
+    waits = [
+        turn.waited * is_crowded
+        for turn, is_crowded in zip(own.turns, crowded(fork.laps), strict=True)
+    ]
     return _Curve(
         seconds=(times := seconds(own)),
         waited=np.array(waits)[turn_of_bin],
@@ -91,9 +95,15 @@ def _warm_up(curves: Sequence[_Curve]) -> tuple[int, bool]:
     ends = np.unique(np.geomspace(1, last, math.ceil(math.log(last, p.STRIDE)) + 1).round())
     errors = p.STANDARD_ERRORS / math.sqrt(len(curves))
     series = [[(curve, np.log(curve.seconds), p.OWN_CHANGE) for curve in curves]]
-    series += [[(c, c.against_others, p.CHANGE) for c in curves if c.against_others is not None]]
+    series += [
+        [
+            (curve, curve.against_others, p.CHANGE)
+            for curve in curves
+            if curve.against_others is not None
+        ]
+    ]
     start = 0
-    for processes in (each for each in series if len(each) == len(curves)):
+    for processes in (candidates for candidates in series if len(candidates) == len(curves)):
         signs = sum(_departures(*process, ends, errors) for process in processes)
         start = max([start, *map(int, ends[np.abs(signs) == len(curves)])])
     return start, start == last
@@ -106,12 +116,15 @@ def _departures(curve: _Curve, logs: Array, least: float, ends: Array, errors: f
     """
     turn, quarter = len(logs) / curve.turns, len(logs) // 4
     calm = np.where(curve.waited > 0, np.nan, logs)
-    if math.isnan(_level(calm[-quarter:])):  # the machine is crowded all the time
+    if math.isnan(_level(calm[-quarter:])):  # The machine is crowded throughout, so use every bin.
         calm = logs
     turns = [part.mean() for part in np.array_split(logs, curve.turns)]
-    noise = 1.05 * np.median(np.abs(np.diff(turns)))  # an SD that a change of speed does not move
+    # Differences between neighbouring turns give an SD that a change of speed does not inflate.
+    noise = 1.05 * np.median(np.abs(np.diff(turns)))
     starts = np.maximum(np.minimum(ends / p.WINDOW, ends - turn), 0)
-    gaps = np.array([_level(calm[int(a) : int(b)]) for a, b in zip(starts, ends, strict=True)])
+    gaps = np.array(
+        [_level(calm[int(start) : int(end)]) for start, end in zip(starts, ends, strict=True)]
+    )
     gaps = np.nan_to_num(gaps - _level(calm[-quarter:]))
     error = noise * np.sqrt(turn / (ends - starts) + turn / quarter)
     return np.asarray(np.sign(gaps) * (np.abs(gaps) > np.maximum(least, errors * error)))
@@ -129,8 +142,8 @@ def _start(curves: Sequence[_Curve], start: int, edges: Array, is_changing: bool
     if not start:
         return Course()
     logs = [np.log(curve.seconds) for curve in curves]
-    logs = [each - _level(each[-(len(each) // 4) :]) for each in logs]
-    gaps = [_level(each[: max(start // 2, 1)]) for each in logs]
+    logs = [log_times - _level(log_times[-(len(log_times) // 4) :]) for log_times in logs]
+    gaps = [_level(log_times[: max(start // 2, 1)]) for log_times in logs]
     if min(gaps) < p.NOTABLE_START and max(gaps) > -p.NOTABLE_START:
         return Course()
     if is_changing:
@@ -148,7 +161,10 @@ def _extra_work(curves: Sequence[_Curve], start: int, edges: Array) -> tuple[int
     steps that were seen.
     """
     usual = [np.median(curve.seconds[start:]) for curve in curves]
-    extras = [(c.seconds - c.waited)[start:] / u - 1 for c, u in zip(curves, usual, strict=True)]
+    extras = [
+        (curve.seconds - curve.waited)[start:] / usual_seconds - 1
+        for curve, usual_seconds in zip(curves, usual, strict=True)
+    ]
     extra = np.min(extras, axis=0)
     if extra[extra > 1].sum() < p.EXTRA_WORK * len(extra):
         return start, 0, False
@@ -170,7 +186,13 @@ def _rewarming(sample: Sample) -> int:
     turns = [turn for turn in sample.turns if len(turn.nanoseconds) > 1]
     times = [np.array(turn.nanoseconds) / turn.batch_steps for turn in turns]
     for index in range(p.MOST_BATCHES):
-        ratios = [each[index] / each[-1] for each in times if index < len(each) - 1]
+        ratios = [
+            step_times[index] / step_times[-1]
+            for step_times in times
+            if index < len(step_times) - 1
+        ]
         if len(ratios) < p.LEAST_TURNS_SEEN or math.log(median(ratios)) < p.CHANGE:
             break
-    return round(index * median(t.steps / len(t.nanoseconds) for t in turns)) if index else 0
+    return (
+        round(index * median(turn.steps / len(turn.nanoseconds) for turn in turns)) if index else 0
+    )

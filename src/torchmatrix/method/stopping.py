@@ -26,7 +26,8 @@ def error_budget(run: Run, cells: int, pairs: int, settings: int) -> ErrorBudget
     error = run.plan.error * (1 - p.COST_SHARE)
     of_settings = error * (p.SETTINGS_SHARE if cells else 1) if settings else 0.0
     setting, error = of_settings / max(settings, 1), error - of_settings
-    if len(run.cases) == 1:  # its cells are its overall speedups, and count once
+    # With one case, the cells are the overall speedups, and so count only once.
+    if len(run.cases) == 1:
         return ErrorBudget(error / max(pairs, 1), error / max(pairs, 1), setting)
     of_cells = error * (p.GATE_SHARE if run.plan.question == "gate" else 0.5)
     return ErrorBudget(of_cells / max(cells, 1), (error - of_cells) / max(pairs, 1), setting)
@@ -79,8 +80,8 @@ class Question:
 
     found: Comparison
     boundary: float = 1.0
-    tolerance: float = 0.0  # an interval that lies within this of the boundary will do
-    is_choice: bool = False  # then only its end on the losing side must
+    tolerance: float = 0.0  # An interval that lies within this of the boundary is answer enough.
+    is_choice: bool = False  # For a choice, only the end on the losing side must lie that close.
 
 
 def is_answered(question: Question, run: Run) -> bool:
@@ -88,26 +89,31 @@ def is_answered(question: Question, run: Run) -> bool:
 
     It is beyond answering if as many rounds as a run can have would leave it open.
     """
-    found, plan = question.found, run.plan
-    if found.low is None or found.high is None:
+    comparison, plan = question.found, run.plan
+    if comparison.low is None or comparison.high is None:
         return False
     mean, low, high = (
-        math.log(each / question.boundary) for each in (found.speedup, found.low, found.high)
+        math.log(speedup / question.boundary)
+        for speedup in (comparison.speedup, comparison.low, comparison.high)
     )
 
     def is_decided(low: float, high: float) -> bool:
         reach = min(-low, high) if question.is_choice else max(-low, high)
         return low > 0 or high < 0 or reach <= math.log1p(question.tolerance)
 
-    is_futile = not is_decided(mean - resolution(found), mean + resolution(found))
-    if is_futile and found.rounds >= p.FUTILITY_ROUNDS and not run.resumed:
+    is_futile = not is_decided(mean - resolution(comparison), mean + resolution(comparison))
+    if is_futile and comparison.rounds >= p.FUTILITY_ROUNDS and not run.resumed:
         return True
     if plan.precision and high - low > 2 * math.log1p(plan.precision):
         return False
     return is_decided(low, high)
 
 
-def resolution(found: Comparison) -> float:
+def resolution(comparison: Comparison) -> float:
     """Return half the width of the interval that the most rounds would give, as a log."""
-    assert found.low and found.high
-    return math.log(found.high / found.low) / 2 * math.sqrt(found.rounds / p.MOST_ROUNDS)
+    assert comparison.low and comparison.high
+    return (
+        math.log(comparison.high / comparison.low)
+        / 2
+        * math.sqrt(comparison.rounds / p.MOST_ROUNDS)
+    )

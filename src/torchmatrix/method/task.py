@@ -14,28 +14,28 @@ from torchmatrix.method.turns import Lap, SteadyState, stretches
 class RunOn:
     """After their planned turns, the processes go on to the program's end or to a limit."""
 
-    seconds: float = math.inf  # for all of them, from their first call
+    seconds: float = math.inf  # This is for all of them together, from their first call.
     steps: int | None = None
-    while_growing: bool = False  # only for as long as their memory grows
-    memory: float = math.inf  # that they may take together
-    is_full: bool = False  # then their results are kept
+    while_growing: bool = False  # They go on only for as long as their memory grows.
+    memory: float = math.inf  # They may take this many bytes together.
+    is_full: bool = False  # It is the full run, so their results are kept.
 
 
 @dataclass(frozen=True)
 class Task:
     turn_seconds: float
     forks: int = 1
-    turns: int = p.FIRST_TURNS  # if its steps are short
-    step_seconds: tuple[float, ...] = ()  # of each cell, once it is known
+    turns: int = p.FIRST_TURNS  # A fork takes this many turns if its steps are short.
+    step_seconds: tuple[float, ...] = ()  # This has each cell's time per step, once that is known.
     steady: SteadyState = SteadyState()  # noqa: RUF009
-    long_steps: int = 0  # if it is a long process
+    long_steps: int = 0  # A long process takes this many steps. It is 0 for any other.
     # In the first round, each cell is watched for up to this many seconds, to learn its course.
     watch_seconds: float = 0.0
     is_whole_process: bool = False  # Each step is a new process, so there is no course to watch.
     is_timed: bool = True  # Otherwise only its results are wanted.
     is_uniform: bool = False  # Every step is known to do the same, so only the start is watched.
     seen: int = 0  # the most steps that a process has taken
-    life: int | None = None  # the most that one can take
+    life: int | None = None  # A process can take at most this many steps.
     retakes: int = p.RETAKES
     run_on: RunOn | None = None
 
@@ -143,8 +143,12 @@ def next_laps(task: Task, laps: Sequence[Lap], chance: random.Random) -> Iterato
     for _ in range(1 if task.long_steps else 1 + task.retakes):
         for steps in _lengths(int(min(due, life - taken())), turn, chance):
             yield NextLap(steps)
-        found = stretches(laps, task.steady)
-        due = sum(end - a for (a, end), is_crowded in found if is_crowded and a >= start - 1)
+        timed_stretches = stretches(laps, task.steady)
+        due = sum(
+            end - begin
+            for (begin, end), is_crowded in timed_stretches
+            if is_crowded and begin >= start - 1
+        )
         start = taken()
 
 
@@ -161,7 +165,7 @@ def _lengths(total: int, usual: int, chance: random.Random) -> Iterator[int]:
     """Yield lengths of turns in equal pairs, for an order of the builds and its reverse."""
     while total > 0:
         steps = round(usual * chance.uniform(1 - p.TURN_JITTER, 1 + p.TURN_JITTER))
-        if total < 3 * steps:  # the last pair takes all that is left
+        if total < 3 * steps:  # The last pair takes all that is left.
             yield from filter(None, (total - total // 2, total // 2))
             return
         yield from (steps, steps)

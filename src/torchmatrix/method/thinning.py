@@ -14,7 +14,7 @@ _MOST_POINTS = 300
 
 
 def _edges(count: int) -> list[int]:
-    return sorted({round(each) for each in np.linspace(0, count, _MOST_POINTS + 1)})
+    return sorted({round(edge) for edge in np.linspace(0, count, _MOST_POINTS + 1)})
 
 
 def thinned(curve: Sequence[tuple[int, float]]) -> tuple[tuple[int, float | None], ...]:
@@ -31,4 +31,6 @@ def step_seconds(turns: Sequence[TurnRecord]) -> tuple[tuple[int, float], ...]:
         return ()
     edges = _edges(sum(turn.steps for turn in turns))
     seconds = np.diff(clock(turns, edges)) / np.diff(edges)
-    return tuple((end + 1, float(f"{x:.4g}")) for end, x in zip(edges[1:], seconds, strict=True))
+    return tuple(
+        (end + 1, float(f"{mean:.4g}")) for end, mean in zip(edges[1:], seconds, strict=True)
+    )

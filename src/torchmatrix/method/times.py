@@ -34,20 +34,25 @@ class CountedSteps:
     """This is the part of a process that stands for the steady state."""
 
     steps: int
-    seconds: float  # of a step, or the figure that a script prints
-    parts: tuple[float, ...]  # that of each turn or cycle ÷ `seconds`
+    seconds: float  # This is the time of a step, or the figure that a script prints.
+    parts: tuple[float, ...]  # These are the same for each turn or cycle, divided by `seconds`.
 
 
 class Times:
     def __init__(self, run: Run) -> None:
         self.run, self.peers = run, peers_of(run)
-        self.outcomes = {(o.build, o.case): o for r in run.rounds for o in r.outcomes}
+        self.outcomes = {
+            (outcome.build, outcome.case): outcome
+            for past_round in run.rounds
+            for outcome in past_round.outcomes
+        }
         self.agreements = merged_agreements(
-            (a for r in run.rounds for a in r.agreements), run.plan.accept
+            (agreement for past_round in run.rounds for agreement in past_round.agreements),
+            run.plan.accept,
         )
         self.coverage: dict[Place, dict[Stage, Coverage]] = defaultdict(dict)
-        for each in (each for finished in run.rounds for each in finished.coverage):
-            self.coverage[each.build, each.case][each.stage] = each
+        for coverage in (record for finished in run.rounds for record in finished.coverage):
+            self.coverage[coverage.build, coverage.case][coverage.stage] = coverage
         self._baselines = {case.name: run.baselines[case.device] for case in run.cases}
         self._processes: dict[str, dict[str, list[Process]]] = defaultdict(dict)  # by case, build
         for finished in run.rounds:
@@ -60,7 +65,8 @@ class Times:
         self._counted: dict[Place, list[tuple[Process, CountedSteps]]] = {}
         self._seconds: dict[Place, dict[int, float]] = {}
         self._spans: dict[str, Span | None] = {}
-        self._clean_shares: dict[str, float] = {}  # This is by case, of the steps that were timed.
+        # By case, this is the share of the timed steps that no other program disturbed.
+        self._clean_shares: dict[str, float] = {}
 
     def cells(self, case: str) -> list[Place]:
         """Return the cells that take turns together: this case's, and the others' in its sweep."""
@@ -89,7 +95,8 @@ class Times:
         """Return the cell's course, as far as two or more long processes agree on it."""
         forks = self.long_forks(place)[: max(len(self.longest_forks(place)), 2)]
         course = course_in(place, *forks) if forks else Course()
-        if len(forks) == 1:  # its many turns are evidence enough of this
+        # One process has enough turns to show the rewarming, but confirms nothing else.
+        if len(forks) == 1:
             course = Course(rewarming=course.rewarming)
         failures = (sample.failure for sample in self.samples(place) if sample.failure)
         return replace(course, failure=next(failures, None))
@@ -107,20 +114,24 @@ class Times:
         return self._spans[case]
 
     def _span(self, case: str) -> Span | None:
-        processes = [each for place in self.cells(case) for each in self.processes(place)]
-        latest = max((each.round for each in processes if each.sample.is_full), default=0)
+        processes = [process for place in self.cells(case) for process in self.processes(place)]
+        latest = max((process.round for process in processes if process.sample.is_full), default=0)
         steady = self.steady_state(case) if latest else SteadyState()
 
         def elsewhere(sample: Sample) -> float:
             place = sample.build, sample.case
-            others = (each.fork for each in self.processes(place) if not each.sample.is_full)
+            others = (
+                process.fork for process in self.processes(place) if not process.sample.is_full
+            )
             counted = (_counted(fork, steady, False) for fork in others)
-            return fmean([each[place].seconds for each in counted if each] or [0])
+            return fmean([by_place[place].seconds for by_place in counted if by_place] or [0])
 
-        short = (each.sample.last for each in processes if not each.sample.is_long)
+        short = (process.sample.last for process in processes if not process.sample.is_long)
         reach = max(short, default=0)
         for fork in {
-            each.fork: None for each in processes if each.sample.is_full and each.round == latest
+            process.fork: None
+            for process in processes
+            if process.sample.is_full and process.round == latest
         }:
             others = tuple(map(elsewhere, fork.samples))
             if span := span_of(fork, steady, others if all(others) else (), reach):
@@ -173,11 +184,13 @@ class Times:
 
         # Where no process has reached the steady state, what was timed is all that there is.
         for steady in (self.steady_state(case), SteadyState(), SteadyState(counts_warm_up=True)):
-            clean, every = by(steady, calm=True), by(steady, calm=False)
-            if steps(every):
-                self._clean_shares |= dict.fromkeys(self.peers[case], steps(clean) / steps(every))
+            clean, with_crowded = by(steady, calm=True), by(steady, calm=False)
+            if steps(with_crowded):
+                self._clean_shares |= dict.fromkeys(
+                    self.peers[case], steps(clean) / steps(with_crowded)
+                )
                 break
-        self._counted |= clean if steps(clean) else every
+        self._counted |= clean if steps(clean) else with_crowded
 
     def seconds(self, place: Place) -> dict[int, float]:
         """Return a step's time in each round, as the mean over the round's forks."""
@@ -194,14 +207,20 @@ class Times:
 
     def mean_seconds(self, place: Place) -> float:
         seconds, weights = self.seconds(place), self._weights(place)
-        return sum(seconds[n] * weights[n] for n in seconds) / sum(weights[n] for n in seconds)
+        return sum(seconds[number] * weights[number] for number in seconds) / sum(
+            weights[number] for number in seconds
+        )
 
-    def ratios(self, place: Place, other: Place) -> Ratios:
+    def ratios(self, place: Place, reference: Place) -> Ratios:
         """Return ratios by round, whose mean is the log of the speedup of `place` over `other`."""
         weights = self._weights(place)
         ours, theirs = (
-            {n: each * weights[n] for n, each in self.seconds(side).items() if n in weights}
-            for side in (place, other)
+            {
+                number: seconds * weights[number]
+                for number, seconds in self.seconds(side).items()
+                if number in weights
+            }
+            for side in (place, reference)
         )
         return ratios_of_totals(ours, theirs)
 
@@ -218,15 +237,15 @@ class Times:
         return {number: min(count / usual, 1) for number, count in steps.items()}
 
     def last_round(self, case: str) -> int:
-        return max((each[-1].round for each in self._processes[case].values()), default=0)
+        return max((processes[-1].round for processes in self._processes[case].values()), default=0)
 
 
 def _means(counted: Sequence[tuple[Process, CountedSteps]]) -> dict[tuple[int, int], float]:
     """Return the mean seconds of a step, by round and group."""
-    found = defaultdict(list)
-    for process, each in counted:
-        found[process.round, process.sample.group].append(each.seconds)
-    return {key: math.fsum(seconds) / len(seconds) for key, seconds in found.items()}
+    seconds_by_group = defaultdict(list)
+    for process, steps in counted:
+        seconds_by_group[process.round, process.sample.group].append(steps.seconds)
+    return {key: math.fsum(seconds) / len(seconds) for key, seconds in seconds_by_group.items()}
 
 
 @lru_cache(maxsize=8192)
@@ -253,13 +272,15 @@ def _counted_whole(
     return cells
 
 
-@lru_cache(maxsize=8192)  # a run is judged again after every round
+@lru_cache(maxsize=8192)  # A run is judged again after every round.
 def _counted(fork: Fork, steady: SteadyState, calm: bool) -> dict[Place, CountedSteps]:
     """Return the counted part of each cell's process, or nothing if none of the steps count."""
-    found = stretches(fork.laps, steady)
-    if not calm and not any(is_crowded for _, is_crowded in found):
+    timed_stretches = stretches(fork.laps, steady)
+    if not calm and not any(is_crowded for _, is_crowded in timed_stretches):
         return _counted(fork, steady, True)
-    kept = np.array([stretch for stretch, is_crowded in found if not (calm and is_crowded)])
+    kept = np.array(
+        [stretch for stretch, is_crowded in timed_stretches if not (calm and is_crowded)]
+    )
     if not len(kept):
         return {}
     steps, cells = kept[:, 1] - kept[:, 0], {}

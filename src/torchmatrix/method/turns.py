@@ -11,16 +11,16 @@ from torchmatrix.method.parameters import CROWDED_WAIT
 from torchmatrix.model.run import TurnRecord
 
 Lap = Sequence[TurnRecord]  # one turn of each build, all over the same steps
-Stretch = tuple[int, int]  # from and to, in a count of a process's recorded steps
+Stretch = tuple[int, int]  # This is a start and an end, counted in a process's recorded steps.
 
 
 @dataclass(frozen=True)
 class SteadyState:
     """A SteadyState says which steps stand for a case, in every build."""
 
-    warm_up: int = 0  # the last step that does not
-    cycle: int = 0  # where some steps do extra work, they count only in multiples of this
-    rewarming: int = 0  # steps at the start of a turn, which the other builds' turns have slowed
+    warm_up: int = 0  # This is the last step that is too early to count.
+    cycle: int = 0  # If some steps do extra work, steps count only in multiples of this.
+    rewarming: int = 0  # The other builds' turns slow down this many steps at the start of a turn.
     counts_warm_up: bool = False  # This is for a script that has ended before any timed turn.
 
 
@@ -56,11 +56,17 @@ def stretches(laps: Sequence[Lap], steady: SteadyState) -> list[tuple[Stretch, b
         if (steady.counts_warm_up or not lap[0].is_warm_up) and lap[0].first > steady.warm_up
     ]
     if not (steady.cycle and timed):
-        rewarmed = ((start + steady.rewarming, end, flag) for start, end, flag in timed)
-        return [((start, end), flag) for start, end, flag in rewarmed if start < end]
+        rewarmed = ((start + steady.rewarming, end, is_crowded) for start, end, is_crowded in timed)
+        return [((start, end), is_crowded) for start, end, is_crowded in rewarmed if start < end]
     cycles = pairwise(range(timed[0][0], timed[-1][1] + 1, steady.cycle))
     busy = [(start, end) for start, end, is_crowded in timed if is_crowded]
-    return [((a, b), any(start < b and a < end for start, end in busy)) for a, b in cycles]
+    return [
+        (
+            (cycle_start, cycle_end),
+            any(start < cycle_end and cycle_start < end for start, end in busy),
+        )
+        for cycle_start, cycle_end in cycles
+    ]
 
 
 def clock(turns: Sequence[TurnRecord], counts: ArrayLike) -> NDArray[np.float64]:

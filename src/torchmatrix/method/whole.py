@@ -25,7 +25,7 @@ class Span:
 
     start: int
     steps: int
-    is_to_the_end: bool = False  # then what comes after the last step counts too
+    is_to_the_end: bool = False  # If this is set, the time after the last step counts too.
 
     @property
     def last(self) -> int | None:
@@ -54,7 +54,7 @@ def _cost_of_turns(turns: Sequence[TurnRecord], rewarming: int) -> float:
     long = [turn for turn in turns if turn.steps > rewarming > 0]
     if not long:
         return 0.0
-    edges = np.array([(t.first - 2, t.first - 2 + rewarming, t.last - 1) for t in long])
+    edges = np.array([(turn.first - 2, turn.first - 2 + rewarming, turn.last - 1) for turn in long])
     first, rest = np.diff(clock(turns, edges)).T
     extra = np.median(first - rest * rewarming / np.diff(edges)[:, 1])
     return max(float(extra), 0) * len(turns) / sum(turn.steps for turn in turns)
@@ -76,14 +76,18 @@ def span_of(
     *shorter, whole = _spans(full, steady)
 
     def seconds(span: Span) -> Array:
-        return np.array([seconds_over(s, span, steady.rewarming) or math.nan for s in full.samples])
+        return np.array(
+            [seconds_over(sample, span, steady.rewarming) or math.nan for sample in full.samples]
+        )
 
     def is_unlike(part: NDArray[np.int64]) -> bool:
         spent = np.array([np.diff(clock(sample.turns, part)).sum() for sample in full.samples])
         laps = max(len(full.laps) * len(part) // len(timed), 1)
         limit = np.maximum(p.STANDARD_ERRORS * _noise(full, laps), p.CHANGE)
         is_off = np.abs(_ratios(seconds(whole)) - _ratios(spent)) > limit
-        if elsewhere:  # or it is this process that had a bad start, and the rest is like the rounds
+        # The other rounds must differ from the whole too. Otherwise this process merely had a bad
+        # start.
+        if elsewhere:
             usual = _ratios(np.array(elsewhere))
             luck = np.maximum(np.abs(_ratios(spent) - usual), p.CHANGE)
             is_off &= np.abs(_ratios(seconds(whole)) - usual) > luck
@@ -103,7 +107,9 @@ def _ratios(seconds: Array) -> Array:
 def _noise(full: Fork, laps: int) -> Array:
     """Return the SD that chance or the machine's drift gives the log-ratios over so many laps."""
     count = min(len(sample.all_turns) for sample in full.samples)
-    seconds = np.array([[t.seconds for t in sample.all_turns[:count]] for sample in full.samples])
+    seconds = np.array(
+        [[turn.seconds for turn in sample.all_turns[:count]] for sample in full.samples]
+    )
 
     def sd(size: int) -> Array:
         """Return the SD between neighbouring blocks of laps.
@@ -132,17 +138,21 @@ def _spans(full: Fork, steady: SteadyState) -> list[Span]:
     spans = [Span(start, ends[0] - start)] if len(ends) > 1 else []
     if first.tail is not None and first.life:
         return [*spans, Span(1, first.life - 1, is_to_the_end=True)]
-    if last == first.life:  # the user's --steps
+    if last == first.life:  # The run has stopped at the user's --steps.
         return [*spans, Span(1, last - 1)]
     if ends and last - ends[-1] < p.PERIOD_SLACK * ends[-1] / len(ends):
-        last = ends[-1]  # an epoch without its evaluation would flatter the slower one
+        # Cut off the last epoch: without its evaluation it would flatter the slower build.
+        last = ends[-1]
     return [*spans, Span(start, last - start)]
 
 
 def _epoch_ends(full: Fork, last: int) -> list[int]:
     """Return the last steps of the turns that hold an evaluation, or the like."""
     ends = [turn.last for turn in full.samples[0].all_turns if turn.last <= last]
-    seconds = np.sum([[t.seconds for t in s.all_turns[: len(ends)]] for s in full.samples], axis=0)
+    seconds = np.sum(
+        [[turn.seconds for turn in sample.all_turns[: len(ends)]] for sample in full.samples],
+        axis=0,
+    )
     usual = p.LONGEST_TURN * float(np.median(seconds))
     least = max(p.EPOCH_END * seconds.sum(), p.LARGE_EVENT * seconds.max(), usual)
-    return [end for end, each in zip(ends, seconds, strict=True) if each > least]
+    return [end for end, lap_seconds in zip(ends, seconds, strict=True) if lap_seconds > least]

@@ -31,19 +31,21 @@ class Build:
     name: str
     source: str = "pip"
     cuda: str | None = None
-    blas: str | None = None  # None: what its source has on the platform
+    blas: str | None = None  # None means the source's default on the platform.
     torch: str = LATEST
     python: str | None = None
     frontend: str = "python"
-    env: Mapping[str, str | None] = field(default_factory=dict)  # None unsets an image's own
-    allocator: str | None = None  # None: the matrix's
+    # None unsets a variable that the image sets.
+    env: Mapping[str, str | None] = field(default_factory=dict)
+    allocator: str | None = None  # None means the matrix's allocator.
     openmp: str | None = None  # a runtime to preload
-    options: Mapping[str, bool | int | float | str] = field(default_factory=dict)  # for every case
+    # These apply to every case.
+    options: Mapping[str, bool | int | float | str] = field(default_factory=dict)
     libraries: Mapping[str, Tree] = field(default_factory=dict)
-    packages: tuple[str, ...] = ()  # requirements, which go before the project's
-    # An upgrade's new side has these first, as the old one does, and then moves to `packages`.
+    packages: tuple[str, ...] = ()  # These requirements take precedence over the project's.
+    # An upgrade's new side first installs these, like the old side, and then moves to `packages`.
     earlier_packages: tuple[str, ...] = ()
-    code: str | None = None  # the commit whose code it runs; None: the working tree's
+    code: str | None = None  # This is the commit whose code it runs. None means the working tree.
     base_image: str | None = None
     system_packages: tuple[str, ...] = ()
     wheel: str | None = None
@@ -54,7 +56,7 @@ class Build:
     cuda_archs: str | None = None
     build_env: Mapping[str, str] = field(default_factory=dict)
     pre_build: str = ""
-    aliases: tuple[str, ...] = ()  # the builds of the matrix file that --torch made it from
+    aliases: tuple[str, ...] = ()  # --torch made this build from these builds of the matrix file.
 
 
 @dataclass(frozen=True)
@@ -76,13 +78,13 @@ class Platform:
 @dataclass(frozen=True)
 class Resolved:
     build: Build
-    torch: str | None = None  # None where only the installed build can tell
+    torch: str | None = None  # It is None if only the installed build can tell its version.
     python: str | None = None
     cuda: str | None = None
-    index: str | None = None  # where the torch wheel comes from; None is PyPI
+    index: str | None = None  # The torch wheel comes from this index. None means PyPI.
     libraries: Mapping[str, str] = field(default_factory=dict)  # the releases that fit this torch
     conda_specs: tuple[str, ...] = ()
-    # By package. Each ref is a commit, or an archive's digest.
+    # These are keyed by package. Each ref is a commit, or an archive's digest.
     trees: Mapping[str, Tree] = field(default_factory=dict)
     wheel_digest: str | None = None
     substitution: str | None = None  # what was taken in place of what was asked for

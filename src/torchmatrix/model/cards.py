@@ -13,7 +13,7 @@ Capability = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Card:
-    index: int  # as nvidia-smi numbers them
+    index: int  # This is the number that nvidia-smi gives the card.
     uuid: str
     name: str
     driver: str
@@ -29,9 +29,9 @@ def runs_on(archs: str, capability: Capability) -> bool:
     """Return whether code for these architectures, such as 8.0;9.0+PTX, runs on such a card."""
     for arch in archs.split(";"):
         built = numbers(arch)
-        if "a" in arch:  # such as 9.0a, which uses what only that one architecture has
+        if "a" in arch:  # Code for an architecture such as 9.0a runs on no other.
             is_served = capability == built
-        elif arch.endswith("+PTX"):  # the driver compiles it for any later card
+        elif arch.endswith("+PTX"):  # The driver compiles PTX for any later card.
             is_served = capability >= built
         else:
             is_served = capability[0] == built[0] and capability >= built
@@ -77,7 +77,7 @@ def granted_gpus(asked: str | None, mask: str | None, cards: Sequence[Card]) -> 
     """
     if asked is None or mask is None:
         return asked
-    # As CUDA reads it: the list ends at the first entry that names no card, such as -1.
+    # CUDA ends the list at the first entry that names no card, such as -1, so we do too.
     words = (word.strip() for word in mask.split(","))
     allowed = list(itertools.takewhile(re.compile(r"\d+|(GPU|MIG)-.+").fullmatch, words))
     allowed_uuids = [_uuid(word, cards) for word in allowed]
@@ -110,5 +110,7 @@ def _uuid(word: str, cards: Sequence[Card]) -> str:
 
     A job may number the cards differently from Docker, but a UUID is the same everywhere.
     """
-    found = (card.uuid for card in cards if word == str(card.index) or card.uuid.startswith(word))
-    return next(found, word)
+    matching_uuids = (
+        card.uuid for card in cards if word == str(card.index) or card.uuid.startswith(word)
+    )
+    return next(matching_uuids, word)

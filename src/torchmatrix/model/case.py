@@ -19,29 +19,35 @@ _COMPILE_SECONDS = 600.0
 class Workload:
     name: str
     module: str | None = None  # This is one of harness/workloads, or a kind such as "loop".
-    file: Path | None = None  # the user's own, or the script that `module` runs
-    arguments: Mapping[str, str] = field(default_factory=dict)  # for setup, not in case names
+    file: Path | None = None  # This is the user's own module, or the script that `module` runs.
+    # These are passed to `setup`, and are not part of a case's name.
+    arguments: Mapping[str, str] = field(default_factory=dict)
     params: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
     options: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)  # device, threads, …
-    cuda_params: Mapping[str, Value] = field(default_factory=dict)  # one more value, on a GPU only
+    # On a GPU only, each of these params takes this further value.
+    cuda_params: Mapping[str, Value] = field(default_factory=dict)
     folder: Path | None = None  # what `files` are relative to
     files: tuple[Path, ...] = ()
     named_from: Path | None = None  # the matrix file's folder, or the shell's
     project: Path | None = None
-    needs_project: bool = False  # if not, it may run without the project's dependencies
-    choice: Parts = field(default_factory=Parts)  # of the project's extras and groups
+    needs_project: bool = False  # If this is false, it may run without the project's dependencies.
+    # These are the project's extras and groups to install.
+    choice: Parts = field(default_factory=Parts)
     root: Path | None = None  # the folder that workers get a copy of
-    start: Path | None = None  # the one within it that they start in
-    beside: Path | None = None  # another, whose entries they find where `start` lacks the name
+    start: Path | None = None  # Workers start in this folder, which lies within `root`.
+    # Workers also find this folder's entries in `start`, unless `start` has one of the same name.
+    beside: Path | None = None
     requirements: tuple[str, ...] = ()
     requirement_files: tuple[Path, ...] = ()
     listed_in: tuple[Path, ...] = ()  # These files take the place of the project's own.
-    pinned_in: Path | None = None  # Of several files that could complete those, this one does.
+    # If several further files could hold the project's pins, this is the one that does.
+    pinned_in: Path | None = None
     libraries: tuple[str, ...] = ()
     hub_model: str | None = None
     torchbench: Tree | None = None
     time_limit: float | None = None
-    steps: int | None = None  # the first so many are the program
+    # If this is set, the program consists of only its first so many steps.
+    steps: int | None = None
     network: Network = "none"
     requests: tuple[HttpRequest, ...] = ()  # These are for a server.
 
@@ -65,9 +71,13 @@ class Workload:
 
     def as_command(self) -> "Workload":
         """Return this script as the command that starts it."""
-        parts, given = ("interpreter_flags", "launcher", "command"), self.arguments
-        python = [] if "console_script" in given else ["python"]
-        arguments = {"command": " ".join([*python, *(given[p] for p in parts if p in given)])}
+        parts, own_arguments = ("interpreter_flags", "launcher", "command"), self.arguments
+        python = [] if "console_script" in own_arguments else ["python"]
+        arguments = {
+            "command": " ".join(
+                [*python, *(own_arguments[part] for part in parts if part in own_arguments)]
+            )
+        }
         return replace(self, module="command", arguments=arguments, steps=None)
 
 
@@ -76,9 +86,8 @@ class Case:
     workload: Workload
     params: Mapping[str, Value]
     options: Mapping[str, Value]
-    chooses_device: bool = (
-        False  # Its device is only a label, for where the script was seen to run.
-    )
+    # The script chooses its device, so the case's is only a label for where it was seen to run.
+    chooses_device: bool = False
 
     @property
     def program(self) -> str:
@@ -91,13 +100,18 @@ class Case:
 
     @property
     def shown_values(self) -> dict[str, Value]:
-        params = {k: shown_param(k, v) if isinstance(v, str) else v for k, v in self.params.items()}
+        params = {
+            key: shown_param(key, value) if isinstance(value, str) else value
+            for key, value in self.params.items()
+        }
         return {**params, **self.options}
 
     @property
     def name(self) -> str:
         values = sorted(self.shown_values.items())
-        return f"{self.workload.name}[{','.join(f'{k}={spelled(v)}' for k, v in values)}]"
+        return (
+            f"{self.workload.name}[{','.join(f'{key}={spelled(value)}' for key, value in values)}]"
+        )
 
     def with_defaults(self, options: Mapping[str, Value]) -> "Case":
         return replace(self, options={**options, **self.options})

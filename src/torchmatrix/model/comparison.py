@@ -25,15 +25,19 @@ class Comparison:
     high: float | None
     verdict: Verdict
     rounds: int
-    more_rounds: int | None = None  # that would settle an `unsure`; None if too many to say
+    # This many further rounds would settle an `unsure` verdict. None means too many to say.
+    more_rounds: int | None = None
     noise: float | None = None  # SD of the log-ratio between rounds
-    most_rounds: int | None = None  # as `more_rounds`, but wherever the true speedup lies
+    # This many further rounds would settle it wherever the true speedup lies.
+    most_rounds: int | None = None
 
 
 def decided(comparisons: Iterable[Comparison]) -> list[Comparison]:
     """Return the comparisons that are `faster` or `slower`, the largest gap first."""
-    found = [each for each in comparisons if each.verdict in ("faster", "slower")]
-    return sorted(found, key=lambda each: -abs(math.log(each.speedup)))
+    decided_comparisons = [
+        comparison for comparison in comparisons if comparison.verdict in ("faster", "slower")
+    ]
+    return sorted(decided_comparisons, key=lambda comparison: -abs(math.log(comparison.speedup)))
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,17 @@ class Course:
     """A Course says how a cell's step changes over the life of a process."""
 
     settled: int = 0  # the step after which its speed stays as it is
-    period: int | None = None  # in steps, of extra work
-    early_steps: int = 0  # that ran at another speed
+    period: int | None = None  # Extra work recurs after this many steps.
+    early_steps: int = 0  # This many steps at the start ran at another speed.
     early_factor: float = 1.0  # their time ÷ that of the later ones
-    slowing: float | None = None  # last ÷ first, where its speed was still changing at the end
-    failure: str | None = None  # where every build failed after so many steps
-    cycle: int = 0  # steps that stand for all: the period, or all that were seen if work has none
-    rewarming: int = 0  # steps that it needs after the other builds' turns
+    # If its speed was still changing at the end, this is the last steps' time ÷ the first steps'.
+    slowing: float | None = None
+    failure: str | None = None  # This is the reason, if every build failed at the same step.
+    # This many steps are representative of all: one period, or all the steps that were seen if the
+    # extra work has no period.
+    cycle: int = 0
+    # It needs this many steps to regain its speed after the other builds' turns.
+    rewarming: int = 0
 
 
 @dataclass(frozen=True)
@@ -79,17 +87,18 @@ class Timing:
     two_modes: bool
     leak: float | None  # bytes per step
     work: Work
-    kernel_share: float | None = None  # of a step's time, in which the GPU runs a kernel
+    kernel_share: float | None = None  # The GPU runs a kernel during this share of a step's time.
     bound: Literal["launch-bound", "kernel-bound"] | None = None
-    own_memory: int | None = None  # the part of the peak that is not the imports'
-    steps_seen: int | None = None  # in its longest-lived process
+    own_memory: int | None = None  # This is the part of the peak that imports did not cause.
+    steps_seen: int | None = None  # Its longest-lived process took this many steps.
     course: Course = Course()
-    figure: float | None = None  # that a script prints. Speedups compare it, and not `seconds`.
-    is_growing: bool = False  # its memory, at the last step seen
+    # If a script prints a figure, speedups compare that and not `seconds`.
+    figure: float | None = None
+    is_growing: bool = False  # Its memory was still growing at the last step seen.
     ranks: int = 1
     tokens_per_second: float | None = None
     first_token: float | None = None  # seconds
-    first_byte: float | None = None  # seconds, of a server's answer
+    first_byte: float | None = None  # seconds to the first byte of a server's answer
 
 
 @dataclass(frozen=True)
@@ -104,11 +113,11 @@ class Cell:
     @property
     def detail(self) -> str:
         """Return the traceback of the cell's outcome or agreement, or "" if there is none."""
-        found = self.outcome or self.agreement
-        return found.detail if found else ""
+        record = self.outcome or self.agreement
+        return record.detail if record else ""
 
     def covered(self, stage: Stage) -> Coverage | None:
-        return next((each for each in self.coverage if each.stage == stage), None)
+        return next((coverage for coverage in self.coverage if coverage.stage == stage), None)
 
 
 @dataclass(frozen=True)
@@ -150,10 +159,11 @@ class Entry:
     settings: dict[str, Value]
     label: str
     seconds: float
-    is_lossy: bool  # it computes less exactly than the reference, on purpose
-    against: Comparison | None  # the reference; None for that itself
-    agreement: Agreement | None  # with the reference
-    is_sound: bool  # nothing is held against its outputs
+    is_lossy: bool  # It computes less exactly than the reference, on purpose.
+    # This compares it with the reference. It is None for the reference itself.
+    against: Comparison | None
+    agreement: Agreement | None  # This compares its outputs with the reference's.
+    is_sound: bool  # No fault was found in its outputs.
 
 
 @dataclass(frozen=True)
@@ -172,8 +182,8 @@ class Sweep:
     device: str
     reference: str  # a label
     entries: tuple[Entry, ...]  # fastest first
-    exact: Choice | None  # among the sound entries that are not lossy
-    lossy: Choice | None  # among all sound entries, if the fastest of them is lossy
+    exact: Choice | None  # This chooses among the sound entries that are not lossy.
+    lossy: Choice | None  # This chooses among all sound entries, if the fastest is lossy.
 
     def entry(self, label: str) -> Entry:
         return next(entry for entry in self.entries if entry.label == label)
@@ -189,7 +199,7 @@ class CompileCost:
 
     build: str
     case: str
-    cold_seconds: float | None  # to its first result, with nothing in the cache
+    cold_seconds: float | None  # This is the time to its first result, with an empty cache.
     cached_seconds: float | None
     graph_breaks: int
     recompiles: int
@@ -240,7 +250,8 @@ class Analysis:
     frontends: tuple[Comparison, ...]  # C++ against Python in the same build
     standings: tuple[Standing, ...]
     imports: dict[str, float]
-    differences: dict[str, tuple[BuildDifference, ...]]  # of each build from its baseline
+    # These say how each build differs from its baseline.
+    differences: dict[str, tuple[BuildDifference, ...]]
     hazards: dict[str, tuple[str, ...]]
     gaps: tuple[Gap, ...]
     checks: tuple[Check, ...]

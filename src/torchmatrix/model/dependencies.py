@@ -50,19 +50,22 @@ def fits(version: str | None, specifier: str) -> bool:
 
 def companions_among(requirements: Iterable[str]) -> tuple[str, ...]:
     return tuple(
-        x for x in requirements if comes_with_torch(canonicalize_name(Requirement(x).name))
+        requirement
+        for requirement in requirements
+        if comes_with_torch(canonicalize_name(Requirement(requirement).name))
     )
 
 
 @dataclass(frozen=True)
 class Index:
-    url: str  # without a login
+    url: str  # It never holds a login.
     is_flat: bool = False  # one page or folder of files, as for pip's --find-links
     replaces_pypi: bool = False
     name: str = field(default="", compare=False)
     origin: str = field(default="", compare=False)  # the file or the variable that names it
     # These are uv's "explicit", "authenticate" and "ignore-error-codes".
-    is_explicit: bool = field(default=False, compare=False)  # only for packages that name it
+    # An explicit index serves only the packages that name it.
+    is_explicit: bool = field(default=False, compare=False)
     needs_login: bool = field(default=False, compare=False)
     ignored_statuses: tuple[int, ...] = field(default=(), compare=False)
 
@@ -138,22 +141,23 @@ class Dependency:
     role: Literal["requirement", "pin", "constraint", "override"] = "requirement"
     extras: tuple[str, ...] = ()
     marker: str = ""
-    index: Index | None = None  # the only one that it may come from
-    files: tuple[str, ...] = ()  # the URLs of its wheels and its source archive there
+    index: Index | None = None  # If this is set, the package may come from no other index.
+    # These are the URLs of its wheels and source archive on that index.
+    files: tuple[str, ...] = ()
     hashes: tuple[str, ...] = ()  # such as sha256:…; the file that is installed must have one
     url: str = ""  # an archive, in place of an index
     path: Path | None = None  # a folder or an archive on this host
     is_editable: bool = False
     tree: Tree | None = None  # a repository, which this host fetches
-    subdirectory: str = ""  # of that tree
-    is_conda: bool = False  # so it may be no Python package
-    is_the_projects: bool = False  # as against one that a workload lists
+    subdirectory: str = ""  # The package lies in this folder of `tree`.
+    is_conda: bool = False  # A conda package need not be a Python package.
+    is_the_projects: bool = False  # The project asks for it, rather than a workload's own list.
 
     @property
     def version(self) -> str:
         """Return the version if the specifier names exactly one, or else ""."""
-        found = re.fullmatch(r"===?([^,*]+)", self.specifier)
-        return found[1] if found else ""
+        match = re.fullmatch(r"===?([^,*]+)", self.specifier)
+        return match[1] if match else ""
 
     @property
     def is_direct(self) -> bool:
@@ -191,27 +195,30 @@ class Dependencies:
 
     packages: tuple[Dependency, ...] = ()
     with_torch: tuple[Dependency, ...] = ()  # torch and its companions, which the build replaces
-    indexes: tuple[Index, ...] = ()  # that any package may come from; the first that has it wins
+    # Any package may come from these. The first index that has it wins.
+    indexes: tuple[Index, ...] = ()
     wheel_indexes: tuple[Index, ...] = ()  # These are laid out like PyTorch's, each for one CUDA.
     prereleases: bool = False
     unisolated: tuple[UnisolatedBuild, ...] = ()
     # These pins are installed as they are, over the user's own environment. torch may be one.
     replacements: tuple[Dependency, ...] = ()
-    files: tuple[Path, ...] = ()  # those that were read
+    files: tuple[Path, ...] = ()  # These are the files that were read.
     pythons: tuple[str, ...] = ()  # version specifiers, the binding ones first
     libraries: tuple[str, ...] = ()  # domain libraries, which come with the build
     importable: tuple[Path, ...] = ()  # the user's own packages, which are run in place
-    own: tuple[str, ...] = ()  # their names, which no index may serve
+    own: tuple[str, ...] = ()  # No index may serve these names of the user's own packages.
     not_python: tuple[str, ...] = ()  # conda's packages that are left out
-    notes: tuple[str, ...] = ()  # of whatever else is not installed as they ask
-    # Nobody asked for the project's: a workload that ran without them must still run.
+    # These describe anything else that is not installed as the files ask.
+    notes: tuple[str, ...] = ()
+    # This is set if nobody asked for the project's dependencies. A workload that runs without them
+    # must then still run.
     is_optional: bool = False
 
     def on(self, target: Target) -> list[Dependency]:
-        return [each for each in self.packages if target.takes(each.marker)]
+        return [package for package in self.packages if target.takes(package.marker)]
 
     def with_torch_on(self, target: Target) -> list[Dependency]:
-        return [each for each in self.with_torch if target.takes(each.marker)]
+        return [package for package in self.with_torch if target.takes(package.marker)]
 
     def __add__(self, other: "Dependencies") -> "Dependencies":
         joined: dict[str, Any] = {}

@@ -14,7 +14,7 @@ class OnDevice(Protocol):
 def is_on_gpu(case: OnDevice) -> bool:
     """Return whether the case runs on a GPU.
 
-    A GPU works on behind its host, has memory of its own, and is not in every build.
+    A GPU runs asynchronously from its host, has memory of its own, and is not in every build.
     """
     return case.device == GPU
 

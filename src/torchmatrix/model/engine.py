@@ -21,7 +21,8 @@ class Install:
 
     place: str  # an image's name, or a folder
     python: str
-    identity: str | None  # changes with the content; None if that cannot be known
+    # This changes with the content. It is None if the content cannot be known.
+    identity: str | None
     env: Mapping[str, str] = field(default_factory=dict)
     size: int | None = None
 
@@ -33,7 +34,8 @@ class LibraryCaches:
     A launch without a network finds it there.
     """
 
-    variables: Mapping[str, str] = field(default_factory=dict)  # These lead libraries to them.
+    # These environment variables point the libraries to the folders.
+    variables: Mapping[str, str] = field(default_factory=dict)
     folders: tuple[Path, ...] = ()
     logins: tuple[Path, ...] = ()  # A container gets these files only with a network.
 
@@ -49,9 +51,9 @@ class Launch:
     gpus: str | None = None  # "all", or indexes or UUIDs with commas
     network: bool = False  # This says whether any of its launches may have one.
     preloads: tuple[str, ...] = ()  # libraries in the bundle
-    mounts: tuple[Path, ...] = ()  # of this host, to be seen at the same path
-    writable: tuple[Path, ...] = ()  # where a workload's writes are real
-    runs_users_code: bool = False  # which needs a throwaway layer for its writes
+    mounts: tuple[Path, ...] = ()  # A worker sees these paths of the host at the same place.
+    writable: tuple[Path, ...] = ()  # Only under these paths are a workload's writes kept.
+    runs_users_code: bool = False  # The user's code needs a throwaway layer for its writes.
     caches: LibraryCaches = LibraryCaches()
     downloads: Path | None = None  # This takes what the one launch with a network downloads.
 
@@ -78,7 +80,7 @@ class Stored:
     name: str
     size: int
     remove: Callable[[], None]
-    costly: bool = False  # hours of compiling
+    costly: bool = False  # It would take hours of compiling to make again.
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,8 @@ class Gap:
     slow: Profile
     fast: Profile
     factor: float
-    operators: tuple[Part, ...]  # largest first; few or none if the profiles do not show the gap
+    # The largest comes first. There are few or none if the profiles do not show the gap.
+    operators: tuple[Part, ...]
     shapes: tuple[Part, ...]
     kernels: tuple[KernelChange, ...] = ()  # on a GPU, the largest differences first
 
@@ -67,7 +68,7 @@ class Portion:
     name: str
     slow_seconds: float
     fast_seconds: float
-    holds_most: bool  # It has over half of the gap, by more than the luck of the sampler.
+    holds_most: bool  # It has over half of the gap, by more than chance in sampling could explain.
 
     @property
     def extra(self) -> float:

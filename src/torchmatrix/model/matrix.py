@@ -20,14 +20,17 @@ class Matrix:
     baselines: Mapping[str, str] = field(default_factory=dict)  # by device
     devices: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()  # selectors, from --case
-    allocator: str | None = None  # None: as shipped, or as in the run that is resumed
-    memory: float | None = None  # that the workers may use together
-    project: Path | Literal["none"] | None = None  # None: each workload's nearest
-    choice: Parts = field(default_factory=Parts)  # of its extras and groups
+    # None means the allocator as shipped, or that of the run which is resumed.
+    allocator: str | None = None
+    memory: float | None = None  # The workers may use this many bytes together.
+    # None means the project nearest to each workload.
+    project: Path | Literal["none"] | None = None
+    choice: Parts = field(default_factory=Parts)  # These are its extras and groups to install.
     mounts: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
     accept: tuple[str, ...] = ()  # The results whose names match these patterns are waived.
-    env: Mapping[str, str] = field(default_factory=dict)  # from --env, for workloads in every build
+    # These come from --env, and apply to the workloads in every build.
+    env: Mapping[str, str] = field(default_factory=dict)
     gate: Gate | None = None
     settings: Settings = field(default_factory=Settings)
 

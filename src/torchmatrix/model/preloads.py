@@ -29,7 +29,7 @@ class Preload:
 ALLOCATORS = {
     "tcmalloc": Preload("tcmalloc", "conda", "gperftools==2.18.1", "libtcmalloc_minimal.so.4"),
     "jemalloc": Preload("jemalloc", "conda", "jemalloc==5.3.0", "libjemalloc.so.2"),
-    # conda-forge's is built not to replace malloc.
+    # This comes from Debian, because conda-forge's mimalloc is built not to replace malloc.
     "mimalloc": Preload("mimalloc", "apt", "libmimalloc2.0", "libmimalloc.so"),
 }
 RUNTIMES = {
@@ -39,8 +39,8 @@ RUNTIMES = {
 
 
 def preloads_of(build: Build) -> list[Preload]:
-    found = ALLOCATORS.get(build.allocator or ""), RUNTIMES.get(build.openmp or "")
-    return [preload for preload in found if preload]
+    preloads = ALLOCATORS.get(build.allocator or ""), RUNTIMES.get(build.openmp or "")
+    return [preload for preload in preloads if preload]
 
 
 def worker_env(build: Build, allocator: str | None) -> dict[str, str | None]:

@@ -10,7 +10,7 @@ from torchmatrix.model.build import Tree
 @dataclass(frozen=True)
 class Step:
     why: str
-    script: str  # of docker/scripts
+    script: str  # This is the name of a file in docker/scripts.
     args: tuple[str, ...] = ()
 
 
@@ -36,7 +36,8 @@ class Package:
     tree: Tree
     step: Step
     key: str
-    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # variables of its step
+    # These are environment variables for its step.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     nccl_for: str | None = None  # This is the version of CUDA, if the tree compiles NCCL too.
 
 
@@ -57,11 +58,12 @@ class Recipe:
     system_packages: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
     files: Mapping[str, Path] = field(default_factory=dict)
-    steps_with_files: int = 1  # the last ones, which an image runs once the files are in it
+    # An image runs this many of the last steps only once `files` have been copied into it.
+    steps_with_files: int = 1
     env: Mapping[str, str] = field(default_factory=dict)  # $PREFIX stands for the prefix
     toolchain: Toolchain | None = None
     packages: tuple[Package, ...] = ()
-    gigabytes: float = 0  # of disk while it builds
+    gigabytes: float = 0  # It needs this much disk space while it builds.
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Layer:
     key: str
     steps: tuple[Step, ...]
     compiler: bool = False
-    system_packages: tuple[str, ...] = ()  # the local engine uses the host's
+    system_packages: tuple[str, ...] = ()  # The local engine relies on the host's packages instead.
     files: Mapping[str, Path] = field(default_factory=dict)
     trees: Mapping[str, Tree] = field(default_factory=dict)
     texts: Mapping[str, str] = field(default_factory=dict)  # files that we write, by name

@@ -7,14 +7,14 @@ from torchmatrix.model.build import Platform
 
 def numbers(version: str) -> tuple[int, ...]:
     """Return the leading numbers of a version: 2.6.0a0+git1 gives (2, 6, 0)."""
-    found = []
+    leading_numbers = []
     for part in version.split("."):
         digits = part[: len(part) - len(part.lstrip("0123456789"))]
         if digits:
-            found.append(int(digits))
+            leading_numbers.append(int(digits))
         if digits != part:
             break
-    return tuple(found)
+    return tuple(leading_numbers)
 
 
 def matches(asked: str, version: str) -> bool:
@@ -26,9 +26,10 @@ def matches(asked: str, version: str) -> bool:
 class Release:
     torch: str  # the last patch release of its series
     pythons: tuple[int, int]  # oldest and newest 3.x
-    cudas: tuple[str, ...]  # on PyTorch's index
+    cudas: tuple[str, ...]  # PyTorch's index has wheels for these versions of CUDA.
     pypi_cuda: str
-    experimental: str = ""  # a CUDA that PyTorch calls so, whose index lacks some domain libraries
+    # PyTorch calls this version of CUDA experimental, and its index lacks some domain libraries.
+    experimental: str = ""
 
 
 RELEASES = (
@@ -54,7 +55,8 @@ RELEASES = (
 OLDEST = (1, 13)
 LAST_TORCHTEXT = (2, 3)
 LAST_CUDA11 = (2, 7)
-LAST_WHOLE_ON_CONDA = (2, 13)  # conda-forge trails, and adds a release's Pythons one by one
+# conda-forge lags behind, and adds the Pythons of a newer release one by one.
+LAST_WHOLE_ON_CONDA = (2, 13)
 FIRST_ARM_CUDA_ON_PYPI = (2, 11)
 MINIMUM_DRIVER = {11: 450, 12: 525, 13: 580}
 
@@ -64,7 +66,9 @@ def driver_for(cuda: str) -> int:
 
 
 def release_of(torch: str) -> Release | None:
-    return next((r for r in RELEASES if numbers(r.torch)[:2] == numbers(torch)[:2]), None)
+    return next(
+        (release for release in RELEASES if numbers(release.torch)[:2] == numbers(torch)[:2]), None
+    )
 
 
 @dataclass(frozen=True)

@@ -26,13 +26,15 @@ class Distance:
     biases: tuple[float, ...] = ()
     ratio: float = 1.0  # This is a typical value of the one, divided by that of the other.
     is_broken: bool = False  # It is lost or damaged, has NaN or another shape, or is a constant.
-    is_gross: bool = False  # No noise may excuse so much, as when the learning is lost.
+    # It is too large for any noise to excuse, as when a model stops learning.
+    is_gross: bool = False
 
     @property
     def error(self) -> float:
         if self.is_broken:
             return 1.0
-        # One label of many may be wholly other, and a single count may be only a little off.
+        # Take the smaller error: one label of many may be entirely different, and a single count
+        # may be only a little off.
         return min(filter(None, (self.values, self.labels)), default=self.count)
 
 

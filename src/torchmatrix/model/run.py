@@ -24,7 +24,8 @@ from torchmatrix.model.results import Result, ResultState
 from torchmatrix.model.workload_kinds import StoredKind
 
 OLD, NEW = "old", "new"  # These are the names of an upgrade's two builds.
-Arguments = dict[str, str | list[str] | None]  # a request's fields that chose what to measure
+# These are the fields of a request that chose what to measure.
+Arguments = dict[str, str | list[str] | None]
 
 Ending = Literal["settled", "budget", "interrupted"]
 
@@ -41,7 +42,7 @@ class Host:
     kernel: str
     engine: str
     governor: str | None = None
-    available: int | None = None  # memory, when the run started
+    available: int | None = None  # This much memory was available when the run started.
 
     @property
     def kind(self) -> str:
@@ -83,8 +84,8 @@ class BuildRecord:
         It cannot if the build has chosen an allocator, or if its image or `env` has set glibc's
         already.
         """
-        found = self.fingerprint.environment if self.fingerprint else {}
-        keeps_freed = found.get("MALLOC_MMAP_MAX_") == "0" and "MALLOC_TRIM_THRESHOLD_" in found
+        env = self.fingerprint.environment if self.fingerprint else {}
+        keeps_freed = env.get("MALLOC_MMAP_MAX_") == "0" and "MALLOC_TRIM_THRESHOLD_" in env
         return self.allocator == "as-shipped" and not keeps_freed
 
 
@@ -97,14 +98,17 @@ class CaseRecord:
     code: str | None = None  # a digest of the user's own files
     definition: str | None = None  # a digest of its command line, or of a built-in's code
     kind: StoredKind = "own"
-    steps: int | None = None  # the first so many are the program
+    # If this is set, the program consists of only its first so many steps.
+    steps: int | None = None
     is_script: bool = False
     is_server: bool = False
 
     @property
     def program(self) -> str:
         """Return a name that it shares with the cases that differ from it only in options."""
-        params = sorted((key, repr(x)) for key, x in self.values.items() if key not in OPTIONS)
+        params = sorted(
+            (key, repr(value)) for key, value in self.values.items() if key not in OPTIONS
+        )
         return f"{self.workload} {params}"
 
     @property
@@ -115,11 +119,12 @@ class CaseRecord:
 
 @dataclass(frozen=True)
 class Gate:
-    threshold: float = 0.10  # of extra time
+    threshold: float = 0.10  # A build may take this share of extra time.
     memory: float = 0.25
     unsure: Literal["pass", "fail"] = "pass"
-    workloads: dict[str, float] = field(default_factory=dict)  # their own thresholds
-    p99: float | None = None  # of extra time in the slowest steps, if those are guarded
+    # These workloads have thresholds of their own.
+    workloads: dict[str, float] = field(default_factory=dict)
+    p99: float | None = None  # If this is set, the slowest steps may take this share of extra time.
 
     def threshold_of(self, workload: str) -> float:
         return self.workloads.get(workload, self.threshold)
@@ -148,9 +153,10 @@ class Plan:
     confirms: bool = True  # A loss that may trip the default gate then gets some more rounds.
     ranks_settings: bool = False  # whether the cases of a sweep take turns together
     allocator: str = "as-shipped"
-    gate: Gate | None = None  # the matrix file's
+    gate: Gate | None = None  # This is the gate that the matrix file sets.
     accept: tuple[str, ...] = ()  # The results whose names match these patterns are waived.
-    full_seconds: float = 0.0  # for the full runs of the user's own workloads, if they get any
+    # This is the time for the full runs of the user's own workloads. With 0 they get none.
+    full_seconds: float = 0.0
     checks_old_files: bool = False  # The other builds must load what the first one saves.
 
 
@@ -162,19 +168,23 @@ class Work:
     unit: str = "samples"
     flops: float | None = None
     steps_per_epoch: int | None = None
-    optimised: bool | None = None  # by Intel's extension; None in other builds
-    step: str | None = None  # of a script: "optimizer", "module NAME" or "function NAME"
-    better: Literal["lower", "higher"] | None = None  # for the figure that a script prints
+    # This says whether Intel's extension optimised it. It is None in builds without that.
+    optimised: bool | None = None
+    step: str | None = None  # A script's step is "optimizer", "module NAME" or "function NAME".
+    # This says which direction is better for the figure that a script prints.
+    better: Literal["lower", "higher"] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class TurnRecord:
     first: int  # the number of its first step; a process's first call is 1
     steps: int
-    nanoseconds: tuple[int, ...]  # of each step, or of each of that many equal batches of them
-    is_warm_up: bool = False  # as the schedule meant it
+    # These are the times of each step, or of that many equal batches of steps.
+    nanoseconds: tuple[int, ...]
+    is_warm_up: bool = False  # The schedule planned this turn as a warm-up.
     waited: float = 0.0  # the most seconds that any one thread was ready to run and had no core
-    neighbours: int = 0  # other programs' threads that ran just after, if any build had waited
+    # If any build had waited, this many threads of other programs were running just after the turn.
+    neighbours: int = 0
     faults: float = 0.0
     memory: int = 0  # the process's peak so far
     figure: float | None = None  # what a script has printed, inverted if more is better
@@ -195,7 +205,10 @@ class TurnRecord:
     @property
     def batch_steps(self) -> list[int]:
         count = len(self.nanoseconds)
-        return [self.steps * (n + 1) // count - self.steps * n // count for n in range(count)]
+        return [
+            self.steps * (index + 1) // count - self.steps * index // count
+            for index in range(count)
+        ]
 
 
 @dataclass(frozen=True)
@@ -206,30 +219,33 @@ class Sample:
     case: str
     turns: tuple[TurnRecord, ...]  # every step from its second on
     first_call: float
-    fork: int = 0  # in a round, those with one number took their nth turns back to back
-    is_long: bool = False  # it ran on, to show the warm-up and any period
-    is_full: bool = False  # it is the full run
-    later: tuple[TurnRecord, ...] = ()  # where it ran on after `turns`, towards the program's end
+    fork: int = 0  # Within a round, the samples with the same number took their turns back to back.
+    is_long: bool = False  # It ran for longer, to show the warm-up and any period.
+    is_full: bool = False  # It is the full run.
+    later: tuple[TurnRecord, ...] = ()  # It took these after `turns`, towards the program's end.
     tail: float | None = None  # seconds from its last turn to that end, if it got there
     life: int | None = None  # the steps after which it ended, or had to be ended
-    failure: str | None = None  # where the next turn failed in every build
+    failure: str | None = None  # This is the reason, if the next turn failed in every build.
     overhead: float = 0.0  # its share of the seconds that its fork took outside the turns
     peak_memory: int = 0
     peak_gpu_memory: int | None = None
-    own_memory: int | None = None  # the part of the peak that is not the imports'
+    own_memory: int | None = None  # This is the part of the peak that imports did not cause.
     latencies: dict[int, int] = field(default_factory=dict)  # timed single steps, counted by bin
     work: Work = Work()
-    group: int = 0  # where not all builds fit in memory at once; a baseline is in each
-    alone: bool = False  # the builds had the GPU one after the other, so their turns are not paired
-    apart: bool = False  # its sweep's cases did not fit in memory together, so took no shared turns
+    # Builds that do not all fit in memory are timed in groups, each with the baseline.
+    group: int = 0
+    # The builds had the GPU one after the other, so their turns are not paired.
+    alone: bool = False
+    # Its sweep's cases did not fit in memory together, so they took no shared turns.
+    apart: bool = False
     gpu: GpuReading | None = None
     other_gpu_processes: int = 0
     compiling: Compiling | None = None
-    written: tuple[str, ...] = ()  # files, in its throwaway layer
+    written: tuple[str, ...] = ()  # It wrote these files in its throwaway layer.
     deleted: tuple[str, ...] = ()
     ranks: int = 1
-    tokens: float | None = None  # that `generate` makes in a step
-    first_token: float | None = None  # the median seconds to it
+    tokens: float | None = None  # `generate` makes this many tokens in a step.
+    first_token: float | None = None  # This is the median time to the first token, in seconds.
     # These are the times to the first byte of a server's answers, counted by bin.
     first_bytes: dict[int, int] = field(default_factory=dict)
 
@@ -282,7 +298,7 @@ class Outcome:
     kind: FailureKind
     reason: str
     detail: str = ""
-    was_killed: bool = False  # by a signal that may have come from outside
+    was_killed: bool = False  # It was killed by a signal that may have come from outside.
     blames_isolation: IsolationBlame | None = None
     error_type: str = ""  # This is the class of the exception, where it has raised one.
     is_wrong_device: bool = False  # The program chooses another device than that of the case.
@@ -295,20 +311,21 @@ AgreementKind = Literal["agree", "differs", "wrong", "nan", "not comparable"]
 class OutputFigures:
     """These figures compare two builds' outputs. The counts cover all the checked steps."""
 
-    identical: bool  # bit for bit, gradients and weights too
+    identical: bool  # The outputs, gradients and weights are the same bit for bit.
     steps: int
     values: int = 0
-    differing: int = 0  # by any amount
+    differing: int = 0  # This many values differ, by any amount.
     worst: str = ""
-    rows: int = 0  # along the last dimension
-    rows_changed: int = 0  # in their argmax
-    gradient_error: float | None = None  # as a share of their norm
-    gradients_off: int = 0  # values beyond the tolerance, as after a flipped ReLU
-    weight_error: float | None = None  # after the last step, as a share of how far they moved
+    rows: int = 0  # A row runs along the last dimension.
+    rows_changed: int = 0  # This many rows have a different argmax.
+    gradient_error: float | None = None  # This is a share of the gradients' norm.
+    gradients_off: int = 0  # This many values are beyond the tolerance, as after a flipped ReLU.
+    # This is the error after the last step, as a share of how far the weights moved.
+    weight_error: float | None = None
     losses: tuple[float | None, ...] = ()
     baseline_losses: tuple[float | None, ...] = ()
     precision: str = "float32"  # the lowest that either build computes in
-    is_lossy: bool = False  # their settings ask for different ones
+    is_lossy: bool = False  # The two builds' settings ask for different precisions.
 
 
 Stage = Literal["first steps", "full run", "shortened run", "tests"]
@@ -334,17 +351,18 @@ class Agreement:
     kind: AgreementKind
     error: float | None = None
     reason: str = ""
-    notes: tuple[str, ...] = ()  # what is no fault, and may still matter
+    notes: tuple[str, ...] = ()  # These are no faults, but may still matter.
     figures: OutputFigures | None = None
-    new_warnings: tuple[str, ...] = ()  # that the baseline does not give
+    new_warnings: tuple[str, ...] = ()  # The baseline does not give these warnings.
     stage: Stage = "first steps"
-    steps: int = 0  # over which a full run was compared
-    is_unseen: bool = False  # it is not comparable for want of something that should be there
+    steps: int = 0  # A full run was compared over this many steps.
+    # It is not comparable because something that should be there is missing.
+    is_unseen: bool = False
     detail: str = ""  # a traceback
     results: tuple[Result, ...] = ()  # If there are any, the judge derives `kind` from them.
     parting: Parting | None = None
-    # Of what the old side of an upgrade has saved, the build has loaded these files. The program
-    # never reads the checkpoints of the second list.
+    # The build has loaded the first list of files, which the old side of an upgrade saved. The
+    # program never reads the checkpoints in the second list.
     old_files_read: tuple[str, ...] = ()
     old_files_unread: tuple[str, ...] = ()
 
@@ -370,15 +388,15 @@ class Coverage:
     build: str
     case: str
     stage: Stage
-    steps: int  # or the tests that passed
-    ending: Literal["end", "steps", "limit", "error"]  # "steps" are those of the user's --steps
-    reason: str = ""  # of the error
-    seconds: float = 0.0  # that its steps took
+    steps: int  # For a test suite, this counts the tests that passed.
+    ending: Literal["end", "steps", "limit", "error"]  # "steps" means the limit set by --steps.
+    reason: str = ""  # This describes the error, if there was one.
+    seconds: float = 0.0  # Its steps took this long.
     allowed: float = 0.0  # seconds, for all the builds together
     progress: float | None = None  # the share of its loops that was done
     answered: int = 0  # A server's answers to this many requests were compared.
-    is_loss: bool = False  # if not, the curve has the norm of what a step returned
-    # Each has up to 300 points: a step, and the mean from the point before. NaN is null.
+    is_loss: bool = False  # If this is false, the curve has the norm of what each step returned.
+    # Each has up to 300 points: a step, and the mean since the previous point. NaN is null.
     curve: tuple[tuple[int, float | None], ...] = ()
     step_seconds: tuple[tuple[int, float], ...] = ()
 
@@ -407,14 +425,20 @@ class Round:
     imports: dict[str, float] = field(default_factory=dict)  # the seconds, where they were timed
     pressure: Pressure = Pressure()
     phases: dict[str, float] = field(default_factory=dict)  # seconds apart from the timed turns
-    sweep_agreements: tuple[Agreement, ...] = ()  # with the reference of each cell's sweep
+    # These compare each cell with the reference of its sweep.
+    sweep_agreements: tuple[Agreement, ...] = ()
     retried: tuple[Outcome, ...] = ()  # cells that were killed once, and taken again
     coverage: tuple[Coverage, ...] = ()
     notes: tuple[str, ...] = ()  # These say what else the round has measured.
 
     @property
     def timed_seconds(self) -> float:
-        return sum(t.seconds for s in self.samples for t in s.all_turns if not t.is_warm_up)
+        return sum(
+            turn.seconds
+            for sample in self.samples
+            for turn in sample.all_turns
+            if not turn.is_warm_up
+        )
 
     @cached_property
     def forks(self) -> list[Fork]:
@@ -435,16 +459,16 @@ class Profile:
     case: str
     seconds: float
     operators: tuple[Operator, ...]
-    kernels: tuple[str, ...]  # as oneDNN and MKL report them
+    kernels: tuple[str, ...]  # These are named as oneDNN and MKL report them.
     faults: float
     system_seconds: float
     threads: int
     onednn: bool
     flush_denormal: bool
-    denormals: float  # their share of the weights and inputs
+    denormals: float  # This share of the weights and inputs is denormal.
     options: dict[str, Value | None] = field(default_factory=dict)  # as read back from torch
     gpu_kernels: tuple[Kernel, ...] = ()
-    gpu_seconds: float | None = None  # in which at least one of them ran
+    gpu_seconds: float | None = None  # At least one GPU kernel was running for this long.
     communication: tuple[float, ...] = ()  # by rank, the seconds with a collective under way
 
 
@@ -463,11 +487,11 @@ class Shards:
 
     count: int
     held: tuple[int, ...]  # counting from 1
-    cases: tuple[str, ...]  # of the whole
-    missing: tuple[int, ...] = ()  # this and the rest are set by a merge
+    cases: tuple[str, ...]  # These are the cases of the whole run, in all its shards.
+    missing: tuple[int, ...] = ()  # A merge sets this field and those below it.
     doubled: tuple[int, ...] = ()
     closings: tuple[int, ...] | None = None  # the rounds with which a shard's budget ended
-    last_started: str | None = None  # the start of the latest of them
+    last_started: str | None = None  # This is when the latest of the shards started.
 
 
 @dataclass(frozen=True)
@@ -481,10 +505,11 @@ class Upgrade:
     old_torch: str = ""
     new_torch: str = ""
     base: str | None = None  # the git ref that the old side is from
-    to: tuple[str, ...] = ()  # as --to was given
+    to: tuple[str, ...] = ()  # This is what --to gave.
     lock_only: bool = False
-    changed: tuple[str, ...] = ()  # the packages beside torch that are asked for in another way
-    files: tuple[str, ...] = ()  # those of the code that differ
+    # The requirements of these packages, other than torch, differ between the two sides.
+    changed: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()  # These files of the code differ between the two sides.
     unseen: tuple[str, ...] = ()  # changes that the two sides do not reflect
     start: tuple[str, ...] = ()  # This is what --from gave, or the environment that was found.
     origins: tuple[str, ...] = ()  # These say where the old and the new side's torch come from.
@@ -513,8 +538,9 @@ class Run:
     samplings: tuple[Sampling, ...] = ()
     shards: Shards | None = None
     gpu_missing: str | None = None  # why CUDA cases that the matrix names are not among the cases
-    notes: tuple[str, ...] = ()  # of how the workloads' files and packages differ from the user's
-    lost_rounds: tuple[int, ...] = ()  # whose files are damaged or gone
+    # These say how the workloads' files and packages differ from the user's.
+    notes: tuple[str, ...] = ()
+    lost_rounds: tuple[int, ...] = ()  # The files of these rounds are damaged or gone.
     migrated_from: int | None = None  # the format that it was measured in, if an earlier one
     rounds: tuple[Round, ...] = ()
 
@@ -528,7 +554,7 @@ class Run:
 
         A resumed run makes up for it, and a merge cannot.
         """
-        stages = {found.stage for finished in self.rounds for found in finished.agreements}
+        stages = {agreement.stage for finished in self.rounds for agreement in finished.agreements}
         return 1 in self.lost_rounds and (self.is_merge or "first steps" not in stages)
 
     @property
@@ -537,7 +563,11 @@ class Run:
 
     @property
     def machine(self) -> str:
-        gpus = {b.fingerprint.gpu.name for b in self.builds if b.fingerprint and b.fingerprint.gpu}
+        gpus = {
+            build.fingerprint.gpu.name
+            for build in self.builds
+            if build.fingerprint and build.fingerprint.gpu
+        }
         return ", ".join([self.host.kind, *sorted(gpus)])
 
     @property
@@ -555,11 +585,11 @@ class Run:
         """Return why CUDA cases that were asked for did not run. --gpus none asks for none."""
         if self.arguments.get("gpus", "all") is None:
             return []
-        found = [self.gpu_missing] if self.gpu_missing else []
+        problems = [self.gpu_missing] if self.gpu_missing else []
         if any(is_on_gpu(case) for case in self.cases):
             stuck = [build for build in self.builds if build.gpu_problem]
-            found += [f"{build.name} cannot use the GPU: {build.gpu_problem}" for build in stuck]
-        return found
+            problems += [f"{build.name} cannot use the GPU: {build.gpu_problem}" for build in stuck]
+        return problems
 
     @property
     def samples(self) -> list[Sample]:
@@ -567,4 +597,6 @@ class Run:
 
     @property
     def has_failure(self) -> bool:
-        return any(outcome.kind != "skipped" for r in self.rounds for outcome in r.outcomes)
+        return any(
+            outcome.kind != "skipped" for finished in self.rounds for outcome in finished.outcomes
+        )

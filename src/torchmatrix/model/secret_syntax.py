@@ -117,7 +117,9 @@ def _secret_value(
     elif bracket := _OPENING_BRACKET.match(text, start):
         end, strings = _bracketed(text, bracket.end())
         if not is_certain:  # This is most often source code, such as `key = proj(x)`.
-            return [s for s in strings if is_secret(key, text[slice(*s)], Suspicion.WEAK)], end
+            return [
+                span for span in strings if is_secret(key, text[slice(*span)], Suspicion.WEAK)
+            ], end
         if rest := _WORD.match(text, end):  # An unquoted password may hold brackets.
             end += len(rest[0].rstrip(",;.)]}"))
     else:

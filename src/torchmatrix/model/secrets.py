@@ -13,7 +13,7 @@ _AFFECTS_SPEED = re.compile(
     r"|(TORCH_CUDNN|TORCHINDUCTOR|TORCHDYNAMO|PYTORCH)_\w+|\w+_(NUM_THREADS|TF32_\w*OVERRIDE)"
     r"|GLIBC_TUNABLES|LD_PRELOAD|LD_LIBRARY_PATH|PYTHON(HASHSEED|MALLOC|OPTIMIZE|_GIL)"
     r"|TOKENIZERS_PARALLELISM"
-    # Those of PyTorch's build.
+    # The remaining variables configure the compilation of PyTorch.
     r"|(USE|BUILD|CMAKE|TORCH_CUDA)_\w+|\w*FLAGS|CC|CXX|CUDAHOSTCXX|CUDACXX|(WITH_)?BLAS|MAX_JOBS"
     r"|DEBUG|REL_WITH_DEB_INFO"
 )
@@ -66,7 +66,7 @@ def masked(value: str) -> str:
     Those digits tell two builds apart, and say next to nothing of a token.
     """
     if isinstance(value, FromHost):
-        return MASK  # a token that was renewed is no other build
+        return MASK  # A hash would make a renewed token look like a different build.
     return MASK + hashlib.sha256(value.encode(errors="replace")).hexdigest()[:4]
 
 

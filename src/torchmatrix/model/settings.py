@@ -65,7 +65,8 @@ class Settings:
 
     def client_env(self) -> dict[str, str]:
         """Return the proxy and CA bundle, under the names that HTTP clients look for."""
-        # Not REQUESTS_CA_BUNDLE, which would override the CA of a Docker engine behind TLS.
+        # REQUESTS_CA_BUNDLE is left out, since it would override the CA of a Docker engine behind
+        # TLS.
         names = ("SSL_CERT_FILE", "GIT_SSL_CAINFO")
         bundle = dict.fromkeys(names, str(self.ca_bundle)) if self.ca_bundle else {}
         return {**self.proxy_env(), **bundle}
@@ -80,10 +81,10 @@ class Settings:
         named = " ".join([*mirrors.values(), *instructions])
         # apt sends a credential over plain HTTP only to a machine named with its scheme.
         netrc = "\n".join(
-            f"machine {machine} login {_word(c.user)} password {_word(c.password)}"
-            for c in self.credentials
-            if re.search(re.escape(c.origin) + r"(?![\w.:-])", named)
-            for machine in (c.host, c.origin)
+            f"machine {machine} login {_word(login.user)} password {_word(login.password)}"
+            for login in self.credentials
+            if re.search(re.escape(login.origin) + r"(?![\w.:-])", named)
+            for machine in (login.host, login.origin)
         )
         return {**mirrors, **self.proxy_env(), **({"FTP_PROXY": netrc} if netrc else {})}
 

@@ -16,10 +16,10 @@ def sweeps_of(run: Run) -> list[list[CaseRecord]]:
     """
     if not run.plan.ranks_settings:
         return []
-    found = defaultdict(list)
+    cases_by_program = defaultdict(list)
     for case in run.cases:
-        found[case.program, case.device].append(case)
-    return [sorted(cases, key=_oddness) for cases in found.values() if len(cases) > 1]
+        cases_by_program[case.program, case.device].append(case)
+    return [sorted(cases, key=_oddness) for cases in cases_by_program.values() if len(cases) > 1]
 
 
 def peers_of(run: Run) -> dict[str, tuple[str, ...]]:
@@ -36,7 +36,7 @@ def swept_settings(case: CaseRecord, sweep: Sequence[CaseRecord]) -> dict[str, V
     return {
         key: value
         for key, value in case.values.items()
-        if any(other.values.get(key) != value for other in sweep)
+        if any(peer.values.get(key) != value for peer in sweep)
     }
 
 

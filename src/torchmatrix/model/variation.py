@@ -11,8 +11,8 @@ from torchmatrix.model.options import Value
 
 @dataclass(frozen=True)
 class Variation:
-    env: Mapping[str, str | None] = field(default_factory=dict)  # None unsets
-    options: Mapping[str, Value | None] = field(default_factory=dict)  # so it does here
+    env: Mapping[str, str | None] = field(default_factory=dict)  # None unsets a variable.
+    options: Mapping[str, Value | None] = field(default_factory=dict)  # None removes an option.
     allocator: str | None = None
     openmp: str | None = None
 

@@ -1,4 +1,7 @@
-"""Earlier formats as today's. No other code knows of them, and their files stay as they are."""
+"""Converts earlier formats to the current one as they are read, without changing their files.
+
+No other code knows of the earlier formats.
+"""
 
 from typing import Any
 
@@ -21,17 +24,17 @@ def migrated(data: Json) -> Json:
     """
     if data["format"] == FORMAT:
         return data
-    if repo := data.get("arguments", {}).get("repo"):  # its user was stored as a mask
+    if repo := data.get("arguments", {}).get("repo"):  # The URL's user was stored as a mask.
         data["arguments"]["repo"] = repo.replace("://***@", "://")
     if "plan" in data:
         data["plan"]["ranks_settings"] = bool(data["plan"].get("sweep_share"))
         data["notes"] = [*data.get("notes", ()), _NOTES[data["format"]]]
-        for build in data["builds"]:  # format 1 masked fewer of these
+        for build in data["builds"]:  # Format 1 masked fewer of the variables.
             env = build.get("env", {})
             build["env"] = {name: shown_value(name, text) for name, text in env.items()}
         data["migrated_from"] = data["format"]
-    for found in data.get("agreements", ()):
-        found["is_unseen"] = "cannot be read" in found.get("reason", "")
+    for agreement in data.get("agreements", ()):
+        agreement["is_unseen"] = "cannot be read" in agreement.get("reason", "")
     if "samples" in data:
         data["notes"] = [note for old in data["samples"] for note in _steady_gain(old)]
         data["samples"] = _samples(data["samples"], data.get("traces", ()))
@@ -65,7 +68,7 @@ def _samples(timed: list[Json], traces: list[Json]) -> list[Json]:
 def _timed_turns(old: Json) -> list[Json]:
     steps, count, peak = old["steps"], len(old["turns"]), old.get("peak_memory", 0)
     starts = old.get("starts") or [2 + index * steps for index in range(count)]
-    growth = old.get("growth", 0) / max(count // 2, 1)  # of a turn
+    growth = old.get("growth", 0) / max(count // 2, 1)  # bytes per turn
     return [
         _turn(first, steps, seconds, old)
         | {
@@ -97,10 +100,16 @@ def _turn(first: int, steps: int, seconds: float, old: Json) -> Json:
     batches = []
     for number in range(count):
         start, end = steps * number // count, steps * (number + 1) // count
-        batches.append(usual * (end - start) + sum(slow[i] for i in slow if start <= i < end))
-    if min(batches) <= 0:  # the extra was against another turn's steps
+        batches.append(
+            usual * (end - start) + sum(slow[index] for index in slow if start <= index < end)
+        )
+    if min(batches) <= 0:  # The extra seconds were measured against another turn's steps.
         batches = [seconds * steps]
-    return {"first": first, "steps": steps, "nanoseconds": [round(1e9 * each) for each in batches]}
+    return {
+        "first": first,
+        "steps": steps,
+        "nanoseconds": [round(1e9 * batch) for batch in batches],
+    }
 
 
 def _steady_gain(old: Json) -> list[str]:

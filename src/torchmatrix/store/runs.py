@@ -23,7 +23,7 @@ _OWN_NAMES = (
     *("report.md", "report.html", "comparison.json", "comparison.csv", "junit.xml", "charts"),
     *("upgrade.md", "explanation.md", "reproduce.py", "tuning.md", "settings.json", "bisection.md"),
 )
-MACHINES = "machines"  # in a merge of unlike machines, a run for each
+MACHINES = "machines"  # In a merge of unlike machines, this folder has a run for each.
 
 
 def new_folder(wanted: Path | None, kind: str = "") -> Path:
@@ -33,7 +33,9 @@ def new_folder(wanted: Path | None, kind: str = "") -> Path:
     """
     if wanted is None:
         stamp = time.strftime(f"{kind}-%Y%m%d-%H%M%S" if kind else "%Y%m%d-%H%M%S")
-        names = (RESULTS / (f"{stamp}-{n}" if n > 1 else stamp) for n in range(1, 1000))
+        names = (
+            RESULTS / (f"{stamp}-{number}" if number > 1 else stamp) for number in range(1, 1000)
+        )
         return next(name for name in names if not name.exists())
     is_taken = (wanted / "run.json").exists() or (wanted / MACHINES).exists()
     if is_taken or (kind and any(wanted.glob("*/run.json"))):
@@ -116,7 +118,7 @@ def load_run(folder: Path) -> Run:
             rounds.append(_load_round(path, run))
         except InputError as error:
             console.say(f"warning: {error.cause}, so that round is left out")
-        gc.freeze()  # or the collector would walk all the earlier rounds again and again
+        gc.freeze()  # Otherwise the collector would walk all the earlier rounds again and again.
     numbers = range(1, int(paths[-1].stem) + 1 if paths else 1)
     lost = set(numbers) - {finished.number for finished in rounds}
     if run.is_merge:
@@ -125,10 +127,10 @@ def load_run(folder: Path) -> Run:
 
 
 def _load_round(path: Path, run: Run) -> Round:
-    found = load_json(path, _ROUND)
-    if cause := next(_round_faults(run, found, int(path.stem)), None):
+    finished = load_json(path, _ROUND)
+    if cause := next(_round_faults(run, finished, int(path.stem)), None):
         raise InputError(f"{path} does not fit this run: {cause}")
-    return found
+    return finished
 
 
 def _faults(run: Run) -> Iterator[str]:
@@ -139,17 +141,19 @@ def _faults(run: Run) -> Iterator[str]:
         yield "its plan is impossible"
 
 
-def _round_faults(run: Run, found: Round, number: int) -> Iterator[str]:
+def _round_faults(run: Run, finished: Round, number: int) -> Iterator[str]:
     builds, cases = {build.name for build in run.builds}, {case.name for case in run.cases}
-    if found.number != number:
-        yield f"it holds round {found.number}"
-    for sample in found.samples:
+    if finished.number != number:
+        yield f"it holds round {finished.number}"
+    for sample in finished.samples:
         if sample.build not in builds or sample.case not in cases:
             yield f"it has {sample.build} on {sample.case}"
-        if not sample.turns or any(min(t.nanoseconds, default=0) <= 0 for t in sample.all_turns):
+        if not sample.turns or any(
+            min(turn.nanoseconds, default=0) <= 0 for turn in sample.all_turns
+        ):
             yield "a time is not above 0"
         if any(turn.steps < len(turn.nanoseconds) for turn in sample.all_turns):
             yield "its steps do not fit its turns"
-    for fork in found.forks:
+    for fork in finished.forks:
         if len({tuple(turn.steps for turn in sample.turns) for sample in fork.samples}) > 1:
             yield "its builds took other steps"

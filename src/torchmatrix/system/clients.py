@@ -25,7 +25,9 @@ def is_true(text: str | None) -> bool:
 
 def host_ca_bundle() -> Path | None:
     named = [os.environ.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")]
-    return next((Path(p) for p in (*named, *_SYSTEM_BUNDLES) if p and Path(p).is_file()), None)
+    return next(
+        (Path(path) for path in (*named, *_SYSTEM_BUNDLES) if path and Path(path).is_file()), None
+    )
 
 
 def _condarc() -> dict[str, Any]:

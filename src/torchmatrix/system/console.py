@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
     from rich.progress import Progress, TaskID
 
-_QUIET_SECONDS = 20  # between a build's lines where they cannot be redrawn
+_QUIET_SECONDS = 20  # Where lines cannot be redrawn, a build prints at most one in this time.
 
 
 class _Unread(io.FileIO):
@@ -34,13 +34,13 @@ def outlast_readers() -> None:
         if stream and stream is getattr(sys, f"__{name}__"):
             stream.flush()
             file = io.BufferedWriter(_Unread(stream.fileno(), "w", closefd=False))
-            # An ASCII locale has no ×.
+            # Escape what cannot be encoded, since an ASCII locale has no ×.
             text = io.TextIOWrapper(file, stream.encoding, "backslashreplace", line_buffering=True)
             setattr(sys, name, text)
 
 
 def say(message: str) -> None:
-    # In one write, so that the lines of two threads do not mix.
+    # Use a single write, so that the lines of two threads do not mix.
     sys.stderr.write(f"{message}\n")
     sys.stderr.flush()
 

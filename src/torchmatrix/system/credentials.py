@@ -25,7 +25,9 @@ def register_index(url: str, login_prefix: str = "") -> str:
     The variables `login_prefix`_USERNAME and `login_prefix`_PASSWORD outrank a login in the URL.
     """
     url, login = split_credential(url)
-    user, password = (os.environ.get(f"{login_prefix}_{x}", "") for x in ("USERNAME", "PASSWORD"))
+    user, password = (
+        os.environ.get(f"{login_prefix}_{suffix}", "") for suffix in ("USERNAME", "PASSWORD")
+    )
     if login_prefix and (user or password):
         login = Credential(_origin(url), user, password)
     key = url.rstrip("/") + "/"

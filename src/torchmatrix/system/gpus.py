@@ -10,7 +10,7 @@ from torchmatrix.model.releases import numbers
 
 def host_cards() -> tuple[Card, ...]:
     fields = "index,uuid,name,driver_version,memory.free"
-    rows = _query(f"{fields},compute_cap") or _query(fields)  # old drivers lack that field
+    rows = _query(f"{fields},compute_cap") or _query(fields)  # Old drivers lack that field.
     return tuple(
         Card(
             index=int(index),
@@ -52,6 +52,6 @@ def _query(fields: str) -> list[list[str]]:
         listing = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
     except (OSError, subprocess.TimeoutExpired):
         return []
-    # It prints its complaints on stdout too.
+    # nvidia-smi prints its complaints on stdout too, so keep only the well-formed rows.
     rows = [line.split(", ") for line in listing.splitlines()]
     return [row for row in rows if len(row) == fields.count(",") + 1 and row[0].isdigit()]

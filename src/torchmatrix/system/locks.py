@@ -24,7 +24,8 @@ def _host_file(name: str) -> Path:
 
 def exclusive(name: str) -> AbstractContextManager[object]:
     """Return a lock that keeps two threads or two runs from making the same thing at once."""
-    from filelock import FileLock  # here, since a command with nothing to make should start quickly
+    # Import it only here, since a command with nothing to make should start quickly.
+    from filelock import FileLock
 
     cache("locks").mkdir(parents=True, exist_ok=True)
     return FileLock(cache("locks", name))
@@ -65,7 +66,8 @@ def timing(seconds: float | None = None) -> AbstractContextManager[None]:
 def _in_turn(*, is_timing: bool, seconds: float | None) -> Iterator[None]:
     mode = fcntl.LOCK_EX if is_timing else fcntl.LOCK_SH
     queue = _host_file(_HOST_LOCK).with_suffix(".queue")
-    waiting = "Waiting for another run on this host."  # one that could take no ticket
+    # This is shown only if the lock is held by a run that could take no ticket in the queue.
+    waiting = "Waiting for another run on this host."
     with (
         in_order(queue, is_timing=is_timing, seconds=seconds),
         _locked(_host_file(_HOST_LOCK), mode, waiting),

@@ -22,9 +22,9 @@ _POLL_SECONDS = 0.2
 @dataclass(frozen=True)
 class Ticket:
     who: str
-    is_timing: bool  # else it builds, which others may do at the same time
-    seconds: float | None  # that it expects to take
-    since: float  # when it took the lock, or else when it came
+    is_timing: bool  # Otherwise it builds, which others may do at the same time.
+    seconds: float | None  # It expects to take this long.
+    since: float  # This is when it took the lock, or else when it joined the queue.
 
 
 @contextmanager
@@ -33,7 +33,7 @@ def in_order(folder: Path, *, is_timing: bool, seconds: float | None) -> Iterato
     with suppress(FileExistsError):
         folder.mkdir()
         folder.chmod(0o1777)
-    if not os.access(folder, os.W_OK):  # the lock itself still keeps runs apart
+    if not os.access(folder, os.W_OK):  # Skip the queue. The lock itself still keeps runs apart.
         yield
         return
     with tempfile.NamedTemporaryFile("w", dir=folder, prefix=f"{time.time_ns():020}-") as file:
@@ -43,7 +43,9 @@ def in_order(folder: Path, *, is_timing: bool, seconds: float | None) -> Iterato
         json.dump([f"{_user()} (process {os.getpid()})", is_timing, seconds], file)
         file.flush()
         told = None
-        while ahead := [t for t in _tickets(folder, before=path) if is_timing or t.is_timing]:
+        while ahead := [
+            ticket for ticket in _tickets(folder, before=path) if is_timing or ticket.is_timing
+        ]:
             if told != len(ahead):
                 console.say(_message(ahead))
             told = len(ahead)
@@ -55,12 +57,12 @@ def in_order(folder: Path, *, is_timing: bool, seconds: float | None) -> Iterato
 def _user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except (KeyError, OSError):  # A container's user may have no name.
         return f"user {os.getuid()}"
 
 
 def _tickets(folder: Path, before: Path) -> Iterator[Ticket]:
-    for path in sorted(each for each in folder.iterdir() if each < before):
+    for path in sorted(entry for entry in folder.iterdir() if entry < before):
         with suppress(OSError, ValueError, TypeError), path.open() as file:
             who, is_timing, seconds = json.loads(file.read(1000))
             try:
@@ -69,7 +71,7 @@ def _tickets(folder: Path, before: Path) -> Iterator[Ticket]:
                 who = "".join(filter(str.isprintable, who))
                 yield Ticket(who, is_timing, seconds and float(seconds), path.stat().st_mtime)
             else:
-                path.unlink()  # its run was killed
+                path.unlink()  # Nobody holds this ticket, so its run was killed.
 
 
 def _message(ahead: list[Ticket]) -> str:
@@ -81,4 +83,6 @@ def _message(ahead: list[Ticket]) -> str:
     if not all(ticket.seconds for ticket in ahead):
         return f"{text}. How long that takes is not known."
     left = max((first.seconds or 0) - (time.time() - first.since), 0)
-    return f"{text}. About {console.clock(left + sum(each.seconds or 0 for each in rest))} to go."
+    return (
+        f"{text}. About {console.clock(left + sum(ticket.seconds or 0 for ticket in rest))} to go."
+    )

@@ -15,7 +15,7 @@ def scratch() -> Iterator[Path]:
     """Yield a temporary folder on the cache's disk. Those of killed runs are removed first."""
     root = cache("scratch")
     root.mkdir(parents=True, exist_ok=True)
-    here = os.uname().nodename  # a cluster's nodes may share one cache
+    here = os.uname().nodename  # A cluster's nodes may share one cache.
     for old in root.glob(f"{here}_*"):
         owner = old.name.removeprefix(f"{here}_").partition("_")[0]
         if owner.isdigit() and not is_alive(int(owner)):

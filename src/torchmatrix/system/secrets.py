@@ -8,7 +8,7 @@ from torchmatrix.model.masking import LEAST_LENGTH, mask_secrets, spellings, str
 from torchmatrix.model.secrets import has_secret_name, is_plain_setting, secrets_in
 from torchmatrix.system.env_files import find_env_files, read_env_file
 
-SEARCHED = 1 << 16  # characters at one end of a text, where it is longer
+SEARCHED = 1 << 16  # Of a longer text, only this many characters at one end are searched.
 _SHORTEST_VARIABLE = 4  # To mask a shorter value wherever it occurs would garble every message.
 _known: set[str] = set()
 
