@@ -1,5 +1,5 @@
 // AE1d, Discriminator and AE2d on libtorch, layer for layer as in harness/workloads.
-// harness/libtorch.py starts this with the Python nets' weights and inputs as raw float32.
+// harness/cases/libtorch.py starts this with the Python nets' weights and inputs as raw float32.
 // usage: nets NET PHASE BATCH SIZE DEVICE THREADS CUDNN REQUEST_FD REPLY_FD DATA_FD FIRST_REPLY
 #include <dirent.h>
 #include <sched.h>

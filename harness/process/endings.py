@@ -20,6 +20,7 @@ def return_code(wait_status: int) -> int:
 def failure_of_exit(code: int) -> Failure:
     if code >= 0:
         return Failure("crashed", f"exited with status {code}")
-    cause = signal.Signals(-code)
-    guess = ", probably out of memory" if cause == signal.SIGKILL else ""
-    return Failure("crashed", f"killed by {cause.name}{guess}", was_killed=cause in _FROM_OUTSIDE)
+    number = -code
+    name = next((known.name for known in signal.Signals if known == number), f"signal {number}")
+    guess = ", probably out of memory" if number == signal.SIGKILL else ""
+    return Failure("crashed", f"killed by {name}{guess}", was_killed=number in _FROM_OUTSIDE)

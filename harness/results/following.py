@@ -39,8 +39,8 @@ _DEPTH = 3  # A step's result is searched this deep for a tensor.
 
 
 class Follower:
-    def __init__(self, request: Alteration, device: Device) -> None:
-        self._request, self._device = request, device
+    def __init__(self, alteration: Alteration, device: Device) -> None:
+        self._alteration, self._device = alteration, device
         self.steps = self._backward_passes = 0
         self.paused = 0  # The clock has been stopped for this many nanoseconds.
         read_back.pause_listeners.append(self._add_pause)
@@ -60,13 +60,15 @@ class Follower:
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
         boundaries.watch_backward(self._on_backward)
         generation.listeners.append(self._on_tokens)
-        if request.shortening:
-            shorten_loaders(request.shortening, lambda: self._backward_passes)
+        if alteration.shortening:
+            shorten_loaders(alteration.shortening, lambda: self._backward_passes)
             dropout.turn_functions_off()
         else:
             watch_loaders(self._on_loader)
-        is_nudged = request.weight_nudge or request.output_nudge
-        if request.shortening or is_nudged or request.has_common_draws:  # These are never timed.
+        is_nudged = alteration.weight_nudge or alteration.output_nudge
+        if (
+            alteration.shortening or is_nudged or alteration.has_common_draws
+        ):  # These are never timed.
             boundaries.OutermostModules(self._around_model)
 
     def clock(self) -> int:
@@ -78,8 +80,8 @@ class Follower:
 
     def adopt(self, roots: Roots) -> None:
         """Nudge the roots' tensors if that was asked for. Call this before a step uses them."""
-        if self._request.weight_nudge:
-            nudge(self._nudged.add(roots).values(), self._request.weight_nudge)
+        if self._alteration.weight_nudge:
+            nudge(self._nudged.add(roots).values(), self._alteration.weight_nudge)
 
     def around(self, step: Callable[[], Any]) -> Callable[[], Any]:
         return lambda: self.end_step(step())
@@ -99,7 +101,8 @@ class Follower:
 
     def settle_on(self, step: str, *, in_threads: bool) -> None:
         """Number all that was recorded so far by the calls that have turned out to be steps."""
-        self._steps_before = list(accumulate((call == step for call in self._calls), initial=0))
+        steps_by_call = (1 if call == step else 0 for call in self._calls)
+        self._steps_before = list(accumulate(steps_by_call, initial=0))
         self.steps = self._steps_before[-1]
         for call, number, value in self._returned:
             if call == step and not (self._backward_passes and _is_number(value)):
@@ -189,15 +192,15 @@ class Follower:
         if module not in self._models:
             self._models.add(module)
             self.adopt([("", list(module.parameters()))])
-            if self._request.shortening:
+            if self._alteration.shortening:
                 dropout.turn_off_in(module)
-        before = self._request.has_common_draws and self._model_calls.before(module, arguments)
+        before = self._alteration.has_common_draws and self._model_calls.before(module, arguments)
         result: list[Any] = []
         yield result
         if before:
             self._model_calls.after(self._step(), module, before, result)
-        if self._request.output_nudge and not (module.training and torch.is_grad_enabled()):
-            nudge(ReachableTensors().add([("", result)]).values(), self._request.output_nudge)
+        if self._alteration.output_nudge and not (module.training and torch.is_grad_enabled()):
+            nudge(ReachableTensors().add([("", result)]).values(), self._alteration.output_nudge)
 
 
 def _is_read(count: int) -> bool:

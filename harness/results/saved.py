@@ -86,7 +86,7 @@ def _members(path: Path, name: str, head: bytes) -> Iterator[tuple[str, str, Any
         names = [member for member in archive.namelist() if not member.endswith("/")]
         if not any(map(_TORCH_ZIP.fullmatch, names)):
             return (
-                (member, f"[{re.sub('.npy$', '', member)}]", archive.open(member))
+                (member, f"[{re.sub('[.]npy$', '', member)}]", archive.open(member))
                 for member in names
             )
     if head[257:262] == b"ustar":

@@ -112,7 +112,7 @@ def _of_the_run(
         and all(comparison.low is None for comparison in comparisons)
         and not run.upgrade
     ):
-        reason = "no case has enough rounds for an interval; add some with `bench --resume`"
+        reason = "no case has enough rounds for an interval; add some with --resume"
         yield Check(WHOLE_RUN, "comparisons", "tripped", reason, "rounds")
 
 
@@ -191,7 +191,7 @@ def _speed(comparison: Comparison, threshold: float, gate: Gate, what: str = "it
 def _p99(comparison: Comparison, tail: Cost | None, threshold: float, gate: Gate) -> Check:
     """Judge the slowest steps by the same rule as the mean."""
     if tail is None:
-        reason = "p99 needs 100 timed steps; add some with `bench --resume`"
+        reason = "p99 needs 100 timed steps; add some with --resume"
         return Check(comparison.build, comparison.case, "tripped", reason, "unseen")
     low, high = (1 / end if end else None for end in (tail.high, tail.low))
     slowest = replace(comparison, speedup=1 / tail.ratio, low=low, high=high)

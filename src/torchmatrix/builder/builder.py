@@ -124,9 +124,11 @@ class Builder:
 
     def gpu_problems(self, builds: Sequence[Build]) -> dict[str, str]:
         """Return, for each CUDA build, why this host's driver or card cannot run it, if so."""
-        card, problems = self.launcher.card(), {}
-        for name, resolved in self._resolve(builds).items() if card else ():
-            if card and isinstance(resolved, Resolved) and resolved.cuda:
+        if not (card := self.launcher.card()):
+            return {}
+        problems = {}
+        for name, resolved in self._resolve(builds).items():
+            if isinstance(resolved, Resolved) and resolved.cuda:
                 problem = driver_problem(resolved.cuda, card) or card_problem(resolved, card)
                 problems[name] = problem.cause if problem else ""
         return problems

@@ -68,4 +68,6 @@ def exit_code(builds: Sequence[Prepared]) -> int:
     When every build has failed, the result is the lowest of their errors' exit codes.
     """
     codes = [build.error.exit_code for build in builds if isinstance(build, FailedBuild)]
-    return min(codes) if len(codes) == len(builds) else int(bool(codes))
+    if not codes:
+        return 0
+    return min(codes) if len(codes) == len(builds) else 1

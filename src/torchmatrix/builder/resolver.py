@@ -194,7 +194,7 @@ def _run(problem: Problem, paths: list[Path], lookup: Lookup) -> str:
         *("--no-header", "--no-python-downloads", f"--python={sys.executable}"),
         f"--python-version={problem.target.python}",
         f"--python-platform={platform.machine}-{system}",
-        *["--prerelease=allow"] * problem.prereleases,
+        *(["--prerelease=allow"] if problem.prereleases else []),
     ]
     with scratch() as folder:
         _write_inputs(problem, paths, folder, lookup)

@@ -20,7 +20,7 @@ from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
 from torchmatrix.builder.builder import Builder
 from torchmatrix.builder.prepared import FailedBuild
 from torchmatrix.model.comparison import Analysis
-from torchmatrix.model.errors import BuildError, InputError, UnreadableError
+from torchmatrix.model.errors import BuildError, InputError, MachineError, UnreadableError
 from torchmatrix.model.run import NEW, OLD, Run, Upgrade
 from torchmatrix.report.page import Block
 from torchmatrix.report.upgrade import answer, answer_without_run
@@ -143,7 +143,9 @@ def _measure(request: UpgradeRequest, opened: OpenSides, folder: Path) -> None:
             # A new side that cannot be installed answers the question, unless this machine is at
             # fault. Any other failure is an error.
             name = side.build.name
-            if isinstance(side, FailedBuild) and (name == OLD or side.error.exit_code != 1):
+            if not isinstance(side, FailedBuild):
+                continue
+            if name == OLD or isinstance(side.error, InputError | MachineError):
                 raise type(side.error)(f"the {name} side could not be built", "see above")
         measure_upgrade(
             runner,

@@ -38,7 +38,7 @@ def listed(matrix: Matrix, selectors: Sequence[str]) -> list[Build]:
         builds = matching(matrix.builds, selector)
         if not builds:
             cause = unknown("build", selector, (build.name for build in matrix.builds))
-            raise InputError(f"{cause}", "`torchmatrix list` shows them all")
+            raise InputError(cause, "`torchmatrix list` shows them all")
         builds_by_name.update({build.name: build for build in builds})
     return list(builds_by_name.values())
 

@@ -83,7 +83,7 @@ class ResultStages:
     ) -> list[Agreement]:
         """Compare these cells with the baseline's, on the first of the cases that it runs."""
         history, baseline = draft.history, self._baselines[cases[0].device]
-        turn_group = self._pool.lineup(cases, sweep.group)
+        turn_group = self._pool.turn_group(cases, sweep.group)
         names = (name for name, (build, _) in turn_group.places.items() if build == baseline)
         fits = len(cases) == 1 or sweep.fits_in_memory
         agreements, failures = check_outputs(

@@ -236,7 +236,7 @@ class _Settling:
                 and result.difference
                 and is_within(result.difference, [differences[key].distance], 0)
             ),
-            f"it is another each time that {self._build} is run",
+            f"it changes from run to run in {self._build}",
         )
 
     def _nans(self) -> list[Agreement]:

@@ -28,7 +28,7 @@ class Pool:
         self._restart(lost, [case])
         return [worker for worker in group if self.runs(worker, case)]
 
-    def lineup(self, cases: Sequence[Case], group: Sequence[Worker]) -> TurnGroup:
+    def turn_group(self, cases: Sequence[Case], group: Sequence[Worker]) -> TurnGroup:
         cells = [(worker, case) for case in cases for worker in self.ready_for(group, case)]
         return turn_group_of(cells, cases[0])
 

@@ -32,7 +32,7 @@ _SMALL = 2e9  # A built-in workload fits in this many bytes.
 class _Taken:
     """This holds the launches of some cells, once they have taken their turns together."""
 
-    lineup: TurnGroup
+    turn_group: TurnGroup
     turns: Turns
     samples: list[Sample]
 
@@ -157,7 +157,7 @@ class Rounds:
         draft.samples += samples
         draft.phases["setup"] += part.turns.setup_seconds
         for name, seconds in part.turns.import_seconds.items():
-            draft.imports.setdefault(part.lineup.places[name][0], round(seconds, 4))
+            draft.imports.setdefault(part.turn_group.places[name][0], round(seconds, 4))
 
     def _time_sweep(
         self,
@@ -173,7 +173,9 @@ class Rounds:
         def take(cases: list[Case], workers: list[Worker]) -> _Taken:
             taken = None
             while not taken:  # All builds start again, so that their turns stay paired.
-                taken = self._launch(self._pool.lineup(cases, workers), task, shuffler, may_be_cold)
+                taken = self._launch(
+                    self._pool.turn_group(cases, workers), task, shuffler, may_be_cold
+                )
             return taken
 
         def take_case(case: Case) -> list[_Taken]:
@@ -266,7 +268,7 @@ def _full_runs(
     sweep: Sequence[Case], group: list[Worker], task: Task, parts: Sequence[_Taken]
 ) -> list[FullRun]:
     followed = {
-        part.lineup.places[name]: program
+        part.turn_group.places[name]: program
         for part in parts
         for name, program in part.turns.followed.items()
     }

@@ -43,10 +43,6 @@ class TurnGroup:
     workers: list[Worker]
     places: dict[str, Place]  # by worker
 
-    @property
-    def cases(self) -> list[str]:
-        return list(dict.fromkeys(case for _, case in self.places.values()))
-
     def named(self, records: Sequence[Record]) -> list[Record]:
         """Return the records with the names of their real builds and cases."""
         return [

@@ -73,7 +73,7 @@ def _curve(fork: Fork, place: Place, edges: Array) -> _Curve:
     others = [np.log(seconds(sample)) for sample in fork.samples if sample is not own]
     turn_of_bin = np.searchsorted(np.cumsum([turn.steps for turn in own.turns]), edges[1:])
     waits = [
-        turn.waited * is_crowded
+        turn.waited if is_crowded else 0
         for turn, is_crowded in zip(own.turns, crowded(fork.laps), strict=True)
     ]
     return _Curve(

@@ -50,7 +50,8 @@ class Host:
 
         Machines of one kind are alike enough for their ratios to be set side by side.
         """
-        return f"{self.cpu}, {self.quota or self.cores:g} cores"
+        cores = self.quota or self.cores
+        return f"{self.cpu}, {cores:g} {'core' if cores == 1 else 'cores'}"
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,9 @@ class Pyproject:
         uv = at(self._with_workspace()[-1].tools, "uv")
         overrides = at(self.tools, "pdm", "resolution", "overrides").items()
         texts = [
-            name + "==" * text[:1].isdigit() + text for name, text in overrides if "/" not in text
+            f"{name}=={text}" if text[:1].isdigit() else name + text
+            for name, text in overrides
+            if "/" not in text
         ]
         limits = [
             replace(self.parsed(text), role="override")

@@ -35,7 +35,7 @@ def outputs(cells: Sequence[Cell], baseline: str) -> str:
         parts[-1] += extent([cell for cell in others if cell.agreement in checked])
     if unchecked:
         where = min(unchecked) if len(unchecked) == 1 else f"{len(unchecked)} cases"
-        parts.insert(int(bool(faulty)), f"not fully compared on {where}")
+        parts.insert(1 if faulty else 0, f"not fully compared on {where}")
     return "; ".join(parts)
 
 
@@ -94,6 +94,10 @@ def _against(run: Run, comparison: Comparison) -> str:
 
 def differences(run: Run, compared: Comparison) -> str:
     """List the versions and threads in which two builds differ, which a verdict compares too."""
+    return ", ".join(differences_by_axis(run, compared).values())
+
+
+def differences_by_axis(run: Run, compared: Comparison) -> dict[str, str]:
     records = {record.name: record for record in run.builds}
     cases = [case for case in run.cases if compared.case in (case.name, case.device)]
     sets_threads = all("threads" in case.values for case in cases)
@@ -101,11 +105,11 @@ def differences(run: Run, compared: Comparison) -> str:
         _axes(record.fingerprint) | ({} if sets_threads else _threads(record))
         for record in (records[compared.build], records[compared.baseline])
     )
-    return ", ".join(
-        f"{axis} {value} against {theirs[axis]}"
+    return {
+        axis: f"{axis} {value} against {theirs[axis]}"
         for axis, value in ours.items()
         if theirs.get(axis, value) != value
-    )
+    }
 
 
 def _threads(record: BuildRecord) -> dict[str, str]:

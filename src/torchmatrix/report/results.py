@@ -1,7 +1,6 @@
 """What the reports say about each result of a program, and how a user can waive one."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
@@ -53,17 +52,6 @@ def sameness(agreements: Sequence[Agreement]) -> str:
         for agreement in agreements
     )
     return "the same but for rounding" if is_rounded else "the same"
-
-
-def counted(agreements: Sequence[Agreement]) -> str:
-    counts = Counter[ResultState]()
-    for _, state, count in {
-        (result.name, result.state, result.count)
-        for agreement in agreements
-        for result in agreement.results
-    }:
-        counts[state] += count
-    return ", ".join(f"{counts[state]:,} {state}" for state in _STATES if counts[state])
 
 
 def listed(agreements: Sequence[Agreement]) -> Iterator[str]:

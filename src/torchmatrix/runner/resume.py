@@ -42,11 +42,10 @@ def resumed(folder: Path, today: Run) -> Run:
     # Only a run with enough rounds for a verdict has spent part of its error budget on a final
     # analysis, so only such a run counts as resumed.
     had_verdicts = len(run.rounds) >= LEAST_ROUNDS
+    resumed = run.resumed + 1 if had_verdicts else run.resumed
     scripts = {case.name for case in today.cases if case.is_script}
     cases = tuple(replace(case, is_script=case.name in scripts) for case in run.cases)
-    return replace(
-        run, plan=plan, cases=cases, ended="interrupted", resumed=run.resumed + int(had_verdicts)
-    )
+    return replace(run, plan=plan, cases=cases, ended="interrupted", resumed=resumed)
 
 
 def _changes(run: Run, today: Run) -> Iterator[str]:

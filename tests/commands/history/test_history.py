@@ -5,6 +5,7 @@ from support.cli import called, write
 from support.runs import saved, simulated
 from torchmatrix.commands.history.tracks import tracks
 from torchmatrix.model.protocol import Fingerprint
+from torchmatrix.model.run import Upgrade
 
 
 def night(day, slowdown=1.0, machine_speed=1.0, torch="2.8.0", cpu="a CPU"):
@@ -34,3 +35,15 @@ def test_unlike_machines_have_tracks_of_their_own():
 def test_a_drift_too_slow_to_see_overnight_is_marked():
     [track] = tracks(night(day, 1.02**day) for day in range(1, 7))
     assert any(point.change for point in track.points)
+
+
+def test_an_upgrade_and_a_run_of_the_same_versions_share_a_track():
+    first = simulated({"cpu-torch2.8.0": 1.0, "cpu-torch2.9.0": 1.0}, seed=1)
+    second = simulated({"old": 1.0, "new": 1.3}, seed=2)
+    asked = Upgrade("cpu", old_torch="2.8.0", new_torch="2.9.0")
+    runs = (
+        replace(first, started="2026-01-01"),
+        replace(second, started="2026-01-02", upgrade=asked),
+    )
+    [track] = tracks(zip(("bench", "upgrade"), runs, strict=True))
+    assert track.points[1].since == "bench"

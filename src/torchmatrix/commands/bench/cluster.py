@@ -77,7 +77,7 @@ def _connect(address: str) -> Any:
     try:
         import ray
     except ImportError:
-        raise MachineError("--ray needs Ray", "run `pip install 'torchmatrix[ray]'`") from None
+        raise MachineError("--ray needs Ray", "run `pip install ray`") from None
     try:
         ray.init(address=address, logging_level="ERROR", log_to_driver=False)
     except (ConnectionError, ValueError, RuntimeError) as error:

@@ -93,7 +93,7 @@ def _marked(entries: Sequence[_Entry]) -> Iterator[TrackPoint]:
         if apart:
             before, earlier_run = apart[-1]
             change = point.comparison.speedup / before.comparison.speedup
-            causes = tuple(_causes(earlier_run, run, point.comparison))
+            causes = tuple(_causes(earlier_run, run, before.comparison, point.comparison))
             point, since_change = replace(point, change=change, since=before.run, causes=causes), []
         since_change.append((point, run))
         yield point
@@ -106,9 +106,12 @@ def _is_apart(old: Comparison, new: Comparison, margin: float) -> bool:
     return is_large and (new.low > old.high or new.high < old.low)
 
 
-def _causes(old: Run, new: Run, comparison: Comparison) -> Iterator[str]:
-    for name in (comparison.build, comparison.baseline):
-        was, now = (next(build for build in run.builds if build.name == name) for run in (old, new))
+def _causes(old: Run, new: Run, earlier: Comparison, comparison: Comparison) -> Iterator[str]:
+    # An upgrade and a run of `bench` have other names for the same build.
+    names = (earlier.build, comparison.build), (earlier.baseline, comparison.baseline)
+    for earlier_name, name in names:
+        was = next(build for build in old.builds if build.name == earlier_name)
+        now = next(build for build in new.builds if build.name == name)
         changes = differences(was, now)
         yield from (f"{name}: {change.what} {change.ours} → {change.theirs}" for change in changes)
         if not changes and was.recipe != now.recipe:

@@ -38,7 +38,7 @@ class TuneRequest(VersionsRequest):
     budget: Annotated[float, budget_flag("600")] = _DEFAULT_BUDGET
     out: Annotated[Path | None, out_flag("results/tune-DATE-TIME")] = None
     lossy: Annotated[bool, Flag("also try bfloat16, int8 and TF32, which change results")] = False
-    replicas: Annotated[bool, Flag("also try several copies at once, for a server")] = False
+    replicas: Annotated[bool, Flag("also try several copies of the model at once")] = False
     skip: Annotated[
         tuple[str, ...],
         Flag(f"leave out one of {', '.join(GROUPS)}", "SETTING", values.one_of("setting", GROUPS)),

@@ -7,7 +7,7 @@ from torchmatrix.analysis.coverage import has_reached_end, is_script
 from torchmatrix.model.comparison import Analysis, Cell, Check, Comparison, Timing
 from torchmatrix.model.run import Gate, Run
 from torchmatrix.report import results
-from torchmatrix.report.aspects import differences
+from torchmatrix.report.aspects import differences_by_axis
 from torchmatrix.report.figures import duration, factor, interval, plural, ratio, size, throughput
 from torchmatrix.report.marks import checks_of, mark_of
 from torchmatrix.report.page import Checklist, Row, sentence
@@ -149,11 +149,8 @@ def _pace(run: Run, comparison: Comparison, checks: Sequence[Check]) -> str:
     figure += f" ({interval(comparison)})" if comparison.low else " so far"
     if comparison.verdict in ("faster", "slower"):
         figure = ratio(comparison)
-    figure += "".join(
-        f", with {difference}"
-        for difference in differences(run, comparison).split(", ")
-        if "threads" in difference
-    )
+    if threads := differences_by_axis(run, comparison).get("threads"):
+        figure += f", with {threads}"
     if not checks:
         return f"not judged, since it computes something else: {figure}."
     if checks[0].cause == "unseen":
