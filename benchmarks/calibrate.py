@@ -27,6 +27,7 @@ from torchmatrix.engines.docker.client import connect
 
 Trial = tuple[dict[str, Any], Callable[[Path], dict[str, Any]]]
 OWN_REPEATS = 3  # of 4 steps: 12 runs on identical builds and 12 with 10% of extra work
+PEER_TRIES = 5  # Each tool gets this many, which go round the steps.
 PARTS = ("ours", "neighbour", "prediction", "overlap", "peers", "costs", "cold build")
 
 
@@ -46,10 +47,16 @@ def planned(torch: str, plain_runs: int) -> dict[str, list[Trial]]:
     def peer(folder: Path, **chosen: Any) -> dict[str, Any]:
         return trials.peer(folder, python(), **chosen)
 
+    tries = [(n, trials.STEPS[n % len(trials.STEPS)]) for n in range(PEER_TRIES)]
     peers: list[Trial] = [
-        ({"tool": name, "step": step}, partial(peer, name=name, step=step))
-        for name, step in itertools.product(PEERS, trials.STEPS)
+        (
+            {"tool": name, "step": step, "repeat": n // len(trials.STEPS)},
+            partial(peer, name=name, step=step),
+        )
+        for name, (n, step) in itertools.product(PEERS, tries)
     ]
+    # Ours has the same steps in the same order, and each try has every gap.
+    beside_peers = own(False, list(trials.GAPS), OWN_REPEATS)[: PEER_TRIES * len(trials.GAPS)]
     measures = {"share": costs.timed_share, "overhead": costs.overhead, "start-up": costs.start_up}
     measures |= {"large output": costs.large_output, "watching": costs.watching}
     if connect():
@@ -70,7 +77,7 @@ def planned(torch: str, plain_runs: int) -> dict[str, list[Trial]]:
             ({"tool": "overlap", "program": name}, partial(overlap.predict, program=name))
             for name in overlap.PROGRAMS
         ],
-        "peers": [*peers, *own(False, ["3×"], 1)],
+        "peers": [*peers, *beside_peers],
         "costs": [({"tool": name}, measure) for name, measure in measures.items()],
         "cold build": [({"tool": "cold build"}, costs.cold_build)] if connect() else [],
     }
@@ -100,11 +107,13 @@ def main() -> None:
     if "peers" in (args.only or PARTS) and not shutil.which("hyperfine"):
         parser.error("the peers include hyperfine; install it, or choose other parts with --only")
     parts = planned(args.torch, args.plain_runs)
-    everything = [trial for part in PARTS for trial in parts[part]]
+    by_key = {repr(trial[0]): trial for part in PARTS for trial in parts[part]}
+    everything = list(by_key.values())  # A trial that two parts share is run once.
     # Mixed, so that the machine's good and bad hours fall on every tool alike.
     random.Random(0).shuffle(everything)
     everything.sort(key=lambda trial: trial[0]["tool"] == "cold build")  # it leaves the disk busy
-    chosen = [t for t in everything if any(t in parts[part] for part in args.only or PARTS)]
+    wanted = [key for part in args.only or PARTS for key, _ in parts[part]]
+    chosen = [trial for trial in everything if trial[0] in wanted]
     steps = (None, *(args.step or trials.STEPS))
     chosen = [trial for trial in chosen if trial[0].get("step") in steps]
     waiting = [t for t in chosen if not any(t[0].items() <= entry.items() for entry in entries)]

@@ -25,7 +25,7 @@ def run_suite(case: Case, workers: Sequence[Worker], baseline: str) -> StageReco
     advice: dict[str, str] = {}  # This has the fix for each test that has lacked a network.
 
     def run(build: str, only: Sequence[str] = ()) -> Tested:
-        console.say(f"{build}: running {f'{len(only)} of the' if only else 'the'} tests.")
+        console.say(f"{build}: running the {'failed tests again' if only else 'tests'}.")
         worker = by_name[build]
         worker.open(case, checking=False, is_full_run=True)()
         tested = worker.ask(RunTests(list(only)), worker.time_limit(case))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from torchmatrix.model.run import Run, Upgrade
 
-# This matches a script's command line in which no word needs quotes.
-_PLAIN_SCRIPT = re.compile(r"\w[\w./-]*\.py( [\w./=:,@%+-]+)*")
+# This matches a command line in which no word needs quotes.
+_PLAIN_WORDS = re.compile(r"\w[\w./-]*( [\w./=:,@%+-]+)*")
 
 
 def command_of(run: Run, **changes: str) -> str:
@@ -55,13 +55,23 @@ def _command_on(command: str, builds: Sequence[str], flags: Sequence[str]) -> st
 
 
 def _shown_command(words: Sequence[str]) -> str:
-    """Return a command line of ours, with the user's script at its end as they would type it."""
+    """Return a command line of ours, with the user's command at its end as they would type it."""
     workloads = [word for word in words if word.startswith("--workload=")]
-    script = workloads[0].partition("--workload=loop:")[2] if len(workloads) == 1 else ""
-    if "--" in words or not _PLAIN_SCRIPT.fullmatch(script):
-        return shlex.join(["torchmatrix", *words])
-    flags = [word for word in words if word not in workloads]
-    return shlex.join(["torchmatrix", *flags, "--", "python", *script.split()])
+    is_possible = len(workloads) == 1 and "--" not in words
+    if is_possible and (typed := _as_typed(workloads[0].removeprefix("--workload="), words[0])):
+        words = [*(word for word in words if word not in workloads), "--", *typed]
+    return shlex.join(["torchmatrix", *words])
+
+
+def _as_typed(workload: str, command: str) -> list[str]:
+    """Return the words that give this workload after `--`, or none if that is not certain."""
+    kind, _, text = workload.partition(":")
+    words = text.split() if _PLAIN_WORDS.fullmatch(text) else []
+    if words and kind == "loop" and words[0].endswith(".py"):
+        return ["python", *words]
+    if words and kind == "tests" and command in ("upgrade", "bisect"):
+        return ["pytest", *words]
+    return []
 
 
 def _request_words(run: Run, case: str) -> list[str]:

@@ -47,6 +47,8 @@ class Measurement:
 
     def announce(self, limits: Limits) -> None:
         cases, budget = plural(len(self.run.cases), "case"), console.clock(limits.seconds)
+        if all(case.kind == "tests" for case in self.run.cases):
+            return  # A test suite is not timed, and has a time limit in place of the budget.
         if self.run.plan.question == "results":
             console.say(f"Running {cases} for up to about {budget}, without timing.")
         elif limits.rounds:

@@ -29,6 +29,7 @@ from torchmatrix.model.matrix import Matrix
 from torchmatrix.model.names import slug
 from torchmatrix.model.releases import numbers
 from torchmatrix.model.run import Run
+from torchmatrix.report.figures import plural
 from torchmatrix.runner.measurement import PROFILE_SHARE, PROFILE_TURNS, SAMPLED_SECONDS
 from torchmatrix.runner.runner import Runner
 from torchmatrix.runner.stages import run_stages
@@ -93,7 +94,8 @@ class BisectSearch:
             middle = min(untried, key=lambda index: abs(2 * index - low - high))
             tried.add(middle)
             self.bracket = points[low].name, points[high].name
-            console.say(f"{len(untried)} left between {points[low].name} and {points[high].name}.")
+            ends = f"{points[low].name} and {points[high].name}"
+            console.say(f"The search has {plural(len(untried), 'candidate')} left between {ends}.")
             side = self.step_at(points[middle], good, case, change).side
             if side == "unchanged":
                 low = middle
