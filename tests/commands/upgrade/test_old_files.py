@@ -25,12 +25,12 @@ LOAD = 'model.load_state_dict(torch.load("model.pt"))\n'
 # Each side can read what it has written itself, and the files compare as equal.
 REFUSES_OLD_FILES = """
 usual_load = torch.load
-def load(path):
+def load(path, **options):
     with open(path, "rb") as file:
         is_old = not file.read().endswith(b"new")
     if NEW and is_old:
         {on_old_file}
-    return usual_load(path)
+    return usual_load(path, **options)
 def save(value, path, usual_save=torch.save):
     usual_save(value, path)
     with open(path, "ab") as file:

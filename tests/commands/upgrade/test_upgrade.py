@@ -71,7 +71,7 @@ def test_a_changed_lock_is_compared_with_the_one_at_a_ref(project):
     write("requirements.txt", "torch==2.2.2")
     printed = upgrade("differs", "--base=HEAD", status=4)
     assert "Not safe: the change of the lock (torch 2.1.2 → 2.2.2)" in printed
-    assert "explain --outputs old new" in printed
+    assert "explain old new --outputs" in printed
 
 
 def loop(body, *flags, steps=600, status):
