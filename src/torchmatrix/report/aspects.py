@@ -83,7 +83,7 @@ def speed(run: Run, standing: Standing, compared: Sequence[Comparison]) -> str:
         return (
             f"{standing.winner} is fastest {where}, with {confidence(run.plan)} confidence. {text}"
         )
-    return f"{over}, {text}" if over else text
+    return f"{over.capitalize()}, {text}" if over else text
 
 
 def _against(run: Run, comparison: Comparison) -> str:
