@@ -16,7 +16,8 @@ def bisection(
     ]
     table = Table(("Point", "Result", "Speedup", "Interval", "Note"), rows, ("Speedup",)).filled()
     conclusion = " ".join(filter(None, [*map(_sentence, stages), stopped]))
-    return [*section("Each candidate against the good end", table), Heading("Conclusion"), conclusion]
+    candidates = section("Each candidate against the good end", table)
+    return [*candidates, Heading("Conclusion"), conclusion]
 
 
 def _figures(step: BisectStep) -> tuple[str, str]:
