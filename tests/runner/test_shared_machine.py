@@ -74,6 +74,7 @@ def holding(stand_in, **megabytes):
     write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: work/w.py")
 
 
+@pytest.mark.timed  # Tests beside it would see its kill in the count of the whole machine.
 def test_memory_that_holds_one_build_but_not_two_stops_the_run(stand_in):
     holding(stand_in, a=500, b=500)
     with memory_of(900) as preparation:
@@ -83,6 +84,7 @@ def test_memory_that_holds_one_build_but_not_two_stops_the_run(stand_in):
     assert "Avoid" not in printed
 
 
+@pytest.mark.timed  # Tests beside it would see its kill in the count of the whole machine.
 def test_a_build_that_would_not_fit_alone_is_at_fault(stand_in):
     holding(stand_in, a=1, b=2000)
     with memory_of(900) as preparation:
