@@ -80,7 +80,7 @@ class Failure(Exception):
     error_type: str = ""  # This is the class of the exception.
     causes: str = ""  # This has the type and message of each exception in the chain.
     is_machine_fault: bool = False  # No build is to blame, so the run stops.
-    out_of_memory: bool = False  # The kernel has killed a process for memory during this launch.
+    out_of_memory: bool = False  # The kernel killed a process of this launch's cgroup for memory.
     peak_memory: int = 0
     read_back: list[str] = field(default_factory=list)  # It had been given these old files.
     blames_isolation: IsolationBlame | None = None  # The host decides this.

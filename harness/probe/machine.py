@@ -22,11 +22,31 @@ def _read(path: str) -> str:
         return ""
 
 
-def _cgroups() -> list[str]:
-    """Return this process's own cgroup and those above it, each of which may set a limit."""
-    own = re.search(r"^0::(/.*)", _read("/proc/self/cgroup"), re.M)
+def _cgroups(controller: str = "") -> list[str]:
+    """Return this process's own cgroup and those above it, each of which may set a limit.
+
+    Version 1 of cgroups has a tree for each controller. Version 2 has one tree, without a name.
+    """
+    own = re.search(rf"^\d+:{controller}:(/.*)", _read("/proc/self/cgroup"), re.M)
     group = Path(own[1] if own else "/")
-    return [f"/sys/fs/cgroup{folder}" for folder in (group, *group.parents)]
+    return [f"{Path('/sys/fs/cgroup', controller)}{folder}" for folder in (group, *group.parents)]
+
+
+def memory_kills() -> int:
+    """Return how many processes of this cgroup the kernel has killed for lack of memory.
+
+    The whole machine's count would include other containers and services that hit their own
+    limits. It is used only at the root of the tree, which has no count of its own.
+    """
+    files = [
+        *(f"{folder}/memory.events" for folder in _cgroups()),
+        *(f"{folder}/memory.oom_control" for folder in _cgroups("memory")),
+        "/proc/vmstat",
+    ]
+    for file in files:
+        if count := re.search(r"^oom_kill (\d+)", _read(file), re.M):
+            return int(count[1])
+    return 0
 
 
 def available() -> int | None:

@@ -27,14 +27,6 @@ def in_bytes(ru_maxrss: int) -> int:
     return ru_maxrss if sys.platform == "darwin" else ru_maxrss * 1024
 
 
-def kills() -> int:
-    """Return how many processes the kernel has killed for lack of memory since it started."""
-    with suppress(OSError):
-        if count := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.M):
-            return int(count[1])
-    return 0
-
-
 def allocated(field: str) -> int | None:
     """Return VmRSS or VmHWM in bytes, less the pages of files, or None if it cannot be read.
 

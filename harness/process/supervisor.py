@@ -53,7 +53,7 @@ class Child:
         self._turns = 0
         self._status: int | None = None
         self._peak_memory = 0  # This is known once it has ended.
-        self._earlier_kills = memory.kills()
+        self._earlier_kills = machine.memory_kills()
         self._pid = os.fork()
         if self._pid == 0:
             try:
@@ -103,7 +103,7 @@ class Child:
         failure = protocol.failure_in(reply)
         if not failure or failure.ended_after is not None:
             return reply
-        if memory.kills() > self._earlier_kills:
+        if machine.memory_kills() > self._earlier_kills:
             peak = max(self._peak_memory, failure.peak_memory)
             failure = replace(failure, out_of_memory=True, peak_memory=peak)
         return encode_reply(

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -74,7 +75,6 @@ def holding(stand_in, **megabytes):
     write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: work/w.py")
 
 
-@pytest.mark.timed  # Tests beside it would see its kill in the count of the whole machine.
 def test_memory_that_holds_one_build_but_not_two_stops_the_run(stand_in):
     holding(stand_in, a=500, b=500)
     with memory_of(900) as preparation:
@@ -84,10 +84,53 @@ def test_memory_that_holds_one_build_but_not_two_stops_the_run(stand_in):
     assert "Avoid" not in printed
 
 
-@pytest.mark.timed  # Tests beside it would see its kill in the count of the whole machine.
 def test_a_build_that_would_not_fit_alone_is_at_fault(stand_in):
     holding(stand_in, a=1, b=2000)
     with memory_of(900) as preparation:
         status, printed = bench_after(preparation)
     assert status == 1, printed
     assert "probably out of memory" in Result("run").cell("b")["outcome"]["reason"]
+
+
+FAILING = """
+    import os, time
+
+    def setup(device):
+        held = b"1" * 50_000_000
+        if os.environ["FAILS"] == "yes":
+            time.sleep(1)
+            raise ValueError("the build's own fault")
+        return lambda: len(held)
+    """
+# Each child fills its memory and is killed. The parent ends once its standard input is closed.
+EXHAUSTING = """
+import os, select
+while not select.select([0], [], [], 0.1)[0]:
+    if os.fork() == 0:
+        b"1" * 200_000_000
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
+def test_another_service_that_runs_out_of_memory_does_not_excuse_a_failure(stand_in):
+    write("work/w.py", FAILING)
+    builds = f"a: {{{stand_in}, env: {{FAILS: 'no'}}}}, b: {{{stand_in}, env: {{FAILS: 'yes'}}}}"
+    write("matrix.yaml", f"builds: {{{builds}}}\nworkloads: work/w.py")
+    with memory_of(40) as preparation:
+        command = [
+            "sh",
+            "-c",
+            f'{preparation} && exec "$@"',
+            "sh",
+            sys.executable,
+            "-c",
+            EXHAUSTING,
+        ]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as service:
+            if service.stdout.readline() != b"-9\n":
+                pytest.skip("cannot limit the memory of another service")
+            status, printed = bench_after("true")
+            service.communicate()
+    assert status == 1, printed
+    assert "the build's own fault" in Result("run").cell("b")["outcome"]["reason"]
