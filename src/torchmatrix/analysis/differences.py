@@ -23,6 +23,7 @@ _NO_PART_IN_A_STEP = re.compile(
     r"|lib(sqlite|uuid|xcrypt|nsl|expat|ffi|lzma|zlib|xml2[\w-]*|iconv)|ld_impl[\w-]*|python_abi"
 )
 _NONE = "none"
+ALLOCATOR, INSTRUCTION_SET = "allocator", "instruction set"
 
 
 def differences(ours: BuildRecord, theirs: BuildRecord) -> tuple[BuildDifference, ...]:
@@ -98,8 +99,8 @@ def _facts(build: BuildRecord) -> dict[str, str]:
         "BLAS": fingerprint.blas,
         "OpenMP": " + ".join(fingerprint.openmp),
         "oneDNN": fingerprint.onednn,
-        "allocator": fingerprint.allocator,
-        "instruction set": fingerprint.isa,
+        ALLOCATOR: fingerprint.allocator,
+        INSTRUCTION_SET: fingerprint.isa,
         "threads": fingerprint.threads,
         "cores allowed": fingerprint.affinity,
         "frontend": build.frontend,

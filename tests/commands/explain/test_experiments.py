@@ -24,6 +24,7 @@ def seconds(env, options):
             "The cause is the thread count (1 against 2): making that equal removes 100%",
         ),
         ("env: {SLOW: 1}", "What is left, since no setting makes it equal: SLOW 1 against none."),
+        ("env: {SLOW: 1, MY_SWITCH: 1}", "MY_SWITCH 1 against none"),
         ("env: {NOTE: 1}", "There is nothing to explain: a and b are the same"),
     ],
 )

@@ -3,8 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
+from torchmatrix.analysis import differences
 from torchmatrix.model.case import Case, spelled
 from torchmatrix.model.devices import is_on_gpu
+from torchmatrix.model.explanation import BuildDifference
 from torchmatrix.model.options import OPTIONS, Option, Value
 from torchmatrix.model.preloads import ALLOCATORS
 from torchmatrix.model.protocol import Fingerprint
@@ -85,6 +87,13 @@ def factors(slow: Side, fast: Side, case: Case) -> list[Factor]:
     ]
     differing = [factor for factor in options if not factor.is_equal]
     return [*(make(slow, fast) for make in makers), *(differing or [Factor("the other options")])]
+
+
+def has_a_factor(difference: BuildDifference) -> bool:
+    """Return whether one of the factors makes this difference between two builds equal."""
+    variables = "|".join((_THREADS, _ALLOCATOR, _OPENMP, _ISA, _CUDA, "LD_PRELOAD"))
+    is_setting = difference.what in (differences.ALLOCATOR, differences.INSTRUCTION_SET, *OPTIONS)
+    return is_setting or bool(re.fullmatch(variables, difference.what))
 
 
 def _copied(slow: Side, fast: Side, pattern: str) -> tuple[Variation, str]:

@@ -1,15 +1,14 @@
 """What `explain` prints: what differs, where the time goes, what closes it, and the conclusion."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from torchmatrix.analysis.differences import can_matter
 from torchmatrix.commands.explain.experiments import Experiment
+from torchmatrix.commands.explain.factors import has_a_factor
 from torchmatrix.commands.explain.imports import ImportGap, import_section, import_sentence
 from torchmatrix.model.comparison import Analysis, Comparison
 from torchmatrix.model.dependencies import module_of
 from torchmatrix.model.explanation import BuildDifference, Gap, Split
-from torchmatrix.model.options import OPTIONS
 from torchmatrix.model.run import Profile, Run
 from torchmatrix.report import splits, tables, why
 from torchmatrix.report.figures import MISSING, duration, factor, interval, listing
@@ -19,10 +18,6 @@ from torchmatrix.report.page import Block, Bullets, Heading, Table, section
 
 TOGETHER = "all of these together"
 _SHOWN_DIFFERENCES = 25
-# The experiments cover these differences. Names in capitals with an underscore are variables.
-_IS_A_SETTING = re.compile(
-    "|".join(("allocator", "instruction set", "(?!USE_)[A-Z]+_\\w+", *OPTIONS))
-)
 
 
 def explanation(
@@ -202,9 +197,7 @@ def _ruled_out(experiments: Sequence[Experiment]) -> Iterator[str]:
 def _what_is_left(differences: Sequence[BuildDifference], split: Split | None) -> str:
     """Name what differs and no experiment can change. The sampled package is the likeliest."""
     package = split.function.package if split and split.function else None
-    left = [
-        difference for difference in differences if not _IS_A_SETTING.fullmatch(difference.what)
-    ]
+    left = [difference for difference in differences if not has_a_factor(difference)]
     left = list(filter(can_matter, left))
     left = [difference for difference in left if module_of(difference.what) == package] or left
     if not left:
