@@ -11,7 +11,7 @@ import random
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -35,28 +35,23 @@ def planned(torch: str, plain_runs: int) -> dict[str, list[Trial]]:
     python = cache(partial(_python, torch))
     predict = partial(prediction.predict, most_runs=plain_runs)
 
-    def own(noisy: bool, gaps: Sequence[str], repeats: int) -> list[Trial]:
-        return [
-            (
-                {"tool": "torchmatrix", "step": step, "noisy": noisy, "gap": gap, "repeat": n},
-                partial(trials.ours, torch=torch, step=step, noisy=noisy, gap=gap),
-            )
-            for n, step, gap in itertools.product(range(repeats), trials.STEPS, gaps)
-        ]
+    def ours(repeat: int, step: str, gap: str, *, noisy: bool) -> Trial:
+        return (
+            {"tool": "torchmatrix", "step": step, "noisy": noisy, "gap": gap, "repeat": repeat},
+            partial(trials.ours, torch=torch, step=step, noisy=noisy, gap=gap),
+        )
 
     def peer(folder: Path, **chosen: Any) -> dict[str, Any]:
         return trials.peer(folder, python(), **chosen)
 
-    tries = [(n, trials.STEPS[n % len(trials.STEPS)]) for n in range(PEER_TRIES)]
+    own_tries = list(itertools.product(range(OWN_REPEATS), trials.STEPS))
+    tries = own_tries[:PEER_TRIES]
     peers: list[Trial] = [
-        (
-            {"tool": name, "step": step, "repeat": n // len(trials.STEPS)},
-            partial(peer, name=name, step=step),
-        )
-        for name, (n, step) in itertools.product(PEERS, tries)
+        ({"tool": name, "step": step, "repeat": repeat}, partial(peer, name=name, step=step))
+        for name, (repeat, step) in itertools.product(PEERS, tries)
     ]
-    # Ours has the same steps in the same order, and each try has every gap.
-    beside_peers = own(False, list(trials.GAPS), OWN_REPEATS)[: PEER_TRIES * len(trials.GAPS)]
+    beside_peers = [ours(*trial, gap, noisy=False) for trial in tries for gap in trials.GAPS]
+    small_gaps = [(*trial, gap) for trial in own_tries for gap in ("identical", "10%")]
     measures = {"share": costs.timed_share, "overhead": costs.overhead, "start-up": costs.start_up}
     measures |= {"large output": costs.large_output, "watching": costs.watching}
     if connect():
@@ -67,8 +62,8 @@ def planned(torch: str, plain_runs: int) -> dict[str, list[Trial]]:
         measures[f"protected loader, {engine}"] = partial(costs.protected_loader, engine=engine)
     python()  # so that no trial's time holds the install
     return {
-        "ours": own(False, ("identical", "10%"), OWN_REPEATS),
-        "neighbour": own(True, ("identical", "10%"), OWN_REPEATS),
+        "ours": [ours(*trial, noisy=False) for trial in small_gaps],
+        "neighbour": [ours(*trial, noisy=True) for trial in small_gaps],
         "prediction": [
             ({"tool": "prediction", "pair": pair}, partial(predict, pair=pair))
             for pair in prediction.PAIRS
