@@ -142,8 +142,10 @@ class Watcher:
             self._note_sought(self._name_of(path))
 
     def _on_listing(self, path: str) -> None:
+        if not self._may_resume_yet:
+            return
         caller = sys._getframe(3).f_code.co_filename
-        if self._may_resume_yet and not caller.startswith("<frozen importlib"):
+        if not caller.startswith("<frozen importlib"):
             self._note_sought(self._name_of(path) + os.sep)
 
     def _on_new_folder(self, path: str) -> None:

@@ -29,11 +29,13 @@ _OF_A_WORKLOAD = ("sweep", "case", "step", "steps", "requests", "ready")
 
 
 @dataclass(frozen=True)
-class NamedBuilds:
+class OpenBuilds:
+    """These are the builds that a command works on, with all that is needed to prepare them."""
+
     matrix: Matrix
     builder: Builder
-    builds: list[Build]  # These have the versions of the stored run.
-    stored: tuple[Path, Run] | None
+    builds: list[Build]
+    stored: tuple[Path, Run] | None = None  # The builds have the versions of this run.
     earlier: Checkout | None = None  # The old side of an upgrade may run this code.
 
 
@@ -44,7 +46,7 @@ def open_named(
     folder: Path | None,
     *,
     needs_recipes: bool = False,
-) -> Iterator[NamedBuilds]:
+) -> Iterator[OpenBuilds]:
     """Yield the builds with these names, at the versions of the run that measured them.
 
     `folder` is that run's folder. Without it, the latest run is used.
@@ -53,13 +55,9 @@ def open_named(
     if stored:
         console.say(f"Taking {' and '.join(names)} from {stored[0]}.")
         request = _as_in(request, stored[1])
-    if stored and (upgrade := stored[1].upgrade):
-        with open_sides(request, upgrade.as_asked, needs_recipes=needs_recipes) as opened:
-            if opened.sides.conflict and NEW in names:
-                raise BuildError(f"the new side cannot be installed: {opened.sides.conflict}")
-            sides = {side.name: side for side in pin_to_run(opened.sides.builds, stored[1])}
-            builds = [sides[name] for name in names]
-            yield NamedBuilds(opened.matrix, opened.builder, builds, stored, opened.sides.checkout)
+    if stored and stored[1].upgrade:
+        with open_stored_sides(request, stored, names, needs_recipes=needs_recipes) as opened:
+            yield opened
         return
     matrix = request.load_matrix()
     if stored and "ref" in stored[1].arguments:
@@ -67,7 +65,26 @@ def open_named(
     builds = named_builds(matrix, *names)
     builder = request.open_builder(matrix, builds)
     folder = stored[0] if stored else folder
-    yield NamedBuilds(matrix, builder, *pin_to_latest_run(builds, folder, refresh=request.refresh))
+    yield OpenBuilds(matrix, builder, *pin_to_latest_run(builds, folder, refresh=request.refresh))
+
+
+@contextmanager
+def open_stored_sides(
+    request: VersionsRequest,
+    stored: tuple[Path, Run],
+    names: Sequence[str] = (OLD, NEW),
+    *,
+    needs_recipes: bool = False,
+) -> Iterator[OpenBuilds]:
+    """Yield the named sides of a stored upgrade, at the versions that it measured."""
+    run = stored[1]
+    assert run.upgrade
+    with open_sides(request, run.upgrade.as_asked, needs_recipes=needs_recipes) as opened:
+        if opened.sides.conflict and NEW in names:
+            raise BuildError(f"the new side cannot be installed: {opened.sides.conflict}")
+        sides = {side.name: side for side in pin_to_run(opened.sides.builds, run)}
+        builds = [sides[name] for name in names]
+        yield OpenBuilds(opened.matrix, opened.builder, builds, stored, opened.sides.checkout)
 
 
 def _run_that_made(

@@ -20,7 +20,7 @@ from torchmatrix.arguments.stored import folder_to_resume, restored, to_stored
 from torchmatrix.builder.builder import Builder
 from torchmatrix.builder.prepared import FailedBuild
 from torchmatrix.model.comparison import Analysis
-from torchmatrix.model.errors import BuildError, InputError, MachineError, UnreadableError
+from torchmatrix.model.errors import BuildError, InputError, UnreadableError
 from torchmatrix.model.run import NEW, OLD, Run, Upgrade
 from torchmatrix.report.page import Block
 from torchmatrix.report.upgrade import answer, answer_without_run
@@ -145,7 +145,7 @@ def _measure(request: UpgradeRequest, opened: OpenSides, folder: Path) -> None:
             name = side.build.name
             if not isinstance(side, FailedBuild):
                 continue
-            if name == OLD or isinstance(side.error, InputError | MachineError):
+            if name == OLD or not isinstance(side.error, BuildError):
                 raise type(side.error)(f"the {name} side could not be built", "see above")
         measure_upgrade(
             runner,

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from torchmatrix.arguments.recalled import OpenBuilds
 from torchmatrix.arguments.stored import to_stored
 from torchmatrix.builder.prepared import Prepared, ReadyBuild, exit_code, ready_among
 from torchmatrix.commands.bench.cluster import bench_on_ray
 from torchmatrix.commands.bench.gpu import gpu_missing, require_gpu
 from torchmatrix.commands.bench.request import BenchRequest
 from torchmatrix.commands.bench.resuming import reopened
-from torchmatrix.commands.bench.selection import BuildSelection, select_builds
+from torchmatrix.commands.bench.selection import select_builds
 from torchmatrix.matrix.cases import planned_cases, shard_of
 from torchmatrix.method.rounds import Limits
 from torchmatrix.model.case import Case
@@ -32,10 +33,10 @@ def bench(request: BenchRequest) -> int:
             return _compare(as_it_began, selection)
     new_folder(request.out)  # Check --out now, so that a mistake in it does not waste a build.
     matrix, builds = select_builds(request)
-    return _compare(request, BuildSelection(matrix, builds, request.open_builder(matrix, builds)))
+    return _compare(request, OpenBuilds(matrix, request.open_builder(matrix, builds), builds))
 
 
-def _compare(request: BenchRequest, selection: BuildSelection) -> int:
+def _compare(request: BenchRequest, selection: OpenBuilds) -> int:
     matrix, builder, earlier = selection.matrix, selection.builder, selection.earlier
     with open_runner(matrix, builder.launcher, refresh=request.refresh, earlier=earlier) as runner:
         started = time.monotonic()

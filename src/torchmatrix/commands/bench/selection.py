@@ -1,9 +1,8 @@
 """Turns the flags of `bench` into the builds to compare: some of the matrix, or two git refs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from torchmatrix.builder.builder import Builder
 from torchmatrix.commands.bench.request import BenchRequest
 from torchmatrix.matrix.branch import branch_matrix
 from torchmatrix.matrix.selection import chosen_builds
@@ -11,15 +10,6 @@ from torchmatrix.model.build import Build
 from torchmatrix.model.devices import DEVICES
 from torchmatrix.model.errors import InputError, unknown
 from torchmatrix.model.matrix import Matrix
-from torchmatrix.project.checkout import Checkout
-
-
-@dataclass(frozen=True)
-class BuildSelection:
-    matrix: Matrix
-    builds: Sequence[Build]
-    builder: Builder
-    earlier: Checkout | None = None  # The old side of a resumed upgrade may run this code.
 
 
 def select_builds(request: BenchRequest) -> tuple[Matrix, list[Build]]:

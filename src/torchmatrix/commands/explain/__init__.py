@@ -10,7 +10,7 @@ from torchmatrix.analysis.gaps import shows_gap
 from torchmatrix.analysis.questions import open_cases
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.recalled import NamedBuilds, open_named
+from torchmatrix.arguments.recalled import OpenBuilds, open_named
 from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, budget_flag, out_flag
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.explain.experiments import Experiment, evaluate
@@ -55,7 +55,7 @@ def explain(request: ExplainRequest) -> int:
         return _explain(request, named, new_folder(request.out, "explain"))
 
 
-def _explain(request: ExplainRequest, named: NamedBuilds, folder: Path) -> int:
+def _explain(request: ExplainRequest, named: OpenBuilds, folder: Path) -> int:
     matrix, launcher = named.matrix, named.builder.launcher
     experiments: list[Experiment] = []
     with open_runner(matrix, launcher, refresh=request.refresh, earlier=named.earlier) as runner:

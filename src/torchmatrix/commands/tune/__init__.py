@@ -8,7 +8,7 @@ from typing import Annotated
 from torchmatrix.analysis.verdicts import analyse
 from torchmatrix.arguments import values
 from torchmatrix.arguments.flags import Flag
-from torchmatrix.arguments.recalled import NamedBuilds, open_named
+from torchmatrix.arguments.recalled import OpenBuilds, open_named
 from torchmatrix.arguments.shared import VersionsFrom, VersionsRequest, budget_flag, out_flag
 from torchmatrix.builder.prepared import ReadyBuild
 from torchmatrix.commands.tune import page
@@ -52,7 +52,7 @@ def tune(request: TuneRequest) -> int:
         return _tune(request, named, new_folder(request.out, "tune"))
 
 
-def _tune(request: TuneRequest, named: NamedBuilds, folder: Path) -> int:
+def _tune(request: TuneRequest, named: OpenBuilds, folder: Path) -> int:
     matrix, builder, [build] = named.matrix, named.builder, named.builds
     launcher, refresh = builder.launcher, request.refresh
     with open_runner(matrix, launcher, refresh=refresh, earlier=named.earlier) as runner:
