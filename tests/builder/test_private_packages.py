@@ -376,7 +376,8 @@ def test_a_build_gets_private_packages_and_repositories_and_keeps_no_login(
     places = ["run", "export", "printed.txt", sandbox["TORCHMATRIX_CACHE"]]
     if engine == "docker":
         client = request.getfixturevalue("client")
-        [image] = client.images(f"{sandbox['TORCHMATRIX_NAMESPACE']}/layer", quiet=True)
+        # Earlier tests have left layers in the sandbox too. The newest image comes first.
+        image = client.images(f"{sandbox['TORCHMATRIX_NAMESPACE']}/layer", quiet=True)[0]
         with Path("image.tar").open("wb") as file:
             file.writelines(client.get_image(image))
         places.append("image.tar")
