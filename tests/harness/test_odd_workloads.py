@@ -66,7 +66,9 @@ def test_a_late_failure_of_the_baseline_takes_one_case_and_an_edit_changes_nothi
         "matrix.yaml",
         f"builds: {{{builds}}}\nworkloads: {{file: late.py, params: {{fails: [0, 1]}}}}",
     )
-    with subprocess.Popen([*COMMAND, "bench", "--out", "run", "--budget", "600"]) as process:
+    # No run reaches this precision, so it cannot stop before the failure is due.
+    flags = "--out=run", "--budget=600", "--precision=0.1%"
+    with subprocess.Popen([*COMMAND, "bench", *flags]) as process:
         wait_until(Path("run/rounds/0001.json").exists, 120)
         write("late.py", "this is no longer Python")
         wait_until(Path("run/rounds/0007.json").exists, 300)
