@@ -67,21 +67,18 @@ def test_a_full_disk_loses_no_finished_round(quick):
     write("work.py", NOTHING)
     write("matrix.yaml", f"builds: {{a: {{{quick}}}}}\nworkloads: work.py")
     Path("disk").mkdir()
-    script = (
-        'mount -t tmpfs -o size=40k none disk || exit 77; "$@"; s=$?; cp -r disk/run run; exit $s'
-    )
-    command = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        script,
-        "sh",
-        *COMMAND,
-        "bench",
-        "--out",
-        "disk/run",
-    ]
+    # The size of a round depends on the machine, so the disk is filled once the first is stored.
+    script = """
+        mount -t tmpfs -o size=4m none disk || exit 77
+        "$@" &
+        until [ -e disk/run/rounds/0001.json ] || ! kill -0 $!; do sleep 0.01; done
+        cat /dev/zero >disk/filler 2>/dev/null
+        wait $!
+        status=$?
+        cp -r disk/run run
+        exit $status
+        """
+    command = ["unshare", "--mount", "sh", "-c", script, "sh", *COMMAND, "bench", "--out=disk/run"]
     done = subprocess.run(command, capture_output=True, text=True)
     if not Path("run").exists():
         pytest.skip(f"cannot mount a small disk: {done.stderr}")
