@@ -175,8 +175,8 @@ def test_bench_takes_versions_from_a_flag(project):
 @pytest.mark.parametrize(
     ("file", "status", "texts"),
     [
-        ("requirements.txt", 4, ["**Not safe", "The cause is torch 2.1.2 → 2.2.2."]),
-        ("requirements-gpu.txt", 5, ["**Not shown", "disagree"]),
+        ("requirements.txt", 4, ["**✗ Not safe", "The cause is torch 2.1.2 → 2.2.2."]),
+        ("requirements-gpu.txt", 5, ["**? Not shown", "disagree"]),
     ],
 )
 def test_the_action_judges_a_pull_request_and_names_the_cause(
@@ -245,7 +245,7 @@ def test_a_pip_project_with_torchvision_goes_to_the_newest_torch(discarded):
     # Whether it is safe depends on that release's speed.
     flags = "--to=latest", "--workload=w.py", "--engine=local", "--out=run", "--budget=20"
     done = subprocess.run([*COMMAND, "upgrade", *flags], capture_output=True, text=True)
-    assert "Identical." in done.stdout, done.stdout + done.stderr
+    assert "✓ Results" in done.stdout, done.stdout + done.stderr
     old, new = (build["fingerprint"]["packages"] for build in Result("run").builds.values())
     assert old["torchvision"] == "0.23.0"
     assert Version(new["torchvision"]) >= Version("0.29")
