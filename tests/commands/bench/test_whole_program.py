@@ -154,7 +154,7 @@ def test_a_model_that_is_bound_once_takes_one_step_a_call(real):
     two_sides(real, script, ["bound"])
     result = with_full_run(6)
     assert result.cell("b")["timing"]["seconds"] > 0.01
-    assert "identical in every build, to the program's end after 80 steps" in said(result)
+    assert "Identical in every build, to the program's end after 80 steps" in said(result)
 
 
 @pytest.mark.slow
