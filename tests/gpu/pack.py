@@ -12,8 +12,8 @@ from uv import find_uv_bin
 HERE = Path(__file__).parent
 # All that a run on `existing` builds imports: no Docker SDK, installer or chart renderer.
 NEEDED = (
-    *("filelock", "jinja2", "numpy", "packaging", "platformdirs"),
-    *("pydantic", "python-dotenv", "pyyaml", "scipy", "tabulate"),
+    *("filelock", "jinja2", "numpy", "packaging", "pip-requirements-parser"),
+    *("platformdirs", "pydantic", "python-dotenv", "pyyaml", "scipy", "tabulate"),
 )
 GLIBC_VERSIONS = ("2_17", "2_27", "2_28")
 
