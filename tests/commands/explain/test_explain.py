@@ -89,7 +89,8 @@ def test_explain_finds_nothing_between_identical_builds():
 @pytest.mark.slow
 def test_a_gap_in_starting_a_script_is_put_down_to_the_modules_that_torch_imports():
     builds = "source: conda, torch: 2.1.2", "source: conda, torch: 2.3.1"
-    write("starts.py", "import torch")
+    # An ordinary exit also takes longer with more modules, which is no part of the import.
+    write("starts.py", "import os, torch; os._exit(0)")
     said = explained(*builds, "{script: starts.py}", "--budget", 120)
     assert said.startswith("a is") and "of the gap is in importing torch" in said
     assert "is sympy" in said
