@@ -67,8 +67,8 @@ def test_a_build_that_is_slow_on_one_request_in_fifty_trips_the_p99_gate_alone(q
         file.write("\ngate: {threshold: 50%, p99: 20%}")
     bench(budget=60)
     printed = " ".join(torchmatrix("gate", "run", status=4).split())
-    assert "at p99 against a" in printed
-    assert " time against" not in printed
+    assert "TRIPPED: b, w[device=cpu]: at p99 it takes" in printed
+    assert printed.count("TRIPPED") == 1
 
 
 GENERATE = """
